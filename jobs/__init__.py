@@ -1,0 +1,1 @@
+"""The domain: data and decisions. It knows no HTTP."""

@@ -1,0 +1,38 @@
+"""How the domain refuses. The API and the admin each translate these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+class DomainError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    path: tuple[str | int, ...]  # from a field of the request down to the value at fault
+    message: str
+    kind: str = "value_error"
+
+    def __str__(self) -> str:
+        return f"{'.'.join(map(str, self.path))}: {self.message}" if self.path else self.message
+
+
+class InvalidError(DomainError):
+    """The input is wrong."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__("; ".join(map(str, problems)))
+        self.problems = tuple(problems)
+
+    @classmethod
+    def at(cls, *path: str | int, message: str) -> "InvalidError":
+        return cls([Problem(path, message)])
+
+
+class ConflictError(DomainError):
+    """The input is sound, but what is stored stands in its way."""
+
+
+class ForbiddenError(DomainError):
+    """This user may not do that."""

@@ -1,0 +1,116 @@
+"""Containers, what they hold and what they print."""
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from jobs.models.catalogue import Queue
+from jobs.models.host import Engine, Host
+from jobs.models.job import Job, Reason, Step
+
+
+class AttemptState(models.TextChoices):
+    ASSIGNED = "assigned"  # admitted; no container is recorded
+    STARTING = "starting"  # its container is recorded, and one worker has the right to start it
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+LIVE_STATES = (AttemptState.ASSIGNED, AttemptState.STARTING, AttemptState.RUNNING)
+LIVE = Q(state__in=LIVE_STATES)
+TO_REMOVE = Q(remove_requested=True, removed=False)
+
+
+class Attempt(models.Model):
+    """One container: one try at one replica of a step."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="attempts")
+    step = models.ForeignKey(Step, models.CASCADE, related_name="attempts", db_index=False)
+    replica = models.PositiveIntegerField()
+    number = models.PositiveIntegerField(default=1)
+    engine = models.ForeignKey(Engine, models.PROTECT, related_name="attempts", db_index=False)
+    host = models.ForeignKey(Host, models.PROTECT, null=True, related_name="attempts", db_index=False)
+    gpu_ids = models.JSONField(default=list)
+
+    state = models.CharField(max_length=16, choices=AttemptState, default=AttemptState.ASSIGNED)
+    container_name = models.CharField(max_length=63, unique=True)
+    container_id = models.TextField(blank=True)
+    image_digest = models.TextField(blank=True)
+    endpoints = models.JSONField(default=list)  # [{port, host, host_port}]
+    enforcement = models.CharField(max_length=64, blank=True)
+    exit_code = models.IntegerField(null=True)
+    reason_code = models.CharField(max_length=32, choices=Reason, null=True)  # noqa: DJ001 - null on the wire
+    message = models.TextField(blank=True)  # why it waits, or why it failed
+    created_at = models.DateTimeField(default=timezone.now)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    # Requests stand beside the state, so that they cannot race with an exit.
+    stop_requested_at = models.DateTimeField(null=True)
+    stop_reason = models.CharField(max_length=32, choices=Reason, blank=True)
+    remove_requested = models.BooleanField(default=False)
+    removed = models.BooleanField(default=False)  # no container of it is left
+
+    log_cursor = models.TextField(blank=True)
+    log_bytes = models.BigIntegerField(default=0)  # all that it printed, kept or not
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["engine"], condition=LIVE, name="attempt_live"),
+            models.Index(fields=["engine"], condition=TO_REMOVE, name="attempt_to_remove"),
+        ]
+        constraints = [
+            models.UniqueConstraint(fields=["step", "replica", "number"], name="attempt_unique"),
+            models.UniqueConstraint(fields=["step", "replica"], condition=LIVE, name="attempt_one_live_per_replica"),
+            models.CheckConstraint(
+                name="attempt_final_when_finished",
+                condition=(LIVE & Q(finished_at=None)) | (~LIVE & Q(finished_at__isnull=False)),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.container_name
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE_STATES
+
+
+class Allocation(models.Model):
+    """Capacity in use. The row exists exactly as long as it is held, so use is always a sum, never a counter."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, related_name="allocation")
+    # Null once the attempt is written off: the queue has its share back, and the host's waits for the engine's word.
+    queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="allocations", db_index=False)
+    host = models.ForeignKey(Host, models.PROTECT, null=True, related_name="allocations", db_index=False)
+    cpu_millis = models.BigIntegerField()
+    memory_bytes = models.BigIntegerField()
+    gpus = models.PositiveIntegerField()
+
+    def __str__(self) -> str:
+        return f"allocation {self.pk}"
+
+
+class GpuLease(models.Model):
+    allocation = models.ForeignKey(Allocation, models.CASCADE, related_name="gpu_leases")
+    machine = models.TextField()
+    gpu_id = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["machine", "gpu_id"], name="gpu_held_once")]
+
+    def __str__(self) -> str:
+        return f"GPU {self.gpu_id}"
+
+
+class LogChunk(models.Model):
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="log_chunks", db_index=False)
+    position = models.BigIntegerField()  # of its first byte, in all that the attempt printed
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["attempt", "position"], name="log_chunk_unique")]
+
+    def __str__(self) -> str:
+        return f"log from byte {self.position}"

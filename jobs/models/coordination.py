@@ -1,0 +1,42 @@
+"""How processes know of each other."""
+
+import secrets
+
+from django.db import models
+
+
+def new_installation_key() -> str:
+    return secrets.token_hex(4)
+
+
+class Installation(models.Model):
+    """One row. Its key marks our containers and messages, so that installations can share an engine or a Redis."""
+
+    key = models.CharField(max_length=8, default=new_installation_key)
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="installation_is_single")]
+
+    def __str__(self) -> str:
+        return self.key
+
+
+class Lease(models.Model):
+    """A duty that one worker holds at a time. It lapses by the database's clock, so a frozen holder loses it."""
+
+    duty = models.CharField(max_length=64, primary_key=True)
+    holder = models.CharField(max_length=255)
+    epoch = models.BigIntegerField()  # grows whenever the duty changes hands
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.duty
+
+
+class Worker(models.Model):
+    name = models.CharField(max_length=255, primary_key=True)
+    seen_at = models.DateTimeField()
+    problems = models.JSONField(default=dict)  # plugin name: why this worker cannot reach an engine of it
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,42 @@
+"""Engines and their machines, as workers have found them."""
+
+from django.db import models
+
+from jobs.models.catalogue import NAME_LENGTH, Plugin
+
+
+class Engine(models.Model):
+    """A Docker engine, cluster or machine behind a plugin. Only workers that reach its identity act on it."""
+
+    plugin = models.ForeignKey(Plugin, models.PROTECT, related_name="engines")
+    identity = models.CharField(max_length=NAME_LENGTH)
+    name = models.CharField(max_length=NAME_LENGTH)
+    version = models.CharField(max_length=NAME_LENGTH, blank=True)
+    places_containers = models.BooleanField(default=False)
+    scopes = models.JSONField(default=list)  # every scope that was ever used here, so that its orphans are found
+    seen_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["plugin", "identity"], name="engine_unique")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Host(models.Model):
+    """A machine with capacity. Null is no limit."""
+
+    engine = models.ForeignKey(Engine, models.PROTECT, related_name="hosts")
+    name = models.CharField(max_length=NAME_LENGTH)
+    # Two plugins may lead to one machine. Capacity and GPUs are counted by this, so that they share it.
+    machine = models.CharField(max_length=2 * NAME_LENGTH + 1)
+    cpu_millis = models.BigIntegerField(null=True)
+    memory_bytes = models.BigIntegerField(null=True)
+    gpus = models.JSONField(default=list)  # [{id, name, vram_gb}]
+    present = models.BooleanField(default=True, help_text="Whether its engine still reports it.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["engine", "machine"], name="host_unique")]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,154 @@
+"""What was asked, and how far it has come. After submission only `jobs.state` writes these."""
+
+from functools import cached_property
+from typing import Self
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+from pydantic import TypeAdapter
+
+from jobs.models.catalogue import NAME_LENGTH, Application, Queue
+from plugins.values import Workload
+
+WORKLOAD = TypeAdapter(Workload)
+
+
+class JobStatus(models.TextChoices):
+    PENDING = "pending"
+    SCHEDULED = "scheduled"
+    RUNNING = "running"
+    FAILED = "failed"
+    SUCCEEDED = "succeeded"
+
+
+class Reason(models.TextChoices):
+    """Why a job or an attempt failed."""
+
+    EXIT_CODE = "exit_code"
+    OUT_OF_MEMORY = "out_of_memory"
+    IMAGE_PULL = "image_pull"
+    START_FAILED = "start_failed"
+    START_UNCONFIRMED = "start_unconfirmed"
+    CANCELLED = "cancelled"
+    LOST = "lost"
+
+
+FINAL_STATUSES = (JobStatus.FAILED, JobStatus.SUCCEEDED)
+LIVE = Q(finished_at=None)
+WAITING = Q(waiting_replicas__gt=0)
+CLEANING = Q(clean_requested=True, cleaned=False)
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def live(self) -> Self:
+        return self.filter(LIVE)
+
+
+class Job(models.Model):
+    # As submitted.
+    name = models.CharField(max_length=NAME_LENGTH)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="jobs")
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs")
+    application = models.ForeignKey(Application, models.PROTECT, related_name="jobs")
+    parent_job = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
+    arguments = models.JSONField(default=list, blank=True)
+    replica_count = models.PositiveIntegerField(default=1)
+    auto_clean = models.BooleanField(default=False)
+    resources_requested = models.JSONField(null=True, blank=True)
+    env = models.JSONField(default=dict, blank=True)
+    labels = models.JSONField(default=dict, blank=True)
+    attributes = models.JSONField(default=dict, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    # Resolved at submission: where it runs, and each replica's limit and charge.
+    plugin = models.ForeignKey("jobs.Plugin", models.PROTECT, related_name="jobs", db_index=False)
+    cpu_millis = models.BigIntegerField(null=True)
+    memory_bytes = models.BigIntegerField(null=True)
+    gpus = models.PositiveIntegerField(default=0)
+
+    # Progress. Every replica is waiting, live or done with.
+    status = models.CharField(max_length=16, choices=JobStatus, default=JobStatus.PENDING)
+    status_updated_at = models.DateTimeField(default=timezone.now)
+    waiting_replicas = models.PositiveIntegerField()
+    live_replicas = models.PositiveIntegerField(default=0)
+    failed_replicas = models.PositiveIntegerField(default=0)
+    internal_id = models.CharField(max_length=63, null=True)  # noqa: DJ001 - null on the wire
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    reason_code = models.CharField(max_length=32, choices=Reason, null=True)  # noqa: DJ001
+    failed_reason = models.TextField(null=True)  # noqa: DJ001
+    event_count = models.PositiveIntegerField(default=0)
+
+    # The job's first failure, or the request to stop it. It becomes the reason when the last replica has ended.
+    verdict_code = models.CharField(max_length=32, choices=Reason, blank=True)
+    verdict = models.TextField(blank=True)
+    stop_requested = models.BooleanField(default=False)
+    clean_requested = models.BooleanField(default=False)
+    cleaned = models.BooleanField(default=False)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["queue", "id"], condition=WAITING, name="job_waiting"),
+            models.Index(fields=["status", "id"], name="job_by_status"),
+            models.Index(fields=["queue"], condition=LIVE, name="job_live"),
+            models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
+        ]
+        constraints = [
+            models.CheckConstraint(
+                name="job_final_when_finished",
+                condition=(LIVE & ~Q(status__in=FINAL_STATUSES))
+                | (~LIVE & Q(status__in=FINAL_STATUSES, waiting_replicas=0, live_replicas=0)),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"#{self.pk} {self.name}"
+
+    @property
+    def is_live(self) -> bool:
+        return self.finished_at is None
+
+
+class Step(models.Model):
+    """One workload of a job, frozen at submission."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="steps", db_index=False)
+    index = models.PositiveSmallIntegerField(default=0)
+    name = models.CharField(max_length=NAME_LENGTH)
+    specification = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "index"], name="step_unique")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def workload(self) -> Workload:
+        return WORKLOAD.validate_python(self.specification)
+
+    @staticmethod
+    def freeze(workload: Workload) -> dict[str, object]:
+        return WORKLOAD.dump_python(workload, mode="json")
+
+
+class Event(models.Model):
+    """A change of state. Numbers count from 1 within a job, in the order of commits."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="events", db_index=False)
+    number = models.PositiveIntegerField()
+    kind = models.CharField(max_length=32)
+    message = models.TextField(blank=True)
+    replica = models.PositiveIntegerField(null=True)
+    attempt = models.PositiveIntegerField(null=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "number"], name="event_unique")]
+
+    def __str__(self) -> str:
+        return f"{self.number} {self.kind}"

@@ -1,0 +1,1 @@
+"""Container runtimes. `plugins.base` is the contract that each of them implements."""

@@ -1,0 +1,103 @@
+"""The contract between resman and a container runtime.
+
+A `Plugin` is a registered configuration. It leads to one or more `Engine`s, each of which runs containers.
+`plugins.conformance` tests an implementation against what is promised here.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from threading import Event
+from typing import Any, ClassVar
+
+from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Workload
+
+
+class Engine(ABC):
+    """One Docker engine, cluster or machine, as one worker reaches it.
+
+    Many threads call it at once. Every call has a timeout, and may raise `UnreachableError`.
+    It sees only the containers of its own installation.
+    """
+
+    name: str  # unique within the plugin, and known without connecting
+
+    @abstractmethod
+    def describe(self) -> EngineInfo:
+        """Say who answers, and what hosts it has."""
+
+    def pull(self, workload: Workload) -> None:  # noqa: B027
+        """Fetch the image, or raise `CannotRunError` in the registry's words.
+
+        A runtime that pulls as part of starting, or has no images, leaves this empty.
+        """
+
+    @abstractmethod
+    def create(self, spec: ContainerSpec) -> str:
+        """Make the container without starting it, and return an id that is never used again.
+
+        If this installation already has a container of that name, return its id.
+        May raise `ImageMissingError`, `MustWaitError` or `CannotRunError`.
+        """
+
+    @abstractmethod
+    def start(self, container_id: str) -> None:
+        """Start a created container. resman calls this at most once for an id. May raise `CannotRunError`."""
+
+    @abstractmethod
+    def inspect(self, container_id: str) -> ContainerState | None:
+        """Look the container up. None means that the engine itself says that there is none."""
+
+    @abstractmethod
+    def list(self, scope: str) -> Sequence[Sighting]:
+        """Every container in the scope, ended ones too, without a call for each."""
+
+    @abstractmethod
+    def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
+        """Yield containers as they change or vanish (as ENDED), until soon after `stop` is set.
+
+        It may miss changes and may end at any time: resman lists, and watches again.
+        """
+
+    @abstractmethod
+    def logs(self, container_id: str, cursor: str) -> Iterator[LogChunk]:
+        """Yield stdout and stderr from the cursor ("" is the start) to the present end, at most 1 MiB a chunk.
+
+        No byte comes twice. A container that is gone, or never ran, yields nothing.
+        """
+
+    @abstractmethod
+    def stop(self, container_id: str, *, force: bool) -> None:
+        """Send SIGTERM, or SIGKILL if forced, and return at once. The exit code and the logs stay to be read.
+
+        Stopping a container that has ended or is gone does nothing.
+        """
+
+    @abstractmethod
+    def remove(self, container_id: str) -> None:
+        """Kill the container and delete all that it left. Once this returns, it can never run. Repeatable."""
+
+    def close(self) -> None:  # noqa: B027
+        """Drop connections. Containers keep running."""
+
+
+class Plugin(ABC):
+    """A runtime with its attributes. Only `engines` may lead to it being contacted: the web process calls the rest."""
+
+    # Where the attributes hold credentials, which are stored encrypted and never shown.
+    # "*" stands for every key of an object, or every item of a list of objects that have a "name".
+    secret_paths: ClassVar[Sequence[tuple[str, ...]]] = ()
+
+    @abstractmethod
+    def __init__(self, attributes: Mapping[str, Any]) -> None:
+        """Validate the attributes, or raise `RefusedError`. Unknown ones are ignored."""
+
+    def check_queue(self, queue_attributes: Mapping[str, Any]) -> None:  # noqa: B027
+        """Raise `RefusedError` if a queue attribute that this plugin reads is wrong."""
+
+    @abstractmethod
+    def prepare(self, workload: Workload, queue_attributes: Mapping[str, Any]) -> Workload:
+        """Return the workload to freeze into a job, or raise `RefusedError` naming what this runtime cannot do."""
+
+    @abstractmethod
+    def engines(self, installation: str) -> Sequence[Engine]:
+        """Make the engines, which connect on first use. `installation` (8 hex digits) marks what they create."""

@@ -1,0 +1,142 @@
+"""The values that pass between resman and a plugin."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+
+class PullPolicy(StrEnum):
+    ALWAYS = "always"
+    IF_MISSING = "if_missing"
+    NEVER = "never"
+
+
+class Phase(StrEnum):
+    CREATED = "created"  # never started
+    STARTING = "starting"  # started, and the runtime is still placing it or pulling its image
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class Failure(StrEnum):
+    """Why a container ended, where its exit code does not tell."""
+
+    OUT_OF_MEMORY = "out_of_memory"
+    IMAGE_PULL = "image_pull"
+    START_FAILED = "start_failed"
+    LOST = "lost"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resources:
+    """One container's limits, and the share of them that it is guaranteed. None is no limit."""
+
+    cpu_millis: int | None = None
+    memory_bytes: int | None = None
+    gpus: int = 0
+    guaranteed_cpu_millis: int | None = None
+    guaranteed_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mount:
+    source: str  # a volume or claim; a host path if absolute
+    path: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workload:
+    """What to run. It is frozen when a job is submitted, and stored."""
+
+    image: str | None = None
+    pull_policy: PullPolicy = PullPolicy.IF_MISSING
+    command: tuple[str, ...] = ()  # replaces the image's entrypoint, unless empty
+    arguments: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    working_dir: str = ""  # empty keeps the image's own
+    resources: Resources = Resources()
+    shm_bytes: int | None = None
+    mounts: tuple[Mount, ...] = ()
+    network: str | None = None
+    ports: tuple[int, ...] = ()
+    stop_grace_seconds: int = 10
+    # The next two are the plugin's own, set by `Plugin.prepare`.
+    scope: str = ""  # the part of the engine that holds the container, such as a namespace
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ContainerSpec:
+    """One attempt at one replica of a workload."""
+
+    name: str  # a DNS label that no other container of any installation has
+    job_id: int
+    workload: Workload
+    gpu_ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Endpoint:
+    port: int  # inside the container
+    host: str
+    host_port: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sighting:
+    """A container as a list or a watch reports it. resman inspects it before drawing a conclusion."""
+
+    id: str
+    name: str
+    phase: Phase
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ContainerState:
+    id: str
+    phase: Phase
+    exit_code: int | None = None  # None if the command never ran, or if its end was not seen
+    failure: Failure | None = None  # while STARTING, the failure that it will be if it goes on like this
+    message: str = ""  # the runtime's own words on why it waits or ended
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    image_digest: str = ""
+    endpoints: tuple[Endpoint, ...] = ()
+    host: str = ""  # the `HostInfo.name` of the machine, from a runtime that chooses it itself
+    enforcement: str = ""  # how the limits are held, such as "cgroup" or "rlimit"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogChunk:
+    data: bytes
+    cursor: str  # pass it to `Engine.logs` to go on just after this chunk
+    after_gap: bool = False  # the runtime dropped output between the previous cursor and this chunk
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gpu:
+    id: str
+    name: str = ""
+    vram_gb: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostInfo:
+    """A machine and what it offers. None is no limit."""
+
+    name: str
+    cpu_millis: int | None = None
+    memory_bytes: int | None = None
+    gpus: tuple[Gpu, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EngineInfo:
+    # The same from every worker that reaches this engine, and across its restarts; different for any other engine.
+    identity: str
+    hosts: tuple[HostInfo, ...]
+    version: str = ""
+    places_containers: bool = False  # it chooses host and GPUs itself, so resman's choice only counts capacity

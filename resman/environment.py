@@ -1,0 +1,30 @@
+"""Reads settings from the environment, with errors that name the variable."""
+
+import os
+
+from django.core.exceptions import ImproperlyConfigured
+
+
+def required(name: str) -> str:
+    if not (value := os.environ.get(name, "").strip()):
+        raise ImproperlyConfigured(f"{name} is not set. `resman up` writes every setting to the `env` file it names.")
+    return value
+
+
+def flag(name: str) -> bool:
+    value = os.environ.get(name, "").strip().lower()
+    if value not in {"", "0", "false", "no", "1", "true", "yes"}:
+        raise ImproperlyConfigured(f"{name} must be 1 or 0, not {value!r}.")
+    return value in {"1", "true", "yes"}
+
+
+def number(name: str, default: int) -> int:
+    if not (value := os.environ.get(name, "").strip()):
+        return default
+    if not value.isdecimal() or int(value) < 1:
+        raise ImproperlyConfigured(f"{name} must be a whole number above 0, not {value!r}.")
+    return int(value)
+
+
+def words(name: str, default: str = "") -> list[str]:
+    return (os.environ.get(name) or default).replace(",", " ").split()

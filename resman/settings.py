@@ -1,0 +1,90 @@
+"""Django settings. All that may differ comes from the environment: see docs/configuration.md."""
+
+import os
+from pathlib import Path
+
+import dj_database_url
+
+from resman import environment
+
+PACKAGE_DIR = Path(__file__).resolve().parent
+# The wheel carries the checkout's templates/ inside the package.
+TEMPLATES_DIR = next(path for path in (PACKAGE_DIR / "templates", PACKAGE_DIR.parent / "templates") if path.is_dir())
+
+DEBUG = environment.flag("RESMAN_DEBUG")
+SECRET_KEY = environment.required("RESMAN_SECRET_KEY")
+ALLOWED_HOSTS = environment.words("RESMAN_ALLOWED_HOSTS", "localhost 127.0.0.1 [::1]")
+
+RESMAN_REDIS_URL = environment.required("RESMAN_REDIS_URL")
+RESMAN_LEASE_SECONDS = environment.number("RESMAN_LEASE_SECONDS", 10)
+RESMAN_START_DEADLINE_SECONDS = environment.number("RESMAN_START_DEADLINE_SECONDS", 1800)
+RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
+RESMAN_LOG_LIMIT_BYTES = environment.number("RESMAN_LOG_LIMIT_BYTES", 16 * 1024**2)
+
+DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), conn_health_checks=True)}
+DATABASES["default"]["OPTIONS"] = {
+    "connect_timeout": 5,
+    "pool": {"min_size": 1, "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 12), "timeout": 5},
+    **(DATABASES["default"].get("OPTIONS") or {}),
+}
+
+INSTALLED_APPS = [
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "jobs",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+ROOT_URLCONF = "resman.urls"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [TEMPLATES_DIR],
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+# Static files are served from the installed packages, so there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+]
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    "loggers": {name: {"level": os.environ.get("RESMAN_LOG_LEVEL", "INFO")} for name in ("resman", "jobs", "plugins")},
+}

@@ -1,0 +1,14 @@
+"""The real settings, with addresses that conftest.py replaces once it has started the servers."""
+
+import os
+import secrets
+
+os.environ["RESMAN_SECRET_KEY"] = secrets.token_urlsafe(50)
+os.environ["RESMAN_DATABASE_URL"] = "postgresql:///resman?host=/nonexistent"
+os.environ["RESMAN_REDIS_URL"] = "unix:///nonexistent"
+os.environ["RESMAN_ALLOW_PROCESS_PLUGIN"] = "1"
+
+from resman.settings import *  # noqa: F403
+
+ALLOWED_HOSTS = ["testserver", "localhost", "127.0.0.1"]
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
