@@ -2,9 +2,10 @@
 
 import django.db.models.deletion
 import django.utils.timezone
-import jobs.models.coordination
 from django.conf import settings
 from django.db import migrations, models
+
+import jobs.models.coordination
 
 
 class Migration(migrations.Migration):
