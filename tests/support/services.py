@@ -1,0 +1,77 @@
+"""A private PostgreSQL and Redis for each run of pytest, started when the first test needs the database."""
+
+import os
+import secrets
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from django.conf import settings
+from django.db import connection
+
+from resman.local.ports import LOOPBACK, free_port
+from resman.local.postgres import Postgres
+from resman.local.redis import Redis
+
+FAST_AND_UNSAFE = {"fsync": "off", "synchronous_commit": "off", "full_page_writes": "off", "max_connections": "300"}
+
+
+@pytest.fixture(scope="session")
+def services_folder():
+    with tempfile.TemporaryDirectory(prefix="resman-test-") as folder:
+        yield Path(folder)
+
+
+def _serve(server):
+    try:
+        server.start()
+        server.wait_until_ready()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres_server(services_folder):
+    yield from _serve(Postgres(services_folder, free_port(), secrets.token_hex(16), FAST_AND_UNSAFE))
+
+
+@pytest.fixture(scope="session")
+def redis_server(services_folder):
+    yield from _serve(Redis(services_folder, free_port(), secrets.token_hex(16)))
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres_server, redis_server, services_folder):
+    """pytest-django asks for this before it makes the test database."""
+    database = settings.DATABASES["default"]
+    database.update(HOST=LOOPBACK, PORT=postgres_server.port, USER="resman", PASSWORD=postgres_server.password)
+    database["OPTIONS"].pop("host", None)
+    settings.RESMAN_REDIS_URL = os.environ["RESMAN_REDIS_URL"] = redis_server.url
+    os.environ["RESMAN_PROCESS_DIR"] = str(services_folder / "process")
+
+
+@pytest.fixture(scope="session")
+def service_env(django_db_setup, postgres_server):
+    """The variables with which a subprocess uses the test database and Redis. Use it with `transactional_db`."""
+    server_url = postgres_server.url.rpartition("/")[0]
+    shared = ("RESMAN_SECRET_KEY", "RESMAN_REDIS_URL", "RESMAN_PROCESS_DIR", "RESMAN_ALLOW_PROCESS_PLUGIN")
+    return {
+        "DJANGO_SETTINGS_MODULE": "resman.settings",
+        "RESMAN_DATABASE_URL": f"{server_url}/{connection.settings_dict['NAME']}",
+        **{name: os.environ[name] for name in shared},
+    }
+
+
+@pytest.fixture(autouse=True)
+def _forget_installation_key():
+    """The key is cached for the life of a process, but its row lasts for one test."""
+
+    def forget():
+        if installation := sys.modules.get("jobs.installation"):
+            installation.key.cache_clear()
+
+    forget()
+    yield
+    forget()
