@@ -1,0 +1,316 @@
+"""Tests of every promise in `plugins.base`, for a plugin's own test suite to inherit. Needs pytest.
+
+    class TestMyPlugin(EngineConformance):
+        @pytest.fixture
+        def plugin(self):
+            return MyPlugin({})
+
+        @pytest.fixture
+        def workload(self):
+            return Workload(image="busybox")
+
+The workload needs only a POSIX `sh` and busybox's tools.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from threading import Event
+from typing import Any, TypeVar
+
+import pytest
+
+from plugins.base import Engine, Plugin
+from plugins.errors import CannotRunError, ImageMissingError
+from plugins.values import ContainerSpec, ContainerState, Failure, Phase, Resources, Sighting, Workload
+
+Value = TypeVar("Value")
+
+MIB = 1024**2
+PATIENCE_SECONDS = 90
+IDLE = "while :; do sleep 0.1; done"
+AWKWARD_TEXTS = ("$$", "$(HOME)", "$HOME", "two  words ", "", "naïve 日本語 🙂", "a\nb", "'\"\\", "a=b", "*")
+
+
+def eventually(condition: Callable[[], Value | None], what: str) -> Value:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+class Harness:
+    """Runs shell scripts on a plugin's first engine, as an installation of its own, and removes them on closing."""
+
+    def __init__(self, plugin: Plugin, workload: Workload, queue_attributes: Mapping[str, Any] | None = None) -> None:
+        self.plugin = plugin
+        self.workload = workload
+        self.queue_attributes = queue_attributes or {}
+        self.installation = secrets.token_hex(4)
+        self.engine = self.new_engine()
+        self.scope = self.spec("true").workload.scope
+
+    def new_engine(self) -> Engine:
+        """The same engine, as another worker reaches it."""
+        return self.plugin.engines(self.installation)[0]
+
+    def spec(self, script: str, **changes: Any) -> ContainerSpec:
+        workload = replace(self.workload, **{"command": ("sh", "-c", script, "sh"), **changes})
+        name = f"resman-{self.installation}-{secrets.token_hex(4)}"
+        return ContainerSpec(name=name, job_id=1, workload=self.plugin.prepare(workload, self.queue_attributes))
+
+    def create(self, spec: ContainerSpec) -> str:
+        try:
+            return self.engine.create(spec)
+        except ImageMissingError:
+            self.engine.pull(spec.workload)
+            return self.engine.create(spec)
+
+    def start(self, script: str, **changes: Any) -> str:
+        container_id = self.create(self.spec(script, **changes))
+        self.engine.start(container_id)
+        return container_id
+
+    def run(self, script: str, **changes: Any) -> ContainerState:
+        return self.wait(self.start(script, **changes))
+
+    def state(self, container_id: str) -> ContainerState:
+        state = self.engine.inspect(container_id)
+        assert state is not None, "the container is gone"
+        return state
+
+    def wait(self, container_id: str, phase: Phase = Phase.ENDED) -> ContainerState:
+        return eventually(lambda: state if (state := self.state(container_id)).phase == phase else None, phase)
+
+    def output(self, container_id: str, cursor: str = "") -> bytes:
+        return b"".join(chunk.data for chunk in self.engine.logs(container_id, cursor))
+
+    def wait_for_output(self, container_id: str, text: bytes) -> None:
+        eventually(lambda: text in self.output(container_id), f"the output {text!r}")
+
+    def listed(self) -> dict[str, Sighting]:
+        return {sighting.id: sighting for sighting in self.engine.list(self.scope)}
+
+    def close(self) -> None:
+        with closing(self.engine):
+            for container_id in self.listed():
+                self.engine.remove(container_id)
+
+
+class EngineConformance:
+    """Subclass this as `Test...`, and supply the `plugin` fixture."""
+
+    reports_out_of_memory = True  # turn off where a memory limit is not held by killing
+
+    @pytest.fixture
+    def workload(self) -> Workload:
+        """What each test's workload is made from: the place to name an image."""
+        return Workload()
+
+    @pytest.fixture
+    def queue_attributes(self) -> Mapping[str, Any]:
+        return {}
+
+    @pytest.fixture
+    def harness(self, plugin: Plugin, workload: Workload, queue_attributes: Mapping[str, Any]) -> Iterator[Harness]:
+        with closing(Harness(plugin, workload, queue_attributes)) as harness:
+            yield harness
+
+    def test_identity_is_the_same_from_every_worker(self, harness: Harness) -> None:
+        info = harness.engine.describe()
+        with closing(harness.new_engine()) as other:
+            assert (other.name, other.describe().identity) == (harness.engine.name, info.identity)
+        assert info.identity
+        assert info.hosts
+        assert len({host.name for host in info.hosts if host.name}) == len(info.hosts)
+
+    def test_create_does_not_start(self, harness: Harness) -> None:
+        spec = harness.spec("echo ran")
+        container_id = harness.create(spec)
+        state = harness.state(container_id)
+        assert (state.id, state.phase, state.exit_code) == (container_id, Phase.CREATED, None)
+        assert harness.listed() == {container_id: Sighting(id=container_id, name=spec.name, phase=Phase.CREATED)}
+        assert harness.output(container_id) == b""
+
+    def test_racing_creates_make_one_container(self, harness: Harness) -> None:
+        with ThreadPoolExecutor(4) as pool:
+            ids = set(pool.map(harness.create, [harness.spec("true")] * 4))
+        assert len(ids) == 1
+        assert set(harness.listed()) == ids
+
+    def test_creating_an_ended_container_again_does_not_rerun_it(self, harness: Harness) -> None:
+        spec = harness.spec("echo once")
+        container_id = harness.create(spec)
+        harness.engine.start(container_id)
+        harness.wait(container_id)
+        assert harness.create(spec) == container_id
+        assert (harness.state(container_id).phase, harness.output(container_id)) == (Phase.ENDED, b"once\n")
+
+    def test_an_id_is_never_used_again(self, harness: Harness) -> None:
+        spec = harness.spec("true")
+        first = harness.create(spec)
+        harness.engine.remove(first)
+        assert harness.create(spec) != first
+        assert harness.engine.inspect(first) is None
+
+    @pytest.mark.parametrize("code", [0, 3, 127, 137])
+    def test_exit_code_is_reported_as_it_is(self, harness: Harness, code: int) -> None:
+        state = harness.run(f"exit {code}")
+        assert (state.exit_code, state.failure) == (code, None)
+        assert state.started_at is not None
+        assert state.finished_at is not None
+        assert state.started_at.tzinfo is not None
+        assert state.started_at <= state.finished_at
+
+    def test_missing_executable_is_a_failed_start_that_names_it(self, harness: Harness) -> None:
+        try:
+            state = harness.run("", command=("no-such-program",))
+            failure, message = state.failure, state.message
+        except CannotRunError as error:
+            failure, message = error.failure, str(error)
+        assert failure == Failure.START_FAILED
+        assert "no-such-program" in message
+
+    def test_arguments_and_environment_arrive_unchanged(self, harness: Harness) -> None:
+        env = {f"TEXT_{number}": text for number, text in enumerate(AWKWARD_TEXTS)}
+        variables = " ".join(f'"${{{name}-unset}}"' for name in env)
+        state = harness.run(f'printf "[%s]\\n" "$@" {variables}', arguments=AWKWARD_TEXTS, env=env)
+        assert harness.output(state.id).decode() == "".join(f"[{text}]\n" for text in AWKWARD_TEXTS * 2)
+
+    def test_logs_keep_any_bytes(self, harness: Harness) -> None:
+        state = harness.run(r"printf '\000\377\376\303\n\r\n\nno newline'")
+        assert harness.output(state.id) == b"\x00\xff\xfe\xc3\n\r\n\nno newline"
+
+    def test_logs_hold_both_streams(self, harness: Harness) -> None:
+        state = harness.run("echo out; echo err >&2")
+        assert sorted(harness.output(state.id).splitlines()) == [b"err", b"out"]
+
+    def test_every_cursor_resumes_exactly(self, harness: Harness) -> None:
+        state = harness.run(r"seq 5000; head -c 2500000 /dev/zero | tr '\000' x; echo; seq 5000")
+        numbers = b"".join(b"%d\n" % number for number in range(1, 5001))
+        rest = numbers + b"x" * 2_500_000 + b"\n" + numbers
+        for chunk in list(harness.engine.logs(state.id, "")):
+            assert len(chunk.data) <= MIB
+            assert not chunk.after_gap
+            assert rest.startswith(chunk.data)
+            rest = rest[len(chunk.data) :]
+            resumes_exactly = harness.output(state.id, chunk.cursor) == rest  # too long for pytest to compare
+            assert resumes_exactly
+        assert not rest
+
+    def test_logs_read_while_running_have_no_repeat_or_loss(self, harness: Harness) -> None:
+        container_id = harness.start("for i in $(seq 20); do seq -w 100 | sed s/^/$i-/; echo e$i >&2; sleep 0.03; done")
+        data, cursor = bytearray(), ""
+
+        def collect() -> bool:
+            nonlocal cursor
+            ended = harness.state(container_id).phase == Phase.ENDED
+            for chunk in harness.engine.logs(container_id, cursor):
+                assert not chunk.after_gap
+                data.extend(chunk.data)
+                cursor = chunk.cursor
+            return ended
+
+        eventually(collect, "the end")
+        expected = [f"{i}-{j:03}" for i in range(1, 21) for j in range(1, 101)] + [f"e{i}" for i in range(1, 21)]
+        assert sorted(data.decode().splitlines()) == sorted(expected)
+
+    def test_another_worker_takes_over_after_close(self, harness: Harness) -> None:
+        container_id = harness.start(f"echo ready; {IDLE}")
+        harness.wait_for_output(container_id, b"ready")
+        harness.engine.close()
+        harness.engine = harness.new_engine()
+        assert harness.wait(container_id, Phase.RUNNING).exit_code is None
+        assert harness.listed()[container_id].phase == Phase.RUNNING
+        assert harness.output(container_id) == b"ready\n"
+
+    def test_stop_sends_sigterm_and_leaves_the_evidence(self, harness: Harness) -> None:
+        container_id = harness.start(f"trap 'echo bye; exit 7' TERM; echo ready; {IDLE}")
+        harness.wait_for_output(container_id, b"ready")
+        harness.engine.stop(container_id, force=False)
+        assert harness.wait(container_id).exit_code == 7
+        for force in (False, True):
+            harness.engine.stop(container_id, force=force)
+        assert harness.state(container_id).exit_code == 7
+        assert harness.output(container_id).endswith(b"bye\n")
+        assert harness.listed()[container_id].phase == Phase.ENDED
+
+    def test_forced_stop_kills_what_outlives_sigterm(self, harness: Harness) -> None:
+        container_id = harness.start(f"trap 'echo staying' TERM; echo ready; {IDLE}", stop_grace_seconds=600)
+        harness.wait_for_output(container_id, b"ready")
+        harness.engine.stop(container_id, force=False)
+        harness.wait_for_output(container_id, b"staying")
+        harness.engine.stop(container_id, force=True)
+        state = harness.wait(container_id)
+        assert (state.exit_code, state.failure) == (137, None)
+        assert b"staying" in harness.output(container_id)
+
+    def test_removed_container_is_gone_for_every_call(self, harness: Harness) -> None:
+        container_id = harness.start(f"echo ready; {IDLE}")
+        harness.wait_for_output(container_id, b"ready")
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(harness.engine.remove, [container_id] * 3))
+        harness.engine.remove(container_id)
+        harness.engine.stop(container_id, force=True)
+        assert harness.engine.inspect(container_id) is None
+        assert harness.output(container_id) == b""
+        assert harness.listed() == {}
+
+    def test_removed_container_can_never_run(self, harness: Harness) -> None:
+        container_id = harness.create(harness.spec(IDLE))
+        harness.engine.remove(container_id)
+        with suppress(CannotRunError):
+            harness.engine.start(container_id)
+        assert harness.engine.inspect(container_id) is None
+
+    def test_installations_do_not_see_each_other(self, harness: Harness) -> None:
+        container_id = harness.start(f"echo ready; {IDLE}")
+        harness.wait_for_output(container_id, b"ready")
+        with closing(Harness(harness.plugin, harness.workload, harness.queue_attributes)) as other:
+            assert other.listed() == {}
+            assert other.engine.inspect(container_id) is None
+            assert other.output(container_id) == b""
+            other.engine.stop(container_id, force=True)
+            other.engine.remove(container_id)
+        assert harness.state(container_id).phase == Phase.RUNNING
+
+    def test_watch_reports_an_ending_and_obeys_stop(self, harness: Harness) -> None:
+        stop = Event()
+        seen: list[Sighting] = []
+        names: dict[str, str] = {}
+
+        def watch() -> None:
+            while not stop.is_set():
+                for sighting in harness.engine.watch(harness.scope, stop):
+                    seen.append(sighting)
+
+        def an_ending_is_seen() -> list[Sighting]:
+            # A watch may miss what happens as it begins, so containers run until one is reported.
+            spec = harness.spec("sleep 0.2")
+            container_id = harness.create(spec)
+            names[container_id] = spec.name
+            harness.engine.start(container_id)
+            harness.wait(container_id)
+            return [sighting for sighting in list(seen) if sighting.phase == Phase.ENDED]
+
+        pool = ThreadPoolExecutor(1)
+        watcher = pool.submit(watch)
+        try:
+            eventually(an_ending_is_seen, "the watch to report an ending")
+        finally:
+            stop.set()
+            pool.shutdown(wait=False)
+        watcher.result(timeout=20)
+        assert {(sighting.id, sighting.name) for sighting in seen} <= set(names.items())
+
+    def test_memory_hog_ends_out_of_memory(self, harness: Harness) -> None:
+        if not self.reports_out_of_memory:
+            pytest.skip("this runtime does not report out-of-memory kills")
+        # Bounded at 256 MiB, in case the limit does not hold.
+        state = harness.run("x=x; for i in $(seq 28); do x=$x$x; done", resources=Resources(memory_bytes=32 * MIB))
+        assert state.failure == Failure.OUT_OF_MEMORY
+        assert state.exit_code != 0
