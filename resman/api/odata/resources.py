@@ -1,0 +1,114 @@
+"""The allow-lists, under the API's own names. docs/filtering.md lists the same fields."""
+
+from dataclasses import replace
+
+from jobs.models import Attempt, Event
+from plugins.attributes import GIB
+from resman.api.odata.fields import Collection, Field, Resource
+from resman.api.odata.terms import Kind
+
+
+def _columns(kind: Kind, *names: str, nullable: bool = False) -> dict[str, Field]:
+    return {name: Field(kind, name, nullable) for name in names}
+
+
+def _amounts(column: str) -> dict[str, Field]:
+    """A JSON column that holds the contract's ResourcesDefinition."""
+    fields = {column: Field(Kind.OBJECT, column, nullable=True)}
+    for key, kind in (("cpu", Kind.DECIMAL), ("memory_gb", Kind.DECIMAL), ("nvidia_gpu", Kind.INTEGER)):
+        form = f"CASE jsonb_typeof({{0}} -> '{key}') WHEN 'number' THEN ({{0}} ->> '{key}')::numeric END"
+        fields[f"{column}/{key}"] = Field(kind, column, nullable=True, form=form)
+    return fields
+
+
+def _related(relation: str, resource: Resource, *names: str) -> dict[str, Field]:
+    fields = {name: resource.fields[name] for name in names}
+    return {f"{relation}/{name}": replace(f, column=f"{relation}__{f.column}") for name, f in fields.items()}
+
+
+QUEUES = Resource(
+    "queues",
+    {
+        **_columns(Kind.INTEGER, "id", "maximum_allowed_worker_instances"),
+        **_columns(Kind.TEXT, "name", "description", "working_dir"),
+        "plugin": Field(Kind.TEXT, "plugin__name"),
+        **_amounts("default_resources"),
+        **_amounts("maximum_resources"),
+        **_amounts("maximum_allowed_resources"),
+    },
+)
+
+APPLICATIONS = Resource(
+    "applications",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        "parent": Field(Kind.INTEGER, "parent_id", nullable=True),
+        **_columns(Kind.TEXT, "name", "version"),
+        **_columns(Kind.TEXT, "application_type", nullable=True),
+    },
+)
+
+_QUEUE_AND_APPLICATION = {
+    **_related("queue", QUEUES, "id", "name", "plugin"),
+    **_related("application", APPLICATIONS, "id", "name", "version", "application_type"),
+}
+
+RUNTIME_CONFIGS = Resource(
+    "runtime configs",
+    {
+        "app_id": Field(Kind.INTEGER, "application_id"),
+        **_columns(Kind.INTEGER, "queue_id"),
+        **_columns(Kind.INTEGER, "service_port", nullable=True),
+        "attributes/image": Field(Kind.TEXT, "attributes", nullable=True, form="{0} ->> 'image'"),
+        **_amounts("default_resources"),
+        **_QUEUE_AND_APPLICATION,
+    },
+)
+
+ATTEMPTS = Resource(
+    "attempts",
+    {
+        **_columns(Kind.INTEGER, "id", "replica"),
+        "attempt": Field(Kind.INTEGER, "number"),
+        "step": Field(Kind.TEXT, "step__name"),
+        "status": Field(Kind.TEXT, "state"),
+        "host": Field(Kind.TEXT, "host__name", nullable=True),
+        **_columns(Kind.TEXT, "container_name", "container_id", "image_digest", "enforcement", "message"),
+        **_columns(Kind.INTEGER, "exit_code", nullable=True),
+        **_columns(Kind.TEXT, "reason_code", nullable=True),
+        **_columns(Kind.DATETIME, "created_at"),
+        **_columns(Kind.DATETIME, "started_at", "finished_at", nullable=True),
+    },
+)
+
+EVENTS = Resource(
+    "events",
+    {
+        **_columns(Kind.INTEGER, "number"),
+        **_columns(Kind.INTEGER, "replica", "attempt", nullable=True),
+        **_columns(Kind.TEXT, "kind", "message"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
+JOBS = Resource(
+    "jobs",
+    {
+        **_columns(Kind.INTEGER, "id", "queue_id", "application_id", "queue", "application", "replica_count"),
+        **_columns(Kind.INTEGER, "parent_job_id", nullable=True),
+        **_columns(Kind.TEXT, "name", "status"),
+        "owner": Field(Kind.TEXT, "owner__username"),
+        **_columns(Kind.TEXT, "internal_id", "reason_code", "failed_reason", nullable=True),
+        **_columns(Kind.BOOLEAN, "auto_clean", "cleaned"),
+        **_columns(Kind.DATETIME, "created_at", "status_updated_at"),
+        **_columns(Kind.DATETIME, "started_at", "finished_at", nullable=True),
+        "resources/cpu": Field(Kind.DECIMAL, "cpu_millis", nullable=True, form="{0} / 1000.0"),
+        # Bytes were rounded down from GiB, so 0.1 has to be found again.
+        "resources/memory_gb": Field(Kind.DECIMAL, "memory_bytes", nullable=True, form=f"round({{0}} / {GIB}.0, 6)"),
+        "resources/nvidia_gpu": Field(Kind.INTEGER, "gpus"),
+        **_amounts("resources_requested"),
+        **_QUEUE_AND_APPLICATION,
+    },
+    maps={"labels": "labels"},
+    collections={"attempts": Collection(Attempt, "job", ATTEMPTS), "events": Collection(Event, "job", EVENTS)},
+)
