@@ -1,0 +1,5 @@
+"""Runs commands on the worker's own machine, without containers."""
+
+from plugins.process.plugin import ProcessPlugin
+
+__all__ = ["ProcessPlugin"]

@@ -1,0 +1,157 @@
+"""One attempt's folder, and what its files say."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from plugins.errors import UnreachableError
+from plugins.process.strays import kill_strays
+from plugins.process.supervisor import files
+from plugins.process.supervisor.cgroups import remove_cgroups
+from plugins.values import ContainerState, Failure, LogChunk, Phase
+
+SPEC = "spec.json"  # deleted at the start, since the environment may hold secrets
+LIMITS = "limits"  # record: enforcement, cgroup0, cgroup1 ...
+CHUNK_BYTES = 1024**2
+LOCK_SECONDS = 20
+LOST_MESSAGE = "its end was not seen: its supervisor was killed, or the machine restarted"
+
+
+@contextmanager
+def opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o600)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def until_timeout(complaint: str) -> Iterator[None]:
+    """Pace a loop that waits for something, and raise if it goes on too long."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(0.002)
+    raise UnreachableError(complaint)
+
+
+class Attempt:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.id = folder.name
+
+    def phase(self) -> Phase | None:
+        """None if it is gone. ENDED may mean that its supervisor is, which only `inspect` follows up."""
+        if (self.folder / files.ENDED).exists():
+            return Phase.ENDED
+        if not (self.folder / files.CLAIMED).exists():
+            return Phase.CREATED if self.folder.exists() else None
+        try:
+            if not self._is_supervised():
+                return Phase.ENDED
+        except FileNotFoundError:
+            return None
+        return Phase.RUNNING if (self.folder / files.RUNNING).exists() else Phase.STARTING
+
+    def inspect(self) -> ContainerState | None:
+        phase = self.phase()
+        ended = self._settle() if phase is Phase.ENDED else {}
+        running = files.read_record(self.folder / files.RUNNING)
+        limits = files.read_record(self.folder / LIMITS)
+        if phase is None or not self.folder.exists():
+            return None
+        return ContainerState(
+            id=self.id,
+            phase=phase,
+            exit_code=int(ended["exit_code"]) if "exit_code" in ended else None,
+            failure=Failure(ended["failure"]) if "failure" in ended else None,
+            message=ended.get("message", ""),
+            started_at=_moment(running.get("started_at")),
+            finished_at=_moment(ended.get("finished_at")),
+            enforcement=limits.get("enforcement", ""),
+        )
+
+    def claim(self) -> bool:
+        """Take the one right to start it. The caller holds the lock."""
+        try:
+            (self.folder / files.CLAIMED).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def record_failure(self, failure: Failure, message: str) -> dict[str, str]:
+        record = {"finished_at": str(time.time()), "failure": failure.value, "message": message}
+        with suppress(OSError):  # without the record it still reads as lost, and a full disk must not block removal
+            files.write_record(str(self.folder / files.ENDED), **record)
+        return record
+
+    def stop(self, *, force: bool) -> None:
+        if not files.send(self.folder / files.CONTROL, files.KILL if force else files.TERMINATE):
+            self.inspect()  # kills whatever has outlived its supervisor
+
+    @contextmanager
+    def killed(self) -> Iterator[None]:
+        """Leave no process, and keep it from starting while the block runs."""
+        with opened(self.folder / files.LOCK) as lock:
+            for _ in until_timeout(f"{self.id} does not end, even by SIGKILL"):
+                if try_lock(lock, fcntl.LOCK_SH):
+                    break
+                files.send(self.folder / files.CONTROL, files.KILL)
+            if (self.folder / files.CLAIMED).exists():
+                self._settle()
+            remove_cgroups(self._cgroups())
+            yield
+
+    def logs(self, offset: int) -> Iterator[LogChunk]:
+        for start, end in self._segments():
+            if end <= max(start, offset):
+                continue
+            # A segment may be rotated away meanwhile, and the next one then shows the gap.
+            with suppress(FileNotFoundError), (self.folder / files.OUTPUT / str(start)).open("rb") as segment:
+                position = max(start, offset)
+                segment.seek(position - start)
+                while data := segment.read(min(CHUNK_BYTES, end - position)):
+                    after_gap = position > offset
+                    offset = position = position + len(data)
+                    yield LogChunk(data=data, cursor=str(offset), after_gap=after_gap)
+
+    def _segments(self) -> list[tuple[int, int]]:
+        """Measured only after all are listed, so that every one but the last has its final size."""
+        output = self.folder / files.OUTPUT
+        segments = []
+        with suppress(FileNotFoundError):
+            for start in sorted(int(path.name) for path in output.iterdir() if path.name.isdigit()):
+                with suppress(FileNotFoundError):
+                    segments.append((start, start + (output / str(start)).stat().st_size))
+        return segments
+
+    def _is_supervised(self) -> bool:
+        with opened(self.folder / files.LOCK) as lock:
+            return not try_lock(lock, fcntl.LOCK_SH)
+
+    def _settle(self) -> dict[str, str]:
+        """Say how it ended. If no supervisor recorded that, first make sure that nothing of it still runs."""
+        if ended := files.read_record(self.folder / files.ENDED):
+            return ended
+        kill_strays(self.id, self._cgroups(), files.read_record(self.folder / files.RUNNING))
+        remove_cgroups(self._cgroups())
+        return self.record_failure(Failure.LOST, LOST_MESSAGE)
+
+    def _cgroups(self) -> list[str]:
+        return [path for key, path in files.read_record(self.folder / LIMITS).items() if key.startswith("cgroup")]
+
+
+def _moment(timestamp: str | None) -> datetime | None:
+    return datetime.fromtimestamp(float(timestamp), UTC) if timestamp else None

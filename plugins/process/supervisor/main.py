@@ -1,0 +1,107 @@
+"""Runs one attempt from start to end.
+
+The worker passes the plan on stdin, with the attempt's lock already held and its control FIFO already open.
+Closing stderr tells the worker that the command has started, or has failed to.
+"""
+
+import errno
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+
+from . import files, processes
+from .cgroups import remove_cgroups, saw_oom_kill
+from .output import Output
+
+READ_BYTES = 1024**2  # as much as a pipe can hold
+
+
+def main() -> None:
+    plan = marshal.loads(sys.stdin.buffer.read())
+    if os.fork():  # the worker reaps this process at once, and init inherits the other
+        os._exit(0)
+    for name in ("lock", "control"):  # a copy is hidden from the job, and has a number low enough for select
+        inherited, plan[name] = plan[name], os.dup(plan[name])
+        os.close(inherited)
+    processes.adopt_orphans()
+    try:
+        outcome = _run(plan)
+    except processes.StartError as error:
+        outcome = {"failure": "start_failed", "message": error}
+    remove_cgroups(plan["cgroups"])
+    _record_end(plan, finished_at=time.time(), **outcome)
+    os.close(plan["lock"])
+    files.announce(plan["watchers"], plan["id"])
+    os._exit(0)
+
+
+def _run(plan: dict) -> dict[str, object]:
+    signals = _catch_signals()
+    output = Output(f"{plan['folder']}/{files.OUTPUT}")
+    reader, writer = os.pipe()  # the writer stays open here, so that the reader never meets an end of file
+    os.set_blocking(reader, False)
+    started_at = time.time()
+    pid = processes.spawn(plan, writer)
+    try:
+        files.write_record(f"{plan['folder']}/{files.RUNNING}", pid=pid, started_at=started_at)
+        _release_worker()
+        files.announce(plan["watchers"], plan["id"])
+        exit_code = _attend(pid, plan["control"], signals, reader, output)
+    finally:
+        processes.kill_all(pid)
+    if select.select([reader], [], [], 0)[0]:
+        output.append(os.read(reader, READ_BYTES))
+    if exit_code and saw_oom_kill(plan["cgroups"]):
+        return {
+            "exit_code": exit_code,
+            "failure": "out_of_memory",
+            "message": "the kernel killed it for lack of memory",
+        }
+    return {"exit_code": exit_code}
+
+
+def _catch_signals() -> int:
+    """Return a pipe from which the numbers of caught signals can be read."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    return reader
+
+
+def _release_worker() -> None:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    os.close(nowhere)
+
+
+def _attend(pid: int, control: int, signals: int, reader: int, output: Output) -> int:
+    while True:
+        ready = select.select([control, signals, reader], [], [])[0]
+        if reader in ready:
+            output.append(os.read(reader, READ_BYTES))
+        orders = os.read(control, 4096) if control in ready else b""
+        caught = os.read(signals, 4096) if signals in ready else b""
+        if files.KILL in orders:
+            processes.send_signal(-pid, signal.SIGKILL)
+        elif files.TERMINATE in orders or signal.SIGTERM in caught:
+            processes.send_signal(pid, signal.SIGTERM)  # to the main process only, as in a container
+        if caught and (exit_code := processes.reap(pid)) is not None:
+            return exit_code
+
+
+def _record_end(plan: dict, **fields: object) -> None:
+    """On a full disk, wait for room rather than lose the exit code."""
+    while True:
+        try:
+            return files.write_record(f"{plan['folder']}/{files.ENDED}", **fields)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            if select.select([plan["control"]], [], [], 1)[0] and files.KILL in os.read(plan["control"], 4096):
+                raise
