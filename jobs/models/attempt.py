@@ -43,8 +43,12 @@ class Attempt(models.Model):
     reason_code = models.CharField(max_length=32, choices=Reason, null=True)  # noqa: DJ001 - null on the wire
     message = models.TextField(blank=True)  # why it waits, or why it failed
     created_at = models.DateTimeField(default=timezone.now)
+    launched_at = models.DateTimeField(null=True)  # when its container was recorded
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
+
+    awaits_retry = models.BooleanField(default=False)  # it has ended, and its replica waits to be admitted again
+    interruptions = models.PositiveIntegerField(default=0)  # of this replica so far, through no fault of the job's
 
     # Requests stand beside the state, so that they cannot race with an exit.
     stop_requested_at = models.DateTimeField(null=True)
@@ -59,6 +63,8 @@ class Attempt(models.Model):
         indexes = [
             models.Index(fields=["engine"], condition=LIVE, name="attempt_live"),
             models.Index(fields=["engine"], condition=TO_REMOVE, name="attempt_to_remove"),
+            models.Index(fields=["job"], condition=Q(awaits_retry=True), name="attempt_awaiting_retry"),
+            models.Index(fields=["job"], condition=Q(removed=False), name="attempt_not_removed"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["step", "replica", "number"], name="attempt_unique"),

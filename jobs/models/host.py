@@ -14,6 +14,7 @@ class Engine(models.Model):
     version = models.CharField(max_length=NAME_LENGTH, blank=True)
     places_containers = models.BooleanField(default=False)
     scopes = models.JSONField(default=list)  # every scope that was ever used here, so that its orphans are found
+    configured_at = models.DateTimeField(null=True)  # the plugin's `updated_at` when a worker last reached it
     seen_at = models.DateTimeField()
 
     class Meta:

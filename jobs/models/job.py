@@ -31,6 +31,7 @@ class Reason(models.TextChoices):
     IMAGE_PULL = "image_pull"
     START_FAILED = "start_failed"
     START_UNCONFIRMED = "start_unconfirmed"
+    SIBLING_FAILED = "sibling_failed"
     CANCELLED = "cancelled"
     LOST = "lost"
 
@@ -74,6 +75,7 @@ class Job(models.Model):
     waiting_replicas = models.PositiveIntegerField()
     live_replicas = models.PositiveIntegerField(default=0)
     failed_replicas = models.PositiveIntegerField(default=0)
+    next_replica = models.PositiveIntegerField(default=0)  # the first that has never been admitted
     internal_id = models.CharField(max_length=63, null=True)  # noqa: DJ001 - null on the wire
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)

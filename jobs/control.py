@@ -1,0 +1,14 @@
+"""What a user may ask of submitted jobs. `jobs.access` says who may ask."""
+
+from collections.abc import Iterable
+
+from jobs import state
+from jobs.models import Reason
+
+
+def cancel(job_ids: Iterable[int], by: str) -> None:
+    state.request_stop(job_ids, Reason.CANCELLED, f"Cancelled by {by}.")
+
+
+def clean(job_ids: Iterable[int], by: str) -> None:
+    state.request_clean(job_ids, f"Cleaned up by {by}.")

@@ -1,0 +1,1 @@
+"""Who runs next, and where. `policy` decides on a snapshot; `admission` commits its plan."""

@@ -1,0 +1,24 @@
+"""Every change to the state of a job or an attempt.
+
+Each function takes a set of rows, locks their jobs, checks what is stored, and commits the change with its events.
+Repeating a call does no harm.
+"""
+
+from jobs.state.admitting import admit
+from jobs.state.opening import open_job, open_jobs
+from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, apply_reports
+from jobs.state.stopping import request_clean, request_stop
+
+__all__ = [
+    "Ended",
+    "Launched",
+    "Progressed",
+    "Removed",
+    "Report",
+    "admit",
+    "apply_reports",
+    "open_job",
+    "open_jobs",
+    "request_clean",
+    "request_stop",
+]

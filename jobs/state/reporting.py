@@ -1,0 +1,126 @@
+"""What workers find out about containers, and what follows from it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from django.db.models import Q
+
+from jobs.database import storable
+from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Reason
+from jobs.state.ledger import Ledger, open_ledger
+from jobs.state.transitions import end_attempt, set_status, settle
+from plugins.values import ContainerState, Phase
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """News of an attempt. It counts only if the stored attempt is still in the state that the reporter saw."""
+
+    attempt: Attempt
+
+
+@dataclass(frozen=True, slots=True)
+class Launched(Report):
+    """Its container exists. Only the worker whose report is accepted may start it."""
+
+    container_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Progressed(Report):
+    """It has begun to run, or there is a new reason why it has not."""
+
+    container: ContainerState | None = None
+    waits_for: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ended(Report):
+    reason: Reason | None  # None is success
+    message: str = ""  # goes on from "Replica 3 ..."
+    container: ContainerState | None = None
+    removed: bool = False
+    written_off: bool = False  # it may still be running, so its host stays charged until it is removed
+
+
+@dataclass(frozen=True, slots=True)
+class Removed(Report):
+    pass
+
+
+def apply_reports(reports: Sequence[Report]) -> list[Attempt | None]:
+    """For each report, return the attempt as it now stands, or None if the report came too late."""
+    with open_ledger() as ledger:
+        ledger.lock(report.attempt.job_id for report in reports)
+        stored = {row.pk: row for row in ledger.attempts(Q(pk__in=[report.attempt.pk for report in reports]))}
+        results = [_apply(ledger, stored.get(report.attempt.pk), report) for report in reports]
+        settle(ledger)
+    return results
+
+
+def _apply(ledger: Ledger, attempt: Attempt | None, report: Report) -> Attempt | None:
+    if attempt is None or attempt.state != report.attempt.state:
+        return None
+    match report:
+        case Launched() if attempt.state == AttemptState.ASSIGNED:
+            attempt.state, attempt.container_id = AttemptState.STARTING, report.container_id
+            attempt.launched_at, attempt.message = ledger.now, ""
+        case Progressed() if attempt.is_live:
+            _progress(ledger, attempt, report)
+        case Ended() if attempt.is_live:
+            _end(ledger, attempt, report)
+        case Removed() if not attempt.is_live:
+            attempt.removed = True
+            if attempt.reason_code == Reason.LOST or attempt.stop_reason:
+                ledger.release(attempt)  # it may have been written off
+        case _:
+            return None
+    ledger.change(attempt)
+    return attempt
+
+
+def _progress(ledger: Ledger, attempt: Attempt, report: Progressed) -> None:
+    if report.container:
+        _note_container(ledger, attempt, report.container)
+    if report.container and report.container.phase == Phase.RUNNING:
+        attempt.state, attempt.message = AttemptState.RUNNING, ""
+    elif (message := storable(report.waits_for)) != attempt.message:
+        attempt.message = message
+        ledger.record(attempt, "attempt_waiting", message)
+
+
+def _end(ledger: Ledger, attempt: Attempt, report: Ended) -> None:
+    if report.container:
+        _note_container(ledger, attempt, report.container)
+        attempt.exit_code, attempt.finished_at = report.container.exit_code, report.container.finished_at
+    attempt.removed = report.removed
+    end_attempt(ledger, attempt, report.reason, storable(report.message))
+    if report.written_off:
+        attempt.remove_requested = True
+        Allocation.objects.filter(attempt=attempt).update(queue=None)
+        ledger.wants_admission = True
+    else:
+        ledger.release(attempt)
+
+
+def _note_container(ledger: Ledger, attempt: Attempt, container: ContainerState) -> None:
+    attempt.image_digest = container.image_digest or attempt.image_digest
+    attempt.enforcement = container.enforcement or attempt.enforcement
+    attempt.endpoints = [asdict(endpoint) for endpoint in container.endpoints]
+    if container.host:
+        _move_to_host(attempt, container.host)
+    if attempt.started_at is None and (container.started_at or container.phase == Phase.RUNNING):
+        attempt.started_at = container.started_at or ledger.now
+        ledger.record(attempt, "attempt_started")
+        job = ledger.jobs[attempt.job_id]
+        job.started_at = job.started_at or attempt.started_at
+        if job.status == JobStatus.SCHEDULED:
+            set_status(ledger, job, JobStatus.RUNNING)
+
+
+def _move_to_host(attempt: Attempt, name: str) -> None:
+    """Charge the host that the runtime chose, rather than the one that admission guessed."""
+    host_id = Host.objects.filter(engine=attempt.engine_id, name=name).values_list("pk", flat=True).first()
+    if host_id and host_id != attempt.host_id:
+        attempt.host_id = host_id
+        Allocation.objects.filter(attempt=attempt).update(host=host_id)

@@ -1,0 +1,21 @@
+"""Requests to end or clean jobs."""
+
+from collections.abc import Iterable
+
+from jobs.models import Reason
+from jobs.state.ledger import open_ledger
+from jobs.state.transitions import clean_jobs, lock_families, settle, stop_jobs
+
+
+def request_stop(job_ids: Iterable[int], reason: Reason, message: str) -> None:
+    """Stop the jobs and their descendants."""
+    with open_ledger() as ledger:
+        stop_jobs(ledger, lock_families(ledger, job_ids), reason, message)
+        settle(ledger)
+
+
+def request_clean(job_ids: Iterable[int], message: str) -> None:
+    """Stop the jobs and their descendants, then have their containers removed."""
+    with open_ledger() as ledger:
+        clean_jobs(ledger, lock_families(ledger, job_ids), message)
+        settle(ledger)

@@ -1,0 +1,53 @@
+"""The Celery application. `celery -A resman worker` is a complete worker."""
+
+import os
+import ssl
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "resman.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # they would load the whole web application into each worker
+
+
+def configuration() -> dict[str, Any]:
+    from django.conf import settings
+
+    url = settings.RESMAN_REDIS_URL
+    return {
+        "broker_url": url.replace("unix://", "redis+socket://", 1).replace("?db=", "?virtual_host=", 1),
+        "broker_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else None,
+        # A message is only a hint, so a sender gives up on a sick Redis within a second, and a worker never does.
+        "broker_transport_options": {"socket_timeout": 1, "socket_connect_timeout": 1, "max_retries": 0},
+        "task_publish_retry": False,
+        "broker_connection_max_retries": None,
+        "broker_connection_retry_on_startup": True,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        "task_ignore_result": True,
+        "task_default_queue": "resman",
+        "worker_pool": "threads",
+        "worker_concurrency": 4,
+        "imports": ["jobs.execution.tasks"],
+    }
+
+
+class Duties(bootsteps.StartStopStep):
+    """Runs the timers and watchers beside the task pool, whether or not Redis answers."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def create(self, parent: Any) -> Any:
+        from jobs.execution.crew import Crew
+
+        return Crew(parent.hostname)
+
+
+@signals.setup_logging.connect
+def keep_django_logging(**_: object) -> None:
+    """Having a receiver stops Celery from replacing the logging that the settings define."""
+
+
+app = Celery("resman")
+app.add_defaults(configuration)
+app.steps["worker"].add(Duties)
+app.set_default()
