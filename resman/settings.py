@@ -13,6 +13,7 @@ TEMPLATES_DIR = next(path for path in (PACKAGE_DIR / "templates", PACKAGE_DIR.pa
 
 DEBUG = environment.flag("RESMAN_DEBUG")
 SECRET_KEY = environment.required("RESMAN_SECRET_KEY")
+RESMAN_ENCRYPTION_KEYS = environment.words("RESMAN_ENCRYPTION_KEYS")
 ALLOWED_HOSTS = environment.words("RESMAN_ALLOWED_HOSTS", "localhost 127.0.0.1 [::1]")
 
 RESMAN_REDIS_URL = environment.required("RESMAN_REDIS_URL")

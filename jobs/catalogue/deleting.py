@@ -1,0 +1,33 @@
+"""Deletes a record by marking it, so that the jobs which used it stay readable."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from jobs import hints
+from jobs.catalogue.fields import Record
+from jobs.catalogue.usage import users_of
+from jobs.errors import ConflictError
+from jobs.models import Application, Plugin, Queue
+
+
+def check_deletable(record: Record) -> None:
+    if users := users_of(record):
+        raise ConflictError(f"The {record._meta.verbose_name} {record} is in use by {' and '.join(users)}.")
+
+
+def delete(record: Record) -> None:
+    """Delete the record with its runtime configs or credentials, or raise `ConflictError`. Repeatable."""
+    stored = type(record).objects.current().filter(pk=record.pk)
+    with transaction.atomic():
+        # This waits for the submissions that hold the record, so that their jobs are counted.
+        if not stored.select_for_update().exists():
+            return
+        check_deletable(record)
+        now = timezone.now()
+        if isinstance(record, Plugin):
+            stored.update(encrypted_credentials="")
+            hints.plugins_changed()
+        elif isinstance(record, Queue | Application):
+            record.runtime_configs.filter(deleted_at=None).update(deleted_at=now)
+        stored.update(deleted_at=now)
+    record.deleted_at = now

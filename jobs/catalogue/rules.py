@@ -1,0 +1,118 @@
+"""What makes a record fit to be stored."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from jobs.catalogue import credentials
+from jobs.catalogue.amounts import Amounts, excesses
+from jobs.catalogue.ancestry import check_parent
+from jobs.catalogue.fields import Record, normalise
+from jobs.catalogue.references import hold
+from jobs.catalogue.registry import installed_plugins, load_plugin, plugin_class
+from jobs.catalogue.usage import running_on
+from jobs.errors import ConflictError, InvalidError
+from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from plugins.errors import RefusedError
+
+
+def validate(record: Record) -> list[str]:
+    """Apply every rule, normalising the record's fields, and return warnings.
+
+    Raises `InvalidError` or `ConflictError`. Inside a transaction, what the record refers to stays until the end.
+    """
+    warnings = normalise(record)
+    match record:
+        case Plugin():
+            _check_plugin(record)
+        case Queue():
+            warnings += _check_queue(record)
+        case Application():
+            check_parent(record)
+        case RuntimeConfig():
+            warnings += _check_runtime_config(record)
+    check_unique(record)
+    return warnings
+
+
+def check_unique(record: Record) -> None:
+    key: dict[str, Any]
+    match record:
+        case Application():
+            key, subject = {"name": record.name, "version": record.version}, f"The application {record}"
+        case RuntimeConfig():
+            key = {"queue": record.queue_id, "application": record.application_id}
+            subject = f"A runtime config for {record}"
+        case _:
+            key, subject = {"name": record.name}, f"A {record._meta.verbose_name} named {record}"
+    if type(record).objects.current().filter(**key).exclude(pk=record.pk).exists():
+        raise ConflictError(f"{subject} already exists.")
+
+
+@contextmanager
+def refusals_at(*path: str) -> Iterator[None]:
+    """Turn a plugin's refusal into the domain's, with its path under this one."""
+    try:
+        yield
+    except RefusedError as error:
+        raise InvalidError.at(*path, *error.path, message=str(error)) from None
+
+
+def whole_attributes(record: Plugin) -> dict[str, Any]:
+    """The attributes as they were sent, with the stored credentials that they omit."""
+    same_class = Plugin.objects.filter(pk=record.pk, module_name=record.module_name, class_name=record.class_name)
+    stored = same_class.values_list("encrypted_credentials", flat=True).first() or ""
+    return credentials.join(record.attributes, stored, plugin_class(record).secret_paths)
+
+
+def _changes_class(record: Plugin) -> bool:
+    stored = Plugin.objects.filter(pk=record.pk)
+    return stored.exclude(module_name=record.module_name, class_name=record.class_name).exists()
+
+
+def _check_plugin(record: Plugin) -> None:
+    knows_module = any(module == record.module_name for module, _ in installed_plugins())
+    with refusals_at("class_name" if knows_module else "module_name"):
+        cls = plugin_class(record)
+    with refusals_at("attributes"):
+        cls(whole_attributes(record))
+    if _changes_class(record) and (users := running_on(record)):
+        raise ConflictError(f"The class of plugin {record} cannot change while it has {' and '.join(users)}.")
+
+
+def _check_queue(queue: Queue) -> list[str]:
+    warnings = _doubtful_limits(queue)
+    record = hold(Plugin, queue.plugin_id, "plugin")
+    try:
+        plugin = load_plugin(record)
+    except RefusedError as error:
+        # Not a refusal: an operator must be able to pause the queue of a broken plugin.
+        return [*warnings, f"Plugin {record} cannot be used, so the attributes are unchecked: {error}"]
+    with refusals_at("attributes"):
+        plugin.check_queue(queue.attributes)
+    return warnings
+
+
+def _doubtful_limits(queue: Queue) -> list[str]:
+    default, maximum = Amounts.of(queue.default_resources), Amounts.of(queue.maximum_resources)
+    total = Amounts.of(queue.maximum_allowed_resources)
+    warnings = _above("default_resources", default, "maximum_resources", maximum)
+    warnings += _above("default_resources", default, "maximum_allowed_resources", total)
+    warnings += _above("maximum_resources", maximum, "maximum_allowed_resources", total)
+    if total.memory_bytes is not None and default.memory_bytes is None and maximum.memory_bytes is None:
+        warnings.append(
+            "maximum_allowed_resources has a memory total, but a job that names no memory is charged none: "
+            "set memory_gb in default_resources or maximum_resources"
+        )
+    return warnings
+
+
+def _check_runtime_config(config: RuntimeConfig) -> list[str]:
+    queue = hold(Queue, config.queue_id, "queue")
+    hold(Application, config.application_id, "application")
+    default = Amounts.of(config.default_resources)
+    return _above("default_resources", default, "the queue's maximum_resources", Amounts.of(queue.maximum_resources))
+
+
+def _above(field: str, amounts: Amounts, cap_field: str, cap: Amounts) -> list[str]:
+    return [f"{field} has {needed}, but {cap_field} allows {allowed}" for _, needed, allowed in excesses(amounts, cap)]

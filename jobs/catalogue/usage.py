@@ -1,0 +1,33 @@
+"""What depends on a record, in words such as "2 live jobs"."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+
+from jobs.catalogue.fields import Record
+from jobs.models import Application, Attempt, Job, Plugin, Queue, RuntimeConfig
+
+
+def users_of(record: Record) -> list[str]:
+    live = Job.objects.live()
+    match record:
+        case Plugin():
+            return _count(Queue.objects.current().filter(plugin=record), "queue") + running_on(record)
+        case Queue():
+            return _count(live.filter(queue=record), "live job")
+        case Application():
+            children = Application.objects.current().filter(parent=record)
+            return _count(live.filter(application=record), "live job") + _count(children, "child application")
+        case RuntimeConfig():
+            return _count(live.filter(queue=record.queue_id, application=record.application_id), "live job")
+
+
+def running_on(plugin: Plugin) -> list[str]:
+    """What only this plugin can end or remove."""
+    containers = Attempt.objects.filter(engine__plugin=plugin, removed=False)
+    return _count(Job.objects.live().filter(plugin=plugin), "live job") + _count(containers, "uncleaned container")
+
+
+def _count(rows: QuerySet[Any], noun: str) -> list[str]:
+    count = rows.count()
+    return [f"{count} {noun}{'' if count == 1 else 's'}"] if count else []

@@ -1,0 +1,63 @@
+"""What a submitter asks for: all that can be checked without the database."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
+from pydantic_core import PydanticKnownError
+
+from jobs import limits
+from jobs.catalogue import shapes
+from jobs.errors import InvalidError, Problem
+
+Id = Annotated[int, Field(ge=1, le=limits.MAX_ID), shapes.WHOLE]
+LabelValue = Annotated[str, Field(max_length=limits.MAX_LABEL_VALUE_LENGTH)]
+
+
+class JobRequest(BaseModel):
+    """Make one with `parse_request`, which applies the rules that span fields."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    name: shapes.Name
+    queue_id: Id
+    application_id: Id | None = None  # left out for the built-in application
+    parent_job_id: Id | None = None
+    arguments: shapes.Arguments = []
+    replica_count: Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), shapes.WHOLE] = 1
+    auto_clean: bool = False
+    resources_requested: shapes.ResourcesDefinition | None = None
+    env: shapes.Env = {}
+    labels: Annotated[dict[shapes.Name, LabelValue], Field(max_length=limits.MAX_LABELS)] = {}
+    attributes: shapes.JobAttributes = {}
+    stop_grace_seconds: Annotated[int, Field(ge=0, le=limits.MAX_STOP_GRACE_SECONDS), shapes.WHOLE] | None = None
+
+    @field_validator("application_id")
+    @classmethod
+    def _refuse_null(cls, value: int | None) -> int:
+        if value is None:
+            raise PydanticKnownError("int_type")
+        return value
+
+
+_REQUEST = TypeAdapter(JobRequest)
+
+
+def parse_request(data: Mapping[str, Any]) -> JobRequest:
+    """Raises `InvalidError`. Unknown fields are ignored."""
+    request = shapes.parse(_REQUEST, dict(data) if isinstance(data, Mapping) else data)
+    problems = []
+    if request.application_id is None and "image" not in request.attributes:
+        problems.append(Problem(("application_id",), "Field required, unless attributes.image is given", "missing"))
+    if request.replica_count > limits.MAX_GANG:
+        message = (
+            f"A job's replicas start together, and at most {limits.MAX_GANG:,} can: "
+            f"split these {request.replica_count:,} into several jobs"
+        )
+        problems.append(Problem(("replica_count",), message))
+    if shapes.GPU_VARIABLE in request.env:
+        message = "A job cannot choose its GPUs: ask for a number of them in resources_requested.nvidia_gpu"
+        problems.append(Problem(("env", shapes.GPU_VARIABLE), message))
+    if problems:
+        raise InvalidError(problems)
+    return request

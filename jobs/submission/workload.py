@@ -1,0 +1,98 @@
+"""What a job's containers run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from posixpath import normpath
+from typing import Any
+
+from jobs import limits
+from jobs.catalogue import images, shapes
+from jobs.errors import InvalidError
+from jobs.models import Queue
+from jobs.submission.request import JobRequest
+from jobs.submission.sources import Sources
+from plugins.attributes import to_bytes
+from plugins.values import Mount, PullPolicy, Resources, Workload
+
+_EXEC_OVERHEAD_BYTES = 9  # each string's NUL and pointer
+
+
+def resolve_workload(request: JobRequest, sources: Sources, resources: Resources) -> Workload:
+    queue, own = sources.queue, request.attributes
+    configured = sources.config.attributes or {}
+    # Mounts, the network and ports are read from what administrators wrote, never from the job's own attributes.
+    trusted = {**queue.attributes, **configured}
+    tunable = {**trusted, **own}
+
+    image = own.get("image", configured.get("image"))
+    _check_own_choices(own, image, queue)
+    ports = [*configured.get("ports", ()), sources.config.service_port]
+    workload = Workload(
+        image=image,
+        pull_policy=_pull_policy(tunable, image),
+        command=tuple({**sources.application_attributes, **configured, **own}.get("command", ())),
+        arguments=tuple(request.arguments),
+        env=_env(request, sources),
+        working_dir="" if "image" in own else configured.get("working_dir", queue.working_dir),
+        resources=resources,
+        shm_bytes=_shm_bytes(tunable, resources),
+        mounts=_mounts(queue, configured),
+        network=trusted.get("network") or None,
+        ports=tuple(dict.fromkeys(port for port in ports if port is not None)),
+    )
+    _check_exec_size(workload)
+    if request.stop_grace_seconds is None:
+        return workload
+    return replace(workload, stop_grace_seconds=request.stop_grace_seconds)
+
+
+def _check_own_choices(own: Mapping[str, Any], image: str | None, queue: Queue) -> None:
+    choice = next((key for key in ("image", "command") if key in own), None)
+    globs = queue.attributes.get("allowed_images", [])
+    if choice and not images.is_allowed(image, globs):
+        message = (
+            f"A job may name its own {choice} only where its image ({image or 'none'}) matches "
+            f"the allowed_images of queue {queue} ({', '.join(globs) or 'none'})"
+        )
+        raise InvalidError.at("attributes", choice, message=message)
+
+
+def _pull_policy(attributes: Mapping[str, Any], image: str | None) -> PullPolicy:
+    if "pull_policy" in attributes:
+        return images.parse_pull_policy(attributes["pull_policy"])
+    return images.Image.parse(image).usual_pull_policy if image else PullPolicy.IF_MISSING
+
+
+def _shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | None:
+    if "shm_size_gb" in attributes:
+        return to_bytes(attributes["shm_size_gb"])
+    return None if resources.memory_bytes is None else resources.memory_bytes // 2
+
+
+def _env(request: JobRequest, sources: Sources) -> dict[str, str]:
+    layers = [sources.queue.env, *(each.env for each in sources.lineage), sources.config.env, request.env]
+    env = {name: value for layer in layers for name, value in layer.items() if name != shapes.GPU_VARIABLE}
+    return env | {shapes.STORAGES_VARIABLE: shapes.encode_storages(sources.queue.storages)}
+
+
+def _mounts(queue: Queue, configured: Mapping[str, Any]) -> tuple[Mount, ...]:
+    """Where two mounts have one path in the container, the later wins."""
+    targets = [(storage["source"], storage) for storage in queue.storages if shapes.is_mounted(storage)]
+    targets += [*queue.attributes.get("mount", {}).items(), *configured.get("mount", {}).items()]
+    by_path = {}
+    for source, target in targets:
+        details = {"path": target} if isinstance(target, str) else target
+        path = normpath(details["path"])
+        by_path[path] = Mount(source=source, path=path, read_only=bool(details.get("read_only")))
+    return tuple(by_path.values())
+
+
+def _check_exec_size(workload: Workload) -> None:
+    strings = {
+        "arguments": [*workload.command, *workload.arguments],
+        "env": [f"{name}={value}" for name, value in workload.env.items()],
+    }
+    sizes = {field: sum(len(text.encode()) + _EXEC_OVERHEAD_BYTES for text in strings[field]) for field in strings}
+    if (size := sum(sizes.values())) > limits.MAX_EXEC_BYTES:
+        message = f"The command, arguments and environment take {size:,} bytes; the most is {limits.MAX_EXEC_BYTES:,}"
+        raise InvalidError.at(max(sizes, key=sizes.__getitem__), message=message)
