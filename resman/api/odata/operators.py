@@ -31,8 +31,8 @@ TIME_ARITHMETIC = {
 
 def compare(operator: Operator, left: Term, right: Term) -> Term:
     """Where the result is nullable, null stands for false: see `never_null`."""
+    left = _as_time_if_quoted(left, right, operator.position)
     right = _comparable(right, left, operator.position)
-    left = _comparable(left, right, operator.position)
     if operator.name in ORDERINGS and {left.kind, right.kind} & {Kind.BOOLEAN, Kind.OBJECT}:
         raise FilterError(f"{operator.name} needs numbers, text or times", operator.position)
     if Kind.NULL in (left.kind, right.kind):
@@ -88,14 +88,18 @@ def negate(operator: Operator, operand: Term) -> Term:
     return calculate(Operator("sub", operator.position), zero, operand)
 
 
-def _comparable(term: Term, other: Term, position: int) -> Term:
-    if other.kind is Kind.DATETIME and isinstance(term.value, str):  # many clients quote times
-        try:
-            return read_datetime(term.value)
-        except ValueError as error:
-            raise FilterError(f"{quote(term.value)} is not a date and time: {error}", position) from None
-    if term.kind is Kind.DATETIME and isinstance(other.value, str):
+def _as_time_if_quoted(term: Term, other: Term, position: int) -> Term:
+    """Many clients put times in quotes."""
+    if other.kind is not Kind.DATETIME or not isinstance(term.value, str):
         return term
+    try:
+        return read_datetime(term.value)
+    except ValueError as error:
+        raise FilterError(f"{quote(term.value)} is not a date and time: {error}", position) from None
+
+
+def _comparable(term: Term, other: Term, position: int) -> Term:
+    term = _as_time_if_quoted(term, other, position)
     if not (term.kind.fits(other.kind) or other.kind.fits(term.kind)):
         raise FilterError(f"cannot compare {other.kind.value} with {term.kind.value}", position)
     return term
