@@ -43,7 +43,7 @@ def fetch(package: str, major: int | None = None) -> Path:
     except Exception as error:  # rattler's errors share no base class
         raise LocalError(
             f"This machine has no {wanted}, and fetching it from {CHANNEL} failed: {str(error) or 'timed out'}. "
-            "Install it, or set RESMAN_DATABASE_URL and RESMAN_REDIS_URL to servers of your own."
+            "Install it from this system's packages."
         ) from error
     finally:
         os.umask(umask)

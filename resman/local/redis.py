@@ -10,6 +10,7 @@ from redis.retry import Retry
 from resman.local import programs
 from resman.local.account import Account
 from resman.local.child import Child
+from resman.local.errors import LocalError
 from resman.local.ports import LOOPBACK
 
 
@@ -35,7 +36,19 @@ class Redis(Child):
 
     def answers(self) -> bool:
         try:
-            with redis.Redis.from_url(self.url, socket_timeout=2, retry=Retry(NoBackoff(), 0)) as client:
-                return bool(client.ping())
-        except redis.RedisError:
+            check_reachable(self.url)
+        except LocalError:
             return False
+        return True
+
+
+def check_reachable(url: str) -> None:
+    try:
+        with redis.Redis.from_url(
+            url, socket_timeout=5, socket_connect_timeout=5, retry=Retry(NoBackoff(), 0)
+        ) as client:
+            client.ping()
+    except redis.RedisError as error:
+        raise LocalError(f"Cannot use the Redis of RESMAN_REDIS_URL: {error}") from error
+    except ValueError:  # its words may quote the password
+        raise LocalError("RESMAN_REDIS_URL must look like redis://:PASSWORD@HOST:PORT/0.") from None

@@ -1,0 +1,36 @@
+# Needs only Python 3.11 or newer. PYTHON=... names the interpreter; ARGS=... goes to pytest or the benchmarks.
+PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: help demo test lint bench install lock
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/  make \1	\2/p' Makefile
+
+demo: $(INSTALLED) ## Start a throwaway resman and run a job on it
+	@$(BIN)/resman demo
+
+test: $(INSTALLED) ## Run the tests, on a PostgreSQL and a Redis of their own
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types, the direction of imports and the migrations
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.settings
+
+bench: $(INSTALLED) ## Compare resman with a bare Docker SDK loop
+	$(BIN)/python -m benchmarks $(ARGS)
+
+install: $(INSTALLED) ## Make .venv, with resman and the tools to work on it
+
+lock: $(INSTALLED) ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves the pins
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
+		--output-file constraints.txt pyproject.toml $(ARGS)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@"$(or $(PYTHON),python3)" scripts/make_venv.py
+	@touch $@

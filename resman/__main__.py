@@ -1,0 +1,3 @@
+from resman.cli import main
+
+main(prog_name="resman")

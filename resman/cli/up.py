@@ -1,0 +1,33 @@
+import contextlib
+from pathlib import Path
+
+import click
+
+from resman.cli import startup
+
+
+@click.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".resman",
+    show_default=True,
+    help="Where the data, the logs and the `env` file are kept.",
+)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
+@click.option("--no-worker", is_flag=True, help="Leave the jobs to workers that you start yourself.")
+def up(data_dir: Path, port: int, no_worker: bool) -> None:
+    """Run all of resman on this machine.
+
+    Starts PostgreSQL and Redis, unless RESMAN_DATABASE_URL and RESMAN_REDIS_URL name others, then the web process and
+    a worker. Once they are ready, the file `env` in the data folder holds the address and an administrator's token.
+    """
+    with contextlib.suppress(KeyboardInterrupt):
+        startup.prepare_to_supervise()
+        from resman.local.installation import ADMIN_USER, Installation
+
+        with Installation(data_dir, port, with_worker=not no_worker) as installation:
+            click.echo(f"resman is ready at {installation.url}")
+            click.echo(f"Admin: {installation.url}/admin/ (user {ADMIN_USER})")
+            click.echo(f"The password, a token and the settings are in {installation.folder.env_path}")
+            installation.supervise()

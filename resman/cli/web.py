@@ -1,0 +1,24 @@
+import click
+
+from resman.cli import startup
+
+SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold the process for ever
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+def web(host: str, port: int) -> None:
+    """Serve the API and the admin."""
+    import uvicorn
+
+    startup.set_up_django()
+    uvicorn.run(
+        "resman.asgi:application",
+        host=host,
+        port=port,
+        workers=1,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        access_log=False,
+        server_header=False,
+    )

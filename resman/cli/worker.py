@@ -1,0 +1,20 @@
+import os
+import re
+
+import click
+
+from resman.cli import startup
+
+
+@click.command()
+@click.option("--name", help="Must differ from every other worker's on this machine.  [default: worker-PID]")
+def worker(name: str | None) -> None:
+    """Admit, start and watch jobs."""
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+        raise click.BadParameter("use up to 64 letters, digits, dots, dashes and underscores.", param_hint="--name")
+    startup.set_up_django()
+    from resman.celery import app
+
+    # Workers know of each other through the database, so Celery's own chatter is of no use.
+    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    app.start(["--quiet", "worker", f"--hostname={name or f'worker-{os.getpid()}'}@%h", *quiet])

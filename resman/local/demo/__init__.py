@@ -1,0 +1,52 @@
+"""`resman demo`: a throwaway installation, and one job run through its API."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import click
+
+from resman.local import signals
+from resman.local.demo import runtime
+from resman.local.demo.tour import Tour, heading
+from resman.local.installation import Installation
+
+# The demo must never write to a real installation that the shell happens to name.
+IGNORED_SETTINGS = ("RESMAN_DATABASE_URL", "RESMAN_REDIS_URL", "RESMAN_SECRET_KEY", "RESMAN_PROCESS_DIR")
+
+
+def run(stay: bool) -> None:
+    heading("Choosing where the job will run")
+    chosen = runtime.choose()
+    click.echo(f"  {chosen.explanation}")
+    for name in IGNORED_SETTINGS:
+        os.environ.pop(name, None)
+    os.environ.update(chosen.settings)
+
+    heading("Starting PostgreSQL, Redis, the web process and a worker")
+    with (
+        tempfile.TemporaryDirectory(prefix="resman-demo-") as folder,
+        Installation(Path(folder), port=0) as installation,
+        contextlib.closing(Tour(installation.url, installation.variables["RESMAN_TOKEN"])) as tour,
+    ):
+        click.echo(f"  Ready at {installation.url}")
+        try:
+            tour.run(chosen)
+            _show_login(installation)
+            if stay:
+                click.echo("\nPress Ctrl-C to stop the demo and delete its data.")
+                with contextlib.suppress(KeyboardInterrupt):
+                    installation.supervise()
+        finally:
+            with signals.uninterrupted():
+                tour.clean_jobs()
+    click.echo("\nThe demo has stopped and removed all that it made. `resman up` runs a resman that keeps its data.")
+
+
+def _show_login(installation: Installation) -> None:
+    heading("Looking around")
+    click.echo(f"  Admin     {installation.url}/admin/")
+    click.echo(f"  User      {installation.variables['RESMAN_ADMIN_USER']}")
+    click.echo(f"  Password  {installation.variables['RESMAN_ADMIN_PASSWORD']}")
+    click.echo(f"  API token RESMAN_TOKEN in {installation.folder.env_path}")

@@ -1,0 +1,130 @@
+"""Starts and stops everything that an installation needs, in order."""
+
+import os
+import time
+from pathlib import Path
+from typing import NoReturn, Self
+
+import django
+
+from resman import environment
+from resman.local import ports, signals
+from resman.local.child import Child
+from resman.local.errors import LocalError
+from resman.local.folder import DataFolder, State
+from resman.local.ports import LOOPBACK
+from resman.local.postgres import Postgres
+from resman.local.redis import Redis, check_reachable
+from resman.local.services import Web, Worker
+from resman.local.supervisor import Supervisor
+
+ADMIN_USER = "admin"
+SUPERVISION_SECONDS = 0.25
+
+
+class Installation:
+    """Ready inside a `with` block. It sets this process's environment and sets up Django, so a process runs one."""
+
+    def __init__(self, data_dir: Path, port: int, with_worker: bool = True) -> None:
+        self.folder = DataFolder(data_dir)
+        self.variables: dict[str, str] = {}
+        self._port = port
+        self._with_worker = with_worker
+        self._supervisor = Supervisor()
+
+    def __enter__(self) -> Self:
+        self.folder.acquire()
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with signals.uninterrupted():
+            self._supervisor.stop()
+            self.folder.release()
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self._port}"
+
+    def supervise(self) -> NoReturn:
+        while True:
+            self._supervisor.restart_ended()
+            time.sleep(SUPERVISION_SECONDS)
+
+    def _start(self) -> None:
+        for name in ("web", "worker"):  # one of a killed run may still hold the port
+            Child(name, self.folder.path).end_leftover()
+        self._claim_port()
+        state = self.folder.load_state(_given("RESMAN_SECRET_KEY"))
+        settings = {
+            "RESMAN_SECRET_KEY": _given("RESMAN_SECRET_KEY") or state.secret_key,
+            "RESMAN_PROCESS_DIR": str(Path(_given("RESMAN_PROCESS_DIR") or self.folder.path / "process").absolute()),
+            **self._start_servers(state),
+        }
+        if allowed := _given("RESMAN_ALLOW_PROCESS_PLUGIN"):
+            settings["RESMAN_ALLOW_PROCESS_PLUGIN"] = allowed
+        if hosts := environment.words("RESMAN_ALLOWED_HOSTS"):
+            settings["RESMAN_ALLOWED_HOSTS"] = ",".join(dict.fromkeys([*hosts, LOOPBACK]))
+        os.environ.update(settings)
+        self._start_services(state)
+        self.variables = {
+            "RESMAN_URL": self.url,
+            **({"RESMAN_TOKEN": state.token} if state.token else {}),
+            "RESMAN_ADMIN_USER": ADMIN_USER,
+            "RESMAN_ADMIN_PASSWORD": state.admin_password,
+            **settings,
+        }
+        self.folder.write_env(self.variables)
+
+    def _claim_port(self) -> None:
+        try:
+            self._port = ports.claim(self._port)
+        except OSError as error:
+            raise LocalError(f"Cannot listen on port {self._port}: {error.strerror}. Choose another --port.") from error
+
+    def _start_servers(self, state: State) -> dict[str, str]:
+        # A shell that has read our own env file names our own servers, and those are still ours to start.
+        database_url = _given("RESMAN_DATABASE_URL")
+        if not database_url or state.postgres_password in database_url:
+            state.postgres_port = self._server_port("postgres", state.postgres_port)
+            postgres = Postgres(self.folder.path, state.postgres_port, state.postgres_password)
+            self._supervisor.start(postgres)
+            database_url = postgres.url
+        redis_url = _given("RESMAN_REDIS_URL")
+        if not redis_url or state.redis_password in redis_url:
+            state.redis_port = self._server_port("redis", state.redis_port)
+            redis = Redis(self.folder.path, state.redis_port, state.redis_password)
+            self._supervisor.start(redis)
+            redis_url = redis.url
+        else:
+            check_reachable(redis_url)
+        return {"RESMAN_DATABASE_URL": database_url, "RESMAN_REDIS_URL": redis_url}
+
+    def _server_port(self, name: str, last_port: int) -> int:
+        Child(name, self.folder.path).end_leftover()
+        port = ports.free_port(last_port)
+        while port == self._port:
+            port = ports.free_port()
+        return port
+
+    def _start_services(self, state: State) -> None:
+        django.setup()
+        from resman.local import database
+
+        try:
+            with database.exclusive_setup():
+                database.migrate()
+                state.token = database.ensure_administrator(ADMIN_USER, state.admin_password, state.token)
+            self.folder.save_state(state)
+            workers = [Worker(self.folder.path, database.worker_is_live)] if self._with_worker else []
+            self._supervisor.start(*workers, Web(self.folder.path, self._port))
+        finally:
+            database.disconnect()
+
+
+def _given(name: str) -> str:
+    return os.environ.get(name, "").strip()
