@@ -1,0 +1,294 @@
+"""One Docker engine."""
+
+import re
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from threading import Event, Lock
+from urllib.parse import urlsplit
+
+from docker.errors import APIError, NotFound
+
+from plugins.attributes import check_host_paths, to_bytes, to_millis
+from plugins.base import Engine
+from plugins.docker import containers, events, images
+from plugins.docker.attributes import DockerAttributes, HostAttributes
+from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error
+from plugins.docker.containers import INSTALLATION_LABEL, Json
+from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
+from plugins.docker.transport import engine_url
+from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, RefusedError, UnreachableError
+from plugins.values import (
+    ContainerSpec,
+    ContainerState,
+    EngineInfo,
+    Failure,
+    Gpu,
+    HostInfo,
+    LogChunk,
+    Phase,
+    Sighting,
+    Workload,
+)
+
+CONFLICT = 409
+NO_ANSWER_STATUSES = (502, 503, 504)  # from a proxy in front of the engine, or an engine that is shutting down
+KILLED, CANNOT_EXECUTE = 137, (126, 127)
+INIT_COMPLAINT = re.compile(rb"\[FATAL tini \(\d+\)\] (exec .* failed: .*)\n")
+POLL_SECONDS = 0.05
+READ_BYTES = 256 * 1024
+MAX_REMEMBERED_IDS = 10_000
+
+
+class DockerEngine(Engine):
+    def __init__(self, attributes: DockerAttributes, host: HostAttributes, installation: str) -> None:
+        self.name = host.engine_name
+        self._attributes = attributes
+        self._host = host
+        self._installation = installation
+        self._client: Client | None = None
+        self._lock = Lock()
+        self._own_ids: set[str] = set()  # spares a look at the labels before each call
+        self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
+
+    def describe(self) -> EngineInfo:
+        with self._calling() as client:
+            info = client.info()
+        declared = self._host
+        host = HostInfo(
+            name=declared.name or info["Name"],
+            cpu_millis=to_millis(declared.cpu or info["NCPU"]),
+            memory_bytes=to_bytes(declared.memory_gb) if declared.memory_gb else info["MemTotal"],
+            gpus=tuple(Gpu(id=gpu.id, name=gpu.name, vram_gb=gpu.vram_gb) for gpu in declared.gpus),
+        )
+        # Before Docker 23 the engines of one machine share an ID, but never a data directory.
+        identity = f"{info['ID']}:{info['DockerRootDir']}"
+        return EngineInfo(identity=identity, hosts=(host,), version=info["ServerVersion"])
+
+    def pull(self, workload: Workload) -> None:
+        assert workload.image
+        with self._calling() as client:
+            images.pull_image(client, workload.image, self._attributes.registries)
+        self._digest.cache_clear()
+
+    def create(self, spec: ContainerSpec) -> str:
+        self._check_runnable(spec)
+        with self._calling() as client:
+            request = containers.create_request(
+                spec,
+                self._attributes,
+                installation=self._installation,
+                publish_address=str(self._host.publish_address or self._attributes.publish_address),
+                init=self._attributes.init and client.has_init,
+            )
+            try:
+                return self._remember(client.create_container_from_config(request, spec.name)["Id"])
+            except CALL_ERRORS as error:
+                taken = isinstance(error, APIError) and error.status_code == CONFLICT
+                if not taken and _is_refusal(error):
+                    raise _create_error(error) from None
+                if container_id := self._adopt(client, spec.name, wait=taken):
+                    return container_id
+                raise
+
+    def start(self, container_id: str) -> None:
+        with self._calling() as client:
+            if not self._owns(client, container_id):
+                raise CannotRunError("the container was removed before it started", Failure.LOST)
+            try:
+                client.start(container_id)
+            except APIError as error:
+                if not _is_refusal(error):
+                    raise
+                gone = self._find(client, container_id) is None
+                raise CannotRunError(describe_error(error), Failure.LOST if gone else Failure.START_FAILED) from None
+
+    def inspect(self, container_id: str) -> ContainerState | None:
+        with self._calling() as client:
+            container = self._find(client, container_id)
+            if container is None:
+                return None
+            state = containers.read_state(
+                container,
+                image_digest=self._digest(container["Image"], container["Config"]["Image"]),
+                endpoints=containers.read_endpoints(container, self._machine()),
+            )
+            return self._explain_exit(client, container, state)
+
+    def list(self, scope: str) -> Sequence[Sighting]:
+        with self._calling() as client:
+            rows = client.containers(all=True, filters={"label": f"{INSTALLATION_LABEL}={self._installation}"})
+        return [
+            Sighting(id=row["Id"], name=(row["Names"] or [""])[0].lstrip("/"), phase=containers.phase_of(row["State"]))
+            for row in rows
+        ]
+
+    def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
+        with self._calling() as client:
+            yield from events.watch_containers(client, self._installation, stop)
+
+    def logs(self, container_id: str, cursor: str) -> Iterator[LogChunk]:
+        with self._calling() as client:
+            if not self._owns(client, container_id):
+                return
+
+            def may_have_lost_start() -> bool:
+                container = self._find(client, container_id)
+                config = container["HostConfig"]["LogConfig"] if container else {}
+                return fills_buffer(_read_log(client, container_id), config)
+
+            reader = LogReader(cursor, restore_newlines=client.drops_newline_of_long_lines)
+            yield from reader.chunks(_read_log(client, container_id, since=reader.since), may_have_lost_start)
+
+    def stop(self, container_id: str, *, force: bool) -> None:
+        with self._calling() as client:
+            if not self._owns(client, container_id):
+                return
+            try:
+                client.kill(container_id, "SIGKILL" if force else "SIGTERM")
+            except APIError:
+                # Engines word "it has just ended" in many ways.
+                container = self._find(client, container_id)
+                if container and container["State"]["Running"]:
+                    raise
+
+    def remove(self, container_id: str) -> None:
+        deadline = time.monotonic() + CALL_TIMEOUT_SECONDS
+        with self._calling() as client:
+            while self._owns(client, container_id):
+                try:
+                    client.remove_container(container_id, v=True, force=True)
+                    break
+                except NotFound:
+                    break
+                except APIError as error:
+                    if error.status_code != CONFLICT or time.monotonic() > deadline:
+                        raise
+                    time.sleep(POLL_SECONDS)  # another caller is removing it, and it is not gone yet
+        self._own_ids.discard(container_id)
+
+    def close(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+        if client:
+            client.close()
+
+    def _connect(self) -> Client:
+        if client := self._client:
+            return client
+        client = Client(self._host)  # outside the lock, or callers of a dead engine would time out one by one
+        with self._lock:
+            if self._client is None:
+                self._client = client
+            else:
+                client.close()
+            return self._client
+
+    @contextmanager
+    def _calling(self) -> Iterator[Client]:
+        client = None
+        try:
+            client = self._connect()
+            yield client
+        except CALL_ERRORS as error:
+            if not _is_refusal(error) or getattr(error, "status_code", None) == 400:
+                # It may come back as another version, so start afresh. Calls in flight keep the old client,
+                # whose connections close when the last of them lets go.
+                with self._lock:
+                    self._client = None if self._client is client else self._client
+            raise UnreachableError(f"Docker at {engine_url(self._host)}: {describe_error(error)}") from None
+
+    def _machine(self) -> str:
+        """How others name the engine's machine."""
+        url = urlsplit(engine_url(self._host))
+        return url.hostname or socket.gethostname()
+
+    def _remember(self, container_id: str) -> str:
+        if len(self._own_ids) >= MAX_REMEMBERED_IDS:
+            self._own_ids.clear()
+        self._own_ids.add(container_id)
+        return container_id
+
+    def _owns(self, client: Client, container_id: str) -> bool:
+        return container_id in self._own_ids or self._find(client, container_id) is not None
+
+    def _find(self, client: Client, container_id: str) -> Json | None:
+        container = _look_up(client, container_id)
+        if container is None or not self._is_own(container):
+            return None
+        self._remember(container["Id"])
+        return container
+
+    def _is_own(self, container: Json) -> bool:
+        return (container["Config"]["Labels"] or {}).get(INSTALLATION_LABEL) == self._installation
+
+    def _adopt(self, client: Client, name: str, *, wait: bool) -> str | None:
+        """The engine reserves a name some time before the container can be looked up by it."""
+        deadline = time.monotonic() + (CALL_TIMEOUT_SECONDS / 4 if wait else 0)
+        while (container := _look_up(client, name)) is None:
+            if time.monotonic() >= deadline:
+                return None
+            time.sleep(POLL_SECONDS)
+        if not self._is_own(container):
+            raise CannotRunError(f"the name {name} is taken by a container that this installation did not make")
+        return self._remember(container["Id"])
+
+    def _check_runnable(self, spec: ContainerSpec) -> None:
+        if len(spec.gpu_ids) != spec.workload.resources.gpus:
+            raise CannotRunError(f"it needs {spec.workload.resources.gpus} GPUs and was given {len(spec.gpu_ids)}")
+        try:
+            check_host_paths(spec.workload.mounts, self._attributes.allowed_host_paths)  # they may since have changed
+        except RefusedError as error:
+            raise CannotRunError(str(error)) from None
+
+    def _explain_exit(self, client: Client, container: Json, state: ContainerState) -> ContainerState:
+        """Look further into the exit codes that can hide a cause."""
+        if state.phase != Phase.ENDED or state.failure or not (state.started_at and state.finished_at):
+            return state
+        settings = container["HostConfig"]
+        if state.exit_code == KILLED and settings["Memory"]:
+            if events.had_oom_event(client, state.id, state.started_at, state.finished_at):
+                return replace(state, failure=Failure.OUT_OF_MEMORY)
+        elif state.exit_code in CANNOT_EXECUTE and settings.get("Init"):
+            # The init process starts, so the engine sees no fault: its complaint is the only output.
+            lines = [data for _, _, data in _read_log(client, state.id, tail=2)]
+            if len(lines) == 1 and (complaint := INIT_COMPLAINT.fullmatch(lines[0])):
+                message = complaint[1].decode(errors="replace")
+                return replace(state, exit_code=None, failure=Failure.START_FAILED, message=message)
+        return state
+
+
+def _look_up(client: Client, id_or_name: str) -> Json | None:
+    try:
+        return client.inspect_container(id_or_name)
+    except NotFound as error:
+        if "no such container" not in describe_error(error).lower():
+            raise  # a proxy's 404 says nothing about the container
+        return None
+
+
+def _read_log(client: Client, container_id: str, **selection: int) -> Iterator[Record]:
+    params = {"stdout": 1, "stderr": 1, "timestamps": 1, **selection}
+    try:
+        with client.open_stream("GET", f"/containers/{container_id}/logs", params) as stream:
+            yield from parse_records(stream.stream(READ_BYTES))
+    except APIError as error:
+        if not isinstance(error, NotFound) and error.status_code != CONFLICT:  # gone, or being removed
+            raise
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the engine itself answered, so that the call is known to have failed."""
+    return isinstance(error, APIError) and error.status_code not in NO_ANSWER_STATUSES
+
+
+def _create_error(error: BaseException) -> Exception:
+    message = describe_error(error)
+    if "no such image" in message.lower():
+        return ImageMissingError(message)
+    if "no space left on device" in message:
+        return MustWaitError(f"the engine's disk is full: {message}")
+    return CannotRunError(message)

@@ -1,0 +1,69 @@
+"""Reads the engine's event stream."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from threading import Event, Thread
+
+from urllib3 import HTTPResponse
+from urllib3.exceptions import ReadTimeoutError
+
+from plugins.docker.client import CALL_ERRORS, Client, json_lines
+from plugins.docker.containers import INSTALLATION_LABEL
+from plugins.values import Phase, Sighting
+
+PHASES = {"start": Phase.RUNNING, "die": Phase.ENDED, "destroy": Phase.ENDED}
+SILENCE_SECONDS = 30
+STOP_CHECK_SECONDS = 0.2
+LATE_OOM_SECONDS = 0.5
+
+
+def watch_containers(client: Client, installation: str, stop: Event) -> Iterator[Sighting]:
+    filters = {"type": ["container"], "event": list(PHASES), "label": [f"{INSTALLATION_LABEL}={installation}"]}
+    with (
+        client.open_stream(
+            "GET", "/events", {"filters": json.dumps(filters)}, silence_seconds=SILENCE_SECONDS
+        ) as stream,
+        _interrupted_by(stop, stream),
+    ):
+        try:
+            for event in json_lines(stream):
+                actor = event["Actor"]
+                yield Sighting(id=actor["ID"], name=actor["Attributes"]["name"], phase=PHASES[event["Action"]])
+        except ReadTimeoutError:
+            return  # an idle engine and a dead link look alike; connecting again tells them apart
+        except CALL_ERRORS:
+            if not stop.is_set():
+                raise
+
+
+def had_oom_event(client: Client, container_id: str, started_at: datetime, finished_at: datetime) -> bool:
+    """The kernel's notice can reach the engine after the exit, too late for the OOMKilled flag. The event remains."""
+    params = {
+        "filters": json.dumps({"container": [container_id], "event": ["oom"]}),
+        "since": f"{started_at.timestamp():.9f}",
+        "until": f"{finished_at.timestamp() + LATE_OOM_SECONDS:.9f}",
+    }
+    with client.open_stream("GET", "/events", params) as stream:
+        return any(json_lines(stream))
+
+
+@contextmanager
+def _interrupted_by(stop: Event, stream: HTTPResponse) -> Iterator[None]:
+    finished = Event()
+
+    def interrupt() -> None:
+        while not finished.wait(STOP_CHECK_SECONDS):
+            if stop.is_set():
+                with suppress(OSError, ValueError, RuntimeError):  # the stream has just ended by itself
+                    stream.shutdown()
+                return
+
+    thread = Thread(target=interrupt, name="docker-watch-stopper", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()

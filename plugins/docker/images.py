@@ -1,0 +1,59 @@
+"""Pulls images, and names the one that ran."""
+
+from collections.abc import Mapping
+
+from docker import auth
+from docker.errors import APIError, DockerException, NotFound
+from docker.utils import parse_repository_tag
+
+from plugins.docker.attributes import Login
+from plugins.docker.client import Client, describe_error, json_lines
+from plugins.errors import CannotRunError
+from plugins.values import Failure
+
+PULL_SILENCE_SECONDS = 300
+
+
+def pull_image(client: Client, image: str, registries: Mapping[str, Login]) -> None:
+    repository, tag = parse_repository_tag(image)
+    params = {"fromImage": repository, "tag": tag or "latest"}  # no tag would pull every tag
+    headers = _login_headers(client, image, registries)
+    try:
+        with client.open_stream(
+            "POST", "/images/create", params, headers=headers, silence_seconds=PULL_SILENCE_SECONDS
+        ) as stream:
+            for record in json_lines(stream):
+                # Once the pull has begun the status is 200, whatever happens next.
+                if error := (record.get("errorDetail") or {}).get("message") or record.get("error"):
+                    raise _failed(image, error)
+    except APIError as error:
+        raise _failed(image, describe_error(error)) from None
+
+
+def find_digest(client: Client, image_id: str, image: str) -> str:
+    """The registry's digest, or the engine's own id for an image that came from no registry."""
+    try:
+        digests = client.inspect_image(image_id).get("RepoDigests") or []
+    except NotFound:
+        return image_id
+    repository = parse_repository_tag(image.partition("@")[0])[0]
+    best = min(digests, key=lambda digest: (digest != image, not digest.startswith(f"{repository}@")), default=image_id)
+    return best.rpartition("@")[2]
+
+
+def _login_headers(client: Client, image: str, registries: Mapping[str, Login]) -> dict[str, str]:
+    try:
+        server = auth.resolve_repository_name(parse_repository_tag(image)[0])[0]
+        for name, login in registries.items():
+            if auth.resolve_index_name(name).lower() == server.lower():
+                header = auth.encode_header({**login.model_dump(), "serveraddress": server})
+                break
+        else:
+            header = auth.get_config_header(client, server)  # the worker's own `docker login`
+    except DockerException as error:
+        raise _failed(image, str(error)) from None
+    return {"X-Registry-Auth": header.decode()} if header else {}
+
+
+def _failed(image: str, reason: str) -> CannotRunError:
+    return CannotRunError(f"cannot pull {image}: {reason}", Failure.IMAGE_PULL)

@@ -1,0 +1,157 @@
+"""Turns the engine's log stream into chunks that can be resumed exactly.
+
+The engine keeps a record for each line, and can only be asked for the records since a time. Times are in order within
+stdout and within stderr, but not between them, and the 16 KiB pieces of a long line all bear the time of the first.
+So a cursor holds, for each of the two streams, the last time delivered and how many records bore it.
+"""
+
+import logging
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from plugins.values import LogChunk
+
+logger = logging.getLogger(__name__)
+
+Record = tuple[int, bytes, bytes]  # stream, time, data
+
+STDOUT, STDERR = 1, 2
+FRAME_HEADER = struct.Struct(">BxxxL")
+TIME_LENGTH = len("2000-01-01T00:00:00.000000000Z")  # fixed, so times compare as bytes
+PIECE_BYTES = 16 * 1024
+CHUNK_BYTES = 1024**2
+LOG_FILES = 10
+RECORD_OVERHEAD_BYTES = 27  # what the driver stores beside a short line
+LONG_RECORD_OVERHEAD_BYTES = 110  # and beside a piece of a long one
+REORDER_SECONDS = 1  # how long a record may wait to be stored while the other stream goes ahead
+
+
+def log_config(buffer_mb: int) -> dict[str, Any]:
+    """Not the default driver, json-file, which replaces bytes that are not UTF-8."""
+    options = {"max-size": str(buffer_mb * 1024**2 // LOG_FILES), "max-file": str(LOG_FILES), "compress": "false"}
+    return {"Type": "local", "Config": options}
+
+
+def parse_records(blocks: Iterable[bytes]) -> Iterator[Record]:
+    buffer = b""
+    unpack, header_size = FRAME_HEADER.unpack_from, FRAME_HEADER.size
+    for block in blocks:
+        buffer += block
+        position, available = 0, len(buffer)
+        while position + header_size <= available:
+            stream, length = unpack(buffer, position)
+            start = position + header_size
+            if start + length > available:
+                break
+            position = start + length
+            if stream not in (STDOUT, STDERR):
+                logger.warning("Docker could not read a container's log: %r", buffer[start:position])
+                return
+            yield stream, buffer[start : start + TIME_LENGTH], buffer[start + TIME_LENGTH + 1 : position]
+        buffer = buffer[position:]
+
+
+def fills_buffer(records: Iterable[Record], config: dict[str, Any]) -> bool:
+    """Whether the driver has begun its last file. Nothing else tells that it may have deleted the first."""
+    options = config.get("Config") or {}
+    if not options.get("max-size", "").isdigit():
+        return False
+    stored = sum(
+        len(data) + (LONG_RECORD_OVERHEAD_BYTES if len(data) == PIECE_BYTES else RECORD_OVERHEAD_BYTES)
+        for _, _, data in records
+    )
+    return stored >= int(options["max-size"]) * (LOG_FILES - 1.5)  # half a file allows for the estimate
+
+
+@dataclass(slots=True)
+class Mark:
+    """How far one stream has been delivered."""
+
+    time: bytes = b""
+    count: int = 0
+    mid_line: bool = False
+
+
+class LogReader:
+    """One read of a container's log, from a cursor."""
+
+    def __init__(self, cursor: str, *, restore_newlines: bool) -> None:
+        self._from_start = not cursor
+        self._restore_newlines = restore_newlines
+        self._marks = {STDOUT: Mark(), STDERR: Mark()}
+        for stream, text in zip(self._marks, cursor.split(), strict=False):
+            time, count, mid_line = text.split(",")
+            self._marks[stream] = Mark(time.encode(), int(count), mid_line == "1")
+        self._gap = False
+
+    @property
+    def since(self) -> int:
+        """The Unix time from which the engine must send records, so that none is missed."""
+        if self._from_start:
+            return 0
+        marks = self._marks.values()
+        newest = max(mark.time for mark in marks)
+        open_lines = [_seconds(mark.time) for mark in marks if mark.mid_line]
+        return min([_seconds(newest) - REORDER_SECONDS, *open_lines])
+
+    def chunks(self, records: Iterable[Record], may_have_lost_start: Callable[[], bool]) -> Iterator[LogChunk]:
+        """`may_have_lost_start` is costly, and is asked only about a first read that finds much output."""
+        data = bytearray()
+        marks, count = self._marks, 0
+        for stream, time, piece in self._undelivered(records):
+            if len(data) + len(piece) >= CHUNK_BYTES:
+                yield self._chunk(data, count, may_have_lost_start)
+                data.clear()
+            count += 1
+            mark = marks[stream]
+            if time == mark.time:
+                mark.count += 1
+            else:
+                mark.time, mark.count, mark.mid_line = time, 1, False
+            data += piece
+            if piece[-1:] == b"\n":
+                mark.mid_line = False
+            elif len(piece) == PIECE_BYTES:
+                mark.mid_line = True
+            elif mark.mid_line:
+                mark.mid_line = False
+                if self._restore_newlines:
+                    data += b"\n"
+        if data:
+            yield self._chunk(data, count, may_have_lost_start)
+
+    def _undelivered(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Skip what the cursor covers, and note a gap if the engine no longer has the place where it stopped."""
+        behind = {stream: Mark(mark.time, mark.count) for stream, mark in self._marks.items() if mark.count}
+        anchored = self._from_start
+        for record in records:
+            if behind and (mark := behind.get(record[0])):
+                if record[1] < mark.time:
+                    anchored = True
+                    continue
+                if record[1] == mark.time:
+                    mark.count -= 1
+                    if not mark.count:
+                        anchored = True
+                        del behind[record[0]]
+                    continue
+                del behind[record[0]]
+            if not anchored:
+                self._gap = anchored = True
+            yield record
+
+    def _chunk(self, data: bytearray, records: int, may_have_lost_start: Callable[[], bool]) -> LogChunk:
+        smallest_buffer = 1024**2
+        if self._from_start and len(data) + records * RECORD_OVERHEAD_BYTES > smallest_buffer // 2:
+            self._gap = may_have_lost_start()
+        cursor = " ".join(f"{mark.time.decode()},{mark.count},{mark.mid_line:d}" for mark in self._marks.values())
+        chunk = LogChunk(data=bytes(data), cursor=cursor, after_gap=self._gap)
+        self._from_start = self._gap = False
+        return chunk
+
+
+def _seconds(time: bytes) -> int:
+    return int(datetime.fromisoformat(time.decode()).timestamp())
