@@ -1,0 +1,48 @@
+"""Translates between attempts and containers."""
+
+from dataclasses import replace
+
+from jobs.catalogue.amounts import format_memory
+from jobs.models import Attempt, Reason
+from jobs.state import Ended
+from plugins.values import ContainerSpec, ContainerState, Failure, Workload
+
+FAILURE_WORDS = {
+    Failure.IMAGE_PULL: "could not get its image",
+    Failure.START_FAILED: "could not start",
+    Failure.LOST: "was lost",
+}
+
+
+def container_spec(attempt: Attempt, workload: Workload, replica_count: int) -> ContainerSpec:
+    identity = {
+        "RESMAN_JOB_ID": attempt.job_id,
+        "RESMAN_REPLICA_INDEX": attempt.replica,
+        "RESMAN_REPLICA_COUNT": replica_count,
+        "RESMAN_ATTEMPT": attempt.number,
+    }
+    env = {**workload.env, **{name: str(value) for name, value in identity.items()}}
+    return ContainerSpec(
+        name=attempt.container_name,
+        job_id=attempt.job_id,
+        workload=replace(workload, env=env),
+        gpu_ids=tuple(attempt.gpu_ids),
+    )
+
+
+def failed(attempt: Attempt, failure: Failure, cause: str, *, removed: bool = False) -> Ended:
+    words = FAILURE_WORDS.get(failure, "failed")
+    return Ended(attempt, Reason(failure), f"{words}: {cause}" if cause else words, removed=removed)
+
+
+def judge(attempt: Attempt, workload: Workload, container: ContainerState) -> Ended:
+    """The ending of a container that has ended. Success takes an exit code of 0: it is never guessed."""
+    if container.failure == Failure.OUT_OF_MEMORY:
+        limit = workload.resources.memory_bytes
+        words = f"ran out of memory (its limit is {format_memory(limit)})" if limit else "ran out of memory"
+        return Ended(attempt, Reason.OUT_OF_MEMORY, words, container)
+    if container.failure or container.exit_code is None:
+        return replace(failed(attempt, container.failure or Failure.LOST, container.message), container=container)
+    if container.exit_code:
+        return Ended(attempt, Reason.EXIT_CODE, f"exited with code {container.exit_code}", container)
+    return Ended(attempt, None, container=container)

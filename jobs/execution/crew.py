@@ -1,0 +1,131 @@
+"""The threads that every worker runs beside its Celery tasks."""
+
+import logging
+import os
+import time
+from datetime import datetime
+from threading import Event, Thread
+
+from django.db.models.functions import Now
+
+from jobs import hints, installation
+from jobs.catalogue import load_plugin
+from jobs.database import borrowed_connection, storable
+from jobs.execution.health import heartbeat_seconds
+from jobs.execution.steward import Steward
+from jobs.execution.supervisor import SHUTDOWN_PATIENCE_SECONDS
+from jobs.execution.timers import Timers
+from jobs.execution.trouble import Troubles
+from jobs.models import Plugin, Worker
+
+logger = logging.getLogger(__name__)
+
+RECONNECT_SECONDS = 1.0
+PING_SECONDS = 5.0
+
+
+class Crew:
+    """Keeps a steward for each engine of each plugin, and passes hints on to them."""
+
+    def __init__(self, name: str) -> None:
+        self.name = f"{name} (pid {os.getpid()})"
+        self._stopping = Event()
+        self._muster_due = Event()
+        self._stewards: dict[tuple[int, datetime], list[Steward]] = {}  # by plugin, as it was last saved
+        self._threads = [
+            Thread(target=self._keep_mustering, name="crew", daemon=True),
+            Timers(self.name, self._stopping),
+        ]
+
+    def start(self) -> None:
+        for thread in (*self._threads, Thread(target=self._keep_listening, name="hints", daemon=True)):
+            thread.start()
+
+    def stop(self) -> None:
+        """Finish the steps that are under way, and hand the leases back. Containers keep running."""
+        self._stopping.set()
+        self._muster_due.set()
+        for steward in self._all_stewards():
+            steward.stop()
+        give_up_at = time.monotonic() + SHUTDOWN_PATIENCE_SECONDS + 1
+        for thread in (*self._threads, *self._all_stewards()):
+            if thread.is_alive():
+                thread.join(max(0.0, give_up_at - time.monotonic()))
+
+    def _keep_mustering(self) -> None:
+        troubles = Troubles(logger, "reading the plugins")
+        while not self._stopping.is_set():
+            try:
+                with borrowed_connection():
+                    self._muster()
+            except Exception as error:
+                troubles.note(error)
+            self._muster_due.wait(heartbeat_seconds())
+            self._muster_due.clear()
+        for steward in self._all_stewards():
+            steward.stop()
+        try:
+            with borrowed_connection():
+                Worker.objects.filter(name=self.name).delete()
+        except Exception as error:
+            troubles.note(error)
+
+    def _muster(self) -> None:
+        plugins = {(plugin.pk, plugin.updated_at): plugin for plugin in Plugin.objects.current()}
+        for outdated in self._stewards.keys() - plugins.keys():
+            for steward in self._stewards.pop(outdated):
+                steward.stop()
+        problems = {steward.plugin.name: steward.problem for steward in self._all_stewards() if steward.problem}
+        installation_key = installation.key()
+        for version in plugins.keys() - self._stewards.keys():
+            plugin = plugins[version]
+            try:
+                engines = load_plugin(plugin).engines(installation_key)
+            except Exception as error:  # one broken plugin must not cost the others their stewards
+                problems[plugin.name] = str(error)
+                continue
+            self._stewards[version] = [Steward(plugin, engine, self.name) for engine in engines]
+            for steward in self._stewards[version]:
+                steward.start()
+        Worker.objects.bulk_create(
+            [Worker(name=self.name, seen_at=Now(), problems={name: storable(why) for name, why in problems.items()})],
+            update_conflicts=True,
+            unique_fields=["name"],
+            update_fields=["seen_at", "problems"],
+        )
+
+    def _keep_listening(self) -> None:
+        troubles = Troubles(logger, "listening for hints")
+        while not self._stopping.is_set():
+            try:
+                self._listen()
+            except Exception as error:
+                troubles.note(error)
+                self._stopping.wait(RECONNECT_SECONDS)
+
+    def _listen(self) -> None:
+        with borrowed_connection():
+            channel = hints.worker_channel()
+        with hints.redis_client().pubsub() as subscription:
+            subscription.subscribe(channel)
+            pinged = False
+            while not self._stopping.is_set():
+                if message := subscription.get_message(timeout=PING_SECONDS):
+                    pinged = False
+                    if message["type"] == "message":
+                        self._pass_on(message["data"].decode())
+                elif pinged:
+                    return  # the connection died without a word
+                else:
+                    pinged = True
+                    subscription.ping()
+
+    def _pass_on(self, topic: str) -> None:
+        if topic == hints.PLUGINS_TOPIC:
+            self._muster_due.set()
+        for steward in self._all_stewards():
+            if steward.engine_id and topic == hints.engine_topic(steward.engine_id):
+                steward.wake()
+
+    def _all_stewards(self) -> list[Steward]:
+        return [steward for stewards in list(self._stewards.values()) for steward in stewards]

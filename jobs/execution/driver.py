@@ -1,0 +1,182 @@
+"""Takes one attempt from admitted to ended and removed, a short step at a time."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.utils import timezone
+
+from jobs.database import borrowed_connection
+from jobs.execution.containers import container_spec, failed, judge
+from jobs.execution.election import DeposedError
+from jobs.execution.puller import Puller
+from jobs.execution.reporter import OutdatedError, Reporter
+from jobs.logs import LogWriter
+from jobs.models import Attempt, AttemptState, Reason
+from jobs.state import Ended, Launched, Progressed, Removed, Report
+from plugins.base import Engine
+from plugins.errors import CannotRunError, ImageMissingError, MustWaitError
+from plugins.values import ContainerState, Failure, Phase, PullPolicy
+
+LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event tells of it
+LOG_TURN_SECONDS = 1.0  # a job that never stops printing must still be stoppable
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """What the drivers of one engine share."""
+
+    engine: Engine
+    identity: str
+    puller: Puller
+    reporter: Reporter
+    nudge: Callable[[int], None]  # has an attempt advanced soon
+
+
+class Driver:
+    """Holds nothing that is needed after a crash: a new driver goes on from the stored attempt and the container."""
+
+    def __init__(self, attempt: Attempt, site: Site) -> None:
+        self.attempt = attempt
+        self.workload = attempt.step.workload
+        self.stop_requested = False
+        self._replica_count = attempt.job.replica_count
+        self._site = site
+        self._engine = site.engine
+        self._pull: Future[None] | None = None
+        self._pull_began = 0.0
+        self._start_confirmed = False
+        self._kill_at: float | None = None
+        self._wait_seconds = 0.5
+
+    def advance(self) -> float | None:
+        """Do what can be done now. Return the seconds after which to call again, or None to wait for an event."""
+        if not self.attempt.is_live:
+            self._remove()
+            return None
+        if self.attempt.state == AttemptState.ASSIGNED:
+            return self._launch()
+        return self._observe()
+
+    def collect_logs(self, *, to_the_end: bool = False) -> bool:
+        """Return whether there was new output."""
+        known_bytes, give_way_at = self.attempt.log_bytes, time.monotonic() + LOG_TURN_SECONDS
+        writer = LogWriter(self.attempt)
+        for chunk in self._engine.logs(self.attempt.container_id, self.attempt.log_cursor):
+            writer.add(chunk)
+            if not to_the_end and time.monotonic() > give_way_at:
+                break
+        with borrowed_connection():
+            if not writer.store():
+                raise OutdatedError(self.attempt.container_name)
+        return self.attempt.log_bytes > known_bytes
+
+    def _launch(self) -> float | None:
+        try:
+            container_id = self._create()
+        except MustWaitError as error:
+            self._note_wait(str(error))
+            self._wait_seconds = min(2 * self._wait_seconds, LOOK_AGAIN_SECONDS)
+            return self._wait_seconds
+        except CannotRunError as error:
+            self._report(failed(self.attempt, error.failure, str(error)))
+            return None
+        if container_id is None:
+            return LOOK_AGAIN_SECONDS
+        self._report(Launched(self.attempt, container_id))
+        try:
+            self._engine.start(container_id)
+        except CannotRunError as error:
+            self._discard(failed(self.attempt, error.failure, str(error), removed=True))
+            return None
+        self._start_confirmed = True
+        return self._observe()
+
+    def _create(self) -> str | None:
+        """Return None while the image is on its way."""
+        if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
+            self._await_pull(self._site.puller.pull_once_for(self.attempt.job_id, self.workload))
+        if self._pull and not self._pull.done():
+            if time.monotonic() - self._pull_began > self._start_deadline:
+                raise CannotRunError(f"the pull took more than {self._start_deadline} s", Failure.IMAGE_PULL)
+            self._note_wait(f"pulling {self.workload.image}")
+            return None
+        if self._pull and (failure := self._pull.exception()):
+            self._pull = None
+            raise failure
+        try:
+            return self._engine.create(container_spec(self.attempt, self.workload, self._replica_count))
+        except ImageMissingError as error:
+            if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
+                raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
+        self._await_pull(self._site.puller.pull(self.workload))
+        return self._create()
+
+    def _await_pull(self, pull: Future[None]) -> None:
+        self._pull, self._pull_began = pull, time.monotonic()
+        attempt_id, nudge = self.attempt.pk, self._site.nudge
+        pull.add_done_callback(lambda _: nudge(attempt_id))
+
+    def _observe(self) -> float | None:
+        container = self._engine.inspect(self.attempt.container_id)
+        if container is None:
+            self._lose()
+        elif container.phase == Phase.ENDED:
+            self.collect_logs(to_the_end=True)
+            self._report(judge(self.attempt, self.workload, container))
+        elif container.phase == Phase.RUNNING:
+            if self.attempt.state != AttemptState.RUNNING:
+                self._report(Progressed(self.attempt, container))
+            return self._stop() if self.stop_requested else None
+        elif container.phase == Phase.CREATED and not self._start_confirmed:
+            # Someone may still be about to start it, and starting twice could run it twice.
+            self._discard(Ended(self.attempt, Reason.START_UNCONFIRMED, "was interrupted as it started", removed=True))
+        else:
+            return self._await_start(container)
+        return None
+
+    def _await_start(self, container: ContainerState) -> float | None:
+        waited = (timezone.now() - (self.attempt.launched_at or self.attempt.created_at)).total_seconds()
+        if self.stop_requested or waited >= self._start_deadline:
+            cause = f"{container.message or 'the runtime gave no reason'} (after waiting {waited:.0f} s)"
+            self._discard(failed(self.attempt, container.failure or Failure.START_FAILED, cause, removed=True))
+            return None
+        self._note_wait(container.message)
+        return min(LOOK_AGAIN_SECONDS, self._start_deadline - waited)
+
+    def _stop(self) -> float:
+        """SIGTERM, the grace period, then SIGKILL. A worker that takes over begins the period again."""
+        if self._kill_at is None:
+            self._engine.stop(self.attempt.container_id, force=False)
+            self._kill_at = time.monotonic() + self.workload.stop_grace_seconds
+        if (grace_left := self._kill_at - time.monotonic()) > 0:
+            return grace_left
+        self._engine.stop(self.attempt.container_id, force=True)
+        return 1.0
+
+    def _lose(self) -> None:
+        if self._engine.describe().identity != self._site.identity:
+            raise DeposedError("another engine answers at this address")
+        self._report(failed(self.attempt, Failure.LOST, "its container was removed", removed=True))
+
+    def _discard(self, ending: Ended) -> None:
+        """End an attempt whose container has not run, once it is sure that it never will."""
+        self._engine.remove(self.attempt.container_id)
+        self._report(ending)
+
+    def _remove(self) -> None:
+        self._engine.remove(self.attempt.container_id)
+        self._report(Removed(self.attempt))
+
+    def _note_wait(self, words: str) -> None:
+        if words and words != self.attempt.message:
+            self._report(Progressed(self.attempt, waits_for=words))
+
+    def _report(self, report: Report) -> None:
+        self.attempt = self._site.reporter.report(report)
+
+    @property
+    def _start_deadline(self) -> int:
+        return settings.RESMAN_START_DEADLINE_SECONDS

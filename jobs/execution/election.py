@@ -1,0 +1,63 @@
+"""Elects one worker for a duty, through a lease row."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.db import connection
+
+from jobs.database import borrowed_connection, bounded_transaction
+from jobs.execution.health import heartbeat_seconds, seconds_ago
+from jobs.models import Lease
+
+CLAIM = """
+    INSERT INTO jobs_lease AS lease (duty, holder, epoch, expires_at)
+    VALUES (%(duty)s, %(holder)s, 1, now() + make_interval(secs => %(seconds)s))
+    ON CONFLICT (duty) DO UPDATE
+    SET holder = excluded.holder, expires_at = excluded.expires_at,
+        epoch = lease.epoch + (lease.epoch <> %(epoch)s)::int
+    WHERE lease.epoch = %(epoch)s OR lease.expires_at <= now()
+    RETURNING epoch
+"""
+
+
+class DeposedError(Exception):
+    """Another worker has taken over the duty."""
+
+
+class Election:
+    def __init__(self, duty: str, holder: str) -> None:
+        self._duty, self._holder = duty, holder
+        self._epoch = 0
+        self._renew_at = 0.0
+
+    def win(self) -> bool:
+        """Take the lease if it has lapsed, or renew it if it is ours."""
+        if time.monotonic() < self._renew_at:
+            return True
+        claim = {"duty": self._duty, "holder": self._holder, "epoch": self._epoch}
+        with borrowed_connection(), connection.cursor() as cursor:
+            cursor.execute(CLAIM, claim | {"seconds": settings.RESMAN_LEASE_SECONDS})
+            (self._epoch,) = cursor.fetchone() or (0,)
+        self._renew_at = time.monotonic() + heartbeat_seconds() if self._epoch else 0.0
+        return bool(self._epoch)
+
+    def keep(self) -> None:
+        """Renew, provided that no one else has held the duty in between."""
+        epoch = self._epoch
+        if not self.win() or self._epoch != epoch:
+            raise DeposedError(self._duty)
+
+    def resign(self) -> None:
+        epoch, self._epoch, self._renew_at = self._epoch, 0, 0.0
+        with borrowed_connection():
+            Lease.objects.filter(duty=self._duty, epoch=epoch).update(expires_at=seconds_ago(0))
+
+    @contextmanager
+    def fenced(self) -> Iterator[None]:
+        """A transaction that a deposed holder cannot begin."""
+        with borrowed_connection(), bounded_transaction():
+            if not Lease.objects.filter(duty=self._duty, epoch=self._epoch).exists():
+                raise DeposedError(self._duty)
+            yield

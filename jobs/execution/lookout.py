@@ -1,0 +1,81 @@
+"""Watches one scope of an engine: events for speed, and lists for safety. Either alone is correct."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from threading import Event, Thread
+
+from jobs.database import borrowed_connection
+from jobs.execution.trouble import Troubles
+from jobs.models import Attempt, AttemptState
+from plugins.base import Engine
+from plugins.values import Sighting
+
+logger = logging.getLogger(__name__)
+
+LIST_SECONDS = 5.0
+ORPHAN_SWEEP_SECONDS = 60.0
+REWATCH_SECONDS = 1.0
+
+
+class Lookout:
+    def __init__(
+        self,
+        engine: Engine,
+        scope: str,
+        *,
+        on_sighting: Callable[[Sighting], None],
+        on_list: Callable[[str, Sequence[Sighting]], None],
+        has_work: Callable[[], bool],
+    ) -> None:
+        self._engine, self._scope = engine, scope
+        self._on_sighting, self._on_list, self._has_work = on_sighting, on_list, has_work
+        self._troubles = Troubles(logger, f"watching engine {engine.name}")
+        self._stopping = Event()
+        self._sweep_at = 0.0
+        for loop in (self._watch, self._list):
+            Thread(target=loop, name=f"lookout-{engine.name}", daemon=True).start()
+
+    def sweep_soon(self) -> None:
+        self._sweep_at = 0.0
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _watch(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                for sighting in self._engine.watch(self._scope, self._stopping):
+                    self._on_sighting(sighting)
+            except Exception as error:
+                self._note(error)
+            self._stopping.wait(REWATCH_SECONDS)
+
+    def _list(self) -> None:
+        while not self._stopping.is_set():
+            sweep_due = time.monotonic() >= self._sweep_at
+            try:
+                if sweep_due or self._has_work():
+                    sightings = self._engine.list(self._scope)
+                    self._on_list(self._scope, sightings)
+                if sweep_due:
+                    self._sweep_at = time.monotonic() + ORPHAN_SWEEP_SECONDS
+                    self._remove_orphans(sightings)
+            except Exception as error:
+                self._note(error)
+            self._stopping.wait(LIST_SECONDS)
+
+    def _remove_orphans(self, sightings: Sequence[Sighting]) -> None:
+        """An attempt is committed before its container is made, so one that no attempt claims now is an orphan."""
+        with borrowed_connection():
+            rows = Attempt.objects.filter(container_name__in=[seen.name for seen in sightings], removed=False)
+            claims = {row[0]: row[1:] for row in rows.values_list("container_name", "container_id", "state")}
+        for seen in sightings:
+            container_id, state = claims.get(seen.name, (None, None))
+            if container_id != seen.id and state != AttemptState.ASSIGNED and not self._stopping.is_set():
+                logger.info("Removing the orphan %s from engine %s", seen.name, self._engine.name)
+                self._engine.remove(seen.id)
+
+    def _note(self, error: Exception) -> None:
+        if not self._stopping.is_set():
+            self._troubles.note(error)

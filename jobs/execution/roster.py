@@ -1,0 +1,138 @@
+"""Decides when each attempt of an engine gets a thread. Only the supervisor's own thread calls it."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+from jobs.execution.driver import Driver
+from jobs.execution.election import DeposedError
+from jobs.execution.reporter import OutdatedError
+from jobs.execution.trouble import Troubles
+from jobs.models import AttemptState
+from plugins.values import Phase, Sighting
+
+logger = logging.getLogger(__name__)
+
+# Each kind of work has threads of its own, so that a thousand starts delay no exit.
+THREADS = {"launch": 8, "observe": 8, "logs": 4, "remove": 4}
+RETRY_SECONDS = (0.5, 10.0)
+# Output is fetched often while there is some, and less and less often while there is none.
+LOG_POLL_SECONDS = (0.5, 3.0)
+QUIET_LOG_POLLS_PER_SECOND = 20
+
+
+@dataclass(slots=True)
+class Entry:
+    driver: Driver
+    advance_at: float = 0.0
+    logs_at: float = math.inf
+    log_pause: float = LOG_POLL_SECONDS[0]
+    retry_pause: float = RETRY_SECONDS[0]
+    work: Future[Any] | None = None
+    collecting: bool = False
+
+
+class Roster:
+    """One attempt never has two threads at once."""
+
+    def __init__(self, name: str, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._troubles = Troubles(logger, f"engine {name}")
+        self._pools = {kind: ThreadPoolExecutor(count, f"{kind}-{name}") for kind, count in THREADS.items()}
+        self._entries: dict[int, Entry] = {}
+        self._by_container_name: dict[str, Entry] = {}
+
+    def __contains__(self, attempt_id: int) -> bool:
+        return attempt_id in self._entries
+
+    def add(self, driver: Driver) -> None:
+        self._entries[driver.attempt.pk] = self._by_container_name[driver.attempt.container_name] = Entry(driver)
+
+    def drivers(self) -> list[Driver]:
+        return [entry.driver for entry in self._entries.values()]
+
+    def nudge(self, attempt_id: int) -> None:
+        if entry := self._entries.get(attempt_id):
+            entry.advance_at = 0.0
+
+    def sight(self, sighting: Sighting) -> None:
+        """Advance the attempt, unless the sighting only confirms what is known."""
+        entry = self._by_container_name.get(sighting.name)
+        if entry and (sighting.phase, entry.driver.attempt.state) != (Phase.RUNNING, AttemptState.RUNNING):
+            entry.advance_at = 0.0
+
+    def forget(self, attempt_id: int) -> None:
+        """Drop an attempt that has ended elsewhere. A thread that is at it finds that out by itself."""
+        entry = self._entries[attempt_id]
+        if entry.work is None or entry.work.cancel():
+            self._drop(entry)
+
+    def run_due(self) -> tuple[float, bool]:
+        """Hand out work. Return when more is due, and whether a dropped attempt must be read from the database."""
+        now, next_due, reread = time.monotonic(), math.inf, False
+        for entry in list(self._entries.values()):
+            if entry.work:
+                if not entry.work.done():
+                    continue
+                if not self._conclude(entry, entry.work, now):
+                    self._drop(entry)
+                    reread |= entry.driver.attempt.is_live
+                    continue
+            if (due := min(entry.advance_at, entry.logs_at)) <= now:
+                self._begin(entry, now)
+            else:
+                next_due = min(next_due, due)
+        return next_due, reread
+
+    def close(self, patience_seconds: float) -> None:
+        for pool in self._pools.values():
+            pool.shutdown(wait=False, cancel_futures=True)
+        wait([entry.work for entry in self._entries.values() if entry.work and entry.work.running()], patience_seconds)
+
+    def _begin(self, entry: Entry, now: float) -> None:
+        driver = entry.driver
+        entry.collecting = entry.advance_at > now
+        if entry.collecting:
+            entry.work = self._pools["logs"].submit(driver.collect_logs)
+        else:
+            entry.advance_at = math.inf
+            kind = "launch" if driver.attempt.state == AttemptState.ASSIGNED else "observe"
+            entry.work = self._pools[kind if driver.attempt.is_live else "remove"].submit(driver.advance)
+        entry.work.add_done_callback(lambda _: self._wake())
+
+    def _conclude(self, entry: Entry, work: Future[Any], now: float) -> bool:
+        """Set the entry's next times. Return False if its driver has no more to do."""
+        entry.work = None
+        try:
+            outcome = work.result()
+        except DeposedError:
+            raise
+        except OutdatedError:
+            return False
+        except Exception as error:
+            self._troubles.note(error)
+            entry.retry_pause = min(2 * entry.retry_pause, RETRY_SECONDS[1])
+            if entry.collecting:
+                entry.logs_at = now + entry.retry_pause
+            else:
+                entry.advance_at = now + entry.retry_pause
+            return True
+
+        entry.retry_pause = RETRY_SECONDS[0]
+        attempt = entry.driver.attempt
+        if entry.collecting:
+            longest = max(LOG_POLL_SECONDS[1], len(self._entries) / QUIET_LOG_POLLS_PER_SECOND)
+            entry.log_pause = LOG_POLL_SECONDS[0] if outcome else min(1.5 * entry.log_pause, longest)
+            entry.logs_at = now + entry.log_pause
+        elif outcome is not None:
+            entry.advance_at = min(entry.advance_at, now + outcome)
+        if attempt.state == AttemptState.RUNNING and entry.logs_at == math.inf:
+            entry.logs_at = now + entry.log_pause
+        return attempt.is_live
+
+    def _drop(self, entry: Entry) -> None:
+        del self._entries[entry.driver.attempt.pk], self._by_container_name[entry.driver.attempt.container_name]

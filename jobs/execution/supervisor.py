@@ -1,0 +1,143 @@
+"""The elected worker's loop over one engine."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+
+from jobs.database import borrowed_connection
+from jobs.execution.driver import Driver, Site
+from jobs.execution.election import Election
+from jobs.execution.health import heartbeat_seconds
+from jobs.execution.lookout import Lookout
+from jobs.execution.puller import Puller
+from jobs.execution.reporter import Reporter
+from jobs.execution.roster import Roster
+from jobs.models import Attempt, AttemptState, Engine
+from jobs.models.attempt import LIVE, TO_REMOVE
+from plugins import base
+from plugins.values import Sighting
+
+REREAD_SECONDS = 2.0  # how long work waits when its hint is lost
+REMOVALS_AT_ONCE = 200
+SHUTDOWN_PATIENCE_SECONDS = 5.0
+
+
+class Supervisor(Thread):
+    """It never calls the runtime itself, so a slow engine cannot cost it the lease. Other threads post to its inbox."""
+
+    def __init__(self, row: Engine, engine: base.Engine, election: Election, on_end: Callable[[], None]) -> None:
+        super().__init__(name=f"supervisor-{engine.name}", daemon=True)
+        self.failure: Exception | None = None
+        self.ended = False
+        self._row, self._engine, self._election, self._on_end = row, engine, election, on_end
+        self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._roster = Roster(engine.name, wake=partial(self._inbox.put, None))
+        self._site = Site(engine, row.identity, Puller(engine), Reporter(election), self._post(self._roster.nudge))
+        self._lookouts: dict[str, Lookout] = {}
+        self._stopping = Event()
+        self._reread_at = 0.0
+        self._has_containers = False
+        self._more_to_remove = False
+
+    def wake(self) -> None:
+        """The database has new work for this engine."""
+        self._inbox.put(self._reread_soon)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._inbox.put(None)
+
+    def run(self) -> None:
+        try:
+            for scope in self._row.scopes:
+                self._look_out(scope)
+            while not self._stopping.is_set():
+                self._turn()
+        except Exception as error:
+            self.failure = error
+        finally:
+            for lookout in self._lookouts.values():
+                lookout.stop()
+            self._roster.close(SHUTDOWN_PATIENCE_SECONDS)
+            self.ended = True
+            self._on_end()
+
+    def _turn(self) -> None:
+        self._election.keep()
+        if time.monotonic() >= self._reread_at:
+            self._reread_at = time.monotonic() + min(REREAD_SECONDS, heartbeat_seconds())
+            with borrowed_connection():
+                self._reread()
+        next_due, outdated = self._roster.run_due()
+        if outdated:
+            self._reread_soon()
+            for lookout in self._lookouts.values():
+                lookout.sweep_soon()  # a container may have been made for an attempt that ended meanwhile
+        if self._more_to_remove and len(self._roster.drivers()) < REMOVALS_AT_ONCE // 2:
+            self._reread_soon()
+        self._read_inbox(until=min(next_due, self._reread_at))
+
+    def _read_inbox(self, until: float) -> None:
+        try:
+            letters = [self._inbox.get(timeout=max(0.0, until - time.monotonic()))]
+        except Empty:
+            return
+        letters += [self._inbox.get() for _ in range(self._inbox.qsize())]
+        for letter in filter(None, letters):
+            letter()
+
+    def _reread(self) -> None:
+        """Bring the roster in line with the database."""
+        ours = Attempt.objects.filter(engine=self._row.pk)
+        stop_requests = dict(ours.filter(LIVE).values_list("pk", "stop_requested_at"))
+        to_remove = list(ours.filter(TO_REMOVE).values_list("pk", flat=True)[:REMOVALS_AT_ONCE])
+        self._more_to_remove = len(to_remove) == REMOVALS_AT_ONCE
+        if new := [pk for pk in (*stop_requests, *to_remove) if pk not in self._roster]:
+            rows = ours.filter(LIVE | TO_REMOVE, pk__in=new).select_related("job").prefetch_related("step")
+            for attempt in rows.order_by("pk"):
+                driver = Driver(attempt, self._site)
+                self._look_out(driver.workload.scope)
+                self._roster.add(driver)
+        for driver in self._roster.drivers():
+            attempt_id = driver.attempt.pk
+            if driver.attempt.is_live and attempt_id not in stop_requests:
+                self._roster.forget(attempt_id)
+            elif stop_requests.get(attempt_id) and not driver.stop_requested:
+                driver.stop_requested = True
+                self._roster.nudge(attempt_id)
+        self._has_containers = bool(stop_requests)
+
+    def _look_out(self, scope: str) -> None:
+        if scope in self._lookouts:
+            return
+        if scope not in self._row.scopes:
+            self._row.scopes.append(scope)
+            self._row.save(update_fields=["scopes"])
+        self._lookouts[scope] = Lookout(
+            self._engine,
+            scope,
+            on_sighting=self._post(self._roster.sight),
+            on_list=self._post(self._compare),
+            has_work=lambda: self._has_containers,
+        )
+
+    def _compare(self, scope: str, sightings: Sequence[Sighting]) -> None:
+        """Look up what the list shows otherwise than we know it, or does not show."""
+        by_name = {sighting.name: sighting for sighting in sightings}
+        for driver in self._roster.drivers():
+            attempt = driver.attempt
+            if driver.workload.scope != scope or not attempt.is_live or attempt.state == AttemptState.ASSIGNED:
+                continue
+            if sighting := by_name.get(attempt.container_name):
+                self._roster.sight(sighting)
+            else:
+                self._roster.nudge(attempt.pk)
+
+    def _reread_soon(self) -> None:
+        self._reread_at = 0.0
+
+    def _post(self, handler: Callable[..., None]) -> Callable[..., None]:
+        """The handler, made safe to call from any thread."""
+        return lambda *arguments: self._inbox.put(partial(handler, *arguments))

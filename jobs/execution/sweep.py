@@ -1,0 +1,32 @@
+"""Settles the attempts of engines that no worker reaches."""
+
+from django.conf import settings
+
+from jobs import state
+from jobs.execution.health import seconds_ago, silence_seconds
+from jobs.models import Attempt, AttemptState, Reason, Worker
+from jobs.models.attempt import LIVE
+
+BATCH = 500
+FORGET_WORKERS_SECONDS = 24 * 3600
+
+
+def sweep(awake_seconds: float) -> None:
+    """Silence counts only while someone was awake to hear it: after an outage of all workers, engines get their time."""
+    if awake_seconds > silence_seconds():
+        unstarted = _on_engines_silent_for(silence_seconds(), state=AttemptState.ASSIGNED)
+        _end(unstarted, Reason.START_UNCONFIRMED, "could not start, as its engine went silent", written_off=False)
+    patience = settings.RESMAN_HOST_LOST_SECONDS
+    if awake_seconds > patience:
+        launched = _on_engines_silent_for(patience, state__in=[AttemptState.STARTING, AttemptState.RUNNING])
+        _end(launched, Reason.LOST, f"was lost: no worker has reached its engine for {patience} s", written_off=True)
+    Worker.objects.filter(seen_at__lt=seconds_ago(FORGET_WORKERS_SECONDS)).delete()
+
+
+def _on_engines_silent_for(seconds: float, **conditions: object) -> list[Attempt]:
+    return list(Attempt.objects.filter(LIVE, engine__seen_at__lt=seconds_ago(seconds), **conditions)[:BATCH])
+
+
+def _end(attempts: list[Attempt], reason: Reason, message: str, *, written_off: bool) -> None:
+    if attempts:
+        state.apply_reports([state.Ended(attempt, reason, message, written_off=written_off) for attempt in attempts])

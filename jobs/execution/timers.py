@@ -1,0 +1,51 @@
+"""Work that one elected worker does by the clock, whatever became of the hints."""
+
+import logging
+import time
+from contextlib import suppress
+from threading import Event, Thread
+
+from django.db import Error as DatabaseError
+
+from jobs.database import borrowed_connection
+from jobs.execution.election import Election
+from jobs.execution.health import heartbeat_seconds
+from jobs.execution.sweep import sweep
+from jobs.execution.trouble import Troubles
+from jobs.models import Job
+from jobs.models.job import WAITING
+from jobs.scheduling.admission import admit_waiting_jobs
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 1.0
+
+
+class Timers(Thread):
+    def __init__(self, worker: str, stopping: Event) -> None:
+        super().__init__(name="timers", daemon=True)
+        self._election = Election("timers", worker)
+        self._stopping = stopping
+        self._awake_since = time.monotonic()
+        self._sweep_at = 0.0
+
+    def run(self) -> None:
+        troubles = Troubles(logger, "timers")
+        while not self._stopping.wait(TICK_SECONDS):
+            try:
+                if self._election.win():
+                    self._tick()
+            except Exception as error:
+                self._awake_since = time.monotonic()
+                troubles.note(error)
+        with suppress(DatabaseError):  # then the lease lapses by itself
+            self._election.resign()
+
+    def _tick(self) -> None:
+        with borrowed_connection():
+            if Job.objects.filter(WAITING).exists():
+                admit_waiting_jobs()
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + heartbeat_seconds()
+            with self._election.fenced():
+                sweep(awake_seconds=time.monotonic() - self._awake_since)

@@ -1,0 +1,29 @@
+"""Logging for loops that must outlive any error."""
+
+import logging
+import time
+
+from django.db import InterfaceError, OperationalError
+from redis import RedisError
+
+from plugins.errors import PluginError
+
+OUTAGES = (PluginError, OperationalError, InterfaceError, RedisError)
+REPEAT_SECONDS = 60
+
+
+class Troubles:
+    """Logs each kind of error once a minute: an outage in one line, and anything else with its traceback."""
+
+    def __init__(self, logger: logging.Logger, subject: str) -> None:
+        self._logger, self._subject = logger, subject
+        self._quiet_until: dict[type, float] = {}
+
+    def note(self, error: BaseException) -> None:
+        if time.monotonic() < self._quiet_until.get(type(error), 0):
+            return
+        self._quiet_until[type(error)] = time.monotonic() + REPEAT_SECONDS
+        if isinstance(error, OUTAGES):
+            self._logger.warning("%s: %s; trying again", self._subject, " ".join(str(error).split()))
+        else:
+            self._logger.error("%s: unexpected error; trying again", self._subject, exc_info=error)
