@@ -36,7 +36,7 @@ class HostAttributes(BaseModel):
 
 class Attributes(HostAttributes):
     state_dir: str | None = Field(default=None, max_length=1000)
-    pids_limit: int = Field(default=4096, ge=1, le=4_194_304, strict=True)
+    pids_limit: int | None = Field(default=8192, ge=1, le=4_194_304, strict=True)
     hosts: list[HostAttributes] = []
 
     @field_validator("state_dir")

@@ -44,7 +44,7 @@ def lay_out(draft: Path, final: Path, spec: ContainerSpec) -> None:
     (draft / SPEC).write_text(json.dumps({"argv": argv, "env": env, "resources": asdict(workload.resources)}))
 
 
-def launch(attempt: Attempt, watchers: Path, pids_limit: int) -> None:
+def launch(attempt: Attempt, watchers: Path, pids_limit: int | None) -> None:
     """Start the attempt, unless that was done before, and return once its command runs."""
     folder = attempt.folder
     # The FIFO is open before the claim shows, so that no order to stop is lost while the supervisor starts.
@@ -65,7 +65,7 @@ def launch(attempt: Attempt, watchers: Path, pids_limit: int) -> None:
         raise CannotRunError(ended["message"])
 
 
-def _plan(attempt: Attempt, pids_limit: int) -> dict[str, Any]:
+def _plan(attempt: Attempt, pids_limit: int | None) -> dict[str, Any]:
     spec = json.loads((attempt.folder / SPEC).read_text())
     (attempt.folder / SPEC).unlink()
     confinement = confine(f"resman-{attempt.id}", Resources(**spec["resources"]), pids_limit)

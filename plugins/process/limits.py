@@ -37,7 +37,7 @@ class Confinement:
     data_rlimit: int | None = None
 
 
-def confine(name: str, resources: Resources, pids_limit: int) -> Confinement:
+def confine(name: str, resources: Resources, pids_limit: int | None) -> Confinement:
     if hierarchy := find_hierarchy():
         cgroups = sorted({str(parent / name) for parent in hierarchy.parents.values()})
         try:
@@ -117,7 +117,7 @@ def _is_delegated(cgroup: Path) -> bool:
     return bool({"user.delegate", "trusted.delegate"} & set(os.listxattr(cgroup)))
 
 
-def _make_cgroups(hierarchy: Hierarchy, name: str, resources: Resources, pids_limit: int) -> None:
+def _make_cgroups(hierarchy: Hierarchy, name: str, resources: Resources, pids_limit: int | None) -> None:
     for parent in set(hierarchy.parents.values()):
         (parent / name).mkdir()
     settings = _unified_settings(resources) if hierarchy.unified else _legacy_settings(resources)

@@ -31,6 +31,8 @@ def main() -> None:
         outcome = _run(plan)
     except processes.StartError as error:
         outcome = {"failure": "start_failed", "message": error}
+    except OSError as error:
+        outcome = {"failure": "lost", "message": f"its supervisor failed: {error}"}
     remove_cgroups(plan["cgroups"])
     _record_end(plan, finished_at=time.time(), **outcome)
     os.close(plan["lock"])

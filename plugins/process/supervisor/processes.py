@@ -27,15 +27,18 @@ def adopt_orphans() -> None:
 def spawn(plan: dict, output: int) -> int:
     """Return the pid, which also names the job's session and process group, once the command has been executed."""
     reader, writer = os.pipe()
-    pid = os.fork()
+    try:
+        pid = os.fork()
+    except OSError as error:
+        raise StartError(f"cannot make a process: {error.strerror}") from None
     if pid == 0:
         step = "cannot apply the job's limits"
         try:
             _confine(plan)
             step = f"cannot run {plan['argv'][0].decode()!r}"
             _execute(plan, output)
-        except (OSError, ValueError) as error:
-            os.write(writer, f"{step}: {getattr(error, 'strerror', None) or error}".encode())
+        except (OSError, ValueError, MemoryError) as error:
+            os.write(writer, f"{step}: {getattr(error, 'strerror', None) or repr(error)}".encode())
         finally:
             os._exit(127)
     os.close(writer)
