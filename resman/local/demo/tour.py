@@ -99,8 +99,11 @@ class Tour:
             next(polls)
 
     def _show_logs(self, job_id: int) -> None:
-        for replica in range(REPLICAS):
-            for line in self._get(f"/jobs/{job_id}/logs", replica=replica).text.splitlines():
+        for attempt in self._get(f"/jobs/{job_id}/attempts", limit=PAGE_SIZE).json():
+            replica = attempt["replica"]
+            which = {"replica": replica, "attempt": attempt["attempt"]}
+            click.secho(f"  replica {replica} ran on {attempt['host']} as {attempt['container_name']}", dim=True)
+            for line in self._get(f"/jobs/{job_id}/logs", **which).text.splitlines():
                 click.echo(f"  replica {replica} | {line}")
 
     def _show_statistics(self, job_id: int) -> None:

@@ -1,0 +1,96 @@
+"""Runs the `resman` command as a user would."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+
+from tests.support.waiting import wait_for
+
+RESMAN = [sys.executable, "-m", "resman"]
+
+
+def plain_environment(**variables):
+    """Without the test run's settings, and with no Docker engine unless one is named."""
+    ours = ("RESMAN_", "DJANGO_", "DOCKER_")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return {**inherited, "DOCKER_HOST": "unix:///nonexistent/docker.sock", **variables}
+
+
+def run_resman(*arguments, **variables):
+    return subprocess.run(
+        [*RESMAN, *map(str, arguments)],
+        env=plain_environment(**variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Up:
+    """A `resman up`, ready inside a `with` block."""
+
+    def __init__(self, folder: Path, *options, user=None, **variables):
+        self.folder = folder
+        self.process = subprocess.Popen(
+            [*RESMAN, "up", "--data-dir", folder, "--port", "0", *options],
+            env=plain_environment(**variables),
+            user=user,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.output = ""
+
+    def __enter__(self):
+        try:
+            for line in self.process.stdout:
+                self.output += line
+                if line.startswith("resman is ready"):
+                    break
+            else:
+                raise AssertionError(f"resman up ended before it was ready:\n{self.output}")
+        except BaseException:
+            self.stop()
+            raise
+        self.env = dict(word.split("=", 1) for word in shlex.split((self.folder / "env").read_text()))
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def request(self, method, path, **options):
+        url = f"{self.env['RESMAN_URL']}/api/resources/v1{path}"
+        headers = {"Authorization": f"Bearer {self.env['RESMAN_TOKEN']}"}
+        return httpx.request(method, url, headers=headers, trust_env=False, timeout=60, **options)
+
+    def pids(self):
+        return {path.stem: int(text) for path in self.folder.glob("*.pid") if (text := path.read_text())}
+
+    def stop(self, how=signal.SIGTERM):
+        if not self.process.stdout.closed:
+            self.process.send_signal(how)
+            self.output += self.process.communicate(timeout=90)[0]
+        return self.process.returncode
+
+    def wait_until_serving(self):
+        def is_ready():
+            try:
+                return httpx.get(f"{self.env['RESMAN_URL']}/readyz", trust_env=False, timeout=30).is_success
+            except httpx.TransportError:
+                return False
+
+        wait_for(is_ready, "the web process to be ready")
