@@ -1,4 +1,21 @@
 from django.contrib import admin
-from django.urls import path
+from django.urls import include, path, re_path
+from django.views.generic import RedirectView
 
-urlpatterns = [path("admin/", admin.site.urls)]
+from resman.api import errors, health
+from resman.api.resources import urls as resources
+
+urlpatterns = [
+    path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("admin/", admin.site.urls),
+    # Under ASGI, resman.asgi answers the probes before they get here.
+    path("healthz", health.liveness),
+    path("readyz", health.readiness),
+    path(resources.BASE, include(resources)),
+    re_path(r"^api/docs/?$", RedirectView.as_view(pattern_name="resources-docs")),
+    re_path(r"^api/schema/?$", RedirectView.as_view(pattern_name="resources-openapi")),
+    re_path(r"^api/", errors.unknown_route),
+]
+
+handler400 = errors.bad_request
+handler500 = errors.server_error

@@ -1,0 +1,54 @@
+"""Probes for load balancers and orchestrators. They need no token, and tell nothing that is private."""
+
+import logging
+from functools import cache
+
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
+from django.http import HttpRequest, JsonResponse
+from redis import RedisError
+
+from jobs import hints
+from jobs.execution.health import live_workers
+from resman.api.errors import DATABASE_ERRORS, RETRY_AFTER_SECONDS
+
+logger = logging.getLogger(__name__)
+
+
+def liveness(request: HttpRequest | None = None) -> JsonResponse:
+    return JsonResponse({"status": "ok"})
+
+
+def readiness(request: HttpRequest | None = None) -> JsonResponse:
+    """Without Redis or workers, jobs are still accepted and kept, so those are only reported."""
+    database, workers = _database_and_workers()
+    ready = database == "ok"
+    return JsonResponse(
+        {"status": "ok" if ready else "unavailable", "database": database, "redis": _redis(), "workers": workers},
+        status=200 if ready else 503,
+        headers={} if ready else {"Retry-After": str(RETRY_AFTER_SECONDS)},
+    )
+
+
+def _database_and_workers() -> tuple[str, int | None]:
+    try:
+        if not _last_migrations() <= MigrationRecorder(connection).applied_migrations().keys():
+            return "needs migrations", None
+        return "ok", live_workers().count()
+    except DATABASE_ERRORS as error:
+        logger.warning("The database did not answer: %s", error)
+        return "unreachable", None
+
+
+@cache
+def _last_migrations() -> frozenset[tuple[str, str]]:
+    return frozenset(MigrationLoader(None).graph.leaf_nodes())
+
+
+def _redis() -> str:
+    try:
+        hints.redis_client().ping()
+    except RedisError:
+        return "unreachable"
+    return "ok"

@@ -1,0 +1,44 @@
+"""Filtering, ordering and paging, the same on every list."""
+
+from typing import Annotated, Any
+
+from django.db.models import QuerySet
+from pydantic import BaseModel, Field
+
+from jobs.errors import Problem
+from resman.api.errors import InvalidRequestError
+from resman.api.odata import FilterError, apply_filter, apply_order
+from resman.api.odata.fields import Resource
+from resman.api.parsing import DIGITS, Natural
+
+MAX_LIMIT = 100
+MAX_HISTORY_LIMIT = 10_000
+TOTAL_HEADER = "X-Total-Count"
+
+
+class PageQuery(BaseModel):
+    limit: Annotated[int, Field(ge=0, le=MAX_LIMIT), DIGITS] = Field(description="The most items to return.")
+    offset: Natural = Field(0, description="How many items to skip.")
+    filter_exp: str = Field("", description="An OData filter, such as `id gt 10`.")
+    order_by: str = Field("", description="An OData ordering, such as `id desc`. By default, the oldest is first.")
+    count: bool = Field(False, description=f"Put the number of all matches in the `{TOTAL_HEADER}` header.")
+
+
+class HistoryQuery(PageQuery):
+    """A job's attempts or events, which are usually wanted whole."""
+
+    limit: Annotated[int, Field(ge=0, le=MAX_HISTORY_LIMIT), DIGITS] = Field(
+        MAX_HISTORY_LIMIT, description="The most items to return."
+    )
+
+
+def select_page(rows: QuerySet[Any], resource: Resource, query: PageQuery) -> tuple[list[Any], dict[str, str]]:
+    """Return the page's rows, and the headers that go with them."""
+    for name, apply in (("filter_exp", apply_filter), ("order_by", apply_order)):
+        try:
+            rows = apply(rows, getattr(query, name), resource)
+        except FilterError as error:
+            raise InvalidRequestError("query", [Problem((name,), str(error))]) from None
+    page = list(rows[query.offset : query.offset + query.limit])
+    cut_unasked = "limit" not in query.model_fields_set and len(page) == query.limit
+    return page, {TOTAL_HEADER: str(rows.count())} if query.count or cut_unasked else {}

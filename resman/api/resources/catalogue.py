@@ -1,0 +1,228 @@
+"""Plugins, queues, applications and runtime configs."""
+
+from functools import partial
+from typing import Any
+
+from django.db.models import QuerySet
+from pydantic import BaseModel
+from rest_framework.exceptions import NotFound
+from rest_framework.permissions import IsAuthenticated
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs import catalogue
+from jobs.catalogue.fields import Record
+from jobs.errors import InvalidError
+from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from resman.api.odata.resources import APPLICATIONS, QUEUES, RUNTIME_CONFIGS
+from resman.api.paging import PageQuery
+from resman.api.parsing import Id, parse_id
+from resman.api.resources.shapes import (
+    ApplicationCreate,
+    ApplicationRead,
+    AppRuntimeConfigCreate,
+    AppRuntimeConfigRead,
+    PluginConfiguration,
+    QueueCreate,
+    QueueRead,
+)
+from resman.api.schema import NEW_ID, operation
+from resman.api.views import AdministratorsWrite, ApiViewSet, find
+
+reading = partial(operation, refusals=(404,))
+creating = partial(operation, refusals=(403, 409))
+changing = partial(operation, refusals=(403, 404, 409))
+
+
+class CatalogueViewSet(ApiViewSet):
+    permission_classes = [IsAuthenticated, AdministratorsWrite]
+
+    def store(self, record: Record, body: BaseModel, **references: Any) -> int:
+        """Replace the record's fields with the body's, where a field that was left out has its default."""
+        for name, value in {**dict(body), **references}.items():
+            setattr(record, name, value)
+        self.warnings.extend(catalogue.save(record))
+        return record.pk
+
+    def remove(self, record: Record) -> Response:
+        catalogue.delete(record)
+        return Response(status=204)
+
+
+class Plugins(CatalogueViewSet):
+    @operation("plugins-get_plugins", "List plugins", reply=PluginConfiguration)
+    def list(self, request: Request) -> Response:
+        return Response([PluginConfiguration.of(plugin) for plugin in Plugin.objects.current().order_by("id")])
+
+    @reading("plugins-get_plugin", "Read a plugin", reply=PluginConfiguration)
+    def retrieve(self, request: Request, name: str) -> Response:
+        return Response(PluginConfiguration.of(_plugin(name)))
+
+    @creating("plugins-register_plugin", "Register a plugin", body=PluginConfiguration, reply=PluginConfiguration)
+    def create(self, request: Request) -> Response:
+        return self._store(Plugin(), self.body(PluginConfiguration))
+
+    @changing(
+        "plugins-update_plugin", "Replace the plugin of this name", body=PluginConfiguration, reply=PluginConfiguration
+    )
+    def update(self, request: Request) -> Response:
+        body = self.body(PluginConfiguration)
+        return self._store(_plugin(body.name), body)
+
+    @changing("plugins-update_named_plugin", "Replace a plugin", body=PluginConfiguration, reply=PluginConfiguration)
+    def update_named(self, request: Request, name: str) -> Response:
+        plugin, body = _plugin(name), self.body(PluginConfiguration)
+        if body.name != name:
+            raise InvalidError.at("name", message=f"The name must be {name!r}, as in the path.")
+        return self._store(plugin, body)
+
+    @changing("plugins-delete_plugin", "Delete a plugin", reply=None)
+    def destroy(self, request: Request, name: str) -> Response:
+        return self.remove(_plugin(name))
+
+    def _store(self, plugin: Plugin, body: PluginConfiguration) -> Response:
+        self.store(plugin, body)
+        return Response(PluginConfiguration.of(plugin))
+
+
+class Queues(CatalogueViewSet):
+    @operation("queues-get_queues", "List queues", query=PageQuery, reply=QueueRead)
+    def list(self, request: Request) -> Response:
+        return self.page(_queues(), QUEUES, partial(map, QueueRead.of))
+
+    @reading("queues-get_queue", "Read a queue", reply=QueueRead)
+    def retrieve(self, request: Request, queue_id: str) -> Response:
+        return Response(QueueRead.of(_queue(queue_id)))
+
+    @creating("queues-create_queue", "Create a queue", body=QueueCreate, reply=NEW_ID)
+    def create(self, request: Request) -> Response:
+        return self._store(Queue(), self.body(QueueCreate))
+
+    @changing("queues-update_queue", "Replace the queue of this name", body=QueueCreate, reply=NEW_ID)
+    def update(self, request: Request) -> Response:
+        body = self.body(QueueCreate)
+        return self._store(find(_queues(), f"queue named {body.name!r}", name=body.name), body)
+
+    @changing("queues-delete_queue", "Delete a queue and its runtime configs", reply=None)
+    def destroy(self, request: Request, queue_id: str) -> Response:
+        return self.remove(_queue(queue_id))
+
+    def _store(self, queue: Queue, body: QueueCreate) -> Response:
+        plugin = Plugin.objects.current().filter(name=body.plugin).first()
+        if plugin is None:
+            raise InvalidError.at("plugin", message=f"There is no plugin named {body.plugin!r}. Register it first.")
+        return Response(self.store(queue, body, plugin=plugin))
+
+
+class Applications(CatalogueViewSet):
+    @operation("applications-get_applications", "List applications", query=PageQuery, reply=ApplicationRead)
+    def list(self, request: Request) -> Response:
+        return self.page(Application.objects.current(), APPLICATIONS, partial(map, ApplicationRead.of))
+
+    @reading("applications-get_application", "Read an application", reply=ApplicationRead)
+    def retrieve(self, request: Request, app_id: str) -> Response:
+        return Response(ApplicationRead.of(_application(app_id)))
+
+    @creating("applications-create_application", "Create an application", body=ApplicationCreate, reply=NEW_ID)
+    def create(self, request: Request) -> Response:
+        return self._store(Application(), self.body(ApplicationCreate))
+
+    @changing(
+        "applications-update_application",
+        "Replace the application of this name and version",
+        body=ApplicationCreate,
+        reply=NEW_ID,
+    )
+    def update(self, request: Request) -> Response:
+        body = self.body(ApplicationCreate)
+        what = f"application named {body.name!r} with the version {body.version!r}"
+        return self._store(find(Application.objects.current(), what, name=body.name, version=body.version), body)
+
+    @changing("applications-delete_application", "Delete an application and its runtime configs", reply=None)
+    def destroy(self, request: Request, app_id: str) -> Response:
+        return self.remove(_application(app_id))
+
+    def _store(self, application: Application, body: ApplicationCreate) -> Response:
+        parent = None
+        if body.parent is not None and not (parent := Application.objects.current().filter(pk=body.parent).first()):
+            raise InvalidError.at("parent", message=f"There is no application {body.parent}.")
+        return Response(self.store(application, body, parent=parent))
+
+
+class PairQuery(BaseModel):
+    queue_id: Id
+    app_id: Id
+
+
+class RuntimeConfigs(CatalogueViewSet):
+    @reading(
+        "app-runtime-config-get_app_runtime_configs_for_application",
+        "List an application's runtime configs",
+        query=PageQuery,
+        reply=AppRuntimeConfigRead,
+    )
+    def list(self, request: Request, app_id: str) -> Response:
+        configs = _configs().filter(application=_application(app_id))
+        return self.page(configs, RUNTIME_CONFIGS, partial(map, AppRuntimeConfigRead.of))
+
+    @reading(
+        "app-runtime-config-get_app_runtime_config",
+        "Read how an application runs on a queue",
+        query=PairQuery,
+        reply=AppRuntimeConfigRead,
+    )
+    def retrieve(self, request: Request) -> Response:
+        pair = self.query(PairQuery)
+        return Response(AppRuntimeConfigRead.of(_config(pair.queue_id, pair.app_id)))
+
+    @changing(
+        "app-runtime-config-register_application_to_queue",
+        "Let an application run on a queue",
+        body=AppRuntimeConfigCreate,
+        reply=NEW_ID,
+    )
+    def create(self, request: Request, queue_id: str, app_id: str) -> Response:
+        body = self.body(AppRuntimeConfigCreate)
+        return Response(self.store(RuntimeConfig(queue=_queue(queue_id), application=_application(app_id)), body))
+
+    @changing(
+        "app-runtime-config-update_application_to_queue",
+        "Replace a runtime config",
+        body=AppRuntimeConfigCreate,
+        reply=NEW_ID,
+    )
+    def update(self, request: Request, queue_id: str, app_id: str) -> Response:
+        body = self.body(AppRuntimeConfigCreate)
+        return Response(self.store(_config(parse_id("queue_id", queue_id), parse_id("app_id", app_id)), body))
+
+    @changing("app-runtime-config-delete_app_runtime_config", "Delete a runtime config", reply=None)
+    def destroy(self, request: Request, queue_id: str, app_id: str) -> Response:
+        return self.remove(_config(parse_id("queue_id", queue_id), parse_id("app_id", app_id)))
+
+
+def _plugin(name: str) -> Plugin:
+    what = f"plugin named {name!r}"
+    if "\0" in name:  # PostgreSQL cannot even be asked for it
+        raise NotFound(f"There is no {what}.")
+    return find(Plugin.objects.current(), what, name=name)
+
+
+def _queues() -> QuerySet[Queue]:
+    return Queue.objects.current().select_related("plugin")
+
+
+def _queue(queue_id: str) -> Queue:
+    return find(_queues(), f"queue {queue_id}", pk=parse_id("queue_id", queue_id))
+
+
+def _application(app_id: str) -> Application:
+    return find(Application.objects.current(), f"application {app_id}", pk=parse_id("app_id", app_id))
+
+
+def _configs() -> QuerySet[RuntimeConfig]:
+    return RuntimeConfig.objects.current().select_related("application", "queue__plugin")
+
+
+def _config(queue_id: int, app_id: int) -> RuntimeConfig:
+    what = f"runtime config for application {app_id} on queue {queue_id}"
+    return find(_configs(), what, queue_id=queue_id, application_id=app_id)

@@ -1,0 +1,113 @@
+"""Jobs, and their attempts and events."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from django.contrib.auth.models import User
+from django.db.models import Count, QuerySet
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs import access, control, submission
+from jobs.errors import ForbiddenError
+from jobs.models import Attempt, AttemptState, Job
+from jobs.scheduling.explain import pending_reasons
+from resman.api.odata.resources import ATTEMPTS, EVENTS, JOBS
+from resman.api.paging import HistoryQuery, PageQuery
+from resman.api.parsing import parse_id
+from resman.api.resources.job_shapes import (
+    AttemptRead,
+    ContainerStat,
+    Endpoint,
+    EventRead,
+    JobContainerStats,
+    JobRead,
+    JobStatusRead,
+)
+from resman.api.schema import ACCEPTED, NEW_ID, operation
+from resman.api.views import ApiViewSet, find
+
+reading = partial(operation, refusals=(404,))
+controlling = partial(operation, reply=ACCEPTED, refusals=(403, 404))
+
+
+def find_job(user: User, job_id: str) -> Job:
+    return find(_jobs(user), f"job {job_id}", pk=parse_id("job_id", job_id))
+
+
+class Jobs(ApiViewSet):
+    @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
+    def list(self, request: Request) -> Response:
+        return self.page(_jobs(self.user), JOBS, _render)
+
+    @operation("jobs-create_job", "Submit a job", body=submission.JobRequest, reply=NEW_ID, refusals=(403,))
+    def create(self, request: Request) -> Response:
+        return Response(submission.submit(self.user, self.body_through(submission.parse_request)).pk)
+
+    @reading("jobs-get_job", "Read a job", reply=JobRead)
+    def retrieve(self, request: Request, job_id: str) -> Response:
+        return Response(_render([find_job(self.user, job_id)])[0])
+
+    @reading("jobs-get_job_status", "Read a job's status", reply=JobStatusRead)
+    def status(self, request: Request, job_id: str) -> Response:
+        return Response(find_job(self.user, job_id).status)
+
+    @reading("jobs-get_job_stats", "Count a job's exit codes", reply=JobContainerStats)
+    def stats(self, request: Request, job_id: str) -> Response:
+        job = find_job(self.user, job_id)
+        steps = job.steps.order_by("index").values_list("name", flat=True)
+        containers = {step: ContainerStat(name=job.internal_id or "", exit_codes={}) for step in steps}
+        exits = job.attempts.exclude(exit_code=None).values_list("step__name", "exit_code").annotate(Count("id"))
+        for step, exit_code, count in exits.order_by("exit_code"):
+            containers[step].exit_codes[str(exit_code)] = count
+        return Response(JobContainerStats(containers=containers))
+
+    @controlling("jobs-cancel_job", "Cancel a job and its descendants")
+    def cancel(self, request: Request, job_id: str) -> Response:
+        """Its containers get SIGTERM, then SIGKILL after the grace period. A job that has ended stays as it is."""
+        control.cancel([self._controlled(job_id).pk], by=self.user.username)
+        return Response(None)
+
+    @controlling("jobs-clean_job", "Cancel a job and its descendants, and remove their containers")
+    def clean(self, request: Request, job_id: str) -> Response:
+        """`cleaned` turns true when they are gone. Statistics, logs and events stay."""
+        control.clean([self._controlled(job_id).pk], by=self.user.username)
+        return Response(None)
+
+    def _controlled(self, job_id: str) -> Job:
+        job = find_job(self.user, job_id)
+        if not access.can_control(self.user, job):
+            raise ForbiddenError(f"Only its owner or an administrator may cancel or clean job {job.pk}.")
+        return job
+
+
+class Attempts(ApiViewSet):
+    @reading("jobs-get_job_attempts", "List a job's containers", query=HistoryQuery, reply=AttemptRead)
+    def list(self, request: Request, job_id: str) -> Response:
+        attempts = find_job(self.user, job_id).attempts.select_related("step", "host").defer("step__specification")
+        return self.page(attempts, ATTEMPTS, partial(map, AttemptRead.of), HistoryQuery)
+
+
+class Events(ApiViewSet):
+    @reading("jobs-get_job_events", "List a job's changes of state", query=HistoryQuery, reply=EventRead)
+    def list(self, request: Request, job_id: str) -> Response:
+        return self.page(find_job(self.user, job_id).events.all(), EVENTS, partial(map, EventRead.of), HistoryQuery)
+
+
+def _jobs(user: User) -> QuerySet[Job]:
+    return access.visible_jobs(user).select_related("owner")
+
+
+def _render(jobs: Sequence[Job]) -> list[JobRead]:
+    reasons, endpoints = pending_reasons(jobs), _endpoints(jobs)
+    return [JobRead.of(job, reasons.get(job.pk), endpoints[job.pk]) for job in jobs]
+
+
+def _endpoints(jobs: Sequence[Job]) -> defaultdict[int, list[Endpoint]]:
+    running = Attempt.objects.filter(job__in=[job.pk for job in jobs if job.live_replicas], state=AttemptState.RUNNING)
+    publishing = running.exclude(endpoints=[]).order_by("replica")
+    endpoints = defaultdict(list)
+    for job_id, replica, published in publishing.values_list("job", "replica", "endpoints"):
+        endpoints[job_id] += [Endpoint(replica=replica, **each) for each in published]
+    return endpoints

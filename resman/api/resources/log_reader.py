@@ -1,0 +1,66 @@
+"""Which logs a request asks for, and reading them a piece at a time."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+from rest_framework.exceptions import NotFound
+
+from jobs import logs
+from jobs.limits import MAX_ID
+from jobs.models import Attempt, AttemptState, Job
+from resman.api.parsing import DIGITS, Natural
+
+
+class LogQuery(BaseModel):
+    replica: Natural = Field(0, description="Counts from 0.")
+    attempt: Annotated[int, Field(ge=1, le=MAX_ID), DIGITS] | None = Field(
+        None, description="Counts from 1. By default, the latest."
+    )
+    tail: Natural | None = Field(None, description="Begin this many lines before the end.")
+    follow: bool = Field(False, description="Keep sending until the replica ends, or the attempt if one is named.")
+
+
+class LogReader:
+    """Keeps only a position between reads, so any thread may make the next."""
+
+    def __init__(self, job: Job, query: LogQuery) -> None:
+        if query.replica >= job.replica_count:
+            raise NotFound(f"Job {job.pk} has no replica {query.replica}: its last is {job.replica_count - 1}.")
+        self.job_id = job.pk
+        self.follows = query.follow
+        self._attempt_is_named = query.attempt is not None
+        self._attempts = Attempt.objects.filter(job=job.pk, replica=query.replica).order_by("id")
+
+        chosen = (self._attempts.filter(number=query.attempt) if query.attempt else self._attempts).last()
+        if chosen is None and query.attempt not in {None, 1}:
+            raise NotFound(f"Replica {query.replica} of job {job.pk} has no attempt {query.attempt}.")
+        self._attempt_id = chosen.pk if chosen else 0
+        self._between_attempts = chosen is None
+        self._position = logs.tail_position(chosen.pk, query.tail) if chosen and query.tail is not None else 0
+        self._length_at_first = chosen.log_bytes if chosen else 0
+        self.finished = chosen is None and not self.follows
+
+    def read(self) -> bytes:
+        """The next piece. An empty one, while not `finished`, means that there is nothing new yet."""
+        while not self.finished:
+            if self._between_attempts and not self._move_on():
+                break
+            page = logs.read(self._attempt_id, self._position)
+            self._position = page.position
+            if not self.follows:
+                # A fast writer must not keep a plain read going for ever.
+                self.finished = page.done or not page.data or page.position >= self._length_at_first
+            elif page.done:
+                self.finished, self._between_attempts = self._attempt_is_named, True
+            if page.data or not page.done:
+                return page.data
+        return b""
+
+    def _move_on(self) -> bool:
+        # Asked first: admission lowers this count and makes the attempt in one transaction.
+        more_may_come = Job.objects.filter(pk=self.job_id, waiting_replicas__gt=0).exists()
+        if following := self._attempts.filter(id__gt=self._attempt_id).values_list("id", flat=True).first():
+            self._attempt_id, self._position, self._between_attempts = following, 0, False
+            return True
+        self.finished = not more_may_come or self._attempts.filter(state=AttemptState.SUCCEEDED).exists()
+        return False

@@ -1,0 +1,103 @@
+"""A job's logs. `LogStreams` serves them under ASGI, and `Logs` wherever Django runs alone, as with `runserver`."""
+
+import time
+from collections.abc import AsyncGenerator, Iterator
+
+from django.http import HttpRequest, StreamingHttpResponse
+from drf_spectacular.utils import OpenApiResponse
+from rest_framework.exceptions import APIException
+from rest_framework.request import Request
+from starlette import requests, responses
+
+from jobs import hints
+from resman.api.authentication import require_token
+from resman.api.errors import DATABASE_ERRORS, reply_to
+from resman.api.parsing import parse_query
+from resman.api.resources.jobs import find_job
+from resman.api.resources.log_reader import LogQuery, LogReader
+from resman.api.schema import operation
+from resman.api.streaming.bridge import Stream, django_request, starlette_response
+from resman.api.streaming.threads import DatabaseThreads
+from resman.api.streaming.wakeups import POLL_SECONDS, Wakeups
+from resman.api.views import ApiViewSet
+
+HEADERS = {
+    "Content-Type": "text/plain; charset=utf-8",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+    "X-Accel-Buffering": "no",  # or nginx would hold lines back
+}
+TOKEN_RECHECK_SECONDS = 30
+
+
+class Logs(ApiViewSet):
+    @operation(
+        "jobs-get_job_logs",
+        "Read or follow a replica's output",
+        query=LogQuery,
+        reply=OpenApiResponse({"type": "string"}, "Standard output and error, byte for byte."),
+        media_type="text/plain",
+        refusals=(404,),
+    )
+    def retrieve(self, request: Request, job_id: str) -> StreamingHttpResponse:
+        reader = LogReader(find_job(self.user, job_id), parse_query(LogQuery, request))
+        return StreamingHttpResponse(() if request.method == "HEAD" else self._pieces(reader), headers=HEADERS)
+
+    def _pieces(self, reader: LogReader) -> Iterator[bytes]:
+        while not reader.finished:
+            if piece := reader.read():
+                yield piece
+            elif not reader.finished:
+                time.sleep(POLL_SECONDS)
+
+
+class LogStreams:
+    """Holds no thread and no database connection while it waits, for the job or for a slow client."""
+
+    def __init__(self, threads: DatabaseThreads, wakeups: Wakeups) -> None:
+        self._threads = threads
+        self._wakeups = wakeups
+
+    async def serve(self, request: requests.Request) -> responses.Response:
+        try:
+            asked = django_request(request.scope)
+            reader = await self._threads.run(lambda: _open(asked, request.path_params["job_id"]))
+            if request.method == "HEAD":
+                return responses.StreamingResponse([], headers=HEADERS)
+            if not reader.follows:
+                return Stream(self._pieces(reader), HEADERS)
+            channels = await self._threads.run(lambda: (hints.job_channel(reader.job_id), hints.job_channel_pattern()))
+        except Exception as error:
+            if (reply := reply_to(error)) is None:
+                raise
+            return starlette_response(reply)
+        return Stream(self._follow(reader, asked, *channels), HEADERS)
+
+    async def _pieces(self, reader: LogReader) -> AsyncGenerator[bytes, None]:
+        while not reader.finished:
+            yield await self._threads.run(reader.read)
+
+    async def _follow(
+        self, reader: LogReader, request: HttpRequest, channel: str, pattern: str
+    ) -> AsyncGenerator[bytes, None]:
+        checked_at = time.monotonic()
+        with self._wakeups.watch(channel, pattern) as waiter:
+            while not reader.finished:
+                try:
+                    if time.monotonic() - checked_at >= TOKEN_RECHECK_SECONDS:
+                        await self._threads.run(lambda: require_token(request))
+                        checked_at = time.monotonic()
+                    piece = await self._threads.run(reader.read)
+                except APIException as error:
+                    yield f"\n[resman: {error.detail}]\n".encode()
+                    return
+                except DATABASE_ERRORS:
+                    piece = b""  # the job outlives a restart of the database, and so does its stream
+                if piece:
+                    yield piece
+                elif not reader.finished:
+                    await waiter.wait()
+
+
+def _open(request: HttpRequest, job_id: str) -> LogReader:
+    return LogReader(find_job(require_token(request).user, job_id), parse_query(LogQuery, request))

@@ -1,0 +1,99 @@
+"""The bodies of the catalogue's requests and replies. A job's request is `jobs.submission.JobRequest`.
+
+Replies are constructed without validation: a record stays readable when a rule changes.
+"""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, Field
+
+from jobs.catalogue import shapes
+from jobs.catalogue.shapes import ResourcesDefinition
+from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from resman.api.parsing import Body
+
+Object = dict[str, Any]
+Integer = Annotated[int, shapes.WHOLE]
+
+
+class PluginConfiguration(Body):
+    name: str
+    module_name: str = Field(examples=["plugins.docker"])
+    class_name: str = Field(examples=["DockerPlugin"])
+    attributes: Object = Field({}, description="Credentials among them are stored encrypted and never returned.")
+
+    @classmethod
+    def of(cls, plugin: Plugin) -> Self:
+        return cls.model_construct(**own_fields(cls, plugin))
+
+
+class QueueCreate(Body):
+    name: str
+    description: str
+    plugin: str = Field(description="The name of a registered plugin.")
+    working_dir: str = "/jobs"
+    default_resources: ResourcesDefinition | None = None
+    maximum_resources: ResourcesDefinition | None = Field(None, description="The most that one replica may have.")
+    maximum_allowed_worker_instances: Integer = Field(-1, description="The most live replicas: -1 is no cap, 0 pauses.")
+    maximum_allowed_resources: ResourcesDefinition | None = Field(
+        None, description="The most that all live replicas may have together."
+    )
+    attributes: shapes.QueueAttributes = {}
+    storages: list[Any] = []
+    env: dict[str, str] = {}
+
+
+class QueueRead(QueueCreate):
+    id: int
+
+    @classmethod
+    def of(cls, queue: Queue) -> Self:
+        return cls.model_construct(**own_fields(cls, queue, plugin=queue.plugin.name))
+
+
+class ApplicationCreate(Body):
+    name: str
+    version: str
+    env: dict[str, str] = {}
+    parent: Integer | None = Field(None, description="The id of the application whose env and attributes it inherits.")
+    application_type: str = Field(default_factory=lambda: None)  # type: ignore[assignment]  # may be absent, not null
+    attributes: shapes.ApplicationAttributes | None = None
+
+
+class ApplicationRead(ApplicationCreate):
+    id: int
+
+    @classmethod
+    def of(cls, application: Application) -> Self:
+        fields = own_fields(cls, application, parent=application.parent_id)
+        if application.application_type is None:
+            del fields["application_type"]
+        return cls.model_construct(**fields)
+
+
+class AppRuntimeConfigCreate(Body):
+    env: dict[str, str] = {}
+    default_resources: ResourcesDefinition | None = None
+    attributes: shapes.RuntimeConfigAttributes | None = Field(
+        None, examples=[{"image": "busybox:1.37", "command": ["echo", "hello"]}]
+    )
+    service_port: Integer | None = None
+
+
+class AppRuntimeConfigRead(AppRuntimeConfigCreate):
+    app_id: int
+    queue_id: int
+    application: ApplicationRead
+    queue: QueueRead
+
+    @classmethod
+    def of(cls, config: RuntimeConfig) -> Self:
+        application, queue = ApplicationRead.of(config.application), QueueRead.of(config.queue)
+        return cls.model_construct(
+            **own_fields(cls, config, app_id=application.id, application=application, queue=queue)
+        )
+
+
+def own_fields(shape: type[BaseModel], record: object, **others: object) -> Object:
+    """A reply's fields: the record's attributes of the same names, but for `others`."""
+    return {name: others[name] if name in others else getattr(record, name) for name in shape.model_fields}

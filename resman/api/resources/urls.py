@@ -1,0 +1,66 @@
+from django.urls import path, register_converter
+from django.urls.converters import StringConverter
+from drf_spectacular.utils import OpenApiResponse
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
+from resman.api.resources.jobs import Attempts, Events, Jobs
+from resman.api.resources.logs import Logs
+from resman.api.schema import operation
+from resman.api.views import ApiViewSet
+
+BASE = "api/resources/v1/"
+
+
+class IdConverter(StringConverter):
+    """Matches any text, so that a wrong id gets a 422 from the view, after the token check, and not a 404."""
+
+
+register_converter(IdConverter, "id")
+
+
+class Health(ApiViewSet):
+    @operation(
+        "health-health",
+        "Check the service and the token",
+        reply=OpenApiResponse({"type": "object", "additionalProperties": {"type": "string"}}, "Both work."),
+    )
+    def retrieve(self, request: Request) -> Response:
+        return Response({"status": "healthy"})
+
+
+COLLECTION = {"get": "list", "post": "create", "put": "update"}
+RECORD = {"get": "retrieve", "delete": "destroy"}
+
+operations = [
+    path("health", Health.as_view({"get": "retrieve"})),
+    path("plugins", Plugins.as_view({**COLLECTION})),
+    path("plugins/<str:name>", Plugins.as_view({**RECORD, "put": "update_named"})),
+    path("queues", Queues.as_view({**COLLECTION})),
+    path("queues/<id:queue_id>", Queues.as_view({**RECORD})),
+    path("applications", Applications.as_view({**COLLECTION})),
+    path("applications/<id:app_id>", Applications.as_view({**RECORD})),
+    path("app-runtime-config", RuntimeConfigs.as_view({"get": "retrieve"})),
+    path("app-runtime-config/application/<id:app_id>", RuntimeConfigs.as_view({"get": "list"})),
+    path(
+        "app-runtime-config/<id:queue_id>/application/<id:app_id>",
+        RuntimeConfigs.as_view({"post": "create", "put": "update", "delete": "destroy"}),
+    ),
+    path("jobs", Jobs.as_view({"get": "list", "post": "create"})),
+    path("jobs/<id:job_id>", Jobs.as_view({"get": "retrieve"})),
+    path("jobs/<id:job_id>/status", Jobs.as_view({"get": "status"})),
+    path("jobs/<id:job_id>/job-stats", Jobs.as_view({"get": "stats"})),
+    path("jobs/<id:job_id>/cancel", Jobs.as_view({"post": "cancel"})),
+    path("jobs/<id:job_id>/clean", Jobs.as_view({"post": "clean"})),
+    path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
+    path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
+    path("jobs/<id:job_id>/logs", Logs.as_view({"get": "retrieve"})),
+]
+
+urlpatterns = [
+    *operations,
+    path("openapi.json", SpectacularJSONAPIView.as_view(), name="resources-openapi"),
+    path("docs", SpectacularSwaggerView.as_view(url_name="resources-openapi"), name="resources-docs"),
+]

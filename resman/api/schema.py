@@ -1,0 +1,69 @@
+"""Describes operations for the OpenAPI document, from the same shapes that parse and render them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from pydantic import BaseModel
+
+from resman.api.errors import Error, HTTPValidationError
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+REFUSALS = {
+    401: "The token is missing or does not work.",
+    403: "The token's user may not do this.",
+    404: "What the request addresses does not exist.",
+    409: "The name is taken, or the record is in use.",
+    413: "The body is too large.",
+    503: "The database is not available. See `Retry-After`.",
+}
+NEW_ID = OpenApiResponse({"type": "integer"}, "The record's id.")
+ACCEPTED = OpenApiResponse({"type": "null"}, "The request is recorded, and the workers carry it out.")
+
+
+def operation(
+    operation_id: str,
+    summary: str,
+    *,
+    reply: Any,
+    media_type: str = "application/json",
+    body: type[BaseModel] | None = None,
+    query: type[BaseModel] | None = None,
+    refusals: tuple[int, ...] = (),
+) -> Callable[[View], View]:
+    """`operation_id` is `TAG-name`. A `reply` of None is a 204."""
+    responses: dict[Any, Any] = {(200, media_type): reply} if reply is not None else {204: None}
+    responses[422] = OpenApiResponse(HTTPValidationError, "The input is wrong.")
+    for status in (401, 503, *refusals, *([413] if body else [])):
+        responses[status] = OpenApiResponse(Error, REFUSALS[status])
+    return extend_schema(
+        operation_id=operation_id,
+        summary=summary,
+        tags=[operation_id.rpartition("-")[0]],
+        request=body,
+        parameters=_parameters(query) if query else [],
+        responses=responses,
+    )
+
+
+def _parameters(query: type[BaseModel]) -> list[OpenApiParameter]:
+    parameters = []
+    for name, schema in query.model_json_schema()["properties"].items():
+        field = query.model_fields[name]
+        # A query string has no null: an optional parameter is simply left out.
+        own = schema["anyOf"][0] if "anyOf" in schema else schema
+        own = {key: value for key, value in own.items() if key not in {"title", "description"} and value != ""}
+        parameters.append(
+            OpenApiParameter(name, own, required=field.is_required(), description=field.description or "")
+        )
+    return parameters
+
+
+def require_bodies(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """A post-processing hook: drf-spectacular takes a body for optional when each of its fields is."""
+    for operations in result["paths"].values():
+        for described in operations.values():
+            if "requestBody" in described:
+                described["requestBody"]["required"] = True
+    return result

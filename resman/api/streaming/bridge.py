@@ -1,0 +1,114 @@
+"""Between ASGI and Django's requests and responses, so that async handlers share the views' code."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from io import BytesIO
+from urllib.parse import quote
+
+from django.conf import settings
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpRequest, HttpResponse
+from starlette.datastructures import Headers
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from resman.api.errors import refusal, too_large
+
+BODY_SILENCE_SECONDS = 60
+PRINTABLE_ASCII = bytes(range(0x21, 0x7F))
+
+
+def django_request(scope: Scope) -> HttpRequest:
+    """The request without its body."""
+    request = ASGIRequest(scope, BytesIO())
+    request.get_host()  # holds it to ALLOWED_HOSTS, as Django's middleware would
+    return request
+
+
+def starlette_response(response: HttpResponse) -> Response:
+    return Response(response.content, response.status_code, dict(response.headers))
+
+
+class Stream(StreamingResponse):
+    """Ends when the client leaves, even while there is nothing to send, and closes its generator."""
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], headers: Mapping[str, str]) -> None:
+        super().__init__(chunks, headers=headers)
+        self._chunks = chunks
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._chunks):
+            sending = asyncio.create_task(self.stream_response(send))
+            leaving = asyncio.create_task(self.listen_for_disconnect(receive))
+            try:
+                await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                sending.cancel()
+                leaving.cancel()
+                await asyncio.wait([sending, leaving])
+        if not sending.cancelled():
+            sending.result()
+
+
+class HandlersFirst:
+    """What no route takes goes on, also a wrong method, so that Django words every 404 and 405."""
+
+    def __init__(self, routes: Sequence[BaseRoute], otherwise: ASGIApp) -> None:
+        self._routes = routes
+        self._otherwise = otherwise
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        for route in self._routes:
+            match, matched = route.matches(scope)
+            if match is Match.FULL:
+                return await route.handle({**scope, **matched}, receive, send)
+        return await self._otherwise(scope, receive, send)
+
+
+class WholeRequests:
+    """Reads the body before the request goes on, so that a slow upload holds no thread and chunked ones work."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        body = await _read_body(scope, receive)
+        if body is None:
+            return None
+        if isinstance(body, HttpResponse):
+            return await starlette_response(body)(scope, receive, send)
+
+        unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        headers = [header for header in scope["headers"] if header[0] not in {b"content-length", b"transfer-encoding"}]
+        headers.append((b"content-length", b"%d" % len(body)))
+        query = quote(scope["query_string"], safe=PRINTABLE_ASCII).encode()  # curl sends UTF-8 unescaped
+        return await self._app({**scope, "headers": headers, "query_string": query}, replay, send)
+
+
+async def _read_body(scope: Scope, receive: Receive) -> bytes | HttpResponse | None:
+    """The body, or its refusal, or None if the client left."""
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    if int(Headers(scope=scope).get("content-length", 0)) > limit:
+        return too_large()
+    body = bytearray()
+    while True:
+        try:
+            async with asyncio.timeout(BODY_SILENCE_SECONDS):
+                message = await receive()
+        except TimeoutError:
+            return refusal(408, f"The body stopped coming for {BODY_SILENCE_SECONDS} seconds.", {"Connection": "close"})
+        if message["type"] == "http.disconnect":
+            return None
+        body += message.get("body", b"")
+        if len(body) > limit:
+            return too_large()
+        if not message.get("more_body"):
+            return bytes(body)

@@ -1,0 +1,33 @@
+"""Lets async handlers use the ORM without keeping a thread or a connection between calls."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from django.db import connections
+
+Result = TypeVar("Result")
+
+
+class DatabaseThreads:
+    def __init__(self, count: int) -> None:
+        self._executor = ThreadPoolExecutor(count, thread_name_prefix="async-orm")
+        self._shared: dict[Callable[[], Any], asyncio.Task[Any]] = {}
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._executor, _then_return_connection, work)
+
+    async def run_shared(self, work: Callable[[], Result]) -> Result:
+        """Callers share a run that is under way, so that calls cannot pile up while the database is slow."""
+        if (task := self._shared.get(work)) is None:
+            task = self._shared[work] = asyncio.create_task(self.run(work))
+            task.add_done_callback(lambda _: self._shared.pop(work))
+        return await asyncio.shield(task)
+
+
+def _then_return_connection(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    finally:
+        connections.close_all()

@@ -1,0 +1,81 @@
+"""What the DRF views of every API share."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+from django.contrib.auth.models import User
+from django.db.models import Model, QuerySet
+from rest_framework.exceptions import NotFound
+from rest_framework.permissions import SAFE_METHODS, BasePermission
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+from rest_framework.viewsets import ViewSet
+
+from jobs import access
+from resman.api import parsing
+from resman.api.odata.fields import Resource
+from resman.api.paging import PageQuery, select_page
+from resman.api.parsing import Shape
+from resman.api.warning_header import warning_header
+
+Row = TypeVar("Row", bound=Model)
+
+
+class AdministratorsWrite(BasePermission):
+    message = "Only an administrator may change queues, applications, runtime configs and plugins."
+
+    def has_permission(self, request: Request, view: APIView) -> bool:
+        return request.method in SAFE_METHODS or access.is_administrator(cast(User, request.user))
+
+
+class ApiViewSet(ViewSet):
+    http_method_names = ["get", "head", "post", "put", "delete"]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.warnings: list[str] = []
+
+    @property
+    def user(self) -> User:
+        return cast(User, self.request.user)
+
+    def body(self, shape: type[Shape]) -> Shape:
+        return self.body_through(lambda data: parsing.parse(shape, data, "body"))
+
+    def body_through(self, parse: Callable[[dict[str, Any]], Shape]) -> Shape:
+        data = parsing.read_object(self.request)
+        parsed = parse(data)
+        self._warn_of("fields", parsing.ignored_fields(parsed, data))
+        return parsed
+
+    def query(self, shape: type[Shape]) -> Shape:
+        parsed = parsing.parse_query(shape, self.request)
+        self._warn_of("parameters", parsing.ignored_fields(parsed, self.request.GET))
+        return parsed
+
+    def page(
+        self,
+        rows: QuerySet[Row],
+        resource: Resource,
+        render: Callable[[list[Row]], Iterable[object]],
+        shape: type[PageQuery] = PageQuery,
+    ) -> Response:
+        page, headers = select_page(rows, resource, self.query(shape))
+        return Response(list(render(page)), headers=headers)
+
+    def finalize_response(self, request: Request, response: Response, *args: Any, **kwargs: Any) -> Response:
+        if self.warnings:
+            response["Warning"] = warning_header(self.warnings)
+        return super().finalize_response(request, response, *args, **kwargs)
+
+    def _warn_of(self, kind: str, ignored: Iterable[str]) -> None:
+        if names := ", ".join(ignored):
+            self.warnings.append(f"Unknown {kind} were ignored: {names}")
+
+
+def find(rows: QuerySet[Row], what: str, **lookup: object) -> Row:
+    try:
+        return rows.get(**lookup)
+    except rows.model.DoesNotExist:  # type: ignore[attr-defined]
+        raise NotFound(f"There is no {what}.") from None

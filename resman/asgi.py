@@ -1,0 +1,47 @@
+"""The web process. Streams and probes are async handlers; all else goes to Django, as WSGI in a few threads."""
+
+import os
+
+from a2wsgi import WSGIMiddleware
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+
+def build() -> ASGIApp:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "resman.settings")
+    django = get_wsgi_application()
+
+    # These import models, so Django must be set up first.
+    from resman.api import health
+    from resman.api.resources.logs import LogStreams
+    from resman.api.resources.urls import BASE
+    from resman.api.streaming.bridge import HandlersFirst, WholeRequests, starlette_response
+    from resman.api.streaming.threads import DatabaseThreads
+    from resman.api.streaming.wakeups import Wakeups
+
+    # Every thread has a connection to itself, so none waits for the pool. One is the probe's, even under full load.
+    connections = settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - 1
+    stream_threads = max(1, connections // 3)
+    django_threads = max(1, connections - stream_threads)
+    probe_thread = DatabaseThreads(1)
+    logs = LogStreams(DatabaseThreads(stream_threads), Wakeups(settings.RESMAN_REDIS_URL))
+
+    async def healthz(request: Request) -> Response:
+        return starlette_response(health.liveness())
+
+    async def readyz(request: Request) -> Response:
+        return starlette_response(await probe_thread.run_shared(health.readiness))
+
+    routes = [
+        Route("/healthz", healthz),
+        Route("/readyz", readyz),
+        Route(f"/{BASE}jobs/{{job_id}}/logs", logs.serve),
+    ]
+    return WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
+
+
+application = build()
