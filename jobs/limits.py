@@ -9,7 +9,8 @@ from jobs.errors import InvalidError
 
 MAX_ID = 2**63 - 1
 MAX_JSON_DEPTH = 64
-MAX_JSON_SIZE = 4 * 1024**2  # characters of text, plus one for each value
+MAX_JSON_VALUES = 100_000
+MAX_JSON_SIZE = 4 * 1024**2  # characters, in keys and text
 MAX_PROBLEMS = 20  # in one refusal
 
 MIN_CPU = 0.001
@@ -40,27 +41,31 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 def check_json(value: object) -> None:
     """Raise `InvalidError` for what JSON or PostgreSQL cannot hold, and for what is too deep or too large."""
-    _measure(value, (), 0)
+    values = characters = 0
 
+    def visit(part: object, path: tuple[str | int, ...]) -> None:
+        nonlocal values, characters
+        values += 1
+        characters += len(part) if isinstance(part, str) else 0
+        if values > MAX_JSON_VALUES:
+            raise InvalidError.at(*path[:1], message=f"The input has more than {MAX_JSON_VALUES:,} values")
+        if characters > MAX_JSON_SIZE:
+            raise InvalidError.at(*path[:1], message=f"The input is larger than {MAX_JSON_SIZE:,} characters")
+        if len(path) > MAX_JSON_DEPTH:
+            raise InvalidError.at(*path, message=f"The input is nested more than {MAX_JSON_DEPTH} deep")
+        if isinstance(part, Mapping):
+            for key, item in part.items():
+                if fault := _fault(key) if isinstance(key, str) else "Only text is allowed":
+                    raise InvalidError.at(*path, message=f"{fault} in a key")
+                characters += len(key)
+                visit(item, (*path, key))
+        elif isinstance(part, list | tuple):
+            for index, item in enumerate(part):
+                visit(item, (*path, index))
+        elif fault := _fault(part):
+            raise InvalidError.at(*path, message=fault)
 
-def _measure(value: object, path: tuple[str | int, ...], size: int) -> int:
-    """Check a value, and return the size so far with its own added."""
-    size += 1 + (len(value) if isinstance(value, str) else 0)
-    if size > MAX_JSON_SIZE:
-        raise InvalidError.at(*path[:1], message=f"The input is larger than {MAX_JSON_SIZE:,} characters")
-    if len(path) > MAX_JSON_DEPTH:
-        raise InvalidError.at(*path, message=f"The input is nested more than {MAX_JSON_DEPTH} deep")
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            if fault := _fault(key) if isinstance(key, str) else "Only text is allowed":
-                raise InvalidError.at(*path, message=f"{fault} in a key")
-            size = _measure(item, (*path, key), size + len(key))
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            size = _measure(item, (*path, index), size)
-    elif fault := _fault(value):
-        raise InvalidError.at(*path, message=fault)
-    return size
+    visit(value, ())
 
 
 def _fault(scalar: object) -> str | None:

@@ -2,7 +2,7 @@ from functools import reduce
 
 import pytest
 
-from jobs.limits import MAX_JSON_DEPTH, MAX_JSON_SIZE, check_json
+from jobs.limits import MAX_JSON_DEPTH, MAX_JSON_SIZE, MAX_JSON_VALUES, check_json
 from tests.support.refusals import refused
 
 
@@ -34,3 +34,5 @@ def test_depth_is_bounded():
 def test_size_is_bounded():
     with refused("a", saying="larger than"):
         check_json({"a": ["x" * (MAX_JSON_SIZE // 2)] * 2})
+    with refused("a", saying="more than 100,000 values"):
+        check_json({"a": [0] * MAX_JSON_VALUES})

@@ -7,7 +7,7 @@ from jobs import catalogue, control
 from jobs.errors import ConflictError
 from jobs.models import Attempt, Engine, Plugin
 from plugins.errors import RefusedError
-from tests.support.records import make_job, make_plugin, make_queue
+from tests.support.records import DOCKER, make_job, make_plugin, make_queue
 from tests.support.refusals import refused
 from tests.support.stand_in_plugin import STAND_IN
 
@@ -16,9 +16,9 @@ pytestmark = [pytest.mark.django_db, pytest.mark.usefixtures("stand_in_installed
 ATTRIBUTES = {
     "token": "secret-token",
     "hosts": [{"name": "a", "key": "secret-a"}, {"name": "b", "key": "secret-b"}],
-    "registries": {"example.org": {"user": "u", "password": "secret-password"}},
+    "registries": {"example.org": {"username": "u", "password": "secret-password"}},
 }
-PUBLIC = {"hosts": [{"name": "a"}, {"name": "b"}], "registries": {"example.org": {"user": "u"}}}
+PUBLIC = {"hosts": [{"name": "a"}, {"name": "b"}], "registries": {"example.org": {"username": "u"}}}
 
 
 def loaded():
@@ -140,3 +140,11 @@ def test_the_class_stays_until_jobs_end_and_containers_are_gone():
     Attempt.objects.update(removed=True)
     catalogue.save(plugin)
     assert Plugin.objects.get().class_name == "StandInPlugin"
+
+
+def test_a_registry_password_survives_a_round_trip_through_the_docker_plugin():
+    record = make_plugin(**DOCKER, attributes={"registries": ATTRIBUTES["registries"]})
+    assert record.attributes == {"registries": PUBLIC["registries"]}
+    put(record.attributes)
+    with refused("attributes", "registries", "example.org", "password", saying="required"):
+        put({"registries": {"example.org": {"username": "u", "password": None}}})
