@@ -64,7 +64,7 @@ def create_request(
 
 
 def _limits(resources: Resources) -> Json:
-    limits = {}
+    limits: Json = {}
     if millis := resources.cpu_millis:
         # A quota, because Docker refuses NanoCpus above the machine's count, which a host's `cpu` may exceed.
         period = 100_000 if millis * 100 >= MIN_CPU_QUOTA_MICROSECONDS else 1_000_000

@@ -3,6 +3,7 @@
 import re
 import socket
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -65,7 +66,7 @@ class DockerEngine(Engine):
             gpus=tuple(Gpu(id=gpu.id, name=gpu.name, vram_gb=gpu.vram_gb) for gpu in declared.gpus),
         )
         # Before Docker 23 the engines of one machine share an ID, but never a data directory.
-        identity = f"{info['ID']}:{info['DockerRootDir']}"
+        identity = f"{info['ID'].replace(':', '')}-{zlib.crc32(info['DockerRootDir'].encode()):08x}"
         return EngineInfo(identity=identity, hosts=(host,), version=info["ServerVersion"])
 
     def pull(self, workload: Workload) -> None:
@@ -194,7 +195,7 @@ class DockerEngine(Engine):
             client = self._connect()
             yield client
         except CALL_ERRORS as error:
-            if not _is_refusal(error) or getattr(error, "status_code", None) == 400:
+            if not _is_refusal(error) or "client version" in describe_error(error):
                 # It may come back as another version, so start afresh. Calls in flight keep the old client,
                 # whose connections close when the last of them lets go.
                 with self._lock:

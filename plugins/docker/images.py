@@ -42,6 +42,7 @@ def find_digest(client: Client, image_id: str, image: str) -> str:
 
 
 def _login_headers(client: Client, image: str, registries: Mapping[str, Login]) -> dict[str, str]:
+    header: bytes | None
     try:
         server = auth.resolve_repository_name(parse_repository_tag(image)[0])[0]
         for name, login in registries.items():

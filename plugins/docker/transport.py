@@ -111,7 +111,11 @@ class SshConnection(HTTPConnection):
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    self._command, stdin=theirs, stdout=theirs, stderr=subprocess.PIPE, start_new_session=True
+                    self._command,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    stderr=subprocess.PIPE,
+                    start_new_session=True,
                 )
         except OSError:
             ours.close()
@@ -141,8 +145,8 @@ class SshConnection(HTTPConnection):
 
 
 class UnixPool(HTTPConnectionPool):
-    ConnectionCls = UnixConnection  # type: ignore[assignment]
+    ConnectionCls = UnixConnection
 
 
 class SshPool(HTTPConnectionPool):
-    ConnectionCls = SshConnection  # type: ignore[assignment]
+    ConnectionCls = SshConnection

@@ -10,6 +10,7 @@ import docker
 import pytest
 
 SCRIPT = Path(__file__).parents[1] / "lab" / "lab"
+NETWORK_NAMESPACE = "/run/netns/resman-lab"
 
 
 class LabError(Exception):
