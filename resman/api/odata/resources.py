@@ -73,7 +73,11 @@ ATTEMPTS = Resource(
         "step": Field(Kind.TEXT, "step__name"),
         "status": Field(Kind.TEXT, "state"),
         "host": Field(Kind.TEXT, "host__name", nullable=True),
-        **_columns(Kind.TEXT, "container_name", "container_id", "image_digest", "enforcement", "message"),
+        **_columns(Kind.TEXT, "container_name", "message"),
+        **{
+            name: Field(Kind.TEXT, name, nullable=True, form="NULLIF({0}, '')")
+            for name in ("container_id", "image_digest", "enforcement")
+        },
         **_columns(Kind.INTEGER, "exit_code", nullable=True),
         **_columns(Kind.TEXT, "reason_code", nullable=True),
         **_columns(Kind.DATETIME, "created_at"),
@@ -104,7 +108,7 @@ JOBS = Resource(
         **_columns(Kind.DATETIME, "started_at", "finished_at", nullable=True),
         "resources/cpu": Field(Kind.DECIMAL, "cpu_millis", nullable=True, form="{0} / 1000.0"),
         # Bytes were rounded down from GiB, so 0.1 has to be found again.
-        "resources/memory_gb": Field(Kind.DECIMAL, "memory_bytes", nullable=True, form=f"round({{0}} / {GIB}.0, 6)"),
+        "resources/memory_gb": Field(Kind.DECIMAL, "memory_bytes", nullable=True, form=f"round({{0}} / {GIB}.0, 8)"),
         "resources/nvidia_gpu": Field(Kind.INTEGER, "gpus"),
         **_amounts("resources_requested"),
         **_QUEUE_AND_APPLICATION,
