@@ -59,6 +59,7 @@ ROOT_URLCONF = "resman.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
+FORMAT_MODULE_PATH = "resman.admin.formats"
 
 TEMPLATES = [
     {

@@ -1,0 +1,11 @@
+"""The admin site. Django finds this package by itself; importing its modules registers their pages."""
+
+from django.contrib import admin
+
+from resman.admin import accounts, catalogue, history, jobs, machines
+
+__all__ = ["accounts", "catalogue", "history", "jobs", "machines"]
+
+admin.site.site_header = admin.site.site_title = "resman"
+admin.site.index_title = "Administration"
+admin.site.site_url = None

@@ -1,0 +1,109 @@
+"""Users, whom administrators manage, and tokens, which each user may manage too."""
+
+from datetime import datetime
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.auth import admin as auth_admin
+from django.contrib.auth.models import Group, User
+from django.db.models import Exists, OuterRef, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.template.defaultfilters import pluralize
+from django.template.response import TemplateResponse
+from django.utils import timezone
+
+from jobs import access
+from resman.accounts import tokens
+from resman.accounts.models import Token
+from resman.admin.base import ReadOnlyAdmin
+
+admin.site.unregister([Group, User])  # groups and permissions grant nothing here
+
+
+@admin.register(User)
+class UserAdmin(auth_admin.UserAdmin):
+    list_display = ("username", "email", "is_active", "is_staff", "is_superuser", "last_login")
+    list_filter = ("is_active", "is_staff", "is_superuser")
+    readonly_fields = ("last_login", "date_joined")
+    fieldsets = (
+        (None, {"fields": ("username", "password", "first_name", "last_name", "email")}),
+        ("Rights", {"fields": ("is_active", "is_staff", "is_superuser")}),
+        ("Times", {"fields": readonly_fields}),
+    )
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return access.is_administrator(request.user)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return access.is_administrator(request.user)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return access.is_administrator(request.user)
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return access.is_administrator(request.user)
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Jobs keep their owners for ever. Making a user inactive ends their access."""
+        return False
+
+
+class TokenForm(forms.ModelForm):
+    def clean_expires_at(self) -> datetime | None:
+        expires_at = self.cleaned_data["expires_at"]
+        if expires_at and expires_at <= timezone.now():
+            raise forms.ValidationError("This time has passed, so the token would never work.")
+        return expires_at
+
+
+@admin.register(Token)
+class TokenAdmin(ReadOnlyAdmin):
+    form = TokenForm
+    actions = ("revoke",)
+    list_display = ("name", "user", "prefix", "works", "created_at", "expires_at", "revoked_at", "last_used_at")
+    list_select_related = ("user",)
+    search_fields = ("name", "prefix", "user__username")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return request.user.is_active
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        works = Exists(Token.objects.usable().filter(pk=OuterRef("pk")))
+        return super().get_queryset(request).filter(user__in=_managed_users(request)).annotate(works=works)
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return self.list_display if obj else ("user", "name", "expires_at")
+
+    def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        users = _managed_users(request).filter(is_active=True).order_by("username")
+        return super().formfield_for_foreignkey(db_field, request, queryset=users, initial=request.user.pk, **kwargs)
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        context |= {"show_save_and_continue": False, "show_save_and_add_another": False}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        issued, obj.secret = tokens.issue(obj.user, obj.name, obj.expires_at)
+        obj.pk, obj.prefix = issued.pk, issued.prefix
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
+        """The secret is in this reply alone. A message would carry it through a cookie or the session table."""
+        context = {**self.admin_site.each_context(request), "opts": self.opts, "title": "New token", "token": obj}
+        return TemplateResponse(request, "admin/resman/new_token.html", context)
+
+    @admin.action(description="Revoke selected tokens")
+    def revoke(self, request: HttpRequest, chosen: QuerySet[Token]) -> None:
+        for token in chosen.filter(revoked_at=None):
+            self.log_change(request, token, "Revoked.")
+        count = tokens.revoke(chosen)
+        self.message_user(request, f"Revoked {count} token{pluralize(count)}.", messages.SUCCESS)
+
+    @admin.display(boolean=True)
+    def works(self, token: Any) -> bool:
+        return token.works
+
+
+def _managed_users(request: HttpRequest) -> QuerySet[User]:
+    users = User.objects.all()
+    return users if access.is_administrator(request.user) else users.filter(username=request.user.get_username())

@@ -1,0 +1,90 @@
+"""Workers, what they have found, and what is held there. Only the engine writes these."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Exists, OuterRef, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html_join
+from django.utils.safestring import mark_safe
+
+from jobs.catalogue.amounts import Amounts
+from jobs.execution import health
+from jobs.models import Allocation, Engine, GpuLease, Host, Installation, Lease, Worker
+from resman.admin import display
+from resman.admin.base import ReadOnlyAdmin
+
+
+@admin.register(Worker)
+class WorkerAdmin(ReadOnlyAdmin):
+    list_display = fields = ("name", "alive", "seen_at", "trouble")
+    ordering = ("-seen_at",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).annotate(alive=Exists(health.live_workers().filter(pk=OuterRef("pk"))))
+
+    @admin.display(boolean=True)
+    def alive(self, worker: Any) -> bool:
+        return worker.alive
+
+    @admin.display(description="Problems")
+    def trouble(self, worker: Worker) -> str:
+        return format_html_join(mark_safe("<br>"), "{}: {}", worker.problems.items()) or "none"
+
+
+@admin.register(Engine)
+class EngineAdmin(ReadOnlyAdmin):
+    list_display = ("name", "of_plugin", "version", "reached", "seen_at")
+    fields = (*list_display, "identity", "places_containers", "scopes")
+    list_select_related = ("plugin",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        reached = Exists(health.working_engines().filter(pk=OuterRef("pk")))
+        return super().get_queryset(request).annotate(reached=reached)
+
+    @admin.display(description="Plugin")
+    def of_plugin(self, engine: Engine) -> str:
+        return display.link(engine.plugin)
+
+    @admin.display(boolean=True)
+    def reached(self, engine: Any) -> bool:
+        return engine.reached
+
+
+@admin.register(Host)
+class HostAdmin(ReadOnlyAdmin):
+    list_display = ("name", "engine", "capacity", "present")
+    fields = (*list_display, "machine", "gpus")
+    list_select_related = ("engine",)
+    search_fields = ("name",)
+
+    def capacity(self, host: Host) -> str:
+        return display.amounts(Amounts(host.cpu_millis, host.memory_bytes, len(host.gpus) or None))
+
+
+@admin.register(Allocation)
+class AllocationAdmin(ReadOnlyAdmin):
+    list_display = fields = ("attempt", "queue", "host", "holds")
+    list_select_related = ("attempt", "queue", "host")
+
+    def holds(self, allocation: Allocation) -> str:
+        held = Amounts(allocation.cpu_millis or None, allocation.memory_bytes or None, allocation.gpus or None)
+        return display.amounts(held, otherwise="nothing")
+
+
+@admin.register(GpuLease)
+class GpuLeaseAdmin(ReadOnlyAdmin):
+    list_display = fields = ("gpu_id", "machine", "held_by")
+    list_select_related = ("allocation__attempt",)
+
+    def held_by(self, lease: GpuLease) -> str:
+        return display.link(lease.allocation.attempt)
+
+
+@admin.register(Lease)
+class LeaseAdmin(ReadOnlyAdmin):
+    list_display = ("duty", "holder", "epoch", "expires_at")
+    ordering = ("duty",)
+
+
+admin.site.register(Installation, ReadOnlyAdmin)

@@ -1,0 +1,77 @@
+import pytest
+from django.apps import apps
+from django.contrib import admin
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from jobs import installation
+from jobs.models import Allocation, Application, GpuLease, Job, Lease, Plugin, Queue, RuntimeConfig, Worker
+from resman.accounts import tokens
+from resman.accounts.models import Token
+from tests.admin.support import add_attempt, url
+from tests.support.records import make_application, make_job, make_queue
+
+MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
+MARKUP = "<script>alert(1)</script>"
+
+
+def add_one_of_everything(number, owner=None):
+    name = f"{MARKUP}{number}"
+    application = make_application(name=name, parent=make_application())
+    job = make_job(owner, make_queue(name=name), application, name=name, labels={MARKUP: MARKUP})
+    attempt = add_attempt(job, log=MARKUP.encode(), message=MARKUP)
+    held = {"cpu_millis": 500, "memory_bytes": 0, "gpus": 1}
+    allocation = Allocation.objects.create(attempt=attempt, queue=job.queue, host=attempt.host, **held)
+    GpuLease.objects.create(allocation=allocation, machine=name, gpu_id="0")
+    Worker.objects.create(name=f"worker@{number}", seen_at=timezone.now(), problems={MARKUP: MARKUP})
+    Lease.objects.create(duty=f"watch:{number}", holder=name, epoch=1, expires_at=timezone.now())
+    tokens.issue(job.owner, name)
+    installation.key()
+
+
+@pytest.mark.parametrize("client_name", ["admin_client", "submitter_client"])
+def test_every_model_has_pages_that_escape_what_users_wrote(request, client_name, submitter):
+    client = request.getfixturevalue(client_name)
+    add_one_of_everything(0, submitter)
+    for model in MODELS if client_name == "admin_client" else MODELS[1:]:
+        record = model.objects.last()
+        for page in (url(model, "changelist"), url(model, "changelist") + "?q=1", url(model, "change", record.pk)):
+            response = client.get(page)
+            assert response.status_code == 200, page
+            assert MARKUP not in response.text, page
+
+
+def test_a_list_takes_the_same_queries_however_long(admin_client):
+    def count_queries(model):
+        with CaptureQueriesContext(connection) as queries:
+            assert admin_client.get(url(model, "changelist")).status_code == 200
+        return len(queries)
+
+    add_one_of_everything(0)
+    few = {model: count_queries(model) for model in MODELS}
+    for number in range(1, 4):
+        add_one_of_everything(number)
+    assert {model: count_queries(model) for model in MODELS} == few
+
+
+def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
+    add_one_of_everything(0)
+    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig}:
+        pk = model.objects.first().pk
+        assert admin_client.post(url(model, "change", pk)).status_code == 403, model
+        assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model
+        assert admin_client.get(url(model, "add")).status_code == (200 if model in (Job, Token) else 403), model
+
+
+@pytest.mark.parametrize(("model", "column"), [(Plugin, "encrypted_credentials"), (Token, "digest")])
+def test_a_list_cannot_be_filtered_by_a_hidden_column(admin_client, model, column):
+    assert admin_client.get(url(model, "changelist"), {f"{column}__startswith": "a"}).status_code == 400
+
+
+def test_the_site_is_named_and_needs_a_login(client, db):
+    response = client.get("/admin/", follow=True)
+    assert response.redirect_chain == [("/admin/login/?next=/admin/", 302)]
+    assert "Log in | resman" in response.text
+    assert not admin.site.check(None)
