@@ -20,7 +20,7 @@ lint: $(INSTALLED) ## Check style, types, the direction of imports and the migra
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.settings
+	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.offline_settings
 
 bench: $(INSTALLED) ## Compare resman with a bare Docker SDK loop
 	$(BIN)/python -m benchmarks $(ARGS)

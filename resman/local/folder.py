@@ -52,7 +52,7 @@ class DataFolder:
             raise LocalError(f"Another `resman up` (process {holder}) is using {self.path}.")
         self._lock = lock
         files.write_pid(lock, os.getpid())
-        self.env_path.unlink(missing_ok=True)  # its presence tells others that we are ready
+        self.withdraw_env()
 
     def release(self) -> None:
         if self._lock is not None:
@@ -75,6 +75,10 @@ class DataFolder:
     def write_env(self, variables: Mapping[str, str]) -> None:
         lines = (f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
         files.write_private(self.env_path, "".join(lines))
+
+    def withdraw_env(self) -> None:
+        """Its presence tells others that we are ready."""
+        self.env_path.unlink(missing_ok=True)
 
     def _refuse_foreign_files(self) -> None:
         if self._state_path.exists():

@@ -43,6 +43,7 @@ class Installation:
 
     def __exit__(self, *_: object) -> None:
         with signals.uninterrupted():
+            self.folder.withdraw_env()
             self._supervisor.stop()
             self.folder.release()
 
@@ -52,6 +53,7 @@ class Installation:
 
     def supervise(self) -> NoReturn:
         while True:
+            signals.interrupt_if_asked()
             self._supervisor.restart_ended()
             time.sleep(SUPERVISION_SECONDS)
 

@@ -3,15 +3,22 @@
 import contextlib
 import signal
 from collections.abc import Iterator
-from typing import NoReturn
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+_received: list[int] = []
 
 
 def interrupt_on_stop_signals() -> None:
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _interrupt)
+
+
+def interrupt_if_asked() -> None:
+    """For endless loops: Python drops the first interrupt if it happens to arrive inside a finaliser."""
+    if _received:
+        raise KeyboardInterrupt
 
 
 @contextlib.contextmanager
@@ -25,7 +32,7 @@ def uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
+def _interrupt(number: int, _frame: object) -> None:
+    if not _received:
+        _received.append(number)
+        raise KeyboardInterrupt

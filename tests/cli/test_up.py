@@ -39,6 +39,7 @@ def test_data_outlasts_sigterm_and_sigkill_and_no_process_does(tmp_path):
 
         assert set(first.pids()) == {"up", "postgres", "redis", "web", "worker"}
         assert first.stop() == 0
+        assert not (folder / "env").exists()
         assert not any(map(is_running, first.pids().values()))
     written = first.output + "".join(log.read_text() for log in folder.glob("*.log"))
     assert [name for name in SECRETS if first.env[name] in written] == []

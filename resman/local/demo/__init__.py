@@ -10,6 +10,7 @@ import click
 from resman.local import signals
 from resman.local.demo import runtime
 from resman.local.demo.tour import Tour, heading
+from resman.local.errors import LocalError
 from resman.local.installation import Installation
 
 # The demo must never write to a real installation that the shell happens to name.
@@ -39,9 +40,21 @@ def run(stay: bool) -> None:
                 with contextlib.suppress(KeyboardInterrupt):
                     installation.supervise()
         finally:
-            with signals.uninterrupted():
-                tour.clean_jobs()
+            is_clean = _clean(tour)
+    if not is_clean:
+        raise LocalError("The demo has stopped, but may have left containers whose names start with resman-.")
     click.echo("\nThe demo has stopped and removed all that it made. `resman up` runs a resman that keeps its data.")
+
+
+def _clean(tour: Tour) -> bool:
+    """Raises nothing, since that would hide the error that ended the tour."""
+    try:
+        with signals.uninterrupted():
+            tour.clean_jobs()
+    except LocalError as error:
+        click.echo(f"Could not clean the demo's jobs: {error}", err=True)
+        return False
+    return True
 
 
 def _show_login(installation: Installation) -> None:
