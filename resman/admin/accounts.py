@@ -22,7 +22,7 @@ admin.site.unregister([Group, User])  # groups and permissions grant nothing her
 
 
 @admin.register(User)
-class UserAdmin(auth_admin.UserAdmin):
+class UserAdmin(auth_admin.UserAdmin, ReadOnlyAdmin):
     list_display = ("username", "email", "is_active", "is_staff", "is_superuser", "last_login")
     list_filter = ("is_active", "is_staff", "is_superuser")
     readonly_fields = ("last_login", "date_joined")
@@ -31,9 +31,6 @@ class UserAdmin(auth_admin.UserAdmin):
         ("Rights", {"fields": ("is_active", "is_staff", "is_superuser")}),
         ("Times", {"fields": readonly_fields}),
     )
-
-    def has_module_permission(self, request: HttpRequest) -> bool:
-        return access.is_administrator(request.user)
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return access.is_administrator(request.user)

@@ -1,20 +1,19 @@
 """What all pages share. Rights come from `jobs.access`, as in the API; Django's own permissions play no part."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.http import HttpRequest, HttpResponseRedirect
 
 from jobs.errors import DomainError
 
-SECRET_COLUMNS = ("encrypted_credentials", "digest")
+PLAIN_LOOKUPS = {"id", "exact", "isnull"}
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):
     """Whoever may log in may look. Subclasses grant more."""
 
-    ordering: Any = ("-pk",)
-    show_full_result_count = False
+    ordering: ClassVar[Any] = ("-pk",)
     show_facets = admin.ShowFacets.NEVER
 
     def has_module_permission(self, request: HttpRequest) -> bool:
@@ -33,8 +32,18 @@ class ReadOnlyAdmin(admin.ModelAdmin):
         return False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        """Django lets a list's URL filter by any column, which would spell out a hidden one letter by letter."""
-        return not lookup.startswith(SECRET_COLUMNS) and super().lookup_allowed(lookup, value, request)
+        """Only equality. Django would let a list's URL spell out a hidden column letter by letter."""
+        plain = set(lookup.split("__")[1:]) <= PLAIN_LOOKUPS and "\0" not in value
+        return plain and super().lookup_allowed(lookup, value, request)
+
+    # PostgreSQL answers a NUL with an error, where no rows is the answer.
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        return None if "\0" in object_id else super().get_object(request, object_id, from_field)
+
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        if "\0" in search_term:
+            return queryset.none(), False
+        return super().get_search_results(request, queryset, search_term)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -51,5 +60,5 @@ class ReadOnlyAdmin(admin.ModelAdmin):
 class CurrentOnlyFilter(admin.RelatedFieldListFilter):
     """Offers the catalogue's records that are not deleted."""
 
-    def field_choices(self, field: Any, request: HttpRequest, model_admin: admin.ModelAdmin) -> list[tuple[Any, str]]:
+    def field_choices(self, field: Any, request: HttpRequest, model_admin: admin.ModelAdmin) -> Any:
         return field.get_choices(include_blank=False, ordering=("name",), limit_choices_to={"deleted_at": None})

@@ -1,7 +1,7 @@
 """Plugins, queues, applications and runtime configs. Every write goes through `jobs.catalogue`."""
 
 from copy import copy
-from typing import Any
+from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import admin, messages
@@ -30,8 +30,8 @@ class RecordForm(DomainForm):
 class CatalogueAdmin(ReadOnlyAdmin):
     form = RecordForm
     formfield_overrides = FORM_FIELDS
-    ordering: Any = ("name",)
-    search_fields: Any = ("name",)
+    ordering: ClassVar[Any] = ("name",)
+    search_fields: ClassVar[Any] = ("name",)
     delete_confirmation_template = "admin/resman/delete_record.html"
     delete_selected_confirmation_template = "admin/resman/delete_records.html"
 

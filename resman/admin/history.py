@@ -1,7 +1,7 @@
 """What a job is made of: steps, attempts, events and logs. Only the engine writes these."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from django.contrib import admin
 from django.db.models import QuerySet
@@ -69,7 +69,7 @@ class JobPartAdmin(ReadOnlyAdmin):
     """Shown to those who may see the job."""
 
     path_to_job = "job"
-    list_select_related: Any = ("job",)
+    list_select_related: ClassVar[Any] = ("job",)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).filter(**{f"{self.path_to_job}__in": access.visible_jobs(request.user)})

@@ -34,7 +34,7 @@ class JobAdmin(ReadOnlyAdmin):
     raw_id_fields = ("parent_job",)
     change_form_template = "admin/resman/job.html"
     actions = ("cancel", "clean")
-    list_display = ("id", "name", "status", "why", "owner", "queue", "application", "replica_count", "created_at")
+    list_display = ("id", "name", "progress", "owner", "queue", "application", "created_at")
     list_display_links = ("id", "name")
     list_select_related = ("owner", "queue", "application")
     list_filter = ("status", ("queue", CurrentOnlyFilter), "reason_code", "cleaned", "owner")
@@ -57,7 +57,7 @@ class JobAdmin(ReadOnlyAdmin):
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         if obj is None:
             return [(None, {"fields": JobForm.Meta.fields})]
-        state = ("status", "owner", "in_queue", "of_application", "replicas", "resources", "cleaning", "parts")
+        state = ("status", "owned_by", "in_queue", "of_application", "replicas", "resources", "cleaning", "parts")
         times = ("created_at", "started_at", "finished_at")
         request_fields = ("arguments", "resources_requested", "env", "labels", "attributes", "parent_job", "auto_clean")
         return [
@@ -125,9 +125,14 @@ class JobAdmin(ReadOnlyAdmin):
             self.message_user(request, left, messages.ERROR)
         return HttpResponseRedirect(display.page_of(chosen[0])) if chosen and "from_job" in request.POST else None
 
-    def why(self, job: Any) -> str | None:
-        reason = job.failed_reason or job.pending_reason
-        return reason and truncatechars(reason, REASON_LENGTH)
+    @admin.display(description="Status", ordering="status")
+    def progress(self, job: Any) -> str:
+        reason = truncatechars(job.failed_reason or job.pending_reason or "", REASON_LENGTH)
+        return format_html('{}<div class="quiet" style="min-width: 16em">{}</div>', job.get_status_display(), reason)
+
+    @admin.display(description="Owner")
+    def owned_by(self, job: Job) -> str:
+        return job.owner.get_username()  # not a link, which only administrators could follow
 
     @admin.display(description="Queue")
     def in_queue(self, job: Job) -> str:

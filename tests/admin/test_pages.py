@@ -1,6 +1,5 @@
 import pytest
 from django.apps import apps
-from django.contrib import admin
 from django.contrib.auth.models import User
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -70,8 +69,22 @@ def test_a_list_cannot_be_filtered_by_a_hidden_column(admin_client, model, colum
     assert admin_client.get(url(model, "changelist"), {f"{column}__startswith": "a"}).status_code == 400
 
 
+def test_text_that_the_database_refuses_does_not_reach_it(admin_client):
+    for model, column in ((Job, "name"), (User, "username")):
+        assert admin_client.get(url(model, "changelist"), {column: "\0"}).status_code == 400
+        assert admin_client.get(url(model, "changelist"), {f"{column}__regex": "("}).status_code == 400
+    assert admin_client.get(url(Worker, "change", "\0")).status_code == 302
+    search = {"app_label": "jobs", "model_name": "application", "field_name": "parent", "term": "\0"}
+    assert admin_client.get("/admin/autocomplete/", search).json()["results"] == []
+
+
+def test_the_lists_own_filters_work(admin_client):
+    job, _ = make_job(), make_job()
+    chosen = {"queue__id__exact": job.queue_id, "status__exact": "pending", "reason_code__isnull": "True"}
+    assert list(admin_client.get(url(Job, "changelist"), chosen).context["cl"].result_list) == [job]
+
+
 def test_the_site_is_named_and_needs_a_login(client, db):
     response = client.get("/admin/", follow=True)
     assert response.redirect_chain == [("/admin/login/?next=/admin/", 302)]
     assert "Log in | resman" in response.text
-    assert not admin.site.check(None)

@@ -70,7 +70,7 @@ class Term:
 def constant(kind: Kind, value: Any) -> Term:
     # PostgreSQL picks a whole number's type itself, which keeps the index of an integer column usable.
     placeholder = "%s" if kind is Kind.INTEGER and value is not None else f"%s::{SQL_TYPES[kind]}"
-    field = models.BooleanField() if kind is Kind.BOOLEAN else models.Field()
+    field: models.Field = models.BooleanField() if kind is Kind.BOOLEAN else models.Field()
     return Term(kind, RawSQL(placeholder, [value], output_field=field), nullable=value is None, value=value)
 
 
