@@ -22,7 +22,7 @@ RESMAN_START_DEADLINE_SECONDS = environment.number("RESMAN_START_DEADLINE_SECOND
 RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
 RESMAN_LOG_LIMIT_BYTES = environment.number("RESMAN_LOG_LIMIT_BYTES", 16 * 1024**2)
 
-DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), conn_health_checks=True)}
+DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}
 DATABASES["default"]["OPTIONS"] = {
     "connect_timeout": 5,
     "pool": {"min_size": 1, "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 12), "timeout": 5},
