@@ -1,16 +1,27 @@
-"""The replies about jobs."""
+"""The bodies of requests and replies about jobs."""
 
 from datetime import datetime
 from typing import Self
 
-from pydantic import BaseModel, Field, RootModel
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from jobs.catalogue.shapes import ResourcesDefinition
 from jobs.models import Attempt, AttemptState, Event, Job, JobStatus
+from jobs.submission import JobRequest
 from plugins.attributes import GIB
-from resman.api.resources.shapes import Object, own_fields
+from resman.api.resources.shapes import Object, construct, own_fields
 
 GIB_DECIMALS = 8  # hides the rounding to whole bytes, so that 0.1 reads back as 0.1
+
+
+class JobCreate(JobRequest):
+    """Name an `application_id`, or an image in `attributes` that the queue allows."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"name": "train", "queue_id": 1, "application_id": 1, "resources_requested": {"cpu": 1}}]
+        }
+    )
 
 
 class Endpoint(BaseModel):
@@ -56,7 +67,7 @@ class JobRead(BaseModel):
         )
         others = {"pending_reason": pending_reason, "endpoints": endpoints, "resources": resources}
         fields = own_fields(cls, job, owner=job.owner.username, status=JobStatus(job.status), **others)
-        return cls.model_construct(**fields)
+        return construct(cls, fields)
 
 
 class JobStatusRead(RootModel[JobStatus]):

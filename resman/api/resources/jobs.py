@@ -22,6 +22,7 @@ from resman.api.resources.job_shapes import (
     Endpoint,
     EventRead,
     JobContainerStats,
+    JobCreate,
     JobRead,
     JobStatusRead,
 )
@@ -41,7 +42,7 @@ class Jobs(ApiViewSet):
     def list(self, request: Request) -> Response:
         return self.page(_jobs(self.user), JOBS, _render)
 
-    @operation("jobs-create_job", "Submit a job", body=submission.JobRequest, reply=NEW_ID, refusals=(403,))
+    @operation("jobs-create_job", "Submit a job", body=JobCreate, reply=NEW_ID, refusals=(403,))
     def create(self, request: Request) -> Response:
         return Response(submission.submit(self.user, self.body_through(submission.parse_request)).pk)
 
@@ -107,7 +108,7 @@ def _render(jobs: Sequence[Job]) -> list[JobRead]:
 def _endpoints(jobs: Sequence[Job]) -> defaultdict[int, list[Endpoint]]:
     running = Attempt.objects.filter(job__in=[job.pk for job in jobs if job.live_replicas], state=AttemptState.RUNNING)
     publishing = running.exclude(endpoints=[]).order_by("replica")
-    endpoints = defaultdict(list)
+    endpoints: defaultdict[int, list[Endpoint]] = defaultdict(list)
     for job_id, replica, published in publishing.values_list("job", "replica", "endpoints"):
         endpoints[job_id] += [Endpoint(replica=replica, **each) for each in published]
     return endpoints

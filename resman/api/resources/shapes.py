@@ -1,7 +1,4 @@
-"""The bodies of the catalogue's requests and replies. A job's request is `jobs.submission.JobRequest`.
-
-Replies are constructed without validation: a record stays readable when a rule changes.
-"""
+"""The bodies of the catalogue's requests and replies."""
 
 from typing import Annotated, Any, Self
 
@@ -10,7 +7,7 @@ from pydantic import BaseModel, Field
 from jobs.catalogue import shapes
 from jobs.catalogue.shapes import ResourcesDefinition
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
-from resman.api.parsing import Body
+from resman.api.parsing import Body, Shape
 
 Object = dict[str, Any]
 Integer = Annotated[int, shapes.WHOLE]
@@ -24,7 +21,7 @@ class PluginConfiguration(Body):
 
     @classmethod
     def of(cls, plugin: Plugin) -> Self:
-        return cls.model_construct(**own_fields(cls, plugin))
+        return construct(cls, own_fields(cls, plugin))
 
 
 class QueueCreate(Body):
@@ -48,7 +45,7 @@ class QueueRead(QueueCreate):
 
     @classmethod
     def of(cls, queue: Queue) -> Self:
-        return cls.model_construct(**own_fields(cls, queue, plugin=queue.plugin.name))
+        return construct(cls, own_fields(cls, queue, plugin=queue.plugin.name))
 
 
 class ApplicationCreate(Body):
@@ -68,7 +65,7 @@ class ApplicationRead(ApplicationCreate):
         fields = own_fields(cls, application, parent=application.parent_id)
         if application.application_type is None:
             del fields["application_type"]
-        return cls.model_construct(**fields)
+        return construct(cls, fields)
 
 
 class AppRuntimeConfigCreate(Body):
@@ -89,11 +86,14 @@ class AppRuntimeConfigRead(AppRuntimeConfigCreate):
     @classmethod
     def of(cls, config: RuntimeConfig) -> Self:
         application, queue = ApplicationRead.of(config.application), QueueRead.of(config.queue)
-        return cls.model_construct(
-            **own_fields(cls, config, app_id=application.id, application=application, queue=queue)
-        )
+        return construct(cls, own_fields(cls, config, app_id=application.id, application=application, queue=queue))
 
 
 def own_fields(shape: type[BaseModel], record: object, **others: object) -> Object:
     """A reply's fields: the record's attributes of the same names, but for `others`."""
     return {name: others[name] if name in others else getattr(record, name) for name in shape.model_fields}
+
+
+def construct(shape: type[Shape], fields: Object) -> Shape:
+    """A reply is not validated, so that a record stays readable when a rule changes."""
+    return shape.model_construct(**fields)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from io import BytesIO
-from urllib.parse import quote
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
@@ -17,7 +16,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from resman.api.errors import refusal, too_large
 
 BODY_SILENCE_SECONDS = 60
-PRINTABLE_ASCII = bytes(range(0x21, 0x7F))
 
 
 def django_request(scope: Scope) -> HttpRequest:
@@ -89,8 +87,7 @@ class WholeRequests:
 
         headers = [header for header in scope["headers"] if header[0] not in {b"content-length", b"transfer-encoding"}]
         headers.append((b"content-length", b"%d" % len(body)))
-        query = quote(scope["query_string"], safe=PRINTABLE_ASCII).encode()  # curl sends UTF-8 unescaped
-        return await self._app({**scope, "headers": headers, "query_string": query}, replay, send)
+        return await self._app({**scope, "headers": headers}, replay, send)
 
 
 async def _read_body(scope: Scope, receive: Receive) -> bytes | HttpResponse | None:
