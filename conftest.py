@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.services", "tests.support.lab"]
+pytest_plugins = ["tests.support.services", "tests.support.lab", "tests.support.engine", "tests.support.stack"]

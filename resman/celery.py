@@ -18,7 +18,12 @@ def configuration() -> dict[str, Any]:
         "broker_url": url.replace("unix://", "redis+socket://", 1).replace("?db=", "?virtual_host=", 1),
         "broker_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED} if url.startswith("rediss://") else None,
         # A message is only a hint, so a sender gives up on a sick Redis within a second, and a worker never does.
-        "broker_transport_options": {"socket_timeout": 1, "socket_connect_timeout": 1, "max_retries": 0},
+        "broker_transport_options": {
+            "socket_timeout": 1,
+            "socket_connect_timeout": 1,
+            "max_retries": 0,
+            "ack_emulation": False,  # no redelivery; and kombu dies restoring messages to a Redis that has gone
+        },
         "task_publish_retry": False,
         "broker_connection_max_retries": None,
         "broker_connection_retry_on_startup": True,

@@ -36,9 +36,11 @@ class Election:
         """Take the lease if it has lapsed, or renew it if it is ours."""
         if time.monotonic() < self._renew_at:
             return True
-        claim = {"duty": self._duty, "holder": self._holder, "epoch": self._epoch}
+        seconds = settings.RESMAN_LEASE_SECONDS
         with borrowed_connection(), connection.cursor() as cursor:
-            cursor.execute(CLAIM, claim | {"seconds": settings.RESMAN_LEASE_SECONDS})
+            cursor.execute(
+                CLAIM, {"duty": self._duty, "holder": self._holder, "epoch": self._epoch, "seconds": seconds}
+            )
             (self._epoch,) = cursor.fetchone() or (0,)
         self._renew_at = time.monotonic() + heartbeat_seconds() if self._epoch else 0.0
         return bool(self._epoch)

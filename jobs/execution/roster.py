@@ -34,6 +34,7 @@ class Entry:
     retry_pause: float = RETRY_SECONDS[0]
     work: Future[Any] | None = None
     collecting: bool = False
+    seen_running: bool = False
 
 
 class Roster:
@@ -62,7 +63,9 @@ class Roster:
     def sight(self, sighting: Sighting) -> None:
         """Advance the attempt, unless the sighting only confirms what is known."""
         entry = self._by_container_name.get(sighting.name)
-        if entry and (sighting.phase, entry.driver.attempt.state) != (Phase.RUNNING, AttemptState.RUNNING):
+        if entry and sighting.phase == Phase.RUNNING:
+            entry.seen_running = True  # weighed when no thread is at it: the one that starts it mostly knows already
+        elif entry:
             entry.advance_at = 0.0
 
     def forget(self, attempt_id: int) -> None:
@@ -82,6 +85,9 @@ class Roster:
                     self._drop(entry)
                     reread |= entry.driver.attempt.is_live
                     continue
+            if entry.seen_running and entry.driver.attempt.state != AttemptState.RUNNING:
+                entry.advance_at = 0.0
+            entry.seen_running = False
             if (due := min(entry.advance_at, entry.logs_at)) <= now:
                 self._begin(entry, now)
             else:
@@ -132,6 +138,9 @@ class Roster:
             entry.advance_at = min(entry.advance_at, now + outcome)
         if attempt.state == AttemptState.RUNNING and entry.logs_at == math.inf:
             entry.logs_at = now + entry.log_pause
+        if attempt.remove_requested and not attempt.removed:
+            entry.advance_at = 0.0
+            return True
         return attempt.is_live
 
     def _drop(self, entry: Entry) -> None:

@@ -12,7 +12,7 @@ FORGET_WORKERS_SECONDS = 24 * 3600
 
 
 def sweep(awake_seconds: float) -> None:
-    """Silence counts only while someone was awake to hear it: after an outage of all workers, engines get their time."""
+    """Silence counts only while this worker was awake: after an outage of them all, engines get their full time."""
     if awake_seconds > silence_seconds():
         unstarted = _on_engines_silent_for(silence_seconds(), state=AttemptState.ASSIGNED)
         _end(unstarted, Reason.START_UNCONFIRMED, "could not start, as its engine went silent", written_off=False)

@@ -1,3 +1,4 @@
+import django.contrib.postgres.indexes
 import django.db.models.deletion
 import django.utils.timezone
 from django.conf import settings
@@ -178,6 +179,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "verbose_name": "GPU lease",
+            },
         ),
         migrations.CreateModel(
             name="Host",
@@ -562,8 +566,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(
-                condition=models.Q(("clean_requested", True), ("cleaned", False)), fields=["id"], name="job_cleaning"
+            index=django.contrib.postgres.indexes.GinIndex(
+                fields=["labels"], name="job_by_labels", opclasses=["jsonb_path_ops"]
             ),
         ),
         migrations.AddConstraint(

@@ -104,6 +104,7 @@ class GpuLease(models.Model):
     gpu_id = models.TextField()
 
     class Meta:
+        verbose_name = "GPU lease"
         constraints = [models.UniqueConstraint(fields=["machine", "gpu_id"], name="gpu_held_once")]
 
     def __str__(self) -> str:

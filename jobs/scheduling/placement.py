@@ -56,8 +56,8 @@ class Hosts:
         used = self._used[host.machine]
         return (host.limits.gpus or 0) - used.gpus, fullness(host.limits, used), used.replicas
 
-    def _distance(self, host: HostView, each: Load) -> tuple[bool, bool, float]:
-        lacks_gpus = host.limits.gpus is not None and host.limits.gpus < each.gpus
+    def _distance(self, host: HostView, each: Load) -> tuple[int, bool, float]:
+        lacks_gpus = 0 if host.limits.gpus is None else max(0, each.gpus - host.limits.gpus)
         too_small = not how_many_fit(each, host.limits, Load())
         return lacks_gpus, too_small, fullness(host.limits, self._use_of(host) + each)
 

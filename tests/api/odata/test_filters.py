@@ -226,7 +226,7 @@ def test_order_puts_null_lowest_and_ends_with_the_id(history, text, expected):
 )
 def test_an_index_can_answer_a_simple_filter(db, text):
     with connection.cursor() as cursor:
-        cursor.execute("CREATE INDEX ON jobs_job USING gin (labels); SET LOCAL enable_seqscan = off")
+        cursor.execute("SET LOCAL enable_seqscan = off")
     plan = apply_filter(Job.objects.all(), text, resources.JOBS).explain()
     assert "Index Cond" in plan
     assert "Filter" not in plan

@@ -1,0 +1,103 @@
+"""Runs the engine inside the test's own process, where a test can reach into it."""
+
+from contextlib import contextmanager
+
+import pytest
+from docker.errors import APIError
+
+from jobs import installation, logs
+from jobs.execution import lookout, timers
+from jobs.execution.crew import Crew
+from jobs.models import Allocation, Attempt, GpuLease, Job
+from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_runtime_config
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def quick_timers(monkeypatch):
+    """No Celery worker takes the hints here, so the timers do all the admitting."""
+    monkeypatch.setattr(timers, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr(lookout, "LIST_SECONDS", 0.5)
+
+
+@contextmanager
+def running_crew(name="test"):
+    crew = Crew(name)
+    crew.start()
+    try:
+        yield crew
+    finally:
+        crew.stop()
+
+
+@pytest.fixture
+def crew(transactional_db, quick_timers):
+    with running_crew() as crew:
+        yield crew
+
+
+@pytest.fixture
+def docker_plugin(transactional_db, docker_lab):
+    """The lab's engine, with more room on paper than it has. Its containers are removed afterwards."""
+    gpus = [{"id": "0"}, {"id": "1"}]
+    host = {"name": "lab", "url": docker_lab.url, "cpu": 64, "memory_gb": 64, "gpus": gpus}
+    plugin = make_plugin(**DOCKER, attributes={"hosts": [host], "publish_address": docker_lab.node_ip})
+    with removing_containers(docker_lab):
+        yield plugin
+
+
+@contextmanager
+def removing_containers(*labs):
+    prefix = f"resman-{installation.key()}-"
+    try:
+        yield
+    finally:
+        for lab in labs:
+            for container in lab.client.api.containers(all=True, filters={"name": prefix}):
+                remove_container(lab, container["Id"])
+
+
+def remove_container(lab, container_id):
+    try:
+        lab.client.api.remove_container(container_id, force=True)
+    except APIError as error:
+        if error.status_code not in (404, 409):  # gone, or going
+            raise
+
+
+def containers_of(lab, job):
+    return lab.client.api.containers(all=True, filters={"name": job.internal_id})
+
+
+def run_script(plugin_or_queue, script, *, runtime=None, **request):
+    """Submit a shell script, to a queue of its own if given a plugin."""
+    is_queue = hasattr(plugin_or_queue, "plugin")
+    queue = plugin_or_queue if is_queue else make_queue(plugin_or_queue)
+    config = make_runtime_config(queue, attributes={"image": "busybox:lab", "command": ["sh", "-c"], **(runtime or {})})
+    return make_job(queue=queue, application=config.application, arguments=[script], **request)
+
+
+def await_job(job, timeout=90, **conditions):
+    """Wait until the job has ended, or meets the conditions, and return it as it then is."""
+    conditions = conditions or {"finished_at__isnull": False}
+    try:
+        return wait_for(Job.objects.filter(pk=job.pk, **conditions).first, f"job {job.pk}: {conditions}", timeout)
+    except AssertionError as error:
+        error.add_note(str(list(job.events.order_by("number").values_list("kind", "message"))))
+        raise
+
+
+def output_of(job, replica=0):
+    attempt = Attempt.objects.filter(job=job, replica=replica).order_by("number").last()
+    output, position = b"", 0
+    while attempt and (page := logs.read(attempt.pk, position)).data:
+        output, position = output + page.data, page.position
+    return output
+
+
+def await_output(job, text, replica=0):
+    wait_for(lambda: text in output_of(job, replica), f"job {job.pk} to print {text!r}")
+
+
+def nothing_is_held():
+    return not Allocation.objects.exists() and not GpuLease.objects.exists()

@@ -1,0 +1,40 @@
+"""An engine on paper: a stand-in for tests of decisions, in which the test itself reports how containers fare."""
+
+from jobs import state
+from jobs.execution import inventory
+from jobs.models import Attempt, AttemptState, Reason
+from plugins.values import ContainerState, EngineInfo, Gpu, HostInfo, Phase
+from tests.support.records import make_plugin, make_queue
+
+
+def paper_queue(cpu=None, gpus=0, **queue):
+    plugin = make_plugin()
+    host = HostInfo(name="paper", cpu_millis=cpu and cpu * 1000, gpus=tuple(Gpu(id=str(n)) for n in range(gpus)))
+    info = EngineInfo(identity=plugin.name, hosts=(host,))
+    inventory.record_engine(inventory.find_engine(plugin, "paper", info), plugin, "paper", info)
+    return make_queue(plugin, **queue)
+
+
+def latest_attempt(job, replica=0):
+    return Attempt.objects.filter(job=job, replica=replica).latest("number")
+
+
+def report(news):
+    return state.apply_reports([news])[0]
+
+
+def start(job, replica=0):
+    attempt = report(state.Launched(latest_attempt(job, replica), f"container-{job.pk}-{replica}"))
+    return report(state.Progressed(attempt, ContainerState(id=attempt.container_id, phase=Phase.RUNNING)))
+
+
+def finish(job, exit_code=0, replica=0):
+    attempt = latest_attempt(job, replica)
+    if attempt.state == AttemptState.ASSIGNED:
+        attempt = start(job, replica)
+    container = ContainerState(id=attempt.container_id, phase=Phase.ENDED, exit_code=exit_code)
+    report(state.Ended(attempt, Reason.EXIT_CODE if exit_code else None, f"exited with code {exit_code}", container))
+
+
+def fresh(row):
+    return type(row).objects.get(pk=row.pk)
