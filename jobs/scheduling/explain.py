@@ -31,9 +31,11 @@ def _why_not_admitted(jobs: list[Job]) -> dict[int, str]:
     planner = Planner(take_snapshot(candidates))
     problems_by_worker = list(live_workers().values_list("problems", flat=True))
     plugin_names = dict(Plugin.objects.filter(pk__in={job.plugin_id for job in jobs}).values_list("pk", "name"))
+    # A job admitted since it was read would be measured against its own allocation.
+    waiting_now = dict(Job.objects.filter(pk__in=[job.pk for job in jobs]).values_list("pk", "waiting_replicas"))
     reasons = {}
     for job in candidates:
-        refusal = planner.refusal(job)
+        refusal = planner.refusal(job) if waiting_now.get(job.id) == job.waiting_replicas else None
         if refusal and refusal != NO_HOST:
             reasons[job.id] = refusal.reason
         elif not problems_by_worker:

@@ -90,3 +90,10 @@ def test_a_silent_engine_gets_no_work_and_the_reason_says_why():
     assert reason(job) == "no worker is running"
     Worker.objects.create(name="one", seen_at=timezone.now(), problems={queue.plugin.name: "connection refused"})
     assert reason(job) == "no worker reaches a host of this queue's plugin: connection refused"
+
+
+def test_a_job_admitted_while_it_is_being_read_is_not_said_to_wait_for_itself():
+    Worker.objects.create(name="one", seen_at=timezone.now())
+    as_read = make_job(queue=paper_queue(maximum_allowed_resources={"cpu": 1}), **cpu(1))
+    admit_waiting_jobs()
+    assert pending_reasons([as_read]) == {as_read.pk: "it fits, and waits for the next admission pass"}
