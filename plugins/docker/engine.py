@@ -4,7 +4,7 @@ import re
 import socket
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -41,6 +41,7 @@ KILLED, CANNOT_EXECUTE = 137, (126, 127)
 INIT_COMPLAINT = re.compile(rb"\[FATAL tini \(\d+\)\] (exec .* failed: .*)\n")
 POLL_SECONDS = 0.05
 READ_BYTES = 256 * 1024
+TAIL_RECORDS = 200
 MAX_REMEMBERED_IDS = 10_000
 
 
@@ -142,7 +143,13 @@ class DockerEngine(Engine):
                 return fills_buffer(_read_log(client, container_id), config)
 
             reader = LogReader(cursor, restore_newlines=client.drops_newline_of_long_lines)
-            yield from reader.chunks(_read_log(client, container_id, since=reader.since), may_have_lost_start)
+            records: Iterable[Record] = _read_log(client, container_id, since=reader.since)
+            if cursor:
+                # For `since` the engine reads its whole log, but a tail costs it little, and is usually enough.
+                tail = list(_read_log(client, container_id, tail=TAIL_RECORDS))
+                if len(tail) < TAIL_RECORDS or reader.resumes_within(tail):
+                    records = tail
+            yield from reader.chunks(records, may_have_lost_start)
 
     def stop(self, container_id: str, *, force: bool) -> None:
         with self._calling() as client:

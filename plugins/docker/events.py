@@ -16,7 +16,7 @@ from plugins.values import Phase, Sighting
 PHASES = {"start": Phase.RUNNING, "die": Phase.ENDED, "destroy": Phase.ENDED}
 SILENCE_SECONDS = 30
 STOP_CHECK_SECONDS = 0.2
-LATE_OOM_SECONDS = 0.5
+LATE_OOM_SECONDS = 3  # a busy engine was seen to report it 0.6 s after the exit
 
 
 def watch_containers(client: Client, installation: str, stop: Event) -> Iterator[Sighting]:
@@ -41,12 +41,17 @@ def watch_containers(client: Client, installation: str, stop: Event) -> Iterator
 def had_oom_event(client: Client, container_id: str, started_at: datetime, finished_at: datetime) -> bool:
     """The kernel's notice can reach the engine after the exit, too late for the OOMKilled flag. The event remains."""
     params = {
-        "filters": json.dumps({"container": [container_id], "event": ["oom"]}),
+        "filters": json.dumps({"container": [container_id], "event": ["oom", "kill"]}),
         "since": f"{started_at.timestamp():.9f}",
         "until": f"{finished_at.timestamp() + LATE_OOM_SECONDS:.9f}",
     }
     with client.open_stream("GET", "/events", params) as stream:
-        return any(json_lines(stream))
+        for event in json_lines(stream):
+            if event["Action"] == "oom":
+                return True
+            if event["Actor"]["Attributes"].get("signal") == "9":
+                return False  # the kill was asked for, so there is nothing to wait for
+    return False
 
 
 @contextmanager

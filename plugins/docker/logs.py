@@ -7,7 +7,7 @@ So a cursor holds, for each of the two streams, the last time delivered and how 
 
 import logging
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -96,6 +96,14 @@ class LogReader:
         newest = max(mark.time for mark in marks)
         open_lines = [_seconds(mark.time) for mark in marks if mark.mid_line]
         return min([_seconds(newest) - REORDER_SECONDS, *open_lines])
+
+    def resumes_within(self, tail: Sequence[Record]) -> bool:
+        """Whether these, the log's last records, hold all that is undelivered, so that it can be told apart."""
+        first_times = {stream: time for stream, time, _ in reversed(tail)}
+        firsts = [(time, self._marks[stream]) for stream, time in first_times.items()]
+        reaches_back = any(time < mark.time for time, mark in firsts)
+        cuts_a_count = any(time == mark.time for time, mark in firsts)
+        return reaches_back and not cuts_a_count
 
     def chunks(self, records: Iterable[Record], may_have_lost_start: Callable[[], bool]) -> Iterator[LogChunk]:
         """`may_have_lost_start` is costly, and is asked only about a first read that finds much output."""

@@ -9,6 +9,8 @@ from pathlib import Path
 import docker
 import pytest
 
+pytest.register_assert_rewrite("plugins.conformance")
+
 SCRIPT = Path(__file__).parents[1] / "lab" / "lab"
 NETWORK_NAMESPACE = "/run/netns/resman-lab"
 
