@@ -90,6 +90,9 @@ def phase_of(status: str) -> Phase:
 def read_state(container: Mapping[str, Any], *, image_digest: str, endpoints: tuple[Endpoint, ...]) -> ContainerState:
     state = container["State"]
     phase, started_at, error = phase_of(state["Status"]), _moment(state["StartedAt"]), state.get("Error", "")
+    finished_at = _moment(state["FinishedAt"])
+    if started_at and finished_at and phase == Phase.ENDED:
+        started_at = min(started_at, finished_at)  # Docker notes the start so late that a quick command ends first
     exit_code, failure = None, None
     if error and started_at is None:  # Docker leaves it "created", with an exit code of its own invention
         phase, failure = Phase.ENDED, Failure.START_FAILED
@@ -106,7 +109,7 @@ def read_state(container: Mapping[str, Any], *, image_digest: str, endpoints: tu
         failure=failure,
         message=error,
         started_at=started_at,
-        finished_at=_moment(state["FinishedAt"]),
+        finished_at=finished_at,
         image_digest=image_digest,
         endpoints=endpoints,
         enforcement="cgroup",

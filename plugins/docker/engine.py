@@ -254,11 +254,11 @@ class DockerEngine(Engine):
 
     def _explain_exit(self, client: Client, container: Json, state: ContainerState) -> ContainerState:
         """Look further into the exit codes that can hide a cause."""
-        if state.phase != Phase.ENDED or state.failure or not (state.started_at and state.finished_at):
+        if state.phase != Phase.ENDED or state.failure or not state.finished_at:
             return state
         settings = container["HostConfig"]
         if state.exit_code == KILLED and settings["Memory"]:
-            if events.had_oom_event(client, state.id, state.started_at, state.finished_at):
+            if events.had_oom_event(client, state.id, state.finished_at):
                 return replace(state, failure=Failure.OUT_OF_MEMORY)
         elif state.exit_code in CANNOT_EXECUTE and settings.get("Init"):
             # The init process starts, so the engine sees no fault: its complaint is the only output.

@@ -38,11 +38,11 @@ def watch_containers(client: Client, installation: str, stop: Event) -> Iterator
                 raise
 
 
-def had_oom_event(client: Client, container_id: str, started_at: datetime, finished_at: datetime) -> bool:
+def had_oom_event(client: Client, container_id: str, finished_at: datetime) -> bool:
     """The kernel's notice can reach the engine after the exit, too late for the OOMKilled flag. The event remains."""
     params = {
         "filters": json.dumps({"container": [container_id], "event": ["oom", "kill"]}),
-        "since": f"{started_at.timestamp():.9f}",
+        "since": 1,  # all that the engine remembers
         "until": f"{finished_at.timestamp() + LATE_OOM_SECONDS:.9f}",
     }
     with client.open_stream("GET", "/events", params) as stream:

@@ -85,6 +85,13 @@ def test_out_of_memory_is_seen_when_the_engine_misses_the_flag(harness, monkeypa
     assert harness.run(HOG, resources=Resources(memory_bytes=32 * MIB)).failure == Failure.OUT_OF_MEMORY
 
 
+def test_a_quick_command_never_ends_before_it_starts():
+    times = {"StartedAt": "2030-01-01T00:00:00.72Z", "FinishedAt": "2030-01-01T00:00:00.69Z"}  # as a busy engine says
+    container = {"Id": "a", "State": {"Status": "exited", "ExitCode": 0, **times}}
+    state = containers.read_state(container, image_digest="", endpoints=())
+    assert state.started_at == state.finished_at
+
+
 def test_exactly_the_leased_gpus_are_asked_for(harness, docker_lab):
     spec = harness.spec("echo $NVIDIA_VISIBLE_DEVICES", resources=Resources(gpus=2))
     container_id = harness.create(replace(spec, gpu_ids=("1", "3")))
