@@ -16,6 +16,7 @@ from plugins import values
 CHUNK_BYTES = 64 * 1024
 PAGE_BYTES = 1024 * 1024
 PAGE_CHUNKS = 1000
+UNREADABLE = b"\n[resman: the runtime would not give the rest of the output]\n"
 RUNTIME_GAP = b"\n[resman: the runtime dropped output here before it could be collected]\n"
 
 

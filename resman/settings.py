@@ -25,6 +25,7 @@ RESMAN_LOG_LIMIT_BYTES = environment.number("RESMAN_LOG_LIMIT_BYTES", 16 * 1024*
 DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}
 DATABASES["default"]["OPTIONS"] = {
     "connect_timeout": 5,
+    "prepare_threshold": None if environment.flag("RESMAN_DATABASE_POOLER") else 1,  # applies to `jobs.sql` alone
     "pool": {"min_size": 1, "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 12), "timeout": 5},
     **(DATABASES["default"].get("OPTIONS") or {}),
 }

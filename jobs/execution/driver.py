@@ -4,23 +4,28 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from datetime import datetime
 
 from django.conf import settings
 from django.utils import timezone
 
 from jobs.database import borrowed_connection
+from jobs.execution.assignments import Assignment
 from jobs.execution.containers import container_spec, failed, judge
 from jobs.execution.election import DeposedError
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import OutdatedError, Reporter
-from jobs.logs import LogWriter
-from jobs.models import Attempt, AttemptState, Reason
+from jobs.logs import UNREADABLE, LogWriter
+from jobs.models import AttemptState, Reason
 from jobs.state import Ended, Launched, Progressed, Removed, Report
 from plugins.base import Engine
-from plugins.errors import CannotRunError, ImageMissingError, MustWaitError
-from plugins.values import ContainerState, Failure, Phase, PullPolicy
+from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, UnreachableError
+from plugins.values import ContainerState, Failure, LogChunk, Phase, PullPolicy
 
 LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event tells of it
+FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
+LATE_START_SECONDS = 3.0  # a start that got no answer may yet arrive
+FINAL_LOG_TRIES = 4
 LOG_TURN_SECONDS = 1.0  # a job that never stops printing must still be stoppable
 
 
@@ -38,15 +43,17 @@ class Site:
 class Driver:
     """Holds nothing that is needed after a crash: a new driver goes on from the stored attempt and the container."""
 
-    def __init__(self, attempt: Attempt, site: Site) -> None:
-        self.attempt = attempt
-        self.workload = attempt.step.workload
+    def __init__(self, assignment: Assignment, site: Site) -> None:
+        self.attempt = assignment.attempt
+        self.workload = assignment.workload
         self.stop_requested = False
-        self._replica_count = attempt.job.replica_count
+        self._replica_count = assignment.replica_count
         self._site = site
         self._engine = site.engine
         self._pull: Future[None] | None = None
-        self._pull_began = 0.0
+        self._pull_trouble = ""
+        self._log_failures = 0
+        self._doubted_since: float | None = None
         self._start_confirmed = False
         self._kill_at: float | None = None
         self._wait_seconds = 0.5
@@ -64,10 +71,16 @@ class Driver:
         """Return whether there was new output."""
         known_bytes, give_way_at = self.attempt.log_bytes, time.monotonic() + LOG_TURN_SECONDS
         writer = LogWriter(self.attempt)
-        for chunk in self._engine.logs(self.attempt.container_id, self.attempt.log_cursor):
-            writer.add(chunk)
-            if not to_the_end and time.monotonic() > give_way_at:
-                break
+        try:
+            for chunk in self._engine.logs(self.attempt.container_id, self.attempt.log_cursor):
+                writer.add(chunk)
+                if not to_the_end and time.monotonic() > give_way_at:
+                    break
+        except Exception:
+            self._log_failures += to_the_end
+            if self._log_failures < FINAL_LOG_TRIES:
+                raise
+            writer.add(LogChunk(data=UNREADABLE, cursor=self.attempt.log_cursor))  # an outcome never waits on a log
         with borrowed_connection():
             if not writer.store():
                 raise OutdatedError(self.attempt.container_name)
@@ -92,20 +105,14 @@ class Driver:
             self._discard(failed(self.attempt, error.failure, str(error), removed=True))
             return None
         self._start_confirmed = True
-        return self._observe()
+        return FIRST_LOOK_SECONDS
 
     def _create(self) -> str | None:
         """Return None while the image is on its way."""
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
             self._await_pull(self._site.puller.pull_once_for(self.attempt.job_id, self.workload))
-        if self._pull and not self._pull.done():
-            if time.monotonic() - self._pull_began > self._start_deadline:
-                raise CannotRunError(f"the pull took more than {self._start_deadline} s", Failure.IMAGE_PULL)
-            self._note_wait(f"pulling {self.workload.image}")
+        if self._pull and not self._has_pulled(self._pull):
             return None
-        if self._pull and (failure := self._pull.exception()):
-            self._pull = None
-            raise failure
         try:
             return self._engine.create(container_spec(self.attempt, self.workload, self._replica_count))
         except ImageMissingError as error:
@@ -114,8 +121,26 @@ class Driver:
         self._await_pull(self._site.puller.pull(self.workload))
         return self._create()
 
+    def _has_pulled(self, pull: Future[None]) -> bool:
+        done = pull.done()
+        failure = pull.exception() if done else None
+        if done and not failure:
+            return True
+        if isinstance(failure, UnreachableError):
+            self._pull_trouble = f" (the last try broke off: {failure})"
+        if _seconds_since(self.attempt.created_at) > self._start_deadline:
+            raise CannotRunError(
+                f"the pull took more than {self._start_deadline} s{self._pull_trouble}", Failure.IMAGE_PULL
+            )
+        if not failure or self._pull_trouble:
+            self._note_wait(f"pulling {self.workload.image}{self._pull_trouble}")
+        if failure:
+            self._pull = None
+            raise failure
+        return False
+
     def _await_pull(self, pull: Future[None]) -> None:
-        self._pull, self._pull_began = pull, time.monotonic()
+        self._pull = pull
         attempt_id, nudge = self.attempt.pk, self._site.nudge
         pull.add_done_callback(lambda _: nudge(attempt_id))
 
@@ -131,14 +156,21 @@ class Driver:
                 self._report(Progressed(self.attempt, container))
             return self._stop() if self.stop_requested else None
         elif container.phase == Phase.CREATED and not self._start_confirmed:
-            # Someone may still be about to start it, and starting twice could run it twice.
-            self._discard(Ended(self.attempt, Reason.START_UNCONFIRMED, "was interrupted as it started", removed=True))
+            return self._doubt_start()
         else:
             return self._await_start(container)
         return None
 
+    def _doubt_start(self) -> float | None:
+        """Someone may be about to start it, so starting it here could run it twice. It gets a new attempt instead."""
+        self._doubted_since = self._doubted_since or time.monotonic()
+        if (patience := self._doubted_since + LATE_START_SECONDS - time.monotonic()) > 0:
+            return patience
+        self._discard(Ended(self.attempt, Reason.START_UNCONFIRMED, "was interrupted as it started", removed=True))
+        return None
+
     def _await_start(self, container: ContainerState) -> float | None:
-        waited = (timezone.now() - (self.attempt.launched_at or self.attempt.created_at)).total_seconds()
+        waited = _seconds_since(self.attempt.launched_at or self.attempt.created_at)
         if self.stop_requested or waited >= self._start_deadline:
             cause = f"{container.message or 'the runtime gave no reason'} (after waiting {waited:.0f} s)"
             self._discard(failed(self.attempt, container.failure or Failure.START_FAILED, cause, removed=True))
@@ -180,3 +212,7 @@ class Driver:
     @property
     def _start_deadline(self) -> int:
         return settings.RESMAN_START_DEADLINE_SECONDS
+
+
+def _seconds_since(moment: datetime) -> float:
+    return (timezone.now() - moment).total_seconds()

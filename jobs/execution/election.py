@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
-from django.db import connection
+from django.db import connection, transaction
 
-from jobs.database import borrowed_connection, bounded_transaction
+from jobs import sql
+from jobs.database import BOUNDS, borrowed_connection
 from jobs.execution.health import heartbeat_seconds, seconds_ago
 from jobs.models import Lease
 
@@ -20,6 +21,7 @@ CLAIM = """
     WHERE lease.epoch = %(epoch)s OR lease.expires_at <= now()
     RETURNING epoch
 """
+FENCE = f"SELECT {BOUNDS} FROM jobs_lease WHERE duty = %(duty)s AND epoch = %(epoch)s::bigint"
 
 
 class DeposedError(Exception):
@@ -59,7 +61,7 @@ class Election:
     @contextmanager
     def fenced(self) -> Iterator[None]:
         """A transaction that a deposed holder cannot begin."""
-        with borrowed_connection(), bounded_transaction():
-            if not Lease.objects.filter(duty=self._duty, epoch=self._epoch).exists():
+        with borrowed_connection(), transaction.atomic():
+            if not sql.run(FENCE, duty=self._duty, epoch=self._epoch):
                 raise DeposedError(self._duty)
             yield

@@ -3,10 +3,17 @@
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Expression, F, QuerySet
+from django.db.models import Expression, QuerySet
 from django.db.models.functions import Now
 
+from jobs import sql
 from jobs.models import Engine, Worker
+
+# Those that a worker has lately reached through the plugin's present attributes.
+WORKING_ENGINES_SQL = """
+    SELECT engine.* FROM jobs_engine AS engine JOIN jobs_plugin AS plugin ON plugin.id = engine.plugin_id
+    WHERE engine.seen_at > now() - make_interval(secs => %(silence)s) AND engine.configured_at = plugin.updated_at
+"""
 
 
 def heartbeat_seconds() -> float:
@@ -27,5 +34,5 @@ def live_workers() -> QuerySet[Worker]:
 
 
 def working_engines() -> QuerySet[Engine]:
-    """Those that a worker has lately reached through the plugin's present attributes."""
-    return Engine.objects.filter(seen_at__gt=seconds_ago(silence_seconds()), configured_at=F("plugin__updated_at"))
+    statement = f"SELECT id FROM ({WORKING_ENGINES_SQL}) AS working"
+    return Engine.objects.filter(pk__in=[pk for (pk,) in sql.run(statement, silence=float(silence_seconds()))])

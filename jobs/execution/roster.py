@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
-from jobs.execution.driver import Driver
+from jobs.execution.driver import FIRST_LOOK_SECONDS, Driver
 from jobs.execution.election import DeposedError
 from jobs.execution.reporter import OutdatedError
 from jobs.execution.trouble import Troubles
@@ -86,7 +86,7 @@ class Roster:
                     reread |= entry.driver.attempt.is_live
                     continue
             if entry.seen_running and entry.driver.attempt.state != AttemptState.RUNNING:
-                entry.advance_at = 0.0
+                entry.advance_at = min(entry.advance_at, now + FIRST_LOOK_SECONDS)
             entry.seen_running = False
             if (due := min(entry.advance_at, entry.logs_at)) <= now:
                 self._begin(entry, now)

@@ -6,7 +6,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
+from jobs import sql
 from jobs.database import borrowed_connection
+from jobs.execution.assignments import load_assignments
 from jobs.execution.driver import Driver, Site
 from jobs.execution.election import Election
 from jobs.execution.health import heartbeat_seconds
@@ -14,14 +16,22 @@ from jobs.execution.lookout import Lookout
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
 from jobs.execution.roster import Roster
-from jobs.models import Attempt, AttemptState, Engine
-from jobs.models.attempt import LIVE, TO_REMOVE
+from jobs.models import AttemptState, Engine
+from jobs.models.attempt import LIVE_SQL
 from plugins import base
 from plugins.values import Sighting
 
 REREAD_SECONDS = 2.0  # how long work waits when its hint is lost
 REMOVALS_AT_ONCE = 200
 SHUTDOWN_PATIENCE_SECONDS = 5.0
+
+WORK = f"""
+    SELECT id, true, stop_requested_at IS NOT NULL FROM jobs_attempt WHERE engine_id = %(engine)s AND {LIVE_SQL}
+    UNION ALL (
+        SELECT id, false, false FROM jobs_attempt WHERE engine_id = %(engine)s AND remove_requested AND NOT removed
+        LIMIT {REMOVALS_AT_ONCE}
+    )
+"""
 
 
 class Supervisor(Thread):
@@ -90,16 +100,13 @@ class Supervisor(Thread):
 
     def _reread(self) -> None:
         """Bring the roster in line with the database."""
-        ours = Attempt.objects.filter(engine=self._row.pk)
-        stop_requests = dict(ours.filter(LIVE).values_list("pk", "stop_requested_at"))
-        to_remove = list(ours.filter(TO_REMOVE).values_list("pk", flat=True)[:REMOVALS_AT_ONCE])
-        self._more_to_remove = len(to_remove) == REMOVALS_AT_ONCE
-        if new := [pk for pk in (*stop_requests, *to_remove) if pk not in self._roster]:
-            rows = ours.filter(LIVE | TO_REMOVE, pk__in=new).select_related("job").prefetch_related("step")
-            for attempt in rows.order_by("pk"):
-                driver = Driver(attempt, self._site)
-                self._look_out(driver.workload.scope)
-                self._roster.add(driver)
+        rows = sql.run(WORK, engine=self._row.pk)
+        stop_requests = {pk: stop_requested for pk, live, stop_requested in rows if live}
+        self._more_to_remove = len(rows) - len(stop_requests) == REMOVALS_AT_ONCE
+        if new := [pk for pk, *_ in rows if pk not in self._roster]:
+            for assignment in load_assignments(new):
+                self._look_out(assignment.workload.scope)
+                self._roster.add(Driver(assignment, self._site))
         for driver in self._roster.drivers():
             attempt_id = driver.attempt.pk
             if driver.attempt.is_live and attempt_id not in stop_requests:

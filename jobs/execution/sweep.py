@@ -1,10 +1,12 @@
 """Settles the attempts of engines that no worker reaches."""
 
 from django.conf import settings
+from django.db.models import Q
 
 from jobs import state
+from jobs.errors import ConflictError
 from jobs.execution.health import seconds_ago, silence_seconds
-from jobs.models import Attempt, AttemptState, Reason, Worker
+from jobs.models import Attempt, AttemptState, Engine, Reason, Worker
 from jobs.models.attempt import LIVE
 
 BATCH = 500
@@ -20,7 +22,19 @@ def sweep(awake_seconds: float) -> None:
     if awake_seconds > patience:
         launched = _on_engines_silent_for(patience, state__in=[AttemptState.STARTING, AttemptState.RUNNING])
         _end(launched, Reason.LOST, f"was lost: no worker has reached its engine for {patience} s", written_off=True)
+    state.finish_cleaning(Q())
     Worker.objects.filter(seen_at__lt=seconds_ago(FORGET_WORKERS_SECONDS)).delete()
+
+
+def forget_engine(engine: Engine, by: str) -> None:
+    """Take an administrator's word that an engine is gone for good, and its containers with it."""
+    if Engine.objects.filter(pk=engine.pk, seen_at__gt=seconds_ago(silence_seconds())).exists():
+        raise ConflictError(f"Engine {engine} still answers.")
+    while live := list(engine.attempts.filter(LIVE)[:BATCH]):
+        state.apply_reports([state.Ended(each, Reason.LOST, f"was lost: {by} gave up its engine") for each in live])
+    while ended := list(engine.attempts.filter(removed=False)[:BATCH]):
+        state.apply_reports([state.Removed(each) for each in ended])
+    engine.hosts.update(present=False)
 
 
 def _on_engines_silent_for(seconds: float, **conditions: object) -> list[Attempt]:

@@ -12,8 +12,6 @@ from jobs.execution.election import Election
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.sweep import sweep
 from jobs.execution.trouble import Troubles
-from jobs.models import Job
-from jobs.models.job import WAITING
 from jobs.scheduling.admission import admit_waiting_jobs
 
 logger = logging.getLogger(__name__)
@@ -43,8 +41,7 @@ class Timers(Thread):
 
     def _tick(self) -> None:
         with borrowed_connection():
-            if Job.objects.filter(WAITING).exists():
-                admit_waiting_jobs()
+            admit_waiting_jobs()
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + heartbeat_seconds()
             with self._election.fenced():

@@ -566,6 +566,12 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="job",
+            index=models.Index(
+                condition=models.Q(("clean_requested", True), ("cleaned", False)), fields=["id"], name="job_cleaning"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
             index=django.contrib.postgres.indexes.GinIndex(
                 fields=["labels"], name="job_by_labels", opclasses=["jsonb_path_ops"]
             ),

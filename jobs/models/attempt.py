@@ -19,6 +19,7 @@ class AttemptState(models.TextChoices):
 
 LIVE_STATES = (AttemptState.ASSIGNED, AttemptState.STARTING, AttemptState.RUNNING)
 LIVE = Q(state__in=LIVE_STATES)
+LIVE_SQL = "state IN ('assigned', 'starting', 'running')"
 TO_REMOVE = Q(remove_requested=True, removed=False)
 
 

@@ -40,6 +40,7 @@ class Reason(models.TextChoices):
 FINAL_STATUSES = (JobStatus.FAILED, JobStatus.SUCCEEDED)
 LIVE = Q(finished_at=None)
 WAITING = Q(waiting_replicas__gt=0)
+CLEANING = Q(clean_requested=True, cleaned=False)
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -97,6 +98,7 @@ class Job(models.Model):
             models.Index(fields=["queue", "id"], condition=WAITING, name="job_waiting"),
             models.Index(fields=["status", "id"], name="job_by_status"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
+            models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
             GinIndex(fields=["labels"], opclasses=["jsonb_path_ops"], name="job_by_labels"),
         ]
         constraints = [

@@ -1,20 +1,27 @@
 """An admission pass: under one lock, take a snapshot, plan, and commit."""
 
-from django.db import connection
-from django.db.models import Exists, OuterRef
-
-from jobs import hints, state
+from jobs import hints, sql, state
 from jobs.database import bounded_transaction
-from jobs.models import Job, Queue
-from jobs.models.job import WAITING
 from jobs.scheduling.policy import plan
-from jobs.scheduling.snapshot import CANDIDATE_COLUMNS, candidate, take_snapshot
-from jobs.scheduling.values import Candidate
+from jobs.scheduling.snapshot import take_snapshot
+from jobs.scheduling.values import Candidate, Load
 
 ADMISSION_LOCK = int.from_bytes(b"admit")
-LOCK_TIMEOUT = "20s"
 # A pass sees so many of a queue's oldest jobs, and as many more from a window that moves through the rest.
 WINDOW = 100
+
+# A queue that has all the replicas it may have is not even read.
+BUSY_QUEUES = """
+    SELECT id FROM jobs_queue AS queue
+    WHERE EXISTS (SELECT FROM jobs_job WHERE queue_id = queue.id AND waiting_replicas > 0)
+      AND (maximum_allowed_worker_instances < 0
+           OR maximum_allowed_worker_instances > (SELECT count(*) FROM jobs_allocation WHERE queue_id = queue.id))
+"""
+WAITING = """
+    SELECT id, plugin_id, coalesce(cpu_millis, 0), coalesce(memory_bytes, 0), gpus, waiting_replicas FROM jobs_job
+    WHERE queue_id = %(queue)s::bigint AND waiting_replicas > 0 AND id > %(after)s::bigint
+    ORDER BY id LIMIT %(count)s::int
+"""
 
 _window_starts: dict[int, int] = {}
 
@@ -22,12 +29,8 @@ _window_starts: dict[int, int] = {}
 def admit_waiting_jobs() -> int:
     """Run one pass, and return how many jobs it admitted."""
     with bounded_transaction():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT set_config('lock_timeout', %s, true)", [LOCK_TIMEOUT])
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [ADMISSION_LOCK])
-        busy_queues = Queue.objects.filter(Exists(Job.objects.filter(WAITING, queue=OuterRef("pk"))))
-        windows = [_window(queue_id) for queue_id in busy_queues.values_list("pk", flat=True)]
-        candidates = [job for window in windows for job in window]
+        sql.run(f"SELECT pg_advisory_xact_lock({ADMISSION_LOCK})")
+        candidates = [job for (queue_id,) in sql.run(BUSY_QUEUES) for job in _window(queue_id)]
         admissions = plan(take_snapshot(candidates)) if candidates else []
         if admissions:
             state.admit(admissions)
@@ -37,10 +40,13 @@ def admit_waiting_jobs() -> int:
 
 
 def _window(queue_id: int) -> list[Candidate]:
-    waiting = Job.objects.filter(WAITING, queue=queue_id).order_by("pk").values_list(*CANDIDATE_COLUMNS, named=True)
-    rows = list(waiting[:WINDOW])
+    rows = sql.run(WAITING, queue=queue_id, after=0, count=WINDOW)
     if len(rows) == WINDOW:
-        further = list(waiting.filter(pk__gt=max(rows[-1].id, _window_starts.get(queue_id, 0)))[:WINDOW])
-        _window_starts[queue_id] = further[-1].id if len(further) == WINDOW else 0
+        after = max(rows[-1][0], _window_starts.get(queue_id, 0))
+        further = sql.run(WAITING, queue=queue_id, after=after, count=WINDOW)
+        _window_starts[queue_id] = further[-1][0] if len(further) == WINDOW else 0
         rows += further
-    return [candidate(row) for row in rows]
+    return [
+        Candidate(pk, queue_id, plugin_id, Load(cpu_millis, memory_bytes, gpus, 1), replicas)
+        for pk, plugin_id, cpu_millis, memory_bytes, gpus, replicas in rows
+    ]

@@ -8,6 +8,7 @@ from jobs.state.admitting import admit
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, apply_reports
 from jobs.state.stopping import request_clean, request_stop
+from jobs.state.transitions import finish_cleaning
 
 __all__ = [
     "Ended",
@@ -17,6 +18,7 @@ __all__ = [
     "Report",
     "admit",
     "apply_reports",
+    "finish_cleaning",
     "open_job",
     "open_jobs",
     "request_clean",

@@ -4,12 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import Q
-
-from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus, Step
+from jobs import sql
+from jobs.database import reserve_ids
+from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus
 from jobs.scheduling.values import Admission, Slot
-from jobs.state.ledger import Ledger, open_ledger
+from jobs.state.ledger import AWAITING_RETRY, Ledger, open_ledger
 from jobs.state.transitions import set_status
+
+ATTEMPT_COLUMNS = sql.columns_of(Attempt)
+ALLOCATION_COLUMNS = sql.columns_of(Allocation, but=["id"])
+FIRST_STEPS = "SELECT job_id, id FROM jobs_step WHERE job_id = ANY(%(ids)s::bigint[]) AND index = 0"
+STORE = f"""
+    WITH attempts AS ({sql.inserting(Attempt, ATTEMPT_COLUMNS, "attempts")})
+    {sql.inserting(Allocation, ALLOCATION_COLUMNS, "allocations")} RETURNING attempt_id, id
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +31,10 @@ def admit(admissions: Sequence[Admission]) -> None:
     """Open an attempt in each slot. The caller holds the admission lock, so the slots are still free."""
     with open_ledger() as ledger:
         jobs = {job.pk: job for job in ledger.lock(admission.job_id for admission in admissions)}
-        step_ids = dict(Step.objects.filter(job__in=jobs, index=0).values_list("job_id", "pk"))
+        step_ids = dict(sql.run(FIRST_STEPS, ids=sql.id_array(jobs)))
         retries = defaultdict(list)
-        if readmitted := [job.pk for job in jobs.values() if job.next_replica]:
-            for attempt in ledger.attempts(Q(job__in=readmitted, awaits_retry=True)):
-                retries[attempt.job_id].append(attempt)
+        for attempt in ledger.attempts_of([job for job in jobs.values() if job.next_replica], AWAITING_RETRY):
+            retries[attempt.job_id].append(attempt)
 
         openings = []
         for admission in admissions:
@@ -70,8 +77,9 @@ def _next_attempt(ledger: Ledger, job: Job, step_id: int, earlier: Attempt | Non
 
 
 def _store(openings: Sequence[Opening]) -> None:
-    Attempt.objects.bulk_create(opening.attempt for opening in openings)
-    allocations = Allocation.objects.bulk_create(
+    for opening, attempt_id in zip(openings, reserve_ids(Attempt, len(openings)), strict=True):
+        opening.attempt.pk = attempt_id
+    allocations = [
         Allocation(
             attempt_id=opening.attempt.pk,
             queue_id=opening.job.queue_id,
@@ -81,10 +89,12 @@ def _store(openings: Sequence[Opening]) -> None:
             gpus=opening.job.gpus,
         )
         for opening in openings
-    )
+    ]
+    attempts = sql.json_rows([opening.attempt for opening in openings], ATTEMPT_COLUMNS)
+    allocation_ids = dict(sql.run(STORE, attempts=attempts, allocations=sql.json_rows(allocations, ALLOCATION_COLUMNS)))
     GpuLease.objects.bulk_create(
-        GpuLease(allocation_id=allocation.pk, machine=opening.slot.machine, gpu_id=gpu_id)
-        for opening, allocation in zip(openings, allocations, strict=True)
+        GpuLease(allocation_id=allocation_ids[opening.attempt.pk], machine=opening.slot.machine, gpu_id=gpu_id)
+        for opening in openings
         for gpu_id in opening.slot.gpu_ids
     )
 

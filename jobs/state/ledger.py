@@ -1,27 +1,53 @@
 """The unit of work behind every change of state."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from django.db.models import Q
 from django.utils import timezone
 
-from jobs import hints
-from jobs.database import bounded_transaction, update_rows
-from jobs.models import Allocation, Attempt, Event, Job
+from jobs import hints, sql
+from jobs.database import bounded_transaction
+from jobs.models import Attempt, Event, Job
+from jobs.models.attempt import LIVE_SQL
 
 JOB_COLUMNS = (
+    "id",
     *("status", "status_updated_at", "started_at", "finished_at", "reason_code", "failed_reason", "event_count"),
     *("waiting_replicas", "live_replicas", "failed_replicas", "next_replica"),
     *("verdict_code", "verdict", "stop_requested", "clean_requested", "cleaned"),
 )
 ATTEMPT_COLUMNS = (
-    *("state", "host_id", "container_id", "image_digest", "endpoints", "enforcement"),
+    *("id", "state", "host_id", "container_id", "image_digest", "endpoints", "enforcement"),
     *("exit_code", "reason_code", "message", "launched_at", "started_at", "finished_at"),
     *("awaits_retry", "interruptions", "stop_requested_at", "stop_reason", "remove_requested", "removed"),
 )
 # What a user sent can be large, and no change of state reads it.
 SUBMITTED_COLUMNS = ("arguments", "env", "labels", "attributes", "resources_requested")
+EVENT_COLUMNS = sql.columns_of(Event, but=["id"])
+
+JOBS = sql.Loader(Job, but=SUBMITTED_COLUMNS)
+ATTEMPTS = sql.Loader(Attempt)
+WRITE = f"""
+    WITH jobs AS ({sql.updating(Job, JOB_COLUMNS, "jobs")}),
+         attempts AS ({sql.updating(Attempt, ATTEMPT_COLUMNS, "attempts")}),
+         events AS ({sql.inserting(Event, EVENT_COLUMNS, "events")}),
+         released AS (DELETE FROM jobs_allocation WHERE attempt_id = ANY(%(released)s::bigint[]) RETURNING id)
+    DELETE FROM jobs_gpulease WHERE allocation_id IN (SELECT id FROM released)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Which:
+    """One condition on attempts, for those that are stored and for those changed in memory."""
+
+    in_sql: str
+    holds: Callable[[Attempt], bool]
+
+
+LIVE = Which(LIVE_SQL, lambda attempt: attempt.is_live)
+AWAITING_RETRY = Which("awaits_retry", lambda attempt: attempt.awaits_retry)
+TO_ASK_REMOVED = Which("NOT removed AND NOT remove_requested", lambda it: not (it.removed or it.remove_requested))
 
 
 class Ledger:
@@ -35,6 +61,7 @@ class Ledger:
         self.jobs: dict[int, Job] = {}
         self.engines_with_work: set[int] = set()
         self.wants_admission = False
+        self.broken_gangs: set[int] = set()  # jobs of which a replica could not start
         self._attempts: dict[int, Attempt] = {}
         self._changed_jobs: set[int] = set()
         self._changed_attempts: set[int] = set()
@@ -45,15 +72,27 @@ class Ledger:
         """Lock in id order, as everyone does, so that no two wait for each other."""
         wanted = sorted(set(job_ids))
         if missing := [pk for pk in wanted if pk not in self.jobs]:
-            rows = Job.objects.filter(pk__in=missing).defer(*SUBMITTED_COLUMNS).order_by("pk")
-            self.jobs.update({job.pk: job for job in rows.select_for_update(no_key=True)})
+            rows = JOBS.where("id = ANY(%(ids)s::bigint[]) ORDER BY id FOR NO KEY UPDATE", ids=sql.id_array(missing))
+            self.jobs.update({job.pk: job for job in rows})
         return [self.jobs[pk] for pk in wanted if pk in self.jobs]
 
-    def attempts(self, condition: Q) -> list[Attempt]:
-        """The attempts of locked jobs that meet the condition, with the changes made so far."""
-        self.write_attempts()
-        rows = Attempt.objects.filter(condition).order_by("pk")
-        return [self._attempts.setdefault(attempt.pk, attempt) for attempt in rows]
+    def attempts(self, attempt_ids: Iterable[int]) -> dict[int, Attempt]:
+        """Attempts of locked jobs, by id."""
+        rows = ATTEMPTS.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(attempt_ids))
+        return {row.pk: self._attempts.setdefault(row.pk, row) for row in rows}
+
+    def attempts_of(self, jobs: Collection[Job], which: Which) -> list[Attempt]:
+        """Those attempts of locked jobs that meet a condition, with the changes made so far."""
+        job_ids = {job.pk for job in jobs}
+        condition = f"job_id = ANY(%(ids)s::bigint[]) AND ({which.in_sql})"
+        for row in ATTEMPTS.where(condition, ids=sql.id_array(job_ids)) if jobs else ():
+            self._attempts.setdefault(row.pk, row)
+        known = sorted(self._attempts.items())
+        return [attempt for _, attempt in known if attempt.job_id in job_ids and which.holds(attempt)]
+
+    def gone_attempts(self) -> list[int]:
+        """Those that this ledger knows to have no container left."""
+        return [pk for pk, attempt in self._attempts.items() if attempt.removed]
 
     def change(self, row: Job | Attempt) -> None:
         if isinstance(row, Attempt):
@@ -74,16 +113,16 @@ class Ledger:
         self._released_attempts.add(attempt.pk)
         self.wants_admission = True
 
-    def write_attempts(self) -> None:
-        update_rows([self._attempts[pk] for pk in self._changed_attempts], ATTEMPT_COLUMNS)
-        self._changed_attempts.clear()
-
     def write(self) -> None:
-        self.write_attempts()
-        update_rows([self.jobs[pk] for pk in self._changed_jobs], JOB_COLUMNS)
-        Event.objects.bulk_create(self._events)
-        if self._released_attempts:
-            Allocation.objects.filter(attempt__in=self._released_attempts).delete()
+        sql.run(
+            WRITE,
+            jobs=sql.json_rows([self.jobs[pk] for pk in self._changed_jobs], JOB_COLUMNS),
+            jobs_ids=sql.id_array(self._changed_jobs),
+            attempts=sql.json_rows([self._attempts[pk] for pk in self._changed_attempts], ATTEMPT_COLUMNS),
+            attempts_ids=sql.id_array(self._changed_attempts),
+            events=sql.json_rows(self._events, EVENT_COLUMNS),
+            released=sql.id_array(self._released_attempts),
+        )
         hints.changed(job_ids=self._changed_jobs, engine_ids=self.engines_with_work)
         if self.wants_admission:
             hints.admit()

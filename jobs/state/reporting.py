@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from django.db.models import Q
-
 from jobs.database import storable
 from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Reason
 from jobs.state.ledger import Ledger, open_ledger
@@ -52,7 +50,7 @@ def apply_reports(reports: Sequence[Report]) -> list[Attempt | None]:
     """For each report, return the attempt as it now stands, or None if the report came too late."""
     with open_ledger() as ledger:
         ledger.lock(report.attempt.job_id for report in reports)
-        stored = {row.pk: row for row in ledger.attempts(Q(pk__in=[report.attempt.pk for report in reports]))}
+        stored = ledger.attempts(report.attempt.pk for report in reports)
         results = [_apply(ledger, stored.get(report.attempt.pk), report) for report in reports]
         settle(ledger)
     return results

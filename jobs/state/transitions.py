@@ -2,15 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 
-from django.db.models import Q
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
 
+from jobs import sql
 from jobs.models import Attempt, AttemptState, Job, JobStatus, Reason
-from jobs.models.attempt import LIVE
-from jobs.state.ledger import Ledger
+from jobs.models.job import CLEANING
+from jobs.state.ledger import AWAITING_RETRY, LIVE, TO_ASK_REMOVED, Ledger, open_ledger
 
 # How often a replica is admitted again after an attempt that resman, not the job, broke off.
 MAX_INTERRUPTIONS = 5
 NEVER_STARTED = (Reason.IMAGE_PULL, Reason.START_FAILED)
+
+CHILDREN = "SELECT id FROM jobs_job WHERE parent_job_id = ANY(%(ids)s::bigint[])"
+LEFT = """
+    SELECT job.id,
+           EXISTS (SELECT FROM jobs_attempt WHERE job_id = job.id AND NOT removed AND id <> ALL(%(gone)s::bigint[])),
+           ARRAY(SELECT id FROM jobs_job WHERE parent_job_id = job.id AND NOT cleaned)
+    FROM unnest(%(ids)s::bigint[]) AS job(id)
+"""
 
 
 def set_status(ledger: Ledger, job: Job, status: JobStatus, message: str = "") -> None:
@@ -22,7 +32,7 @@ def end_attempt(ledger: Ledger, attempt: Attempt, reason: str | None, message: s
     """End a live attempt; no reason is success. What follows for its job waits for `settle`."""
     job = ledger.jobs[attempt.job_id]
     if attempt.stop_reason:
-        reason, message = attempt.stop_reason, "was stopped"
+        reason, message = attempt.stop_reason, message if reason == Reason.LOST else "was stopped"
     attempt.state = AttemptState.FAILED if reason else AttemptState.SUCCEEDED
     attempt.reason_code = reason
     attempt.message = f"Replica {attempt.replica} {message.rstrip('.')}." if reason else ""
@@ -40,6 +50,8 @@ def end_attempt(ledger: Ledger, attempt: Attempt, reason: str | None, message: s
         job.failed_replicas += not attempt.stop_reason
         if not job.verdict_code:
             job.verdict_code, job.verdict = reason, attempt.message
+        if reason in NEVER_STARTED:
+            ledger.broken_gangs.add(job.pk)
 
 
 def stop_jobs(ledger: Ledger, jobs: Iterable[Job], reason: Reason, message: str) -> None:
@@ -50,14 +62,14 @@ def stop_jobs(ledger: Ledger, jobs: Iterable[Job], reason: Reason, message: str)
     for job in stopping:
         job.stop_requested = True
         if reason != Reason.SIBLING_FAILED:  # there, the sibling's own failure is the better reason
-            job.verdict_code, job.verdict = reason, message
+            job.verdict_code, job.verdict = reason, f"{message} {job.verdict}".strip()
         ledger.record(job, "stopping", message)
         job.waiting_replicas = 0
-    for attempt in ledger.attempts(Q(job__in=stopping) & (LIVE | Q(awaits_retry=True))):
+    for attempt in ledger.attempts_of(stopping, AWAITING_RETRY):
         attempt.awaits_retry = False
         ledger.change(attempt)
-        if not attempt.is_live:
-            continue
+    for attempt in ledger.attempts_of(stopping, LIVE):
+        ledger.change(attempt)
         attempt.stop_requested_at, attempt.stop_reason = ledger.now, reason
         ledger.engines_with_work.add(attempt.engine_id)
         if attempt.state == AttemptState.ASSIGNED:
@@ -79,7 +91,7 @@ def lock_families(ledger: Ledger, job_ids: Iterable[int]) -> list[Job]:
     while True:
         generation = family
         while generation:
-            generation = set(Job.objects.filter(parent_job__in=generation).values_list("pk", flat=True)) - family
+            generation = {pk for (pk,) in sql.run(CHILDREN, ids=sql.id_array(generation))} - family
             family = family | generation
         if family <= ledger.jobs.keys():
             return ledger.lock(family)
@@ -90,7 +102,7 @@ def settle(ledger: Ledger) -> None:
     """Draw every conclusion that follows from the changes so far."""
     stop_jobs(
         ledger,
-        [job for job in ledger.jobs.values() if job.verdict_code in NEVER_STARTED and job.live_replicas],
+        [job for job in ledger.lock(ledger.broken_gangs) if job.live_replicas],
         Reason.SIBLING_FAILED,
         "A replica could not start, so the others are stopped.",
     )
@@ -121,14 +133,30 @@ def _settle_cleaning(ledger: Ledger) -> None:
     cleaning = [job for job in ledger.jobs.values() if job.clean_requested and not job.cleaned and not job.is_live]
     if not cleaning:
         return
-    ledger.write_attempts()
-    left = Attempt.objects.filter(job__in=cleaning, removed=False)
-    for attempt in ledger.attempts(Q(job__in=cleaning, removed=False, remove_requested=False)):
+    for attempt in ledger.attempts_of(cleaning, TO_ASK_REMOVED):
         attempt.remove_requested = True
         ledger.change(attempt)
         ledger.engines_with_work.add(attempt.engine_id)
-    with_containers = set(left.values_list("job_id", flat=True).distinct())
-    for job in cleaning:
-        if job.pk not in with_containers:
+    job_ids, gone = sql.id_array(job.pk for job in cleaning), sql.id_array(ledger.gone_attempts())
+    left = {pk: (containers, set(children)) for pk, containers, children in sql.run(LEFT, ids=job_ids, gone=gone)}
+    cleaned: set[int] = set()
+    for job in sorted(cleaning, key=lambda job: -job.pk):  # children before their parents
+        containers, children = left[job.pk]
+        if not containers and children <= cleaned:
             job.cleaned = True
             ledger.record(job, "cleaned")
+            cleaned.add(job.pk)
+    # A parent has a lower id, so locking it now could deadlock. If this call is lost, the sweep makes it.
+    if parents := {ledger.jobs[pk].parent_job_id for pk in cleaned} - cleaned - {None}:
+        transaction.on_commit(lambda: finish_cleaning(Q(pk__in=parents)), robust=True)
+
+
+def finish_cleaning(among: Q) -> None:
+    """Mark as cleaned the jobs that waited only for their children."""
+    unfinished = Job.objects.filter(CLEANING, parent_job=OuterRef("pk"))
+    containers = Attempt.objects.filter(job=OuterRef("pk"), removed=False)
+    ready = Job.objects.filter(among, CLEANING, ~Exists(unfinished), ~Exists(containers))
+    if job_ids := list(ready.values_list("pk", flat=True)[:500]):
+        with open_ledger() as ledger:
+            ledger.lock(job_ids)
+            settle(ledger)

@@ -2,14 +2,17 @@
 
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html_join
 from django.utils.safestring import mark_safe
 
+from jobs import access
 from jobs.catalogue.amounts import Amounts
+from jobs.errors import ConflictError
 from jobs.execution import health
+from jobs.execution.sweep import forget_engine
 from jobs.models import Allocation, Engine, GpuLease, Host, Installation, Lease, Worker
 from resman.admin import display
 from resman.admin.base import ReadOnlyAdmin
@@ -37,6 +40,20 @@ class EngineAdmin(ReadOnlyAdmin):
     list_display = ("name", "of_plugin", "version", "reached", "seen_at")
     fields = (*list_display, "identity", "places_containers", "scopes")
     list_select_related = ("plugin",)
+    actions = ("forget",)
+
+    def has_forget_permission(self, request: HttpRequest) -> bool:
+        return access.is_administrator(request.user)
+
+    @admin.action(description="Forget selected engines, as gone for good", permissions=["forget"])
+    def forget(self, request: HttpRequest, engines: QuerySet[Engine]) -> None:
+        for engine in engines:
+            try:
+                forget_engine(engine, by=request.user.get_username())
+            except ConflictError as error:
+                self.message_user(request, str(error), messages.ERROR)
+            else:
+                self.message_user(request, f"The containers of engine {engine} now count as removed.")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         reached = Exists(health.working_engines().filter(pk=OuterRef("pk")))

@@ -6,6 +6,7 @@ import pytest
 
 from jobs import control, installation
 from jobs.catalogue import load_plugin
+from jobs.logs import UNREADABLE
 from jobs.scheduling.explain import pending_reasons
 from plugins.docker.engine import DockerEngine
 from plugins.errors import MustWaitError, UnreachableError
@@ -73,10 +74,7 @@ def test_an_engine_that_says_to_wait_costs_no_attempt(docker_plugin, crew, fail_
 
 @pytest.mark.parametrize("broken", ["watch", "list"])
 def test_either_the_watch_or_the_list_is_enough(docker_plugin, docker_lab, quick_timers, monkeypatch, broken):
-    def unreachable(*_):
-        raise UnreachableError("broken")
-
-    monkeypatch.setattr(DockerEngine, broken, unreachable)
+    monkeypatch.setattr(DockerEngine, broken, always_broken)
     with running_crew():
         job = await_job(run_script(docker_plugin, "sleep 600"), status="running")
         docker_lab.client.api.kill(latest_attempt(job).container_id)
@@ -163,3 +161,21 @@ def test_orphans_are_removed_but_not_another_installations(docker_plugin, docker
         assert len(containers_of(docker_lab, job)) == 1
     finally:
         theirs.remove(foreign)
+
+
+def always_broken(*_):
+    raise UnreachableError("connection reset")
+
+
+def test_logs_that_cannot_be_read_do_not_change_the_outcome(docker_plugin, crew, monkeypatch):
+    monkeypatch.setattr("jobs.execution.roster.RETRY_SECONDS", (0.01, 0.05))
+    monkeypatch.setattr(DockerEngine, "logs", always_broken)
+    job = await_job(run_script(docker_plugin, "echo hi"))
+    assert (job.status, output_of(job)) == ("succeeded", UNREADABLE)
+
+
+def test_a_pull_that_keeps_breaking_meets_the_start_deadline(docker_plugin, crew, settings, monkeypatch):
+    settings.RESMAN_START_DEADLINE_SECONDS = 1
+    monkeypatch.setattr(DockerEngine, "pull", always_broken)
+    job = await_job(run_script(docker_plugin, "true", runtime={"image": "broken:1"}))
+    assert (job.reason_code, "connection reset" in job.failed_reason) == ("image_pull", True)

@@ -5,7 +5,8 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from jobs import control, state
-from jobs.execution.sweep import sweep
+from jobs.errors import ConflictError
+from jobs.execution.sweep import forget_engine, sweep
 from jobs.models import Allocation, Engine, GpuLease, Job, Reason
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.state.transitions import MAX_INTERRUPTIONS
@@ -147,3 +148,49 @@ def test_what_never_reached_a_silent_engine_waits_for_another():
     sweep(awake_seconds=60)
     assert fresh(job).status == "pending"
     assert nothing_is_held()
+
+
+def test_a_parent_is_cleaned_only_when_its_descendants_are(django_capture_on_commit_callbacks):
+    parent = make_job()
+    child = make_job(parent.owner, parent_job_id=parent.pk)
+    grandchild = admitted_job(owner=parent.owner, parent_job_id=child.pk)
+    start(grandchild)
+    control.clean([parent.pk], by="admin")
+    finish(grandchild, 143)
+    assert not Job.objects.filter(cleaned=True)
+    with django_capture_on_commit_callbacks(execute=True):
+        report(state.Removed(latest_attempt(grandchild)))
+    assert not Job.objects.filter(cleaned=False)
+
+
+def test_cancelling_keeps_an_earlier_failure_in_the_sentence():
+    job = admitted_job(replica_count=2)
+    finish(job, 3)
+    control.cancel([job.pk], by="admin")
+    assert fresh(job).failed_reason == "Cancelled by admin. Replica 0 exited with code 3."
+
+
+def test_a_gang_is_taken_down_even_after_another_failure():
+    job = admitted_job(replica_count=3)
+    finish(job, 1)
+    report(state.Ended(latest_attempt(job, 1), Reason.IMAGE_PULL, "could not get its image"))
+    assert latest_attempt(job, 2).reason_code == "sibling_failed"
+
+
+def test_a_cancelled_attempt_that_is_written_off_is_not_said_to_have_stopped():
+    job = admitted_job()
+    start(job)
+    control.cancel([job.pk], by="admin")
+    silence_engines()
+    sweep(awake_seconds=3600)
+    assert "was lost" in latest_attempt(job).message
+
+
+def test_forgetting_a_silent_engine_settles_all_that_it_held():
+    job = admitted_job(auto_clean=True)
+    start(job)
+    with pytest.raises(ConflictError):
+        forget_engine(Engine.objects.get(), by="admin")
+    silence_engines()
+    forget_engine(Engine.objects.get(), by="admin")
+    assert (fresh(job).reason_code, fresh(job).cleaned, nothing_is_held()) == ("lost", True, True)

@@ -1,0 +1,32 @@
+"""An attempt, with all that a driver needs to know of its job."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jobs import sql
+from jobs.models import Attempt
+from jobs.models.attempt import LIVE_SQL
+from jobs.models.job import WORKLOAD
+from plugins.values import Workload
+
+ATTEMPTS = sql.Loader(Attempt)
+UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
+STEPS = """
+    SELECT step.id, step.specification, job.replica_count
+    FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id WHERE step.id = ANY(%(ids)s::bigint[])
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    attempt: Attempt
+    workload: Workload
+    replica_count: int
+
+
+def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
+    """Those of the attempts that are still live or to be removed."""
+    attempts = ATTEMPTS.where(UNSETTLED, ids=sql.id_array(attempt_ids))
+    rows = sql.run(STEPS, ids=sql.id_array({attempt.step_id for attempt in attempts}))
+    steps = {pk: (WORKLOAD.validate_python(specification), replicas) for pk, specification, replicas in rows}
+    return [Assignment(attempt, *steps[attempt.step_id]) for attempt in attempts]
