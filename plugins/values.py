@@ -63,6 +63,7 @@ class Workload:
     network: str | None = None
     ports: tuple[int, ...] = ()
     stop_grace_seconds: int = 10
+    start_deadline_seconds: int | None = None  # None is the installation's own
     # The next two are the plugin's own, set by `Plugin.prepare`.
     scope: str = ""  # the part of the engine that holds the container, such as a namespace
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from django.conf import settings
@@ -150,7 +150,11 @@ class Driver:
             self._lose()
         elif container.phase == Phase.ENDED:
             self.collect_logs(to_the_end=True)
-            self._report(judge(self.attempt, self.workload, container))
+            ending = judge(self.attempt, self.workload, container)
+            if container.exit_code is None:  # no exit was seen, so make sure that nothing of it runs, now or later
+                self._discard(replace(ending, removed=True))
+            else:
+                self._report(ending)
         elif container.phase == Phase.RUNNING:
             if self.attempt.state != AttemptState.RUNNING:
                 self._report(Progressed(self.attempt, container))
@@ -194,7 +198,7 @@ class Driver:
         self._report(failed(self.attempt, Failure.LOST, "its container was removed", removed=True))
 
     def _discard(self, ending: Ended) -> None:
-        """End an attempt whose container has not run, once it is sure that it never will."""
+        """End an attempt once it is sure that its container cannot run."""
         self._engine.remove(self.attempt.container_id)
         self._report(ending)
 
@@ -211,7 +215,7 @@ class Driver:
 
     @property
     def _start_deadline(self) -> int:
-        return settings.RESMAN_START_DEADLINE_SECONDS
+        return self.workload.start_deadline_seconds or settings.RESMAN_START_DEADLINE_SECONDS
 
 
 def _seconds_since(moment: datetime) -> float:

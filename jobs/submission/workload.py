@@ -38,6 +38,7 @@ def resolve_workload(request: JobRequest, sources: Sources, resources: Resources
         shm_bytes=_shm_bytes(tunable, resources),
         mounts=_mounts(queue, configured),
         network=trusted.get("network") or None,
+        start_deadline_seconds=trusted.get("start_deadline_seconds"),
         ports=tuple(dict.fromkeys(port for port in ports if port is not None)),
     )
     _check_exec_size(workload)
