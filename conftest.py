@@ -1,1 +1,7 @@
-pytest_plugins = ["tests.support.services", "tests.support.lab", "tests.support.engine", "tests.support.stack"]
+pytest_plugins = [
+    "tests.support.services",
+    "tests.support.lab",
+    "tests.support.cluster",
+    "tests.support.engine",
+    "tests.support.stack",
+]
