@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from django.db import connection, models, transaction
+from django.db.migrations.executor import MigrationExecutor
 
 from jobs import sql
 
@@ -29,6 +30,11 @@ def borrowed_connection() -> Iterator[None]:
     finally:
         if not connection.in_atomic_block:
             connection.close()
+
+
+def is_migrated() -> bool:
+    executor = MigrationExecutor(connection)
+    return not executor.migration_plan(executor.loader.graph.leaf_nodes())
 
 
 def reserve_ids(model: type[models.Model], count: int) -> list[int]:

@@ -6,6 +6,8 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 
+from resman import heartbeat
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "resman.settings")
 os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # they would load the whole web application into each worker
 
@@ -44,7 +46,7 @@ class Duties(bootsteps.StartStopStep):
     def create(self, parent: Any) -> Any:
         from jobs.execution.crew import Crew
 
-        return Crew(parent.hostname)
+        return Crew(parent.hostname, on_turn=heartbeat.beat)
 
 
 @signals.setup_logging.connect

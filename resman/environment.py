@@ -11,11 +11,11 @@ def required(name: str) -> str:
     return value
 
 
-def flag(name: str) -> bool:
+def flag(name: str, *, default: bool = False) -> bool:
     value = os.environ.get(name, "").strip().lower()
     if value not in {"", "0", "false", "no", "1", "true", "yes"}:
         raise ImproperlyConfigured(f"{name} must be 1 or 0, not {value!r}.")
-    return value in {"1", "true", "yes"}
+    return value in {"1", "true", "yes"} if value else default
 
 
 def number(name: str, default: int) -> int:

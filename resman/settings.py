@@ -16,6 +16,12 @@ SECRET_KEY = environment.required("RESMAN_SECRET_KEY")
 RESMAN_ENCRYPTION_KEYS = environment.words("RESMAN_ENCRYPTION_KEYS")
 ALLOWED_HOSTS = environment.words("RESMAN_ALLOWED_HOSTS", "localhost 127.0.0.1 [::1]")
 
+SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = environment.flag("RESMAN_HTTPS", default=True)
+# A program has sent its token before a redirect could protect it, and inside a cluster it comes by plain HTTP.
+SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz)$"]
+SECURE_HSTS_SECONDS = 3600 if SECURE_SSL_REDIRECT else 0  # short, so that a mistake can be undone
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
 RESMAN_REDIS_URL = environment.required("RESMAN_REDIS_URL")
 RESMAN_LEASE_SECONDS = environment.number("RESMAN_LEASE_SECONDS", 10)
 RESMAN_START_DEADLINE_SECONDS = environment.number("RESMAN_START_DEADLINE_SECONDS", 1800)
@@ -46,6 +52,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "resman.loopback.PlainLoopbackMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -6,6 +6,7 @@ import secrets
 os.environ["RESMAN_SECRET_KEY"] = secrets.token_urlsafe(50)
 os.environ["RESMAN_DATABASE_URL"] = "postgresql:///resman?host=/nonexistent"
 os.environ["RESMAN_REDIS_URL"] = "unix:///nonexistent"
+os.environ["RESMAN_HTTPS"] = "0"
 os.environ["RESMAN_ALLOW_PROCESS_PLUGIN"] = "1"
 
 from resman.settings import *  # noqa: F403

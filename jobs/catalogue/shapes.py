@@ -164,6 +164,7 @@ class _AnyonesAttributes(TypedDict, total=False):
 class _AdministratorsAttributes(_AnyonesAttributes, total=False):
     mount: Mounts
     network: Annotated[str, Field(max_length=NAME_LENGTH)]
+    start_deadline_seconds: Annotated[int, Field(ge=1, le=limits.MAX_SECONDS), WHOLE]
 
 
 @with_config(OPEN)

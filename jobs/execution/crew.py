@@ -3,14 +3,17 @@
 import logging
 import os
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from threading import Event, Thread
 
+from django.db import OperationalError
 from django.db.models.functions import Now
 
 from jobs import hints, installation
 from jobs.catalogue import load_plugin
-from jobs.database import borrowed_connection, storable
+from jobs.database import borrowed_connection, is_migrated, storable
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.steward import Steward
 from jobs.execution.supervisor import SHUTDOWN_PATIENCE_SECONDS
@@ -27,8 +30,9 @@ PING_SECONDS = 5.0
 class Crew:
     """Keeps a steward for each engine of each plugin, and passes hints on to them."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, on_turn: Callable[[], None] = lambda: None) -> None:
         self.name = f"{name} (pid {os.getpid()})"
+        self._on_turn = on_turn
         self._stopping = Event()
         self._muster_due = Event()
         self._stewards: dict[tuple[int, datetime], list[Steward]] = {}  # by plugin, as it was last saved
@@ -38,8 +42,7 @@ class Crew:
         ]
 
     def start(self) -> None:
-        for thread in (*self._threads, Thread(target=self._keep_listening, name="hints", daemon=True)):
-            thread.start()
+        Thread(target=self._start_when_migrated, name="startup", daemon=True).start()
 
     def stop(self) -> None:
         """Finish the steps that are under way, and hand the leases back. Containers keep running."""
@@ -52,10 +55,28 @@ class Crew:
             if thread.is_alive():
                 thread.join(max(0.0, give_up_at - time.monotonic()))
 
+    def _start_when_migrated(self) -> None:
+        troubles = Troubles(logger, "waiting for the database")
+        while not self._stopping.is_set():
+            try:
+                with suppress(OSError):
+                    self._on_turn()
+                with borrowed_connection():
+                    if is_migrated():
+                        break
+                troubles.note(OperationalError("it lacks migrations: run `resman manage migrate`"))
+            except Exception as error:
+                troubles.note(error)
+            self._stopping.wait(RECONNECT_SECONDS)
+        for thread in (*self._threads, Thread(target=self._keep_listening, name="hints", daemon=True)):
+            thread.start()
+
     def _keep_mustering(self) -> None:
         troubles = Troubles(logger, "reading the plugins")
         while not self._stopping.is_set():
             try:
+                with suppress(OSError):  # only a probe suffers
+                    self._on_turn()
                 with borrowed_connection():
                     self._muster()
             except Exception as error:

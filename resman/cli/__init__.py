@@ -6,6 +6,7 @@ import click
 
 from resman.cli.demo import demo
 from resman.cli.manage import manage
+from resman.cli.ping import ping
 from resman.cli.up import up
 from resman.cli.web import web
 from resman.cli.worker import worker
@@ -27,7 +28,7 @@ class _Commands(click.Group):
             raise
 
 
-@click.group(cls=_Commands, commands=[demo, manage, up, web, worker], context_settings={"max_content_width": 100})
+@click.group(cls=_Commands, commands=[demo, manage, ping, up, web, worker], context_settings={"max_content_width": 100})
 @click.version_option(package_name="resman")
 def main() -> None:
     """Share a team's machines: queues with CPU, memory and GPU limits for container jobs."""

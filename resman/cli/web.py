@@ -1,5 +1,6 @@
 import click
 
+from resman import environment
 from resman.cli import startup
 
 SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold the process for ever
@@ -19,6 +20,7 @@ def web(host: str, port: int) -> None:
         port=port,
         workers=1,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        forwarded_allow_ips=environment.words("RESMAN_TRUSTED_PROXIES", "127.0.0.1 ::1"),
         access_log=False,
         server_header=False,
     )
