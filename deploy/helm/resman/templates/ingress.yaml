@@ -1,0 +1,31 @@
+{{- if .Values.ingress.enabled }}
+{{- $host := required "Set ingress.host to the name that users reach resman by." .Values.ingress.host }}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: {{ include "resman.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "resman.labels" . | nindent 4 }}
+  {{- with .Values.ingress.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  {{- with .Values.ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with .Values.ingress.tlsSecret }}
+  tls:
+    - hosts: [{{ quote $host }}]
+      secretName: {{ quote . }}
+  {{- end }}
+  rules:
+    - host: {{ quote $host }}
+      http:
+        paths:
+          - path: /
+            pathType: Prefix
+            backend:
+              service:
+                name: {{ include "resman.name" $ }}
+                port: {name: http}
+{{- end }}

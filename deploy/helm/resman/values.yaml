@@ -1,0 +1,74 @@
+# docs/helm.md explains these.
+
+image:
+  repository: "" # required: where you pushed the build of deploy/Dockerfile
+  tag: "" # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names of Secrets
+
+# Either both URLs, and the chart generates the secret key...
+databaseUrl: ""
+redisUrl: ""
+# ...or a Secret of yours, with RESMAN_DATABASE_URL, RESMAN_REDIS_URL and RESMAN_SECRET_KEY.
+existingSecret: ""
+
+# Host names that web answers to, besides loopback, the Service's and the Ingress's.
+allowedHosts: []
+clusterDomain: cluster.local
+# Other variables of docs/configuration.md, such as RESMAN_LOG_LEVEL: DEBUG.
+settings: {}
+
+# For web, workers and the migration, as in a Pod.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+jobs:
+  # Existing namespaces where workers may run jobs; the first is the default.
+  # If empty, the chart makes one, named after the release's namespace with "-jobs" added.
+  namespaces: []
+  # Whoever can make a Pod in the release's namespace can read resman's Secrets.
+  allowReleaseNamespace: false
+  # Lets workers list the cluster's nodes, so that resman knows the hosts and their capacity.
+  listNodes: false
+
+web:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+worker:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+migration:
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+service:
+  type: ClusterIP
+  port: 80
+  annotations: {}
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  tlsSecret: "" # the Secret with the host's certificate; plain HTTP if empty
+  annotations: {}
