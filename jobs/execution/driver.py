@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.utils import timezone
@@ -16,7 +16,8 @@ from jobs.execution.election import DeposedError
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import OutdatedError, Reporter
 from jobs.logs import UNREADABLE, LogWriter
-from jobs.models import AttemptState, Reason
+from jobs.models import Attempt, AttemptState, Reason
+from jobs.models.attempt import LIVE
 from jobs.state import Ended, Launched, Progressed, Removed, Report
 from plugins.base import Engine
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, UnreachableError
@@ -90,6 +91,10 @@ class Driver:
         try:
             container_id = self._create()
         except MustWaitError as error:
+            if self._holds_up_its_gang():
+                cause = f"{error} (the other replicas waited {self._start_deadline} s for it)"
+                self._report(failed(self.attempt, Failure.START_FAILED, cause))
+                return None
             self._note_wait(str(error))
             self._wait_seconds = min(2 * self._wait_seconds, LOOK_AGAIN_SECONDS)
             return self._wait_seconds
@@ -106,6 +111,14 @@ class Driver:
             return None
         self._start_confirmed = True
         return FIRST_LOOK_SECONDS
+
+    def _holds_up_its_gang(self) -> bool:
+        """A job may wait for room for ever, but not while part of it holds room that others could use."""
+        if self._replica_count == 1:
+            return False
+        long_ago = timezone.now() - timedelta(seconds=self._start_deadline)
+        with borrowed_connection():
+            return Attempt.objects.filter(LIVE, job=self.attempt.job_id, launched_at__lt=long_ago).exists()
 
     def _create(self) -> str | None:
         """Return None while the image is on its way."""
