@@ -21,15 +21,13 @@ class KubernetesLab:
     image = "busybox:lab"
 
     def __init__(self, variables):
-        from kubernetes import client, config  # noqa: PLC0415 - slow to import, and most tests have no use for it
+        from kubernetes import client, config  # slow to import, and most tests have no use for it
 
         self.kubeconfig = Path(variables["KUBECONFIG"])
         self.node_ip = variables["LAB_NODE_IP"]  # node ports appear here
         self.host_ip = variables["LAB_HOST_IP"]  # this machine, as Pods see it
         self.registry = f"{self.node_ip}:5000"
         self.api_client = config.new_client_from_config(str(self.kubeconfig))
-        self.api_client.configuration.proxy = None
-        self.api_client = client.ApiClient(self.api_client.configuration)
         self.core = client.CoreV1Api(self.api_client)
         self._kubectl = shutil.which("kubectl", path=variables["PATH"].replace("$PATH", os.environ["PATH"]))
 
