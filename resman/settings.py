@@ -29,6 +29,7 @@ RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
 RESMAN_LOG_LIMIT_BYTES = environment.number("RESMAN_LOG_LIMIT_BYTES", 16 * 1024**2)
 
 DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}
+DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True  # they outlive a transaction, which a pooler cannot allow
 DATABASES["default"]["OPTIONS"] = {
     "connect_timeout": 5,
     "prepare_threshold": None if environment.flag("RESMAN_DATABASE_POOLER") else 1,  # applies to `jobs.sql` alone

@@ -1,15 +1,12 @@
 """Probes for load balancers and orchestrators. They need no token, and tell nothing that is private."""
 
 import logging
-from functools import cache
 
-from django.db import connection
-from django.db.migrations.loader import MigrationLoader
-from django.db.migrations.recorder import MigrationRecorder
 from django.http import HttpRequest, JsonResponse
 from redis import RedisError
 
 from jobs import hints
+from jobs.database import is_migrated
 from jobs.execution.health import live_workers
 from resman.api.errors import DATABASE_ERRORS, RETRY_AFTER_SECONDS
 
@@ -33,17 +30,12 @@ def readiness(request: HttpRequest | None = None) -> JsonResponse:
 
 def _database_and_workers() -> tuple[str, int | None]:
     try:
-        if not _last_migrations() <= MigrationRecorder(connection).applied_migrations().keys():
+        if not is_migrated():
             return "needs migrations", None
         return "ok", live_workers().count()
     except DATABASE_ERRORS as error:
         logger.warning("The database did not answer: %s", error)
         return "unreachable", None
-
-
-@cache
-def _last_migrations() -> frozenset[tuple[str, str]]:
-    return frozenset(MigrationLoader(None).graph.leaf_nodes())
 
 
 def _redis() -> str:

@@ -34,10 +34,14 @@ class Stack:
 
     def web(self, **env):
         """Start a web process, and return an administrator's client of its API."""
-        self.url = f"http://127.0.0.1:{(port := free_port())}"
-        self.run("resman", "web", "--port", str(port), **env)
         self.admin = make_user(is_superuser=True, is_staff=True)
         _, self.token = tokens.issue(self.admin, "test")
+        return self.serve(**env)
+
+    def serve(self, **env):
+        """Start one more web process for the same administrator."""
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
+        self.run("resman", "web", "--port", str(port), **env)
         headers = {"Authorization": f"Bearer {self.token}"}
         api = httpx.Client(base_url=f"{self.url}/api/resources/v1", headers=headers, timeout=60, trust_env=False)
 
