@@ -1,18 +1,35 @@
 """Rules about attributes that plugins share."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from posixpath import normpath
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from plugins.errors import RefusedError
-from plugins.values import Mount
+from plugins.values import Mount, Workload
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
 GIB = 1024**3
+
+# The registry's rules for [server/]path[:tag][@digest].
+_PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_SERVER = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::[0-9]+)?"
+IMAGE = re.compile(
+    rf"(?:{_SERVER}/)?{_PATH_PART}(?:/{_PATH_PART})*(?::\w[\w.-]{{0,127}})?(?:@[a-z0-9]+:[0-9a-f]{{32,}})?", re.ASCII
+)
+
+
+def check_absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError("expected an absolute path")
+    return path
+
+
+AbsolutePath = Annotated[str, AfterValidator(check_absolute)]
 
 
 def parse_attributes(shape: type[Shape], attributes: Mapping[str, Any]) -> Shape:
@@ -22,6 +39,20 @@ def parse_attributes(shape: type[Shape], attributes: Mapping[str, Any]) -> Shape
         first = error.errors()[0]
         # Not chained: pydantic's own text quotes the input, which may be a credential.
         raise RefusedError(first["msg"].removeprefix("Value error, "), first["loc"]) from None
+
+
+def check_image_workload(workload: Workload, runtime: str) -> None:
+    """Refuse what no runtime of container images can run."""
+    if not workload.image:
+        raise RefusedError(f"{runtime} needs an image: set the runtime config's attributes.image", ["image"])
+    if not IMAGE.fullmatch(workload.image):
+        raise RefusedError(
+            f"{workload.image!r} is not an image name: expected [server/]lowercase-path[:tag][@digest]", ["image"]
+        )
+    if workload.command and not workload.command[0]:
+        raise RefusedError("the command's first word is empty", ["command"])
+    if workload.working_dir and not workload.working_dir.startswith("/"):
+        raise RefusedError(f"the working directory {workload.working_dir} must be absolute", ["working_dir"])
 
 
 def check_host_paths(mounts: Iterable[Mount], allowed_host_paths: Sequence[str]) -> None:

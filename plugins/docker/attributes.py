@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, IPvAnyAddress, field_validator, model_validator
 
+from plugins.attributes import AbsolutePath
+
 LOCAL = "local"  # the name of an engine that was given none
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
@@ -41,12 +43,6 @@ def check_pem(text: str) -> str:
     if not text.isascii():
         raise ValueError("PEM text holds only ASCII characters")
     return text
-
-
-def check_absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError("expected an absolute path")
-    return path
 
 
 def check_unique(values: Iterable[str], what: str) -> None:
@@ -116,7 +112,7 @@ class Login(BaseModel):
 class DockerAttributes(BaseModel):
     hosts: list[HostAttributes] = Field(default=[], max_length=256)
     registries: dict[str, Login] = {}
-    allowed_host_paths: list[Annotated[str, AfterValidator(check_absolute)]] = []
+    allowed_host_paths: list[AbsolutePath] = []
     publish_address: IPvAnyAddress = Field(default="127.0.0.1", validate_default=True)
     pids_limit: Annotated[int, Field(ge=2, le=4_194_304)] | None = 8192
     init: bool = True

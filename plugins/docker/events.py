@@ -2,20 +2,18 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from datetime import datetime
-from threading import Event, Thread
+from threading import Event
 
-from urllib3 import HTTPResponse
 from urllib3.exceptions import ReadTimeoutError
 
 from plugins.docker.client import CALL_ERRORS, Client, json_lines
 from plugins.docker.containers import INSTALLATION_LABEL
+from plugins.streams import interrupted_by
 from plugins.values import Phase, Sighting
 
 PHASES = {"start": Phase.RUNNING, "die": Phase.ENDED, "destroy": Phase.ENDED}
 SILENCE_SECONDS = 30
-STOP_CHECK_SECONDS = 0.2
 LATE_OOM_SECONDS = 3  # a busy engine was seen to report it 0.6 s after the exit
 
 
@@ -25,7 +23,7 @@ def watch_containers(client: Client, installation: str, stop: Event) -> Iterator
         client.open_stream(
             "GET", "/events", {"filters": json.dumps(filters)}, silence_seconds=SILENCE_SECONDS
         ) as stream,
-        _interrupted_by(stop, stream),
+        interrupted_by(stop, stream),
     ):
         try:
             for event in json_lines(stream):
@@ -52,23 +50,3 @@ def had_oom_event(client: Client, container_id: str, finished_at: datetime) -> b
             if event["Actor"]["Attributes"].get("signal") == "9":
                 return False  # the kill was asked for, so there is nothing to wait for
     return False
-
-
-@contextmanager
-def _interrupted_by(stop: Event, stream: HTTPResponse) -> Iterator[None]:
-    finished = Event()
-
-    def interrupt() -> None:
-        while not finished.wait(STOP_CHECK_SECONDS):
-            if stop.is_set():
-                with suppress(OSError, ValueError, RuntimeError):  # the stream has just ended by itself
-                    stream.shutdown()
-                return
-
-    thread = Thread(target=interrupt, name="docker-watch-stopper", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()

@@ -1,0 +1,5 @@
+"""Runs jobs on a Kubernetes cluster."""
+
+from plugins.kubernetes.plugin import KubernetesPlugin
+
+__all__ = ["KubernetesPlugin"]

@@ -1,0 +1,261 @@
+"""One Kubernetes cluster."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+from threading import Event
+
+from plugins.attributes import check_host_paths
+from plugins.base import Engine
+from plugins.errors import CannotRunError, MustWaitError, PluginError, RefusedError, UnreachableError
+from plugins.kubernetes import logs, nodes, services, states
+from plugins.kubernetes.attributes import KubernetesAttributes
+from plugins.kubernetes.client import ApiError, Client, Json
+from plugins.kubernetes.manifests import GATE, INSTALLATION_LABEL, MAIN, PodId, collection, pod_manifest
+from plugins.kubernetes.notes import Note, Notes
+from plugins.kubernetes.watch import PodWatch
+from plugins.values import ContainerSpec, ContainerState, EngineInfo, Failure, HostInfo, LogChunk, Phase, Sighting
+
+HOSTS_SECONDS = 30
+REMOVAL_SECONDS = 20
+SLOW_START = timedelta(seconds=5)  # after this, a Pod's events are searched for why it waits
+BARE_BACK_OFF = re.compile(r'Back-off pulling image "[^"]*"')  # older kubelets leave out the registry's words
+PASSING_REFUSALS = ("exceeded quota", "status unknown for quota", 'serviceaccount "default" not found')
+
+
+class KubernetesEngine(Engine):
+    name = "cluster"
+
+    def __init__(self, attributes: KubernetesAttributes, installation: str) -> None:
+        self._attributes = attributes
+        self._installation = installation
+        self._selector = f"{INSTALLATION_LABEL}={installation}"
+        self._client = Client(attributes)
+        self._notes = Notes()
+        self._hosts: tuple[HostInfo, ...] = ()
+        self._hosts_due = 0.0
+
+    def describe(self) -> EngineInfo:
+        version = self._client.call("GET", "/version").get("gitVersion", "")
+        if time.monotonic() >= self._hosts_due:
+            self._hosts, self._hosts_due = nodes.read_hosts(self._client), time.monotonic() + HOSTS_SECONDS
+        identity = self._client.connection.identity
+        return EngineInfo(identity=identity, hosts=self._hosts, version=version, places_containers=True)
+
+    def create(self, spec: ContainerSpec) -> str:
+        try:
+            check_host_paths(spec.workload.mounts, self._attributes.allowed_host_paths)  # they may since have changed
+        except RefusedError as error:
+            raise CannotRunError(str(error)) from None
+        pods = self._pods(spec.workload.scope)
+        try:
+            pod = self._client.call("POST", pods, pod_manifest(spec, self._installation))
+        except ApiError as error:
+            pod = self._adopt(f"{pods}/{spec.name}", error)
+        container_id = str(PodId.of(pod))
+        self._note(pod)
+        if spec.workload.ports and states.read_state(pod).phase == Phase.CREATED:
+            try:
+                services.publish(self._client, pod, spec.workload)
+            except ApiError as error:
+                self.remove(container_id)
+                raise _create_error(error) from None
+        return container_id
+
+    def start(self, container_id: str) -> None:
+        note, pod_id = self._notes.get(container_id), PodId.parse(container_id)
+        gates: Sequence[Json] = []
+        try:
+            if not note or note.other_gates:  # an admission webhook may have added its own
+                pod = self._find(pod_id)
+                gates = [gate for gate in pod["spec"].get("schedulingGates", ()) if gate["name"] != GATE] if pod else []
+            started = self._own(container_id) and self._patch(pod_id, {"schedulingGates": gates})
+        except ApiError as error:
+            raise CannotRunError(str(error)) from None
+        if not started:
+            raise CannotRunError("its Pod was deleted before it started", Failure.LOST)
+
+    def inspect(self, container_id: str) -> ContainerState | None:
+        note, pod_id = self._notes.get(container_id), PodId.parse(container_id)
+        if note and note.removed:
+            return None
+        if note and note.ending:
+            state = note.ending
+        elif pod := self._find(pod_id):
+            state = states.read_state(pod)
+            if state.phase == Phase.STARTING:
+                return self._explain_wait(pod, state)
+            if state.phase == Phase.RUNNING and states.has_ports(pod):
+                endpoints = services.read_endpoints(self._client, pod, self._attributes.publish_address)
+                return replace(state, endpoints=endpoints)
+        else:
+            return note.ending if note else None
+        if state.phase == Phase.ENDED:
+            self._release(pod_id)
+        return state
+
+    def list(self, scope: str) -> Sequence[Sighting]:
+        pods = self._client.items(self._pods(scope), labelSelector=self._selector)
+        return [_sighting(states.read_state(pod)) for pod in pods]
+
+    def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
+        reported: dict[str, tuple[Phase, str]] = {}
+        for pod, vanished in PodWatch(self._client, self._pods(scope), self._selector, stop).changes():
+            state, note = states.read_state(pod, vanished=vanished), self._note(pod)
+            if state.phase == Phase.ENDED and (vanished or note.finished):
+                note.ending = note.ending or state
+            news = (state.phase, "" if state.phase == Phase.ENDED else state.message)
+            known = reported.pop(state.id, None)
+            if not vanished:
+                reported[state.id] = news
+            if news != known and news not in ((Phase.CREATED, ""), (Phase.STARTING, "")):
+                yield _sighting(state)
+
+    def logs(self, container_id: str, cursor: str) -> Iterator[LogChunk]:
+        path = f"{PodId.parse(container_id).path()}/log"
+
+        def fetch(since: str) -> Iterator[bytes]:
+            query = {"container": MAIN, "timestamps": "true"} | ({"sinceTime": since} if since else {})
+            try:
+                with self._client.open("GET", path, None, query) as reply:
+                    yield from reply.stream(logs.BLOCK_BYTES)
+            except ApiError as error:
+                if error.code not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):  # it never ran, or is gone
+                    raise
+
+        if self._own(container_id):
+            yield from logs.read_chunks(fetch, cursor)
+
+    def stop(self, container_id: str, *, force: bool) -> None:
+        """Deleting the Pod would take its log with it, so it is given a deadline that has passed.
+
+        The kubelet sends SIGTERM, and SIGKILL when the grace period ends. No call makes that come sooner.
+        """
+        if (note := self._own(container_id)) and not note.finished:
+            self._expire(PodId.parse(container_id))
+
+    def remove(self, container_id: str) -> None:
+        pod_id, note = PodId.parse(container_id), self._own(container_id)
+        if not note:
+            return
+        if not note.finished:
+            self._kill(pod_id)
+        self._client.delete(pod_id.path(), pod_id.uid, gracePeriodSeconds=0)
+        if note.has_service:
+            services.withdraw(self._client, pod_id)
+        note.removed = True
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _pods(self, scope: str) -> str:
+        return collection(scope or self._client.connection.namespace, "pods")
+
+    def _is_own(self, pod: Json) -> bool:
+        return pod["metadata"].get("labels", {}).get(INSTALLATION_LABEL) == self._installation
+
+    def _note(self, pod: Json) -> Note:
+        note = self._notes.keep(str(PodId.of(pod)))
+        note.finished |= states.has_finished(pod)
+        note.has_service = states.has_ports(pod)
+        note.has_live_sidecar = states.has_live_sidecar(pod)
+        note.other_gates = any(gate["name"] != GATE for gate in pod["spec"].get("schedulingGates", ()))
+        return note
+
+    def _find(self, pod_id: PodId) -> Json | None:
+        pod = self._client.find(pod_id.path())
+        if pod is None or PodId.of(pod) != pod_id or not self._is_own(pod):
+            return None
+        self._note(pod)
+        return pod
+
+    def _own(self, container_id: str) -> Note | None:
+        """None if the Pod is another installation's, or known to be gone."""
+        if not self._notes.get(container_id):
+            self._find(PodId.parse(container_id))
+        note = self._notes.get(container_id)
+        return note if note and not note.removed else None
+
+    def _adopt(self, path: str, refusal: ApiError) -> Json:
+        """Any refusal may hide that the Pod exists: a full quota is checked before the name."""
+        try:
+            pod = self._client.find(path)
+        except ApiError:
+            pod = None
+        if pod is None:
+            raise _create_error(refusal) from None
+        if not self._is_own(pod):
+            raise CannotRunError(f"the name {PodId.of(pod).name} is taken by a Pod that this installation did not make")
+        return pod
+
+    def _patch(self, pod_id: PodId, spec: Json) -> bool:
+        """Return whether the Pod was there. A uid cannot change, so naming it spares a newer Pod of the same name."""
+        try:
+            self._client.call("PATCH", pod_id.path(), {"metadata": {"uid": pod_id.uid}, "spec": spec})
+        except ApiError:
+            if self._find(pod_id):
+                raise
+            return False
+        return True
+
+    def _expire(self, pod_id: PodId) -> None:
+        self._patch(pod_id, {"activeDeadlineSeconds": 1})
+
+    def _release(self, pod_id: PodId) -> None:
+        """An ended Pod stays until its job is cleaned, but must not hold the node's resources or a port until then."""
+        note = self._notes.keep(str(pod_id))
+        if note.has_live_sidecar:
+            self._expire(pod_id)
+        if note.has_service:
+            services.withdraw(self._client, pod_id)
+
+    def _kill(self, pod_id: PodId) -> None:
+        """Return once the kubelet has confirmed the end: a Pod deleted without grace vanishes while it still runs."""
+        give_up_at, pause = time.monotonic() + REMOVAL_SECONDS, 0.05
+        if not self._client.delete(pod_id.path(), pod_id.uid, gracePeriodSeconds=1):
+            return
+        while pod := self._find(pod_id):
+            if not pod["spec"].get("nodeName") or states.has_finished(pod) or states.is_abandoned(pod):
+                return
+            if time.monotonic() > give_up_at:
+                raise UnreachableError(f"the node {pod['spec']['nodeName']} has not yet stopped the Pod {pod_id.name}")
+            time.sleep(pause := min(2 * pause, 0.5))
+
+    def _explain_wait(self, pod: Json, state: ContainerState) -> ContainerState:
+        placed_at = states.moment(pod["status"].get("startTime"))
+        is_slow = not state.message and placed_at and datetime.now(UTC) - placed_at > SLOW_START
+        if is_slow or BARE_BACK_OFF.fullmatch(state.message):
+            state = replace(state, message=self._last_warning(PodId.of(pod)) or state.message)
+        if not state.failure:
+            return state
+        note = self._notes.keep(state.id)
+        note.troubled_since = note.troubled_since or time.monotonic()
+        is_hopeless = time.monotonic() - note.troubled_since >= self._attributes.pull_grace_seconds
+        return replace(state, phase=Phase.ENDED) if is_hopeless else state
+
+    def _last_warning(self, pod_id: PodId) -> str:
+        selector = f"involvedObject.uid={pod_id.uid},type=Warning"
+        try:
+            events = [*self._client.items(collection(pod_id.namespace, "events"), fieldSelector=selector)]
+        except ApiError:  # the right to list events is optional
+            return ""
+        telling = [
+            (event.get("lastTimestamp") or "", event["message"])
+            for event in events
+            if event.get("reason") != "FailedScheduling" and not event.get("message", "Error: ").startswith("Error: ")
+        ]
+        return max(telling, default=("", ""))[1]
+
+
+def _sighting(state: ContainerState) -> Sighting:
+    return Sighting(id=state.id, name=PodId.parse(state.id).name, phase=state.phase)
+
+
+def _create_error(error: ApiError) -> PluginError:
+    # A conflict that is not over the name is two writers meeting at the namespace's quota.
+    is_race = error.code == HTTPStatus.CONFLICT and error.reason != "AlreadyExists"
+    is_passing = error.code == HTTPStatus.FORBIDDEN and any(words in str(error) for words in PASSING_REFUSALS)
+    return MustWaitError(str(error)) if is_race or is_passing else CannotRunError(str(error))

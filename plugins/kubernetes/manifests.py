@@ -1,0 +1,141 @@
+"""Describes an attempt as a Pod, and its ports as a Service."""
+
+from collections.abc import Iterable
+from posixpath import normpath
+from typing import NamedTuple, Self
+
+from plugins.kubernetes.client import Json
+from plugins.values import ContainerSpec, PullPolicy, Resources, Workload
+
+INSTALLATION_LABEL = "resman.installation"
+JOB_LABEL = "resman.job"
+ATTEMPT_LABEL = "resman.attempt"
+GATE = "resman/start"
+MAIN = "main"
+GPU = "nvidia.com/gpu"
+VISIBLE_GPUS = "NVIDIA_VISIBLE_DEVICES"
+SHM_PATH = "/dev/shm"
+PULL_POLICIES = {PullPolicy.ALWAYS: "Always", PullPolicy.IF_MISSING: "IfNotPresent", PullPolicy.NEVER: "Never"}
+
+
+def collection(namespace: str, kind: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/{kind}"
+
+
+class PodId(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+
+    @classmethod
+    def parse(cls, container_id: str) -> Self:
+        return cls(*container_id.split("/"))
+
+    @classmethod
+    def of(cls, pod: Json) -> Self:
+        return cls(*(pod["metadata"][field] for field in cls._fields))
+
+    def path(self, kind: str = "pods") -> str:
+        return f"{collection(self.namespace, kind)}/{self.name}"
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
+    workload, options = spec.workload, spec.workload.options
+    # With GPUs, the device plugin sets the variable, and a value here would override its choice.
+    env = {name: value for name, value in workload.env.items() if name != VISIBLE_GPUS}
+    if not workload.resources.gpus:
+        env[VISIBLE_GPUS] = "void"
+    volumes, mounts = _storage(workload)
+    container = {
+        "name": MAIN,
+        "image": workload.image,
+        "imagePullPolicy": PULL_POLICIES[workload.pull_policy],
+        "command": _literal(workload.command),
+        "args": _literal(workload.arguments),
+        "env": [{"name": name, "value": value} for name, value in zip(env, _literal(env.values()), strict=True)],
+        "workingDir": workload.working_dir,
+        "resources": _resources(workload.resources),
+        "volumeMounts": mounts,
+        "ports": [{"containerPort": port} for port in dict.fromkeys(workload.ports)],
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": spec.name,
+            "labels": {INSTALLATION_LABEL: installation, JOB_LABEL: str(spec.job_id), ATTEMPT_LABEL: spec.name},
+            "annotations": {"kubectl.kubernetes.io/default-container": MAIN},
+        },
+        "spec": {
+            "containers": [container],
+            "volumes": volumes,
+            "schedulingGates": [{"name": GATE}],
+            "restartPolicy": "Never",
+            "enableServiceLinks": False,
+            "shareProcessNamespace": True,  # as process 1, a command would ignore SIGTERM and reap no orphans
+            "terminationGracePeriodSeconds": max(workload.stop_grace_seconds, 1),  # 0 would let it vanish while it runs
+            "automountServiceAccountToken": options.get("automount_service_account_token", False),
+            "serviceAccountName": options.get("service_account"),
+            "nodeSelector": options.get("node_selector"),
+            "tolerations": options.get("tolerations"),
+            "imagePullSecrets": [{"name": name} for name in options.get("image_pull_secrets", ())],
+        },
+    }
+
+
+def service_manifest(pod: Json, workload: Workload) -> Json:
+    pod_id = PodId.of(pod)
+    labels = {key: pod["metadata"]["labels"][key] for key in (INSTALLATION_LABEL, JOB_LABEL, ATTEMPT_LABEL)}
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod_id.name, "uid": pod_id.uid}
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": pod_id.name, "labels": labels, "ownerReferences": [owner]},
+        "spec": {
+            "type": workload.options.get("service_type", "ClusterIP"),
+            "selector": labels,
+            "ports": [{"name": f"port-{port}", "port": port} for port in dict.fromkeys(workload.ports)],
+            "publishNotReadyAddresses": True,
+        },
+    }
+
+
+def _literal(texts: Iterable[str]) -> list[str]:
+    """The kubelet expands $(NAME), and reads $$ as $."""
+    return [text.replace("$", "$$") for text in texts]
+
+
+def _resources(resources: Resources) -> Json:
+    limits, requests = {}, {}
+    for name, unit, limit, share in (
+        ("cpu", "m", resources.cpu_millis, resources.guaranteed_cpu_millis),
+        ("memory", "", resources.memory_bytes, resources.guaranteed_memory_bytes),
+        (GPU, "", resources.gpus, None),
+    ):
+        if limit:
+            limits[name] = f"{limit}{unit}"
+        if amounts := [amount for amount in (limit, share) if amount]:
+            requests[name] = f"{min(amounts)}{unit}"
+    return {"limits": limits, "requests": requests}
+
+
+def _storage(workload: Workload) -> tuple[list[Json], list[Json]]:
+    # One volume for each source: a Pod that names a claim twice never starts.
+    sources = dict.fromkeys(mount.source for mount in workload.mounts)
+    names = {source: f"mount-{number}" for number, source in enumerate(sources)}
+    volumes: list[Json] = [
+        {"name": name, "hostPath": {"path": normpath(source)}}
+        if source.startswith("/")
+        else {"name": name, "persistentVolumeClaim": {"claimName": source}}
+        for source, name in names.items()
+    ]
+    mounts: list[Json] = [
+        {"name": names[mount.source], "mountPath": mount.path, "readOnly": mount.read_only} for mount in workload.mounts
+    ]
+    if workload.shm_bytes and all(normpath(mount.path) != SHM_PATH for mount in workload.mounts):
+        volumes.append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(workload.shm_bytes)}})
+        mounts.append({"name": "shm", "mountPath": SHM_PATH})
+    return volumes, mounts
