@@ -4,16 +4,24 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test lint bench install lock
+.PHONY: help demo test test-deploy lint bench install lock
 
 help: ## List these targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/  make \1	\2/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1	\2/p' Makefile
 
 demo: $(INSTALLED) ## Start a throwaway resman and run a job on it
 	@$(BIN)/resman demo
 
 test: $(INSTALLED) ## Run the tests, on a PostgreSQL and a Redis of their own
 	$(BIN)/pytest $(ARGS)
+
+test-deploy: $(INSTALLED) ## Build the image, and run Compose and the Helm chart in the lab (Debian, as root)
+	tests/lab/lab install
+	tests/lab/lab install-deploy
+	@set -e; \
+	variables=$$(tests/lab/lab env 2>/dev/null) || { trap 'tests/lab/lab down' EXIT; variables=$$(tests/lab/lab up); }; \
+	eval "$$variables"; \
+	RESMAN_REQUIRE_LAB=1 $(BIN)/pytest tests/deploy --timeout 1200 $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types, the direction of imports and the migrations
 	$(BIN)/ruff check .
@@ -22,7 +30,7 @@ lint: $(INSTALLED) ## Check style, types, the direction of imports and the migra
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.offline_settings
 
-bench: $(INSTALLED) ## Compare resman with a bare Docker SDK loop
+bench: $(INSTALLED) ## Compare resman with bare Docker and Kubernetes clients
 	$(BIN)/python -m benchmarks $(ARGS)
 
 install: $(INSTALLED) ## Make .venv, with resman and the tools to work on it

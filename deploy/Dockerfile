@@ -6,6 +6,11 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 # 1 reaches no network: every package comes from wheels/.
 ARG OFFLINE=0
 
+FROM ${BASE_IMAGE} AS requirements
+COPY pyproject.toml /
+RUN python3 -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
+    </pyproject.toml >/requirements.txt
+
 FROM ${BASE_IMAGE} AS build
 RUN python3 -m venv /opt/resman
 ARG OFFLINE
@@ -13,10 +18,9 @@ ARG PIP_INDEX_URL
 ENV PATH=/opt/resman/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 \
     PIP_NO_INDEX=$OFFLINE PIP_FIND_LINKS=/inputs PIP_CONSTRAINT=/inputs/constraints.txt
 # The dependencies come first, so that a change of code reuses their layer. The brackets make wheels/ optional.
-COPY pyproject.toml constraints.txt wheel[s] /inputs/
-RUN python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
-        </inputs/pyproject.toml >/inputs/requirements.txt \
-    && pip install --requirement /inputs/requirements.txt
+COPY constraints.txt wheel[s] /inputs/
+COPY --from=requirements /requirements.txt /inputs/
+RUN pip install --requirement /inputs/requirements.txt
 COPY pyproject.toml README.md /source/
 COPY templates /source/templates
 COPY plugins /source/plugins
