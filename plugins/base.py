@@ -70,6 +70,7 @@ class Engine(ABC):
         """Send SIGTERM, or SIGKILL if forced, and return at once. The exit code and the logs stay to be read.
 
         Stopping a container that has ended or is gone does nothing.
+        resman forces only once the workload's grace period is over, so SIGKILL need not come sooner than that.
         """
 
     @abstractmethod

@@ -105,6 +105,7 @@ class EngineConformance:
     """Subclass this as `Test...`, and supply the `plugin` fixture."""
 
     reports_out_of_memory = True  # turn off where a memory limit is not held by killing
+    kills_within_grace = True  # turn off where nothing brings SIGKILL before the grace period ends
 
     @pytest.fixture
     def workload(self) -> Workload:
@@ -240,7 +241,8 @@ class EngineConformance:
         assert harness.listed()[container_id].phase == Phase.ENDED
 
     def test_forced_stop_kills_what_outlives_sigterm(self, harness: Harness) -> None:
-        container_id = harness.start(f"trap 'echo staying' TERM; echo ready; {IDLE}", stop_grace_seconds=600)
+        grace = 600 if self.kills_within_grace else 3
+        container_id = harness.start(f"trap 'echo staying' TERM; echo ready; {IDLE}", stop_grace_seconds=grace)
         harness.wait_for_output(container_id, b"ready")
         harness.engine.stop(container_id, force=False)
         harness.wait_for_output(container_id, b"staying")

@@ -40,7 +40,7 @@ class Connection:
             tokens = [entry["value"] for entry in self._settings.auth_settings().values()]
         except (ConfigException, OSError) as error:
             raise UnreachableError(f"could not renew the Kubernetes credentials: {error}") from None
-        return {"Authorization": token.strip() for token in tokens if token}
+        return {"Authorization": tokens[0].strip()} if tokens and tokens[0] else {}
 
     def _load(self, attributes: KubernetesAttributes) -> str | None:
         """Fill in the settings, and return the namespace of the account or the context."""

@@ -35,7 +35,7 @@ def read_state(pod: Json, *, vanished: bool = False) -> ContainerState:
         phase=Phase.ENDED,
         started_at=moment(run.get("startedAt")),
         finished_at=moment(run.get("finishedAt")),
-        image_digest=image_id.rpartition("://")[2],
+        image_digest=image_id.rpartition("://")[2].rpartition("@")[2],
         host=pod["spec"].get("nodeName", ""),
         enforcement="cgroup",
     )

@@ -1,0 +1,19 @@
+import pytest
+
+from plugins.conformance import EngineConformance
+from plugins.kubernetes import KubernetesPlugin
+from plugins.values import Workload
+
+
+class TestKubernetes(EngineConformance):
+    """Runs as an account that has only a namespaced Role."""
+
+    kills_within_grace = False
+
+    @pytest.fixture
+    def plugin(self, account_kubeconfig):
+        return KubernetesPlugin({"kubeconfig": account_kubeconfig})
+
+    @pytest.fixture
+    def workload(self, kubernetes_lab):
+        return Workload(image=kubernetes_lab.image)
