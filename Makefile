@@ -3,6 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test test-deploy lint bench install lock
 
@@ -13,7 +14,7 @@ demo: $(INSTALLED) ## Start a throwaway resman and run a job on it
 	@$(BIN)/resman demo
 
 test: $(INSTALLED) ## Run the tests, on a PostgreSQL and a Redis of their own
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-deploy: $(INSTALLED) ## Build the image, and run Compose and the Helm chart in the lab (Debian, as root)
 	tests/lab/lab install

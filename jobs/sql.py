@@ -19,6 +19,8 @@ def run(statement: str, **parameters: Any) -> list[Any]:
     """Run a statement with `%(name)s` placeholders in Django's own transaction, and return its rows."""
     connection.ensure_connection()
     connection.validate_no_broken_transaction()
+    if connection.queries_logged:
+        connection.queries_log.append({"sql": statement, "time": "0"})
     with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
         cursor.adapters.register_loader("jsonb", JsonbLoader)
         cursor.execute(statement, parameters)

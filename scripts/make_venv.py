@@ -32,7 +32,9 @@ def find_pip() -> "list[str] | None":
 
 
 def install_with(uv: "str | None") -> bool:
-    return uv is not None and succeeds(uv, "pip", "install", "--python", PYTHON, *PROJECT)
+    # Where Python may not cache bytecode, every start would compile Django again.
+    compiling = ["--compile-bytecode"] if sys.dont_write_bytecode else []
+    return uv is not None and succeeds(uv, "pip", "install", *compiling, "--python", PYTHON, *PROJECT)
 
 
 def main() -> None:

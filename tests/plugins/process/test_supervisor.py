@@ -91,7 +91,8 @@ def test_job_inherits_no_descriptor_or_signal_setting(harness, folder_of):
     proc = Path(f"/proc/{job.pid}")
     wait_for(lambda: {path.name for path in (proc / "fd").iterdir()} == {"0", "1", "2"}, "only the standard streams")
     status = dict(line.split(":\t", 1) for line in (proc / "status").read_text().splitlines())
-    assert (int(status["SigIgn"], 16), int(status["SigBlk"], 16)) == (0, 0)
+    reserved_by_libc = 0b11 << 31  # signals 32 and 33, which `make` leaves ignored and no program can set
+    assert (int(status["SigIgn"], 16) & ~reserved_by_libc, int(status["SigBlk"], 16)) == (0, 0)
     assert job.parent().environ() == {}
     assert job.parent().ppid() != os.getpid()
     assert job.cwd() == str(folder_of(attempt_id) / "work")
