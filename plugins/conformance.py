@@ -105,6 +105,7 @@ class EngineConformance:
     """Subclass this as `Test...`, and supply the `plugin` fixture."""
 
     reports_out_of_memory = True  # turn off where a memory limit is not held by killing
+    keeps_crlf = True  # turn off where the runtime itself stores CR LF as LF
     kills_within_grace = True  # turn off where nothing brings SIGKILL before the grace period ends
 
     @pytest.fixture
@@ -183,8 +184,9 @@ class EngineConformance:
         assert harness.output(state.id).decode() == "".join(f"[{text}]\n" for text in AWKWARD_TEXTS * 2)
 
     def test_logs_keep_any_bytes(self, harness: Harness) -> None:
-        state = harness.run(r"printf '\000\377\376\303\n\r\n\nno newline'")
-        assert harness.output(state.id) == b"\x00\xff\xfe\xc3\n\r\n\nno newline"
+        state = harness.run(r"printf '\000\377\376\303\n\r\n\nno\rnewline'")
+        written = b"\x00\xff\xfe\xc3\n\r\n\nno\rnewline"
+        assert harness.output(state.id) == (written if self.keeps_crlf else written.replace(b"\r\n", b"\n"))
 
     def test_logs_hold_both_streams(self, harness: Harness) -> None:
         state = harness.run("echo out; echo err >&2")

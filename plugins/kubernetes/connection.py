@@ -3,6 +3,7 @@
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 import urllib3
 from cryptography import x509
@@ -37,10 +38,10 @@ class Connection:
     def authorization(self) -> dict[str, str]:
         """The loaders renew a token here, once it is due."""
         try:
-            tokens = [entry["value"] for entry in self._settings.auth_settings().values()]
+            bearer = self._settings.auth_settings().get("BearerToken")
         except (ConfigException, OSError) as error:
             raise UnreachableError(f"could not renew the Kubernetes credentials: {error}") from None
-        return {"Authorization": tokens[0].strip()} if tokens and tokens[0] else {}
+        return {"Authorization": bearer["value"].strip()} if bearer and bearer["value"] else {}
 
     def _load(self, attributes: KubernetesAttributes) -> str | None:
         """Fill in the settings, and return the namespace of the account or the context."""
@@ -70,7 +71,7 @@ class Connection:
 
     def _make_pool(self) -> urllib3.PoolManager:
         settings = self._settings
-        options = {
+        options: dict[str, Any] = {
             "maxsize": IDLE_CONNECTIONS,
             "cert_reqs": "CERT_REQUIRED" if settings.verify_ssl else "CERT_NONE",
             "ca_certs": settings.ssl_ca_cert,

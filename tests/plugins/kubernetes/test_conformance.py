@@ -8,6 +8,7 @@ from plugins.values import Workload
 class TestKubernetes(EngineConformance):
     """Runs as an account that has only a namespaced Role."""
 
+    keeps_crlf = False  # containerd drops the CR before it writes the log
     kills_within_grace = False
 
     @pytest.fixture

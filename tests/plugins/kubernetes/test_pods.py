@@ -16,7 +16,7 @@ def test_the_pod_has_the_queues_settings_and_the_workloads_limits(connect, kuber
     spec = kubernetes_lab.pods(namespace)[0].spec
     assert (spec.tolerations[0].toleration_seconds, spec.image_pull_secrets[0].name) == (7, "login")
     assert (spec.volumes, spec.containers[0].env) == (None, None)
-    assert spec.containers[0].resources.limits == {"cpu": "500m", "memory": "64Mi", "nvidia.com/gpu": "1"}
+    assert spec.containers[0].resources.limits == {"cpu": "500m", "memory": str(64 * MIB), "nvidia.com/gpu": "1"}
     assert spec.containers[0].resources.requests["cpu"] == "100m"
     eventually(lambda: "node affinity/selector" in harness.state(container_id).message, "the scheduler's words")
 
