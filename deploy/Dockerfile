@@ -26,7 +26,7 @@ COPY templates /source/templates
 COPY plugins /source/plugins
 COPY jobs /source/jobs
 COPY resman /source/resman
-RUN pip install --no-deps /source && pip check
+RUN pip install --no-deps /source && pip uninstall --yes setuptools && pip check
 
 FROM ${BASE_IMAGE}
 ARG OFFLINE
