@@ -1,6 +1,7 @@
 """The chart, installed in the lab's cluster. The tests share one release, and each leaves it working."""
 
 import secrets
+from contextlib import closing
 
 import pytest
 
@@ -42,7 +43,7 @@ def token(release):
 
 @pytest.fixture
 def api(release, token):
-    with release.client(token) as api:
+    with closing(release.client(token)) as api:
         yield api
 
 
@@ -91,11 +92,11 @@ def test_the_account_can_do_no_more_than_it_needs(release):
     assert not granted(f"system:serviceaccount:{release.namespace}:default", release.job_namespace)
 
 
-def test_the_jobs_namespace_refuses_a_privileged_pod(release):
+def test_the_jobs_namespace_refuses_a_pod_that_reaches_into_the_node(release):
     run = ["--as", release.account, "-n", release.job_namespace, "run", "trial", "--image=none", "--dry-run=server"]
     assert "created" in release.lab.kubectl(*run)
     with pytest.raises(LabError, match="violates PodSecurity"):
-        release.lab.kubectl(*run, "--privileged")
+        release.lab.kubectl(*run, '--overrides={"spec": {"hostPID": true}}')
 
 
 def test_web_has_no_token(release):
@@ -149,5 +150,5 @@ def test_the_key_outlasts_an_uninstall(release, token):
     wait_for(lambda: not release.pods(), "the Pods to go")
     release.deploy()
     assert release.secret_key() == key
-    with release.client(token) as api:
+    with closing(release.client(token)) as api:
         assert finish(api, submit(api, release.lab.image, "echo again")) == "again\n"
