@@ -116,3 +116,4 @@ class QueueAttributes(BaseModel):
     automount_service_account_token: bool | None = None
     image_pull_secrets: list[ObjectName] | None = Field(default=None, max_length=100)
     service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = None
+    run_as_user: Annotated[int, Field(strict=True, gt=0, lt=2**31)] | None = None

@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import urllib3
 from cryptography import x509
@@ -67,6 +68,8 @@ class Connection:
         if authority := self._settings.ssl_ca_cert:
             key = x509.load_pem_x509_certificates(Path(authority).read_bytes())[0].public_key()
             mark = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        # Clusters behind one proxy share its authority, and it tells them apart by the path or the TLS name.
+        mark += f"{self._settings.tls_server_name or ''}{urlsplit(self.url).path.rstrip('/')}".encode()
         return hashlib.sha256(mark).hexdigest()[:32]
 
     def _make_pool(self) -> urllib3.PoolManager:

@@ -10,12 +10,13 @@ from threading import Event
 
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
-from plugins.errors import CannotRunError, MustWaitError, PluginError, RefusedError, UnreachableError
+from plugins.errors import CannotRunError, RefusedError, UnreachableError
 from plugins.kubernetes import logs, nodes, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.client import ApiError, Client, Json
 from plugins.kubernetes.manifests import GATE, INSTALLATION_LABEL, MAIN, PodId, collection, pod_manifest
 from plugins.kubernetes.notes import Note, Notes
+from plugins.kubernetes.refusals import create_error
 from plugins.kubernetes.watch import PodWatch
 from plugins.values import ContainerSpec, ContainerState, EngineInfo, Failure, HostInfo, LogChunk, Phase, Sighting
 
@@ -23,7 +24,6 @@ HOSTS_SECONDS = 30
 REMOVAL_SECONDS = 20
 SLOW_START = timedelta(seconds=5)  # after this, a Pod's events are searched for why it waits
 BARE_BACK_OFF = re.compile(r'Back-off pulling image "[^"]*"')  # older kubelets leave out the registry's words
-PASSING_REFUSALS = ("exceeded quota", "status unknown for quota", 'serviceaccount "default" not found')
 
 
 class KubernetesEngine(Engine):
@@ -62,7 +62,7 @@ class KubernetesEngine(Engine):
                 services.publish(self._client, pod, spec.workload)
             except ApiError as error:
                 self.remove(container_id)
-                raise _create_error(error) from None
+                raise create_error(error) from None
         return container_id
 
     def start(self, container_id: str) -> None:
@@ -94,7 +94,7 @@ class KubernetesEngine(Engine):
         else:
             return note.ending if note else None
         if state.phase == Phase.ENDED:
-            self._release(pod_id)
+            self._release(pod_id, state)
         return state
 
     def list(self, scope: str) -> Sequence[Sighting]:
@@ -126,16 +126,21 @@ class KubernetesEngine(Engine):
                 if error.code not in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND):  # it never ran, or is gone
                     raise
 
-        if self._own(container_id):
+        if note := self._own(container_id):
+            is_last_read = note.delete_once_read
             yield from logs.read_chunks(fetch, cursor)
+            if is_last_read:
+                self._delete_gracefully(PodId.parse(container_id))
 
     def stop(self, container_id: str, *, force: bool) -> None:
         """Deleting the Pod would take its log with it, so it is given a deadline that has passed.
 
         The kubelet sends SIGTERM, and SIGKILL when the grace period ends. No call makes that come sooner.
+        Where the deadline is refused, the end of the log is given up so that the command still stops.
         """
-        if (note := self._own(container_id)) and not note.finished:
-            self._expire(PodId.parse(container_id))
+        pod_id, note = PodId.parse(container_id), self._own(container_id)
+        if note and not note.finished and not self._expire(pod_id):
+            self._delete_gracefully(pod_id)
 
     def remove(self, container_id: str) -> None:
         pod_id, note = PodId.parse(container_id), self._own(container_id)
@@ -186,7 +191,7 @@ class KubernetesEngine(Engine):
         except ApiError:
             pod = None
         if pod is None:
-            raise _create_error(refusal) from None
+            raise create_error(refusal) from None
         if not self._is_own(pod):
             raise CannotRunError(f"the name {PodId.of(pod).name} is taken by a Pod that this installation did not make")
         return pod
@@ -201,14 +206,24 @@ class KubernetesEngine(Engine):
             return False
         return True
 
-    def _expire(self, pod_id: PodId) -> None:
-        self._patch(pod_id, {"activeDeadlineSeconds": 1})
+    def _expire(self, pod_id: PodId) -> bool:
+        """Return False if the deadline is refused, as a webhook or a quota with the scope Terminating may do."""
+        try:
+            self._patch(pod_id, {"activeDeadlineSeconds": 1})
+        except ApiError as error:
+            if error.code == HTTPStatus.CONFLICT:  # another writer; the next try may pass
+                raise
+            return False
+        return True
 
-    def _release(self, pod_id: PodId) -> None:
+    def _delete_gracefully(self, pod_id: PodId) -> None:
+        self._client.delete(pod_id.path(), pod_id.uid)  # naming no grace period gives the Pod's own
+
+    def _release(self, pod_id: PodId, ending: ContainerState) -> None:
         """An ended Pod stays until its job is cleaned, but must not hold the node's resources or a port until then."""
         note = self._notes.keep(str(pod_id))
-        if note.has_live_sidecar:
-            self._expire(pod_id)
+        if note.has_live_sidecar and not self._expire(pod_id):
+            note.ending, note.delete_once_read = ending, True  # the exit code and the log would go with the Pod
         if note.has_service:
             services.withdraw(self._client, pod_id)
 
@@ -252,10 +267,3 @@ class KubernetesEngine(Engine):
 
 def _sighting(state: ContainerState) -> Sighting:
     return Sighting(id=state.id, name=PodId.parse(state.id).name, phase=state.phase)
-
-
-def _create_error(error: ApiError) -> PluginError:
-    # A conflict that is not over the name is two writers meeting at the namespace's quota.
-    is_race = error.code == HTTPStatus.CONFLICT and error.reason != "AlreadyExists"
-    is_passing = error.code == HTTPStatus.FORBIDDEN and any(words in str(error) for words in PASSING_REFUSALS)
-    return MustWaitError(str(error)) if is_race or is_passing else CannotRunError(str(error))

@@ -58,6 +58,7 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         "env": [{"name": name, "value": value} for name, value in zip(env, _literal(env.values()), strict=True)],
         "workingDir": workload.working_dir,
         "resources": _resources(workload.resources),
+        "securityContext": _restricted(user) if (user := options.get("run_as_user")) else None,
         "volumeMounts": mounts,
         "ports": [{"containerPort": port} for port in dict.fromkeys(workload.ports)],
     }
@@ -106,6 +107,17 @@ def service_manifest(pod: Json, workload: Workload) -> Json:
 def _literal(texts: Iterable[str]) -> list[str]:
     """The kubelet expands $(NAME), and reads $$ as $."""
     return [text.replace("$", "$$") for text in texts]
+
+
+def _restricted(user: int) -> Json:
+    """What the Pod Security Standard "restricted" demands."""
+    return {
+        "runAsUser": user,
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
 
 
 def _resources(resources: Resources) -> Json:

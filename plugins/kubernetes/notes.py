@@ -15,6 +15,7 @@ class Note:
     finished: bool = False
     has_service: bool = False
     has_live_sidecar: bool = False
+    delete_once_read: bool = False  # nothing else stops its sidecar, but its log is still wanted
     other_gates: bool = True  # until it is known to have only ours
     troubled_since: float | None = None
     removed: bool = False

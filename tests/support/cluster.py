@@ -44,6 +44,11 @@ class KubernetesLab:
     def services(self, namespace):
         return self.core.list_namespaced_service(namespace).items
 
+    def add_quota(self, namespace, hard, **spec):
+        quota = {"metadata": {"name": "team"}, "spec": {"hard": hard, **spec}}
+        self.core.create_namespaced_resource_quota(namespace, quota)
+        wait_for(lambda: self.core.read_namespaced_resource_quota("team", namespace).status.used, "the quota")
+
 
 @pytest.fixture(scope="session")
 def kubernetes_lab():

@@ -40,10 +40,25 @@ def test_an_expired_watch_is_replaced_by_one_that_works(plugin, relay, monkeypat
     assert latest_attempt(job).container_name.encode() in b"".join(relay.watches[1:])
 
 
-def test_a_sidecar_that_outlives_the_job_neither_holds_it_up_nor_stays(plugin, relay, kubernetes_lab, namespace):
+@pytest.fixture
+def with_sidecar(relay, kubernetes_lab):
     script = "trap exit TERM; echo sidecar; sleep 600 & wait"
     sidecar = {"name": "a-proxy", "image": kubernetes_lab.image, "command": ["sh", "-c", script]}
     relay.change_pod = lambda pod: pod["spec"]["containers"].insert(0, sidecar)
+
+
+@pytest.mark.usefixtures("with_sidecar")
+def test_a_sidecar_goes_with_its_pod_where_a_quota_refuses_the_deadline(plugin, kubernetes_lab, namespace):
+    kubernetes_lab.add_quota(namespace, {"pods": "0"}, scopes=["Terminating"])
+    with running_crew():
+        job = await_job(run_script(plugin, "echo ran"))
+        wait_for(lambda: not kubernetes_lab.pods(namespace), "the Pod to go")
+        assert (job.status, output_of(job)) == ("succeeded", b"ran\n")
+        assert nothing_is_held()
+
+
+@pytest.mark.usefixtures("with_sidecar")
+def test_a_sidecar_that_outlives_the_job_neither_holds_it_up_nor_stays(plugin, kubernetes_lab, namespace):
     with running_crew():
         job = await_job(run_script(plugin, "echo ran; exit 3"))
         assert (job.reason_code, latest_attempt(job).exit_code, output_of(job)) == ("exit_code", 3, b"ran\n")

@@ -172,3 +172,13 @@ def test_cleaning_leaves_no_pod_and_no_service(kubernetes_plugin, kubernetes_lab
     assert (kubernetes_lab.pods(namespace), kubernetes_lab.services(namespace)) == ([], [])
     assert output_of(server) == b"ready\n"
     assert nothing_is_held()
+
+
+def test_a_job_is_cancelled_although_a_quota_refuses_its_deadline(kubernetes_queue, kubernetes_lab, namespace):
+    kubernetes_lab.add_quota(namespace, {"pods": "0"}, scopes=["Terminating"])
+    job = run_script(kubernetes_queue, UNTIL_STOPPED)
+    await_output(job, b"ready")
+    control.cancel([job.pk], by="admin")
+    assert (await_job(job).reason_code, job.attempts.count(), output_of(job)) == ("cancelled", 1, b"ready\n")
+    assert nothing_is_held()
+    await_no_pods(kubernetes_lab, namespace)

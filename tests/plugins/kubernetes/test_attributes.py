@@ -39,7 +39,8 @@ def test_a_kubeconfig_may_have_a_bom_and_crlf():
 
 @pytest.mark.parametrize(
     "queue",
-    [{"namespace": "Team"}, {"node_selector": {"a b": "c"}}, {"tolerations": [{"value": "x"}]}, {"service_type": "x"}],
+    [{"namespace": "Team"}, {"node_selector": {"a b": "c"}}, {"tolerations": [{"value": "x"}]}, {"service_type": "x"}]
+    + [{"run_as_user": user} for user in (0, -1, 2**31, True, "root")],
 )
 def test_bad_queue_attributes_are_refused(queue):
     with pytest.raises(RefusedError) as refusal:

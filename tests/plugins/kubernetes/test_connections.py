@@ -16,6 +16,7 @@ import yaml
 from plugins.conformance import eventually
 from plugins.errors import UnreachableError
 from plugins.kubernetes import client, connection, watch
+from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.values import HostInfo, Phase
 
 
@@ -165,3 +166,15 @@ def test_the_workers_kubeconfig_is_the_default(connect, kubernetes_lab, tmp_path
         harness.listed()
     monkeypatch.setenv("KUBECONFIG", str(kubernetes_lab.kubeconfig))
     assert harness.listed() == {}
+
+
+def test_clusters_of_one_authority_are_told_apart_by_path_and_tls_name(kubernetes_lab, cluster):
+    def identity(server, tls_name=""):
+        config = yaml.safe_load(kubernetes_lab.kubeconfig.read_text())
+        config["clusters"][0]["cluster"] = cluster | {"server": server, "tls-server-name": tls_name}
+        return connection.Connection(KubernetesAttributes(kubeconfig=yaml.safe_dump(config))).identity
+
+    url = cluster["server"]
+    routes = [(url,), (f"{url}/a",), (f"{url}/b",), (url, "a"), (url, "b"), (f"{url}/a", "a")]
+    assert len({identity(*route) for route in routes}) == len(routes)
+    assert identity(url) == identity(f"{url}/") == identity("https://localhost")

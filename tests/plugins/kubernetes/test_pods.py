@@ -80,3 +80,32 @@ def test_a_full_quota_is_a_wait_and_a_missing_right_is_not(connect, account_kube
     assert harness.create(spec) == container_id
     with pytest.raises(CannotRunError, match="cannot create resource"):
         connect({"namespace": "default"}, kubeconfig=account_kubeconfig).start("true")
+
+
+def test_a_count_quota_that_ended_pods_fill_says_to_clean(connect, kubernetes_lab, namespace):
+    harness = connect()
+    ended = harness.run("true")
+    kubernetes_lab.add_quota(namespace, {"count/pods": "1"})
+    with pytest.raises(MustWaitError, match=r"ended jobs.*auto_clean"):
+        harness.create(harness.spec("true"))
+    assert harness.listed().keys() == {ended.id}
+
+
+def test_a_pod_larger_than_the_whole_quota_cannot_run(connect, kubernetes_lab, namespace):
+    kubernetes_lab.add_quota(namespace, {"limits.memory": "64Mi"})
+    harness = connect()
+    with pytest.raises(CannotRunError, match=r"more limits\.memory than the whole quota"):
+        harness.create(harness.spec("true", resources=Resources(memory_bytes=65 * MIB)))
+    whole = Resources(memory_bytes=64 * MIB)
+    harness.create(harness.spec("true", resources=whole))
+    with pytest.raises(MustWaitError, match="exceeded quota"):
+        harness.create(harness.spec("true", resources=whole))
+
+
+def test_run_as_user_lets_a_job_into_a_restricted_namespace(connect, kubernetes_lab, namespace):
+    kubernetes_lab.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    with pytest.raises(CannotRunError, match="violates PodSecurity"):
+        connect().start("true")
+    harness = connect({"run_as_user": 1234})
+    state = harness.run("id -u", shm_bytes=MIB)
+    assert (state.exit_code, harness.output(state.id)) == (0, b"1234\n")
