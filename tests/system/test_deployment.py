@@ -35,6 +35,9 @@ def test_browsers_must_use_https_except_on_loopback(stack):
         assert csrf_verdict(client, public | {"X-Forwarded-Proto": "https"}, "https://resman.test") == (200, True)
         assert csrf_verdict(client, {}, stack.url) == (200, False)
         assert csrf_verdict(client, {}, "http://elsewhere.test") == (403, False)
+        for proxied in ({"X-Forwarded-For": "192.0.2.1"}, {"Forwarded": "for=192.0.2.1"}):
+            assert client.get("/admin/", headers=proxied).headers["location"].startswith("https://127.0.0.1")
+            assert api.get("/health", headers=proxied).status_code == 200
     assert api.get("/health", headers=public).status_code == 200
 
 
