@@ -28,7 +28,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  - {apiGroups: [""], resources: [services], verbs: [create, get, list, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [create, get, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
