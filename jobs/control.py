@@ -12,3 +12,8 @@ def cancel(job_ids: Iterable[int], by: str) -> None:
 
 def clean(job_ids: Iterable[int], by: str) -> None:
     state.request_clean(job_ids, f"Cleaned up by {by}.")
+
+
+def release(job_ids: Iterable[int], by: str) -> None:
+    """Let jobs that were submitted on hold be admitted."""
+    state.release_hold(job_ids, f"Released by {by}.")

@@ -12,7 +12,7 @@ from plugins.values import Workload
 ATTEMPTS = sql.Loader(Attempt)
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
-    SELECT step.id, step.specification, job.replica_count
+    SELECT step.id, step.specification, job.replica_count, job.parallelism IS NULL, job.timeout_seconds
     FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id WHERE step.id = ANY(%(ids)s::bigint[])
 """
 
@@ -22,11 +22,13 @@ class Assignment:
     attempt: Attempt
     workload: Workload
     replica_count: int
+    is_gang: bool
+    timeout_seconds: int | None
 
 
 def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
     """Those of the attempts that are still live or to be removed."""
     attempts = ATTEMPTS.where(UNSETTLED, ids=sql.id_array(attempt_ids))
     rows = sql.run(STEPS, ids=sql.id_array({attempt.step_id for attempt in attempts}))
-    steps = {pk: (WORKLOAD.validate_python(specification), replicas) for pk, specification, replicas in rows}
+    steps = {pk: (WORKLOAD.validate_python(specification), *rest) for pk, specification, *rest in rows}
     return [Assignment(attempt, *steps[attempt.step_id]) for attempt in attempts]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from jobs.catalogue.amounts import format_memory
+from jobs.execution.assignments import Assignment
 from jobs.models import Attempt, Reason
 from jobs.state import Ended
 from plugins.values import ContainerSpec, ContainerState, Failure, Workload
@@ -14,20 +15,29 @@ FAILURE_WORDS = {
 }
 
 
-def container_spec(attempt: Attempt, workload: Workload, replica_count: int) -> ContainerSpec:
+def container_spec(assignment: Assignment) -> ContainerSpec:
+    attempt, workload = assignment.attempt, assignment.workload
     identity = {
         "RESMAN_JOB_ID": attempt.job_id,
         "RESMAN_REPLICA_INDEX": attempt.replica,
-        "RESMAN_REPLICA_COUNT": replica_count,
+        "RESMAN_REPLICA_COUNT": assignment.replica_count,
         "RESMAN_ATTEMPT": attempt.number,
     }
     env = {**workload.env, **{name: str(value) for name, value in identity.items()}}
     return ContainerSpec(
         name=attempt.container_name,
         job_id=attempt.job_id,
-        workload=replace(workload, env=env),
+        workload=replace(_with_memory(workload, attempt.memory_bytes), env=env),
         gpu_ids=tuple(attempt.gpu_ids),
     )
+
+
+def _with_memory(workload: Workload, memory_bytes: int | None) -> Workload:
+    """A retry may have more memory than was first asked for."""
+    if memory_bytes == workload.resources.memory_bytes:
+        return workload
+    resources = replace(workload.resources, memory_bytes=memory_bytes, guaranteed_memory_bytes=memory_bytes)
+    return replace(workload, resources=resources)
 
 
 def failed(attempt: Attempt, failure: Failure, cause: str, *, removed: bool = False) -> Ended:
@@ -35,10 +45,10 @@ def failed(attempt: Attempt, failure: Failure, cause: str, *, removed: bool = Fa
     return Ended(attempt, Reason(failure), f"{words}: {cause}" if cause else words, removed=removed)
 
 
-def judge(attempt: Attempt, workload: Workload, container: ContainerState) -> Ended:
+def judge(attempt: Attempt, container: ContainerState) -> Ended:
     """The ending of a container that has ended. Success takes an exit code of 0: it is never guessed."""
     if container.failure == Failure.OUT_OF_MEMORY:
-        limit = workload.resources.memory_bytes
+        limit = attempt.memory_bytes
         words = f"ran out of memory (its limit is {format_memory(limit)})" if limit else "ran out of memory"
         return Ended(attempt, Reason.OUT_OF_MEMORY, words, container)
     if container.failure or container.exit_code is None:

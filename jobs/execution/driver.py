@@ -18,7 +18,7 @@ from jobs.execution.reporter import OutdatedError, Reporter
 from jobs.logs import UNREADABLE, LogWriter
 from jobs.models import Attempt, AttemptState, Reason
 from jobs.models.attempt import LIVE
-from jobs.state import Ended, Launched, Progressed, Removed, Report
+from jobs.state import Ended, Launched, Progressed, Removed, Report, TimedOut
 from plugins.base import Engine
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, UnreachableError
 from plugins.values import ContainerState, Failure, LogChunk, Phase, PullPolicy
@@ -48,7 +48,7 @@ class Driver:
         self.attempt = assignment.attempt
         self.workload = assignment.workload
         self.stop_requested = False
-        self._replica_count = assignment.replica_count
+        self._assignment = assignment
         self._site = site
         self._engine = site.engine
         self._pull: Future[None] | None = None
@@ -114,7 +114,7 @@ class Driver:
 
     def _holds_up_its_gang(self) -> bool:
         """A job may wait for room for ever, but not while part of it holds room that others could use."""
-        if self._replica_count == 1:
+        if self._assignment.replica_count == 1 or not self._assignment.is_gang:
             return False
         long_ago = timezone.now() - timedelta(seconds=self._start_deadline)
         with borrowed_connection():
@@ -127,7 +127,7 @@ class Driver:
         if self._pull and not self._has_pulled(self._pull):
             return None
         try:
-            return self._engine.create(container_spec(self.attempt, self.workload, self._replica_count))
+            return self._engine.create(container_spec(self._assignment))
         except ImageMissingError as error:
             if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
                 raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
@@ -163,7 +163,7 @@ class Driver:
             self._lose()
         elif container.phase == Phase.ENDED:
             self.collect_logs(to_the_end=True)
-            ending = judge(self.attempt, self.workload, container)
+            ending = judge(self.attempt, container)
             if container.exit_code is None:  # no exit was seen, so make sure that nothing of it runs, now or later
                 self._discard(replace(ending, removed=True))
             else:
@@ -171,7 +171,7 @@ class Driver:
         elif container.phase == Phase.RUNNING:
             if self.attempt.state != AttemptState.RUNNING:
                 self._report(Progressed(self.attempt, container))
-            return self._stop() if self.stop_requested else None
+            return self._stop() if self.stop_requested else self._mind_timeout()
         elif container.phase == Phase.CREATED and not self._start_confirmed:
             return self._doubt_start()
         else:
@@ -194,6 +194,16 @@ class Driver:
             return None
         self._note_wait(container.message)
         return min(LOOK_AGAIN_SECONDS, self._start_deadline - waited)
+
+    def _mind_timeout(self) -> float | None:
+        timeout, started_at = self._assignment.timeout_seconds, self.attempt.started_at
+        if timeout is None or started_at is None:
+            return None
+        if (left := timeout - _seconds_since(started_at)) > 0:
+            return left
+        self._report(TimedOut(self.attempt))
+        self.stop_requested = True
+        return self._stop()
 
     def _stop(self) -> float:
         """SIGTERM, the grace period, then SIGKILL. A worker that takes over begins the period again."""

@@ -7,7 +7,9 @@ from threading import Event, Thread
 
 from django.db import Error as DatabaseError
 
+from jobs import state
 from jobs.database import borrowed_connection
+from jobs.execution.chores import Chores
 from jobs.execution.election import Election
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.sweep import sweep
@@ -26,6 +28,7 @@ class Timers(Thread):
         self._stopping = stopping
         self._awake_since = time.monotonic()
         self._sweep_at = 0.0
+        self._chores = Chores()
 
     def run(self) -> None:
         troubles = Troubles(logger, "timers")
@@ -41,7 +44,9 @@ class Timers(Thread):
 
     def _tick(self) -> None:
         with borrowed_connection():
+            state.end_backoffs()
             admit_waiting_jobs()
+        self._chores.begin_due()
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + heartbeat_seconds()
             with self._election.fenced():

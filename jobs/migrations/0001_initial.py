@@ -22,6 +22,7 @@ class Migration(migrations.Migration):
                 ("replica", models.PositiveIntegerField()),
                 ("number", models.PositiveIntegerField(default=1)),
                 ("gpu_ids", models.JSONField(default=list)),
+                ("memory_bytes", models.BigIntegerField(null=True)),
                 (
                     "state",
                     models.CharField(
@@ -52,6 +53,9 @@ class Migration(migrations.Migration):
                             ("start_failed", "Start Failed"),
                             ("start_unconfirmed", "Start Unconfirmed"),
                             ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                         ],
@@ -65,6 +69,8 @@ class Migration(migrations.Migration):
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
                 ("awaits_retry", models.BooleanField(default=False)),
+                ("retry_at", models.DateTimeField(null=True)),
+                ("failures", models.PositiveIntegerField(default=0)),
                 ("interruptions", models.PositiveIntegerField(default=0)),
                 ("stop_requested_at", models.DateTimeField(null=True)),
                 (
@@ -78,6 +84,9 @@ class Migration(migrations.Migration):
                             ("start_failed", "Start Failed"),
                             ("start_unconfirmed", "Start Unconfirmed"),
                             ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                         ],
@@ -148,9 +157,19 @@ class Migration(migrations.Migration):
             name="Allocation",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("cpu_millis", models.BigIntegerField()),
                 ("memory_bytes", models.BigIntegerField()),
                 ("gpus", models.PositiveIntegerField()),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
                 (
                     "attempt",
                     models.OneToOneField(
@@ -245,10 +264,29 @@ class Migration(migrations.Migration):
                 ("env", models.JSONField(blank=True, default=dict)),
                 ("labels", models.JSONField(blank=True, default=dict)),
                 ("attributes", models.JSONField(blank=True, default=dict)),
+                ("priority", models.IntegerField(default=0)),
+                ("parallelism", models.PositiveIntegerField(null=True)),
+                (
+                    "on_failure",
+                    models.CharField(
+                        choices=[("continue", "Continue"), ("stop", "Stop"), ("restart", "Restart")],
+                        default="continue",
+                        max_length=16,
+                    ),
+                ),
+                ("retry", models.JSONField(null=True)),
+                ("timeout_seconds", models.PositiveIntegerField(null=True)),
+                ("stop_grace_seconds", models.PositiveIntegerField(default=10)),
+                ("preemptible", models.BooleanField(default=False)),
+                ("depends_on", models.JSONField(default=list)),
+                ("only_replicas", models.JSONField(null=True)),
+                ("rerun_of", models.BigIntegerField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("cpu_millis", models.BigIntegerField(null=True)),
                 ("memory_bytes", models.BigIntegerField(null=True)),
                 ("gpus", models.PositiveIntegerField(default=0)),
+                ("memory_ceiling_bytes", models.BigIntegerField(null=True)),
+                ("is_controller", models.BooleanField(default=False)),
                 (
                     "status",
                     models.CharField(
@@ -265,6 +303,13 @@ class Migration(migrations.Migration):
                 ),
                 ("status_updated_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("waiting_replicas", models.PositiveIntegerField()),
+                ("ready_replicas", models.PositiveIntegerField(default=0)),
+                ("delayed_replicas", models.PositiveIntegerField(default=0)),
+                ("wake_at", models.DateTimeField(null=True)),
+                ("unmet_dependencies", models.PositiveIntegerField(default=0)),
+                ("held", models.BooleanField(default=False)),
+                ("regrouping", models.BooleanField(default=False)),
+                ("blocked_since", models.DateTimeField(null=True)),
                 ("live_replicas", models.PositiveIntegerField(default=0)),
                 ("failed_replicas", models.PositiveIntegerField(default=0)),
                 ("next_replica", models.PositiveIntegerField(default=0)),
@@ -281,6 +326,9 @@ class Migration(migrations.Migration):
                             ("start_failed", "Start Failed"),
                             ("start_unconfirmed", "Start Unconfirmed"),
                             ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                         ],
@@ -301,6 +349,9 @@ class Migration(migrations.Migration):
                             ("start_failed", "Start Failed"),
                             ("start_unconfirmed", "Start Unconfirmed"),
                             ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                         ],
@@ -355,6 +406,33 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "condition",
+                    models.CharField(
+                        choices=[("succeeded", "Succeeded"), ("failed", "Failed"), ("ended", "Ended")], max_length=16
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="dependencies", to="jobs.job"
+                    ),
+                ),
+                (
+                    "prerequisite",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="dependents", to="jobs.job"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "dependencies",
+            },
         ),
         migrations.AddField(
             model_name="attempt",
@@ -443,6 +521,34 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("attributes", models.JSONField(blank=True, default=dict)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("open", "Open"), ("paused", "Paused"), ("draining", "Draining")],
+                        default="open",
+                        max_length=16,
+                    ),
+                ),
+                ("maximum_priority", models.IntegerField(blank=True, null=True)),
+                ("default_timeout_seconds", models.IntegerField(blank=True, null=True)),
+                ("maximum_timeout_seconds", models.IntegerField(blank=True, null=True)),
+                (
+                    "backfill_seconds",
+                    models.IntegerField(
+                        default=600,
+                        help_text="For how long smaller jobs may freely pass one that is first in its line.",
+                    ),
+                ),
+                (
+                    "preemption",
+                    models.BooleanField(
+                        default=False, help_text="Whether higher priorities displace preemptible jobs."
+                    ),
+                ),
+                ("maximum_resources_per_owner", models.JSONField(blank=True, null=True)),
+                ("maximum_worker_instances_per_owner", models.IntegerField(blank=True, null=True)),
+                ("monthly_budget", models.JSONField(blank=True, help_text="cpu_hours and gpu_hours.", null=True)),
+                ("monthly_budget_per_owner", models.JSONField(blank=True, null=True)),
                 ("storages", models.JSONField(blank=True, default=list)),
                 ("env", models.JSONField(blank=True, default=dict)),
                 (
@@ -497,6 +603,37 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Share",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("cpu_millis", models.FloatField()),
+                ("memory_bytes", models.FloatField()),
+                ("gpus", models.FloatField()),
+                ("replicas", models.FloatField()),
+                ("updated_at", models.DateTimeField()),
+                ("cpu_hours", models.FloatField()),
+                ("gpu_hours", models.FloatField()),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="shares",
+                        to="jobs.queue",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Step",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -516,6 +653,28 @@ class Migration(migrations.Migration):
             name="step",
             field=models.ForeignKey(
                 db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="attempts", to="jobs.step"
+            ),
+        ),
+        migrations.CreateModel(
+            name="Workspace",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "engine",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="workspaces",
+                        to="jobs.engine",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="workspace",
+            field=models.ForeignKey(
+                null=True, on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.workspace"
             ),
         ),
         migrations.AddConstraint(
@@ -550,53 +709,15 @@ class Migration(migrations.Migration):
                 condition=models.Q(("deleted_at", None)), fields=("name",), name="queue_name_unique"
             ),
         ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(
-                condition=models.Q(("waiting_replicas__gt", 0)), fields=["queue", "id"], name="job_waiting"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(fields=["status", "id"], name="job_by_status"),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(condition=models.Q(("finished_at", None)), fields=["queue"], name="job_live"),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=models.Index(
-                condition=models.Q(("clean_requested", True), ("cleaned", False)), fields=["id"], name="job_cleaning"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="job",
-            index=django.contrib.postgres.indexes.GinIndex(
-                fields=["labels"], name="job_by_labels", opclasses=["jsonb_path_ops"]
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="job",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("finished_at", None), models.Q(("status__in", ("failed", "succeeded")), _negated=True)),
-                    models.Q(
-                        models.Q(("finished_at", None), _negated=True),
-                        ("live_replicas", 0),
-                        ("status__in", ("failed", "succeeded")),
-                        ("waiting_replicas", 0),
-                    ),
-                    _connector="OR",
-                ),
-                name="job_final_when_finished",
-            ),
-        ),
         migrations.AddConstraint(
             model_name="runtimeconfig",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("deleted_at", None)), fields=("queue", "application"), name="runtime_config_unique"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="share",
+            constraint=models.UniqueConstraint(fields=("queue", "owner"), name="share_unique"),
         ),
         migrations.AddConstraint(
             model_name="step",
@@ -652,6 +773,60 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="attempt_final_when_finished",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("ready_replicas__gt", 0)), fields=["queue", "id"], name="job_ready"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("ready_replicas__gt", 0)),
+                fields=["queue", "priority", "owner", "id"],
+                name="job_ready_in_line",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("wake_at__isnull", False)), fields=["wake_at"], name="job_in_backoff"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(fields=["status", "id"], name="job_by_status"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("finished_at", None)), fields=["queue"], name="job_live"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("clean_requested", True), ("cleaned", False)), fields=["id"], name="job_cleaning"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=django.contrib.postgres.indexes.GinIndex(
+                fields=["labels"], name="job_by_labels", opclasses=["jsonb_path_ops"]
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("finished_at", None), models.Q(("status__in", ("failed", "succeeded")), _negated=True)),
+                    models.Q(
+                        models.Q(("finished_at", None), _negated=True),
+                        ("live_replicas", 0),
+                        ("status__in", ("failed", "succeeded")),
+                        ("waiting_replicas", 0),
+                    ),
+                    _connector="OR",
+                ),
+                name="job_final_when_finished",
             ),
         ),
     ]

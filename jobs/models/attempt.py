@@ -1,5 +1,6 @@
 """Containers, what they hold and what they print."""
 
+from django.conf import settings
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -33,6 +34,7 @@ class Attempt(models.Model):
     engine = models.ForeignKey(Engine, models.PROTECT, related_name="attempts", db_index=False)
     host = models.ForeignKey(Host, models.PROTECT, null=True, related_name="attempts", db_index=False)
     gpu_ids = models.JSONField(default=list)
+    memory_bytes = models.BigIntegerField(null=True)  # its own limit, since a retry may raise the job's
 
     state = models.CharField(max_length=16, choices=AttemptState, default=AttemptState.ASSIGNED)
     container_name = models.CharField(max_length=63, unique=True)
@@ -49,6 +51,8 @@ class Attempt(models.Model):
     finished_at = models.DateTimeField(null=True)
 
     awaits_retry = models.BooleanField(default=False)  # it has ended, and its replica waits to be admitted again
+    retry_at = models.DateTimeField(null=True)
+    failures = models.PositiveIntegerField(default=0)  # of this replica so far, which count towards `max_attempts`
     interruptions = models.PositiveIntegerField(default=0)  # of this replica so far, through no fault of the job's
 
     # Requests stand beside the state, so that they cannot race with an exit.
@@ -91,6 +95,8 @@ class Allocation(models.Model):
     # Null once the attempt is written off: the queue has its share back, and the host's waits for the engine's word.
     queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="allocations", db_index=False)
     host = models.ForeignKey(Host, models.PROTECT, null=True, related_name="allocations", db_index=False)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False)
+    created_at = models.DateTimeField(default=timezone.now)
     cpu_millis = models.BigIntegerField()
     memory_bytes = models.BigIntegerField()
     gpus = models.PositiveIntegerField()

@@ -41,6 +41,12 @@ class Plugin(CatalogueRecord):
         return self.name
 
 
+class QueueState(models.TextChoices):
+    OPEN = "open"
+    PAUSED = "paused"  # takes jobs, and admits none
+    DRAINING = "draining"  # takes no jobs, and runs those that it has
+
+
 class Queue(CatalogueRecord):
     name = models.CharField(max_length=NAME_LENGTH)
     description = models.TextField(blank=True)
@@ -55,6 +61,18 @@ class Queue(CatalogueRecord):
         default=-1, help_text="The most live replicas: -1 is no cap, and 0 pauses the queue."
     )
     attributes = models.JSONField(default=dict, blank=True)
+    state = models.CharField(max_length=16, choices=QueueState, default=QueueState.OPEN)
+    maximum_priority = models.IntegerField(null=True, blank=True)
+    default_timeout_seconds = models.IntegerField(null=True, blank=True)
+    maximum_timeout_seconds = models.IntegerField(null=True, blank=True)
+    backfill_seconds = models.IntegerField(
+        default=600, help_text="For how long smaller jobs may freely pass one that is first in its line."
+    )
+    preemption = models.BooleanField(default=False, help_text="Whether higher priorities displace preemptible jobs.")
+    maximum_resources_per_owner = models.JSONField(null=True, blank=True)
+    maximum_worker_instances_per_owner = models.IntegerField(null=True, blank=True)
+    monthly_budget = models.JSONField(null=True, blank=True, help_text="cpu_hours and gpu_hours.")
+    monthly_budget_per_owner = models.JSONField(null=True, blank=True)
     storages = models.JSONField(default=list, blank=True)
     env = models.JSONField(default=dict, blank=True)
 

@@ -33,13 +33,31 @@ class Reason(models.TextChoices):
     START_FAILED = "start_failed"
     START_UNCONFIRMED = "start_unconfirmed"
     SIBLING_FAILED = "sibling_failed"
+    TIMEOUT = "timeout"
+    PREEMPTED = "preempted"
+    DEPENDENCY = "dependency"
     CANCELLED = "cancelled"
     LOST = "lost"
+
+
+class OnFailure(models.TextChoices):
+    """What becomes of the other replicas when one fails."""
+
+    CONTINUE = "continue"
+    STOP = "stop"
+    RESTART = "restart"
+
+
+class Condition(models.TextChoices):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    ENDED = "ended"
 
 
 FINAL_STATUSES = (JobStatus.FAILED, JobStatus.SUCCEEDED)
 LIVE = Q(finished_at=None)
 WAITING = Q(waiting_replicas__gt=0)
+READY = Q(ready_replicas__gt=0)
 CLEANING = Q(clean_requested=True, cleaned=False)
 
 
@@ -62,6 +80,16 @@ class Job(models.Model):
     env = models.JSONField(default=dict, blank=True)
     labels = models.JSONField(default=dict, blank=True)
     attributes = models.JSONField(default=dict, blank=True)
+    priority = models.IntegerField(default=0)
+    parallelism = models.PositiveIntegerField(null=True)  # null is a gang
+    on_failure = models.CharField(max_length=16, choices=OnFailure, default=OnFailure.CONTINUE)
+    retry = models.JSONField(null=True)  # {max_attempts, on_exit_codes, backoff_seconds, memory_factor}
+    timeout_seconds = models.PositiveIntegerField(null=True)  # of each attempt
+    stop_grace_seconds = models.PositiveIntegerField(default=10)
+    preemptible = models.BooleanField(default=False)
+    depends_on = models.JSONField(default=list)  # [{job_id, condition}]
+    only_replicas = models.JSONField(null=True)  # the indexes to run, for a rerun of those that failed
+    rerun_of = models.BigIntegerField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
 
     # Resolved at submission: where it runs, and each replica's limit and charge.
@@ -69,11 +97,21 @@ class Job(models.Model):
     cpu_millis = models.BigIntegerField(null=True)
     memory_bytes = models.BigIntegerField(null=True)
     gpus = models.PositiveIntegerField(default=0)
+    memory_ceiling_bytes = models.BigIntegerField(null=True)  # as far as `retry.memory_factor` may raise the memory
+    workspace = models.ForeignKey("jobs.Workspace", models.PROTECT, null=True, related_name="jobs")
+    is_controller = models.BooleanField(default=False)  # its containers may submit children
 
     # Progress. Every replica is waiting, live or done with.
     status = models.CharField(max_length=16, choices=JobStatus, default=JobStatus.PENDING)
     status_updated_at = models.DateTimeField(default=timezone.now)
     waiting_replicas = models.PositiveIntegerField()
+    ready_replicas = models.PositiveIntegerField(default=0)  # those of the waiting that only lack room
+    delayed_replicas = models.PositiveIntegerField(default=0)  # those of the waiting that are in their backoff
+    wake_at = models.DateTimeField(null=True)  # when the first backoff ends
+    unmet_dependencies = models.PositiveIntegerField(default=0)
+    held = models.BooleanField(default=False)
+    regrouping = models.BooleanField(default=False)  # its gang is being stopped, to be admitted again together
+    blocked_since = models.DateTimeField(null=True)  # since when it has been first in its line, and found no room
     live_replicas = models.PositiveIntegerField(default=0)
     failed_replicas = models.PositiveIntegerField(default=0)
     next_replica = models.PositiveIntegerField(default=0)  # the first that has never been admitted
@@ -95,7 +133,9 @@ class Job(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["queue", "id"], condition=WAITING, name="job_waiting"),
+            models.Index(fields=["queue", "id"], condition=READY, name="job_ready"),
+            models.Index(fields=["queue", "priority", "owner", "id"], condition=READY, name="job_ready_in_line"),
+            models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="job_in_backoff"),
             models.Index(fields=["status", "id"], name="job_by_status"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
@@ -115,6 +155,20 @@ class Job(models.Model):
     @property
     def is_live(self) -> bool:
         return self.finished_at is None
+
+
+class Dependency(models.Model):
+    """A condition on a live job. The row goes when that job ends."""
+
+    job = models.ForeignKey(Job, models.CASCADE, related_name="dependencies")
+    prerequisite = models.ForeignKey(Job, models.CASCADE, related_name="dependents")
+    condition = models.CharField(max_length=16, choices=Condition)
+
+    class Meta:
+        verbose_name_plural = "dependencies"
+
+    def __str__(self) -> str:
+        return f"job {self.prerequisite_id} has {self.condition}"
 
 
 class Step(models.Model):

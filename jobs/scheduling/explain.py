@@ -1,22 +1,179 @@
 """Why jobs wait, worked out when someone asks, so that no pass has to write it."""
 
-from collections.abc import Iterable
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
 
+from django.utils import timezone
+
+from jobs import sql
 from jobs.execution.health import live_workers
-from jobs.models import Attempt, Job, JobStatus, Plugin
+from jobs.models import Attempt, Condition, Dependency, Job, JobStatus, Plugin
 from jobs.models.attempt import LIVE
+from jobs.scheduling import candidates
+from jobs.scheduling.forecast import latest_start
+from jobs.scheduling.making_room import controllers_in_the_way
 from jobs.scheduling.placement import NO_HOST
 from jobs.scheduling.policy import Planner
-from jobs.scheduling.snapshot import candidate, take_snapshot
+from jobs.scheduling.room import Room
+from jobs.scheduling.snapshot import take_snapshot
+from jobs.scheduling.values import Candidate, Plan
 
 NO_WORKER = "no worker is running"
 ABOUT_TO_START = "it fits, and waits for the next admission pass"
+HELD = "it is on hold until it is released"
+VERBS = {Condition.SUCCEEDED.value: "succeed", Condition.FAILED.value: "fail", Condition.ENDED.value: "end"}
+NAMED = 5  # how many other jobs a reason names
+COUNTED = 1000  # how far back a place in line is counted
+
+OLDEST_READY = f"""
+    SELECT queue.id, job.id, job.priority FROM unnest(%(ids)s::bigint[]) AS queue(id), LATERAL (
+        SELECT id, priority FROM jobs_job WHERE queue_id = queue.id AND ready_replicas > 0
+        ORDER BY queue_id, id LIMIT {COUNTED}
+    ) AS job
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Prospect:
+    starts_now: bool
+    reason: str | None
+    estimated_start_at: datetime | None  # at the latest, if nothing more urgent comes
 
 
 def pending_reasons(jobs: Iterable[Job]) -> dict[int, str]:
     """By job id: why it is not admitted, or why its admitted replicas have not started."""
     jobs = list(jobs)
-    return _why_not_started(jobs) | _why_not_admitted([job for job in jobs if job.waiting_replicas])
+    waiting = [job for job in jobs if job.waiting_replicas]
+    ready = [job.pk for job in waiting if job.ready_replicas]
+    return (
+        _why_not_ready([job for job in waiting if not job.ready_replicas])
+        | _why_not_admitted(ready)
+        | _why_not_started(jobs)
+    )
+
+
+def prospect(job: Job) -> Prospect:
+    """What would become of a job that is resolved and not stored."""
+    if job.held:
+        return Prospect(False, HELD, None)
+    conditions = [(each["job_id"], each["condition"]) for each in job.depends_on]
+    statuses = dict(Job.objects.filter(pk__in=[pk for pk, _ in conditions]).values_list("pk", "status"))
+    final = (JobStatus.FAILED, JobStatus.SUCCEEDED)
+    for pk, condition in conditions:
+        if statuses.get(pk) in final and condition not in (Condition.ENDED, statuses[pk]):
+            return Prospect(
+                False, f"it would fail: it needs job {pk} to {VERBS[condition]}, which {statuses[pk]}", None
+            )
+    if unmet := [(pk, condition) for pk, condition in conditions if statuses.get(pk) not in final]:
+        return Prospect(False, _waits_for(unmet), None)
+
+    asked = candidates.unsaved(job, sys.maxsize)
+    outlook = Outlook([asked])
+    if (reason := outlook.reason(asked)) == ABOUT_TO_START:
+        return Prospect(True, None, outlook.now)
+    start = latest_start(outlook.next_pass[0].room.snapshot, asked.id, outlook.now.timestamp())
+    known = start is not None and reason != NO_WORKER
+    return Prospect(False, reason, datetime.fromtimestamp(start or 0, UTC) if known else None)
+
+
+class Outlook:
+    """The scheduler's view of some ready jobs. It runs a whole pass, on paper, only if one of them fits."""
+
+    def __init__(self, jobs: Sequence[Candidate]) -> None:
+        self.now = timezone.now()
+        self._jobs = jobs
+        self._room = Room(take_snapshot(jobs, self.now))
+        self._problems_by_worker = list(live_workers().values_list("problems", flat=True))
+
+    @cached_property
+    def next_pass(self) -> tuple[Planner, Plan]:
+        everyone = {job.id: job for job in (*candidates.heads(), *self._jobs)}
+        planner = Planner(take_snapshot(list(everyone.values()), self.now, in_detail=True), self.now.timestamp())
+        return planner, planner.run()
+
+    def reason(self, job: Candidate) -> str:
+        refusal = self._room.refusal(job)
+        if refusal and refusal != NO_HOST:
+            return refusal.reason + (self._deadlock(job) or self._place_in_line(job) if refusal.for_room else "")
+        if not self._problems_by_worker:
+            return NO_WORKER
+        return self._no_host(job) if refusal else self._passed_over(job)
+
+    def _passed_over(self, job: Candidate) -> str:
+        planner, plan = self.next_pass
+        if any(admission.job.id == job.id for admission in plan.admissions):
+            return ABOUT_TO_START
+        if planner.room.fits(job) and (claim := planner.claim_against(job)):
+            kept, seconds = f"the free room is kept for job {claim.job_id}", claim.due - self.now.timestamp()
+            if not 0 < seconds < math.inf:
+                return f"{kept}, which goes first"
+            return f"{kept}; only a job sure to end within {seconds:.0f} s may pass it"
+        return f"the free room goes to jobs that come before it{self._place_in_line(job)}"
+
+    def _deadlock(self, job: Candidate) -> str:
+        if not (controllers := controllers_in_the_way(self._room, job)):
+            return ""
+        return (
+            f"; deadlock: that room is held by controllers that wait for their children (job {_some(controllers)}),"
+            " so cancel one, raise the limit, or give children a queue of their own"
+        )
+
+    def _place_in_line(self, job: Candidate) -> str:
+        ready = self._oldest_ready[job.queue_id]
+        ahead = sum(1 for pk, priority in ready if (-priority, pk) < (-job.priority, job.id))
+        more = "at least " if len(ready) == COUNTED and ready[-1][0] < job.id else ""
+        return f"; {more}{ahead} older or more urgent {'job waits' if ahead == 1 else 'jobs wait'} too" if ahead else ""
+
+    def _no_host(self, job: Candidate) -> str:
+        name = self._plugin_names[job.plugin_id]
+        problem = next((problems[name] for problems in self._problems_by_worker if name in problems), None)
+        return f"{NO_HOST.reason}: {problem}" if problem else NO_HOST.reason
+
+    @cached_property
+    def _plugin_names(self) -> dict[int, str]:
+        return dict(Plugin.objects.filter(pk__in={job.plugin_id for job in self._jobs}).values_list("pk", "name"))
+
+    @cached_property
+    def _oldest_ready(self) -> defaultdict[int, list[tuple[int, int]]]:
+        ready = defaultdict(list)
+        for queue_id, pk, priority in sql.run(OLDEST_READY, ids=sql.id_array({job.queue_id for job in self._jobs})):
+            ready[queue_id].append((pk, priority))
+        return ready
+
+
+def _why_not_admitted(job_ids: list[int]) -> dict[int, str]:
+    reasons = dict.fromkeys(job_ids, ABOUT_TO_START)
+    if job_ids and (jobs := candidates.chosen(job_ids)):
+        outlook = Outlook(jobs)
+        # A job admitted since it was read would be measured against its own allocation.
+        unchanged = {job.id: job.ready_replicas for job in candidates.chosen(job_ids)}
+        reasons |= {job.id: outlook.reason(job) for job in jobs if unchanged.get(job.id) == job.ready_replicas}
+    return reasons
+
+
+def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
+    unmet = defaultdict(list)
+    dependencies = Dependency.objects.filter(job__in=[job.pk for job in jobs if job.unmet_dependencies])
+    for job_id, *condition in dependencies.order_by("pk").values_list("job", "prerequisite", "condition"):
+        unmet[job_id].append(tuple(condition))
+    reasons = {}
+    for job in jobs:
+        if job.held:
+            reasons[job.pk] = HELD
+        elif job.unmet_dependencies:
+            reasons[job.pk] = _waits_for(unmet[job.pk]) if unmet[job.pk] else ABOUT_TO_START
+        elif job.regrouping:
+            reasons[job.pk] = "it waits for the rest of its gang to stop, so that all start again together"
+        elif job.wake_at and job.delayed_replicas == job.waiting_replicas:
+            reasons[job.pk] = f"it is retried after a backoff, at {job.wake_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        else:
+            reasons[job.pk] = f"{job.waiting_replicas} replicas wait, as its parallelism is {job.parallelism}"
+    return reasons
 
 
 def _why_not_started(jobs: list[Job]) -> dict[int, str]:
@@ -24,26 +181,9 @@ def _why_not_started(jobs: list[Job]) -> dict[int, str]:
     return dict(Attempt.objects.filter(LIVE, job__in=scheduled).exclude(message="").values_list("job_id", "message"))
 
 
-def _why_not_admitted(jobs: list[Job]) -> dict[int, str]:
-    if not jobs:
-        return {}
-    candidates = [candidate(job) for job in jobs]
-    planner = Planner(take_snapshot(candidates))
-    problems_by_worker = list(live_workers().values_list("problems", flat=True))
-    plugin_names = dict(Plugin.objects.filter(pk__in={job.plugin_id for job in jobs}).values_list("pk", "name"))
-    # A job admitted since it was read would be measured against its own allocation.
-    waiting_now = dict(Job.objects.filter(pk__in=[job.pk for job in jobs]).values_list("pk", "waiting_replicas"))
-    reasons = {}
-    for job in candidates:
-        refusal = planner.refusal(job) if waiting_now.get(job.id) == job.waiting_replicas else None
-        if refusal and refusal != NO_HOST:
-            reasons[job.id] = refusal.reason
-        elif not problems_by_worker:
-            reasons[job.id] = NO_WORKER
-        elif refusal:
-            name = plugin_names[job.plugin_id]
-            problem = next((problems[name] for problems in problems_by_worker if name in problems), None)
-            reasons[job.id] = f"{refusal.reason}: {problem}" if problem else refusal.reason
-        else:
-            reasons[job.id] = ABOUT_TO_START
-    return reasons
+def _waits_for(conditions: Sequence[tuple[int, str]]) -> str:
+    return f"it depends on {_some([f'job {pk} to {VERBS[condition]}' for pk, condition in conditions])}"
+
+
+def _some(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:NAMED])) + (f" and {len(items) - NAMED} more" if len(items) > NAMED else "")

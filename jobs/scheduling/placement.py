@@ -2,54 +2,106 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from jobs.scheduling.room import fullness, how_many_fit, shortfall
-from jobs.scheduling.values import HostView, Load, Refusal, Slot, Snapshot
+from jobs.scheduling.arithmetic import fullness, how_many_fit, shortfall
+from jobs.scheduling.values import Candidate, Holding, HostView, Load, Refusal, Slot
 
 NO_HOST = Refusal("no worker reaches a host of this queue's plugin")
+NO_WORKSPACE_HOST = Refusal("no worker reaches the host that holds its workspace")
+EMPTY = Load()
 
 
 class Hosts:
-    """The hosts of a snapshot, filling up as a plan grows."""
+    """The hosts of a snapshot, with what is in use on them."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._by_plugin = snapshot.hosts
-        self._used: defaultdict[str, Load] = defaultdict(Load, snapshot.machine_use)
-        self._leased: defaultdict[str, frozenset[str]] = defaultdict(frozenset, snapshot.leased_gpus)
+    def __init__(self, by_plugin: Mapping[int, Sequence[HostView]], holdings: Iterable[Holding]) -> None:
+        self._by_plugin = by_plugin
+        self._used: defaultdict[str | None, Load] = defaultdict(Load)
+        self._leased: defaultdict[str | None, set[str]] = defaultdict(set)
+        self._workspace_engines: dict[int, int] = {}  # those that this plan has settled
+        for holding in holdings:
+            self.hold(holding)
 
-    def refusal(self, plugin_id: int, each: Load, replicas: int) -> Refusal | None:
-        hosts = self._by_plugin.get(plugin_id)
-        if not hosts:
-            return NO_HOST
-        room = sum(self._room(host, each) for host in hosts)
-        if room >= replicas or self._left_to_runtime(plugin_id, each, replicas):
-            return None
+    def hold(self, holding: Holding) -> None:
+        self._used[holding.machine] += holding.load
+        self._leased[holding.machine].update(holding.gpu_ids)
+
+    def release(self, holding: Holding) -> None:
+        self._used[holding.machine] -= holding.load
+        self._leased[holding.machine].difference_update(holding.gpu_ids)
+
+    def have_room(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
+        return any(
+            self._hold_together(hosts, job, avoiding) or self._left_to_runtime(hosts, job)
+            for hosts in self._choices(job)
+        )
+
+    def refusal(self, job: Candidate) -> Refusal:
+        """Why they have no room."""
+        if not (choices := self._choices(job)):
+            return NO_WORKSPACE_HOST if self._by_plugin.get(job.plugin_id) else NO_HOST
+        for_room = any(_capacity(hosts, job.each) >= job.together for hosts in choices)
+        hosts = max(choices, key=lambda hosts: sum(self._room(host, job.each) for host in hosts))
         if len(hosts) == 1:
-            return Refusal(self._shortfall(hosts[0], each * replicas))
-        if room:
-            return Refusal(f"needs room for {replicas} replicas; the {len(hosts)} hosts have room for {room}")
-        nearest = min(hosts, key=lambda host: self._distance(host, each))
-        return Refusal(f"{self._shortfall(nearest, each)}, the nearest of {len(hosts)} hosts")
+            return Refusal(self._shortfall(hosts[0], job.each * job.together), for_room)
+        if room := sum(self._room(host, job.each) for host in hosts):
+            return Refusal(
+                f"needs room for {job.together} replicas; the {len(hosts)} hosts have room for {room}", for_room
+            )
+        nearest = min(hosts, key=lambda host: self._distance(host, job.each))
+        return Refusal(f"{self._shortfall(nearest, job.each)}, the nearest of {len(hosts)} hosts", for_room)
 
-    def take(self, plugin_id: int, each: Load, replicas: int) -> tuple[Slot, ...]:
-        """Place replicas for which there is no refusal."""
-        hosts = self._by_plugin[plugin_id]
-        if self._left_to_runtime(plugin_id, each, replicas):
-            return (Slot(hosts[0].engine_id, None, hosts[0].engine_name),) * replicas
-        best = [(self._preference(host), index) for index, host in enumerate(hosts) if self._room(host, each)]
-        heapq.heapify(best)
-        slots = []
-        for _ in range(replicas):
-            _, index = heapq.heappop(best)
-            slots.append(self._occupy(hosts[index], each))
-            if self._room(hosts[index], each):
-                heapq.heappush(best, (self._preference(hosts[index]), index))
-        return tuple(slots)
+    def choose(self, job: Candidate, avoiding: Collection[str] = ()) -> list[tuple[Slot, Holding]]:
+        """Place and hold the replicas that must start together. There must be room."""
+        choices = self._choices(job)
+        roomy = [hosts for hosts in choices if self._hold_together(hosts, job, avoiding)]
+        if not roomy:
+            host = next(hosts[0] for hosts in choices if self._left_to_runtime(hosts, job))
+            placed = [(Slot(host.engine_id, None, host.engine_name), _holding(job, None))] * job.together
+        else:
+            hosts = min(roomy, key=lambda hosts: min(map(self._preference, hosts))) if len(roomy) > 1 else roomy[0]
+            placed = self._spread([host for host in hosts if host.machine not in avoiding], job)
+        if job.workspace_id:
+            self._workspace_engines[job.workspace_id] = placed[0][0].engine_id
+        return placed
 
-    def _left_to_runtime(self, plugin_id: int, each: Load, replicas: int) -> bool:
+    def _choices(self, job: Candidate) -> list[Sequence[HostView]]:
+        """The sets of hosts within one of which the job must stay."""
+        hosts = self._by_plugin.get(job.plugin_id, ())
+        if not job.workspace_id:
+            return [hosts] if hosts else []
+        by_engine = defaultdict(list)
+        for host in hosts:
+            by_engine[host.engine_id].append(host)
+        settled = job.engine_id or self._workspace_engines.get(job.workspace_id)
+        return [its_hosts for engine_id, its_hosts in by_engine.items() if settled in (None, engine_id)]
+
+    def _hold_together(self, hosts: Sequence[HostView], job: Candidate, avoiding: Collection[str]) -> bool:
+        missing = job.together
+        for host in hosts:
+            if host.machine not in avoiding and (missing := missing - self._room(host, job.each)) <= 0:
+                return True
+        return False
+
+    def _left_to_runtime(self, hosts: Sequence[HostView], job: Candidate) -> bool:
         """A cluster that is too small even when empty may grow, and can say best why it does not."""
-        hosts = self._by_plugin[plugin_id]
-        return hosts[0].engine_places and sum(how_many_fit(each, host.limits, Load()) for host in hosts) < replicas
+        return hosts[0].engine_places and _capacity(hosts, job.each) < job.together
+
+    def _spread(self, hosts: Sequence[HostView], job: Candidate) -> list[tuple[Slot, Holding]]:
+        # A gang's members talk to each other, so they share a host if one holds them all.
+        if whole := [host for host in hosts if self._room(host, job.each) >= job.together]:
+            host = min(whole, key=self._preference)
+            return [self._occupy(host, job) for _ in range(job.together)]
+        best = [(self._preference(host), index) for index, host in enumerate(hosts) if self._room(host, job.each)]
+        heapq.heapify(best)
+        placed = []
+        for _ in range(job.together):
+            _, index = heapq.heappop(best)
+            placed.append(self._occupy(hosts[index], job))
+            if self._room(hosts[index], job.each):
+                heapq.heappush(best, (self._preference(hosts[index]), index))
+        return placed
 
     def _preference(self, host: HostView) -> tuple[int, float, int]:
         """Fewest free GPUs first, to keep whole machines for large GPU jobs; then the least busy."""
@@ -58,7 +110,7 @@ class Hosts:
 
     def _distance(self, host: HostView, each: Load) -> tuple[int, bool, float]:
         lacks_gpus = 0 if host.limits.gpus is None else max(0, each.gpus - host.limits.gpus)
-        too_small = not how_many_fit(each, host.limits, Load())
+        too_small = not how_many_fit(each, host.limits, EMPTY)
         return lacks_gpus, too_small, fullness(host.limits, self._use_of(host) + each)
 
     def _room(self, host: HostView, each: Load) -> int:
@@ -75,10 +127,17 @@ class Hosts:
     def _shortfall(self, host: HostView, need: Load) -> str:
         return shortfall(need, host.limits, self._use_of(host), f"on host {host.name}")
 
-    def _occupy(self, host: HostView, each: Load) -> Slot:
-        self._used[host.machine] += each
-        if host.engine_places:
-            return Slot(host.engine_id, host.id, host.engine_name)
-        gpu_ids = tuple(gpu for gpu in host.gpu_ids if gpu not in self._leased[host.machine])[: each.gpus]
-        self._leased[host.machine] |= frozenset(gpu_ids)
-        return Slot(host.engine_id, host.id, host.name, host.machine, gpu_ids)
+    def _occupy(self, host: HostView, job: Candidate) -> tuple[Slot, Holding]:
+        leased, gpus = self._leased[host.machine], 0 if host.engine_places else job.each.gpus
+        gpu_ids = tuple(gpu for gpu in host.gpu_ids if gpu not in leased)[:gpus] if gpus else ()
+        self.hold(holding := _holding(job, host.machine, gpu_ids))
+        place = host.engine_name if host.engine_places else host.name
+        return Slot(host.engine_id, host.id, place, host.machine, gpu_ids), holding
+
+
+def _capacity(hosts: Sequence[HostView], each: Load) -> int:
+    return sum(how_many_fit(each, host.limits, EMPTY) for host in hosts)
+
+
+def _holding(job: Candidate, machine: str | None, gpu_ids: tuple[str, ...] = ()) -> Holding:
+    return Holding(job.queue_id, job.owner_id, machine, job.each, gpu_ids, job_id=job.id)

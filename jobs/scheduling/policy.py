@@ -1,42 +1,151 @@
-"""The admission policy: pure, and the same for a pass and for a pending reason."""
+"""The admission policy. It is pure, and serves passes, dry runs and pending reasons alike."""
 
-from collections import defaultdict
+import heapq
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
 
-from jobs.scheduling.placement import Hosts
-from jobs.scheduling.room import how_many_fit, shortfall
-from jobs.scheduling.values import Admission, Candidate, Load, Refusal, Snapshot
+from jobs.scheduling.fairness import Shares
+from jobs.scheduling.making_room import Claim, choose_victims, claim_room, controllers_in_the_way
+from jobs.scheduling.room import Room
+from jobs.scheduling.values import Admission, Candidate, Plan, Preemption, Slot, Snapshot
+
+# No more are admitted in one pass, so that its transaction stays short. Another pass follows at once.
+REPLICAS_PER_PASS = 1000
+
+
+def plan(snapshot: Snapshot, now: float) -> Plan:
+    return Planner(snapshot, now).run()
+
+
+@dataclass(slots=True)
+class Line:
+    """The jobs of one owner at one priority in one queue, oldest first."""
+
+    jobs: deque[Candidate]
+    has_blocked_head: bool = False
 
 
 class Planner:
-    """A snapshot, filling up as jobs are admitted to it."""
+    """Higher priority first; within one, the owner with the smallest share; within an owner, the oldest job.
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._queues = snapshot.queues
-        self._queue_use: defaultdict[int, Load] = defaultdict(Load, snapshot.queue_use)
-        self._hosts = Hosts(snapshot)
+    A job that does not fit is passed, until it has waited its queue's `backfill_seconds`. Then it claims its room.
+    """
 
-    def refusal(self, job: Candidate) -> Refusal | None:
-        queue, used = self._queues[job.queue_id], self._queue_use[job.queue_id]
-        if queue.limits.replicas == 0:
-            return Refusal(f"queue {queue.name} is paused")
-        if how_many_fit(job.each, queue.limits, used) < job.waiting_replicas:
-            return Refusal(shortfall(job.each * job.waiting_replicas, queue.limits, used, f"in queue {queue.name}"))
-        return self._hosts.refusal(job.plugin_id, job.each, job.waiting_replicas)
+    def __init__(self, snapshot: Snapshot, now: float) -> None:
+        self.room = Room(snapshot)
+        self.claims: dict[int, Claim] = {}  # at most one for each queue
+        self._snapshot, self._now = snapshot, now
+        self._shares = Shares(self.room)
+        self._overdue = self._find_overdue()
+        self._slots: dict[int, tuple[Candidate, list[Slot]]] = {}
+        self._admitted_replicas = 0
+        self._preemptions: list[Preemption] = []
+        self._blocked: list[int] = []
+        self._refused: set[object] = set()  # room only shrinks in a pass, so a shape that was refused stays so
 
-    def admit(self, job: Candidate) -> Admission:
-        self._queue_use[job.queue_id] += job.each * job.waiting_replicas
-        return Admission(job.id, job.waiting_replicas, self._hosts.take(job.plugin_id, job.each, job.waiting_replicas))
+    def run(self) -> Plan:
+        turns = [(self._rank(line), index, line) for index, line in enumerate(self._lines())]
+        heapq.heapify(turns)
+        while turns and self._admitted_replicas < REPLICAS_PER_PASS:
+            rank, index, line = heapq.heappop(turns)
+            if rank == self._rank(line):  # else the owner's share has grown since, through another line
+                self._serve(line)
+            if line.jobs:
+                heapq.heappush(turns, (self._rank(line), index, line))
+        admissions = [Admission(job, tuple(slots)) for job, slots in self._slots.values()]
+        return Plan(admissions, self._preemptions, self._blocked)
+
+    def claim_against(self, job: Candidate) -> Claim | None:
+        """The claim that keeps out a job which would otherwise fit."""
+        claims = self._binding_claims(job)
+        on_queue = next((claim for claim in claims if claim.queue_id == job.queue_id), None)
+        if on_queue or self.room.hosts.have_room(job, _machines_of(claims)):
+            return on_queue
+        return next((claim for claim in claims if claim.machines), None)
+
+    def _lines(self) -> list[Line]:
+        lines: defaultdict[object, deque[Candidate]] = defaultdict(deque)
+        for job in sorted(self._snapshot.candidates, key=lambda job: job.id):
+            lines[job.id in self._overdue, job.queue_id, job.priority, job.owner_id].append(job)
+        return [Line(jobs) for jobs in lines.values()]
+
+    def _find_overdue(self) -> set[int]:
+        """In each queue, the job that goes first within its priority because it has been passed for longest."""
+        overdue: dict[int, int] = {}
+        waited = [
+            (-job.priority, job.blocked_since, job.id, job)
+            for job in self._snapshot.candidates
+            if job.blocked_since is not None and self._has_waited(job)
+        ]
+        for *_, job in sorted(waited):
+            if job.queue_id not in overdue and (self.room.fits(job) or self._lacks_only_room(job)):
+                overdue[job.queue_id] = job.id
+        return set(overdue.values())
+
+    def _has_waited(self, job: Candidate) -> bool:
+        since = self._now if job.blocked_since is None else job.blocked_since
+        return self._now - since >= self._snapshot.queues[job.queue_id].backfill_seconds
+
+    def _lacks_only_room(self, job: Candidate) -> bool:
+        refusal = self.room.refusal(job)
+        return bool(refusal and refusal.for_room and not controllers_in_the_way(self.room, job))
+
+    def _rank(self, line: Line) -> tuple[int, float, int]:
+        job = line.jobs[0]
+        first = job.id in self._overdue and job.id not in self._slots
+        return -job.priority, -math.inf if first else self._shares.of_owner(job), job.id
+
+    def _serve(self, line: Line) -> None:
+        """Admit the line's first job that may start, or one replica of it if it is an array."""
+        while line.jobs:
+            job = line.jobs.popleft()
+            shape = (job.queue_id, job.plugin_id, job.owner_id, job.each, job.together, job.duration, job.workspace_id)
+            if shape not in self._refused and self._try_to_admit(job):
+                if job.is_array and job.ready_replicas > 1:
+                    line.jobs.appendleft(replace(job, ready_replicas=job.ready_replicas - 1, blocked_since=None))
+                return
+            if not line.has_blocked_head and self._lacks_only_room(job):
+                line.has_blocked_head = True
+                self._make_room(job)
+            self._refused.add(shape)
+
+    def _try_to_admit(self, job: Candidate) -> bool:
+        claims = self._binding_claims(job)
+        avoiding = _machines_of(claims)
+        if any(claim.queue_id == job.queue_id for claim in claims) or not self.room.fits(job, avoiding):
+            return False
+        self._slots.setdefault(job.id, (job, []))[1].extend(self.room.take(job, self._now + job.duration, avoiding))
+        self._admitted_replicas += job.together
+        return True
+
+    def _binding_claims(self, job: Candidate) -> list[Claim]:
+        ends_by = self._now + job.duration
+        return [
+            claim for claim in self.claims.values() if claim.job_id != job.id and not ends_by <= claim.due < math.inf
+        ]
+
+    def _make_room(self, job: Candidate) -> None:
+        if job.blocked_since is None:
+            self._blocked.append(job.id)
+        if job.queue_id in self.claims:
+            return
+        claim = self._preempt_for(job) if self._snapshot.queues[job.queue_id].preemption else None
+        if claim is None and self._has_waited(job):
+            claim = claim_room(self.room, job)
+        if claim:
+            self.claims[job.queue_id] = claim
+
+    def _preempt_for(self, job: Candidate) -> Claim | None:
+        if (victims := choose_victims(self.room, job)) is None:
+            return None
+        by_job = defaultdict(list)
+        for victim in victims:
+            by_job[victim.job_id].append(victim.attempt_id)
+        self._preemptions += [Preemption(job_id, tuple(attempts), job.id) for job_id, attempts in by_job.items()]
+        claim = claim_room(self.room, job, [*victims, *(each for each in self.room.holdings if each.stopping)])
+        return claim and replace(claim, due=self._now)  # the room comes within moments, so no one may borrow it
 
 
-def plan(snapshot: Snapshot) -> list[Admission]:
-    """Oldest first, all of a job's replicas or none. A job that fits passes one that does not."""
-    planner = Planner(snapshot)
-    admissions = []
-    refused = set()  # room only shrinks during a pass, so a shape that was refused stays refused
-    for job in sorted(snapshot.candidates, key=lambda candidate: candidate.id):
-        shape = (job.queue_id, job.plugin_id, job.each, job.waiting_replicas)
-        if shape in refused or planner.refusal(job):
-            refused.add(shape)
-        else:
-            admissions.append(planner.admit(job))
-    return admissions
+def _machines_of(claims: list[Claim]) -> frozenset[str]:
+    return frozenset().union(*(claim.machines for claim in claims))

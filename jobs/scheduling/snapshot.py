@@ -1,23 +1,38 @@
 """Reads what the policy needs, in queries that do not grow with the history."""
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any
 
 from jobs import sql
 from jobs.catalogue.amounts import Amounts
 from jobs.execution.health import WORKING_ENGINES_SQL, silence_seconds
-from jobs.models import Job
-from jobs.scheduling.values import Candidate, HostView, Limits, Load, QueueView, Snapshot
+from jobs.models import Queue, QueueState
+from jobs.scheduling.shares import read_history
+from jobs.scheduling.values import Candidate, Holding, HostView, Hours, Limits, Load, QueueView, Snapshot
 
-USE = """
-    SELECT held.queue_id, host.machine,
+QUEUES = sql.Loader(Queue, but=["description", "attributes", "storages", "env"])
+TOTALS = """
+    SELECT held.queue_id, held.owner_id, host.machine,
            sum(held.cpu_millis)::bigint, sum(held.memory_bytes), sum(held.gpus), count(*)
     FROM jobs_allocation AS held LEFT JOIN jobs_host AS host ON host.id = held.host_id
-    GROUP BY 1, 2
+    GROUP BY 1, 2, 3
 """
-QUEUES = """
-    SELECT id, name, maximum_allowed_resources, maximum_allowed_worker_instances
-    FROM jobs_queue WHERE id = ANY(%(ids)s::bigint[])
+DETAILS = """
+    SELECT held.queue_id, held.owner_id, host.machine, held.cpu_millis, held.memory_bytes, held.gpus, attempt.gpu_ids,
+           attempt.id, job.id,
+           extract(epoch FROM least(
+               attempt.stop_requested_at,
+               coalesce(attempt.started_at, now()) + make_interval(secs => job.timeout_seconds)
+           ))::float + job.stop_grace_seconds,
+           job.priority, job.preemptible, job.parallelism IS NULL,
+           attempt.stop_requested_at IS NOT NULL AND held.queue_id IS NOT NULL,
+           job.is_controller AND EXISTS (SELECT FROM jobs_job WHERE parent_job_id = job.id AND waiting_replicas > 0)
+    FROM jobs_allocation AS held
+    JOIN jobs_attempt AS attempt ON attempt.id = held.attempt_id JOIN jobs_job AS job ON job.id = attempt.job_id
+    LEFT JOIN jobs_host AS host ON host.id = held.host_id
 """
 HOSTS = f"""
     SELECT engine.plugin_id, engine.id, engine.name, engine.places_containers,
@@ -28,40 +43,60 @@ HOSTS = f"""
 """
 
 
-def candidate(job: Job) -> Candidate:
-    each = Load(job.cpu_millis or 0, job.memory_bytes or 0, job.gpus, 1)
-    return Candidate(job.id, job.queue_id, job.plugin_id, each, job.waiting_replicas)
-
-
-def take_snapshot(candidates: Sequence[Candidate]) -> Snapshot:
-    queue_use: defaultdict[int, Load] = defaultdict(Load)
-    machine_use: defaultdict[str, Load] = defaultdict(Load)
-    for queue_id, machine, *amounts in sql.run(USE):
-        load = Load(*map(int, amounts))
-        queue_use[queue_id] += load
-        machine_use[machine] += load
-
-    leased_gpus: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
-    if any(job.each.gpus for job in candidates):
-        for machine, gpu_id in sql.run("SELECT machine, gpu_id FROM jobs_gpulease"):
-            leased_gpus[machine] |= {gpu_id}
-
+def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: bool = False) -> Snapshot:
+    queues = read_queues({job.queue_id for job in candidates})
+    in_detail = in_detail or any(_needs_details(job, queues[job.queue_id], now.timestamp()) for job in candidates)
     return Snapshot(
-        queues=_queues({job.queue_id for job in candidates}),
+        queues=queues,
         hosts=_hosts({job.plugin_id for job in candidates}),
-        queue_use=queue_use,
-        machine_use=machine_use,
-        leased_gpus=leased_gpus,
+        holdings=_holdings() if in_detail else total_holdings(),
         candidates=candidates,
+        history=read_history(queues, now),
     )
 
 
-def _queues(queue_ids: Collection[int]) -> dict[int, QueueView]:
-    rows = sql.run(QUEUES, ids=sql.id_array(queue_ids))
+def read_queues(queue_ids: Collection[int]) -> dict[int, QueueView]:
     return {
-        pk: QueueView(pk, name, Limits.of(Amounts.of(totals), None if instances < 0 else instances))
-        for pk, name, totals, instances in rows
+        queue.pk: _view(queue) for queue in QUEUES.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(queue_ids))
     }
+
+
+def total_holdings() -> list[Holding]:
+    return [Holding(queue, owner, machine, Load(*map(int, load))) for queue, owner, machine, *load in sql.run(TOTALS)]
+
+
+def _needs_details(job: Candidate, queue: QueueView, now: float) -> bool:
+    may_claim = now - (job.blocked_since or now) >= queue.backfill_seconds
+    return may_claim or queue.preemption or job.each.gpus > 0 or job.parent_id is not None
+
+
+def _holdings() -> list[Holding]:
+    return [
+        Holding(
+            queue, owner, machine, Load(cpu, memory, gpus, 1), tuple(gpu_ids), attempt, job, ends_by or math.inf, *rest
+        )
+        for queue, owner, machine, cpu, memory, gpus, gpu_ids, attempt, job, ends_by, *rest in sql.run(DETAILS)
+    ]
+
+
+def _view(queue: Queue) -> QueueView:
+    instances = queue.maximum_allowed_worker_instances
+    return QueueView(
+        id=queue.pk,
+        name=queue.name,
+        limits=Limits.of(Amounts.of(queue.maximum_allowed_resources), None if instances < 0 else instances),
+        owner_limits=Limits.of(Amounts.of(queue.maximum_resources_per_owner), queue.maximum_worker_instances_per_owner),
+        budget=_budget(queue.monthly_budget),
+        owner_budget=_budget(queue.monthly_budget_per_owner),
+        paused=instances == 0 or queue.state == QueueState.PAUSED,
+        backfill_seconds=queue.backfill_seconds,
+        preemption=queue.preemption,
+    )
+
+
+def _budget(stored: Mapping[str, Any] | None) -> Hours:
+    hours = ((stored or {}).get(key) for key in ("cpu_hours", "gpu_hours"))
+    return Hours(*(math.inf if limit is None else limit for limit in hours))
 
 
 def _hosts(plugin_ids: Collection[int]) -> dict[int, list[HostView]]:

@@ -1,5 +1,6 @@
-"""What the policy sees and says. Nothing here touches the database."""
+"""What the policy sees and says. Nothing here touches the database, and times are Unix seconds."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +24,9 @@ class Load:
             self.replicas + other.replicas,
         )
 
+    def __sub__(self, other: "Load") -> "Load":
+        return self + other * -1
+
     def __mul__(self, times: int) -> "Load":
         return Load(self.cpu_millis * times, self.memory_bytes * times, self.gpus * times, self.replicas * times)
 
@@ -42,10 +46,30 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
+class Hours:
+    """A budget, of which infinity is no limit, or what has been spent of one."""
+
+    cpu: float = 0.0
+    gpu: float = 0.0
+
+    def __add__(self, other: "Hours") -> "Hours":
+        return Hours(self.cpu + other.cpu, self.gpu + other.gpu)
+
+
+NO_BUDGET = Hours(math.inf, math.inf)
+
+
+@dataclass(frozen=True, slots=True)
 class QueueView:
     id: int
     name: str
     limits: Limits
+    owner_limits: Limits = Limits()
+    budget: Hours = NO_BUDGET
+    owner_budget: Hours = NO_BUDGET
+    paused: bool = False
+    backfill_seconds: float = 600
+    preemption: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,23 +86,62 @@ class HostView:
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """A job with replicas that wait."""
+    """A job with replicas that only lack room."""
 
     id: int
     queue_id: int
     plugin_id: int
     each: Load
-    waiting_replicas: int
+    ready_replicas: int
+    owner_id: int = 0
+    priority: int = 0
+    is_array: bool = False
+    duration: float = math.inf  # the longest that an attempt can hold its room
+    blocked_since: float | None = None
+    parent_id: int | None = None
+    workspace_id: int | None = None
+    engine_id: int | None = None  # where its workspace already is
+
+    @property
+    def together(self) -> int:
+        """How many replicas must find room at once."""
+        return 1 if self.is_array else self.ready_replicas
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """Room in use by one attempt; or, where the policy needs no details, by many."""
+
+    queue_id: int | None  # None once written off
+    owner_id: int
+    machine: str | None
+    load: Load
+    gpu_ids: tuple[str, ...] = ()
+    attempt_id: int = 0
+    job_id: int = 0
+    ends_by: float = math.inf
+    priority: int = 0
+    preemptible: bool = False
+    in_gang: bool = False
+    stopping: bool = False
+    awaits_children: bool = False  # it is a controller, and children of it wait
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """One owner's past in one queue."""
+
+    average: tuple[float, float, float, float] = (0, 0, 0, 0)  # a moving average, in the order of `Load`
+    spent: Hours = Hours()  # this month, live attempts included
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     queues: Mapping[int, QueueView]
     hosts: Mapping[int, Sequence[HostView]]  # those that take work now, by plugin
-    queue_use: Mapping[int, Load] = field(default_factory=dict)
-    machine_use: Mapping[str, Load] = field(default_factory=dict)
-    leased_gpus: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    holdings: Sequence[Holding] = ()
     candidates: Sequence[Candidate] = ()
+    history: Mapping[tuple[int, int], History] = field(default_factory=dict)  # by queue and owner
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,11 +157,25 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class Admission:
-    job_id: int
-    waiting_replicas: int  # as the snapshot had it
+    job: Candidate
     slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Preemption:
+    job_id: int
+    attempt_ids: tuple[int, ...]
+    for_job_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    admissions: Sequence[Admission] = ()
+    preemptions: Sequence[Preemption] = ()
+    blocked: Sequence[int] = ()  # jobs that have now come first in their line and found no room
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
     reason: str
+    for_room: bool = False  # it is enough for other people's jobs to end

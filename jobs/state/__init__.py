@@ -4,11 +4,12 @@ Each function takes a set of rows, locks their jobs, checks what is stored, and 
 Repeating a call does no harm.
 """
 
-from jobs.state.admitting import admit
+from jobs.state.admitting import commit_plan
+from jobs.state.cleaning import finish_cleaning
 from jobs.state.opening import open_job, open_jobs
-from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, apply_reports
+from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
 from jobs.state.stopping import request_clean, request_stop
-from jobs.state.transitions import finish_cleaning
+from jobs.state.waking import end_backoffs, release_hold
 
 __all__ = [
     "Ended",
@@ -16,11 +17,14 @@ __all__ = [
     "Progressed",
     "Removed",
     "Report",
-    "admit",
+    "TimedOut",
     "apply_reports",
+    "commit_plan",
+    "end_backoffs",
     "finish_cleaning",
     "open_job",
     "open_jobs",
+    "release_hold",
     "request_clean",
     "request_stop",
 ]

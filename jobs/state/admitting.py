@@ -1,19 +1,24 @@
-"""From waiting to holding capacity."""
+"""Carries out what the scheduler has planned."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from jobs import sql
 from jobs.database import reserve_ids
-from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus
-from jobs.scheduling.values import Admission, Slot
-from jobs.state.ledger import AWAITING_RETRY, Ledger, open_ledger
-from jobs.state.transitions import set_status
+from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus, Reason, Workspace
+from jobs.scheduling.values import Admission, Plan, Preemption, Slot
+from jobs.state.ledger import Ledger, open_ledger
+from jobs.state.settling import settle
+from jobs.state.transitions import set_status, stop_attempt
 
 ATTEMPT_COLUMNS = sql.columns_of(Attempt)
 ALLOCATION_COLUMNS = sql.columns_of(Allocation, but=["id"])
-FIRST_STEPS = "SELECT job_id, id FROM jobs_step WHERE job_id = ANY(%(ids)s::bigint[]) AND index = 0"
+FIRST_STEPS = """
+    SELECT job.id, step.id, job.only_replicas FROM jobs_job AS job JOIN jobs_step AS step ON step.job_id = job.id
+    WHERE job.id = ANY(%(ids)s::bigint[]) AND step.index = 0
+"""
+DUE_RETRIES = "job_id = %(job)s::bigint AND awaits_retry ORDER BY retry_at NULLS FIRST, replica LIMIT %(count)s::int"
 STORE = f"""
     WITH attempts AS ({sql.inserting(Attempt, ATTEMPT_COLUMNS, "attempts")})
     {sql.inserting(Allocation, ALLOCATION_COLUMNS, "allocations")} RETURNING attempt_id, id
@@ -27,53 +32,76 @@ class Opening:
     slot: Slot
 
 
-def admit(admissions: Sequence[Admission]) -> None:
-    """Open an attempt in each slot. The caller holds the admission lock, so the slots are still free."""
+def commit_plan(plan: Plan) -> None:
+    """The caller holds the admission lock, so the plan's slots are still free."""
     with open_ledger() as ledger:
-        jobs = {job.pk: job for job in ledger.lock(admission.job_id for admission in admissions)}
-        step_ids = dict(sql.run(FIRST_STEPS, ids=sql.id_array(jobs)))
-        retries = defaultdict(list)
-        for attempt in ledger.attempts_of([job for job in jobs.values() if job.next_replica], AWAITING_RETRY):
-            retries[attempt.job_id].append(attempt)
-
-        openings = []
-        for admission in admissions:
-            job = jobs[admission.job_id]
-            if job.waiting_replicas != admission.waiting_replicas:
-                ledger.wants_admission = True  # it changed after the snapshot, so the plan for it is void
-                continue
-            earlier = iter(retries[job.pk])
-            for slot in admission.slots:
-                attempt = _next_attempt(ledger, job, step_ids[job.pk], next(earlier, None), slot)
-                openings.append(Opening(job, attempt, slot))
-            job.waiting_replicas -= len(admission.slots)
-            job.live_replicas += len(admission.slots)
+        admitted = [admission.job.id for admission in plan.admissions]
+        ledger.lock([*admitted, *plan.blocked, *(each.job_id for each in plan.preemptions)])
+        if plan.admissions:
+            steps = {job_id: rest for job_id, *rest in sql.run(FIRST_STEPS, ids=sql.id_array(admitted))}
+            _store([opening for each in plan.admissions for opening in _admit(ledger, each, *steps[each.job.id])])
+        for job in ledger.lock(plan.blocked):
+            job.blocked_since = job.blocked_since or ledger.now
             ledger.change(job)
-            if job.status == JobStatus.PENDING:
-                set_status(ledger, job, JobStatus.SCHEDULED, _placed_on(admission.slots))
-        _store(openings)
+        for preemption in plan.preemptions:
+            _preempt(ledger, preemption)
+        settle(ledger)
 
 
-def _next_attempt(ledger: Ledger, job: Job, step_id: int, earlier: Attempt | None, slot: Slot) -> Attempt:
-    attempt = Attempt(
-        job_id=job.pk,
-        step_id=step_id,
-        engine_id=slot.engine_id,
-        host_id=slot.host_id,
-        gpu_ids=list(slot.gpu_ids),
-        created_at=ledger.now,
-    )
-    if earlier:
-        earlier.awaits_retry = False
-        ledger.change(earlier)
-        attempt.replica, attempt.number = earlier.replica, earlier.number + 1
-        attempt.interruptions = earlier.interruptions
-    else:
-        attempt.replica = job.next_replica
-        job.next_replica += 1
-    attempt.container_name = f"{job.internal_id}-0-{attempt.replica}-{attempt.number}"
-    ledger.engines_with_work.add(slot.engine_id)
-    return attempt
+def _admit(ledger: Ledger, admission: Admission, step_id: int, only_replicas: list[int] | None) -> list[Opening]:
+    job, slots = ledger.jobs[admission.job.id], admission.slots
+    still_wanted = job.ready_replicas >= len(slots) if job.parallelism else job.ready_replicas == len(slots)
+    if not still_wanted or (job.memory_bytes or 0) != admission.job.each.memory_bytes:
+        ledger.wants_admission = True  # it changed after the snapshot, so the plan for it is void
+        return []
+    fresh = (len(only_replicas) if only_replicas else job.replica_count) - job.next_replica
+    retries = []
+    if job.waiting_replicas - job.delayed_replicas > fresh:
+        retries = ledger.find_attempts(
+            DUE_RETRIES, job=job.pk, count=min(len(slots), job.waiting_replicas - job.delayed_replicas - fresh)
+        )
+    openings = []
+    for slot, earlier in zip_longest(slots, retries):
+        attempt = Attempt(job_id=job.pk, step_id=step_id, engine_id=slot.engine_id, host_id=slot.host_id)
+        attempt.gpu_ids, attempt.memory_bytes, attempt.created_at = list(slot.gpu_ids), job.memory_bytes, ledger.now
+        if earlier:
+            _succeed(ledger, earlier, attempt)
+        else:
+            attempt.replica = only_replicas[job.next_replica] if only_replicas else job.next_replica
+            job.next_replica += 1
+        attempt.container_name = f"{job.internal_id}-0-{attempt.replica}-{attempt.number}"
+        ledger.engines_with_work.add(slot.engine_id)
+        openings.append(Opening(job, attempt, slot))
+
+    job.waiting_replicas -= len(slots)
+    job.live_replicas += len(slots)
+    job.blocked_since = None
+    ledger.change(job)
+    if job.status == JobStatus.PENDING:
+        set_status(ledger, job, JobStatus.SCHEDULED, _placed_on(slots))
+    if job.workspace_id and admission.job.engine_id is None:
+        Workspace.objects.filter(pk=job.workspace_id, engine=None).update(engine=slots[0].engine_id)
+    return openings
+
+
+def _succeed(ledger: Ledger, earlier: Attempt, attempt: Attempt) -> None:
+    earlier.awaits_retry = False
+    ledger.change(earlier)
+    attempt.replica, attempt.number = earlier.replica, earlier.number + 1
+    attempt.failures, attempt.interruptions = earlier.failures, earlier.interruptions
+
+
+def _preempt(ledger: Ledger, preemption: Preemption) -> None:
+    job = ledger.jobs[preemption.job_id]
+    attempts = [
+        each for each in ledger.attempts(preemption.attempt_ids).values() if each.is_live and not each.stop_reason
+    ]
+    if not attempts:
+        return
+    ledger.record(job, "preempting", f"Makes way for job {preemption.for_job_id}, which has a higher priority.")
+    job.regrouping = job.parallelism is None
+    for attempt in attempts:
+        stop_attempt(ledger, attempt, Reason.PREEMPTED)
 
 
 def _store(openings: Sequence[Opening]) -> None:
@@ -83,6 +111,8 @@ def _store(openings: Sequence[Opening]) -> None:
         Allocation(
             attempt_id=opening.attempt.pk,
             queue_id=opening.job.queue_id,
+            owner_id=opening.job.owner_id,
+            created_at=opening.attempt.created_at,
             host_id=opening.slot.host_id,
             cpu_millis=opening.job.cpu_millis or 0,
             memory_bytes=opening.job.memory_bytes or 0,

@@ -10,20 +10,31 @@ from jobs import hints, sql
 from jobs.database import bounded_transaction
 from jobs.models import Attempt, Event, Job
 from jobs.models.attempt import LIVE_SQL
+from jobs.scheduling import shares
 
 JOB_COLUMNS = (
     "id",
     *("status", "status_updated_at", "started_at", "finished_at", "reason_code", "failed_reason", "event_count"),
-    *("waiting_replicas", "live_replicas", "failed_replicas", "next_replica"),
+    *("waiting_replicas", "live_replicas", "failed_replicas", "next_replica", "ready_replicas"),
+    *("delayed_replicas", "wake_at", "unmet_dependencies", "held", "regrouping", "blocked_since", "memory_bytes"),
     *("verdict_code", "verdict", "stop_requested", "clean_requested", "cleaned"),
 )
 ATTEMPT_COLUMNS = (
     *("id", "state", "host_id", "container_id", "image_digest", "endpoints", "enforcement"),
     *("exit_code", "reason_code", "message", "launched_at", "started_at", "finished_at"),
-    *("awaits_retry", "interruptions", "stop_requested_at", "stop_reason", "remove_requested", "removed"),
+    *(
+        "awaits_retry",
+        "retry_at",
+        "failures",
+        "interruptions",
+        "stop_requested_at",
+        "stop_reason",
+        "remove_requested",
+        "removed",
+    ),
 )
 # What a user sent can be large, and no change of state reads it.
-SUBMITTED_COLUMNS = ("arguments", "env", "labels", "attributes", "resources_requested")
+SUBMITTED_COLUMNS = ("arguments", "env", "labels", "attributes", "resources_requested", "depends_on", "only_replicas")
 EVENT_COLUMNS = sql.columns_of(Event, but=["id"])
 
 JOBS = sql.Loader(Job, but=SUBMITTED_COLUMNS)
@@ -61,12 +72,13 @@ class Ledger:
         self.jobs: dict[int, Job] = {}
         self.engines_with_work: set[int] = set()
         self.wants_admission = False
-        self.broken_gangs: set[int] = set()  # jobs of which a replica could not start
+        self.to_stop: dict[int, str] = {}  # by job id: why its other replicas must stop
+        self.ended_attempts: list[Attempt] = []
+        self.events: list[Event] = []
         self._attempts: dict[int, Attempt] = {}
         self._changed_jobs: set[int] = set()
         self._changed_attempts: set[int] = set()
         self._released_attempts: set[int] = set()
-        self._events: list[Event] = []
 
     def lock(self, job_ids: Iterable[int]) -> list[Job]:
         """Lock in id order, as everyone does, so that no two wait for each other."""
@@ -78,15 +90,19 @@ class Ledger:
 
     def attempts(self, attempt_ids: Iterable[int]) -> dict[int, Attempt]:
         """Attempts of locked jobs, by id."""
-        rows = ATTEMPTS.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(attempt_ids))
-        return {row.pk: self._attempts.setdefault(row.pk, row) for row in rows}
+        return {row.pk: row for row in self.find_attempts("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(attempt_ids))}
+
+    def find_attempts(self, condition: str, **parameters: object) -> list[Attempt]:
+        """Attempts of locked jobs whose stored rows meet a condition."""
+        return [self._attempts.setdefault(row.pk, row) for row in ATTEMPTS.where(condition, **parameters)]
 
     def attempts_of(self, jobs: Collection[Job], which: Which) -> list[Attempt]:
         """Those attempts of locked jobs that meet a condition, with the changes made so far."""
         job_ids = {job.pk for job in jobs}
         condition = f"job_id = ANY(%(ids)s::bigint[]) AND ({which.in_sql})"
-        for row in ATTEMPTS.where(condition, ids=sql.id_array(job_ids)) if jobs else ():
-            self._attempts.setdefault(row.pk, row)
+        if not jobs:
+            return []
+        self.find_attempts(condition, ids=sql.id_array(job_ids))
         known = sorted(self._attempts.items())
         return [attempt for _, attempt in known if attempt.job_id in job_ids and which.holds(attempt)]
 
@@ -107,7 +123,7 @@ class Ledger:
         event = Event(job_id=job.pk, number=job.event_count, kind=kind, message=message, created_at=self.now)
         if isinstance(row, Attempt):
             event.replica, event.attempt = row.replica, row.number
-        self._events.append(event)
+        self.events.append(event)
 
     def release(self, attempt: Attempt) -> None:
         self._released_attempts.add(attempt.pk)
@@ -120,9 +136,10 @@ class Ledger:
             jobs_ids=sql.id_array(self._changed_jobs),
             attempts=sql.json_rows([self._attempts[pk] for pk in self._changed_attempts], ATTEMPT_COLUMNS),
             attempts_ids=sql.id_array(self._changed_attempts),
-            events=sql.json_rows(self._events, EVENT_COLUMNS),
+            events=sql.json_rows(self.events, EVENT_COLUMNS),
             released=sql.id_array(self._released_attempts),
         )
+        shares.charge([(self.jobs[attempt.job_id], attempt) for attempt in self.ended_attempts], self.now)
         hints.changed(job_ids=self._changed_jobs, engine_ids=self.engines_with_work)
         if self.wants_admission:
             hints.admit()

@@ -7,8 +7,11 @@ from django.db import DEFAULT_DB_ALIAS
 
 from jobs import hints, installation, sql
 from jobs.database import reserve_ids
-from jobs.models import Event, Job, Step
-from jobs.state.ledger import EVENT_COLUMNS
+from jobs.models import Dependency, Event, Job, Reason, Step
+from jobs.state.dependencies import weigh_dependencies
+from jobs.state.ledger import EVENT_COLUMNS, open_ledger
+from jobs.state.settling import settle
+from jobs.state.transitions import count_ready, stop_jobs
 
 JOB_COLUMNS = sql.columns_of(Job)
 STEP_COLUMNS = sql.columns_of(Step, but=["id"])
@@ -28,12 +31,15 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]]) -> None:
         job.pk = job_id
         # A restored backup hands out old ids again. The random part keeps their old containers from being adopted.
         job.internal_id = f"resman-{installation.key()}-{job_id}-{secrets.token_hex(2)}"
-        job.waiting_replicas = job.replica_count
+        job.waiting_replicas = len(job.only_replicas) if job.only_replicas else job.replica_count
         job.status_updated_at = job.created_at
         job.event_count = 1
         for step in steps:
             step.job_id = job_id
     jobs = [job for job, _ in submissions]
+    dependencies, hopeless = weigh_dependencies(jobs)
+    for job in jobs:
+        job.ready_replicas = count_ready(job)
     events = [
         Event(
             job_id=job.pk, number=1, kind="submitted", message=f"Submitted by {job.owner}.", created_at=job.created_at
@@ -48,4 +54,10 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]]) -> None:
     )
     for job in jobs:
         job._state.adding, job._state.db = False, DEFAULT_DB_ALIAS
+    Dependency.objects.bulk_create(dependencies)
+    if hopeless:
+        with open_ledger() as ledger:
+            for job in ledger.lock(hopeless):
+                stop_jobs(ledger, [job], Reason.DEPENDENCY, hopeless[job.pk])
+            settle(ledger)
     hints.admit()

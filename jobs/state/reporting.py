@@ -5,8 +5,10 @@ from dataclasses import asdict, dataclass
 
 from jobs.database import storable
 from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Reason
+from jobs.state.endings import end_attempt
 from jobs.state.ledger import Ledger, open_ledger
-from jobs.state.transitions import end_attempt, set_status, settle
+from jobs.state.settling import settle
+from jobs.state.transitions import set_status, stop_attempt
 from plugins.values import ContainerState, Phase
 
 
@@ -42,6 +44,11 @@ class Ended(Report):
 
 
 @dataclass(frozen=True, slots=True)
+class TimedOut(Report):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
 class Removed(Report):
     pass
 
@@ -67,6 +74,9 @@ def _apply(ledger: Ledger, attempt: Attempt | None, report: Report) -> Attempt |
             _progress(ledger, attempt, report)
         case Ended() if attempt.is_live:
             _end(ledger, attempt, report)
+        case TimedOut() if attempt.is_live:
+            if not attempt.stop_reason:
+                stop_attempt(ledger, attempt, Reason.TIMEOUT)
         case Removed() if not attempt.is_live:
             attempt.removed = True
             if attempt.reason_code == Reason.LOST or attempt.stop_reason:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from jobs.models import Reason
 from jobs.state.ledger import open_ledger
-from jobs.state.transitions import clean_jobs, lock_families, settle, stop_jobs
+from jobs.state.settling import settle
+from jobs.state.transitions import clean_jobs, lock_families, stop_jobs
 
 
 def request_stop(job_ids: Iterable[int], reason: Reason, message: str) -> None:

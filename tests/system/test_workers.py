@@ -91,7 +91,7 @@ def test_two_workers_with_engines_of_their_own_never_judge_each_others_container
     with removing_containers(*labs):
         first, _ = (stack.worker(DOCKER_HOST=lab.url) for lab in labs)
         wait_for(lambda: Engine.objects.exclude(configured_at=None).count() == 2, "both engines")
-        job = run_script(plugin, UNTIL_TOLD, replica_count=2)
+        job = run_script(plugin, UNTIL_TOLD, replica_count=2, parallelism=2)
         for replica in range(2):
             await_output(job, b"started", replica)
         assert [len(containers_of(lab, job)) for lab in labs] == [1, 1]

@@ -9,7 +9,7 @@ from django.utils import timezone
 from jobs import catalogue, control
 from jobs.database import borrowed_connection
 from jobs.models import Allocation, Attempt, Engine, GpuLease, Job, Worker
-from jobs.scheduling import admission
+from jobs.scheduling import admission, candidates
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.explain import pending_reasons
 from tests.support.paper import finish, fresh, paper_queue
@@ -58,14 +58,14 @@ def test_an_ending_makes_room_for_the_next_job():
 
 
 def test_jobs_that_can_no_longer_fit_block_no_one_however_many_they_are(monkeypatch):
-    monkeypatch.setattr(admission, "WINDOW", 3)
+    monkeypatch.setattr(candidates, "WINDOW", 3)
     queue = paper_queue(maximum_allowed_resources={"cpu": 8})
     for _ in range(10):
         make_job(queue=queue, **cpu(8))
     small = make_job(queue=queue, **cpu(1))
     queue.maximum_allowed_resources = {"cpu": 2}
     catalogue.save(queue)
-    for _ in range(4):
+    for _ in range(5):
         admit_waiting_jobs()
     assert list(Job.objects.filter(status="scheduled")) == [small]
 

@@ -9,7 +9,7 @@ from jobs.errors import ConflictError
 from jobs.execution.sweep import forget_engine, sweep
 from jobs.models import Allocation, Engine, GpuLease, Job, Reason
 from jobs.scheduling.admission import admit_waiting_jobs
-from jobs.state.transitions import MAX_INTERRUPTIONS
+from jobs.state.endings import MAX_INTERRUPTIONS
 from tests.support.engine import nothing_is_held
 from tests.support.paper import finish, fresh, latest_attempt, paper_queue, report, start
 from tests.support.records import make_job

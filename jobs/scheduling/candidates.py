@@ -1,0 +1,85 @@
+"""The waiting jobs that a pass looks at: a bounded number, however many wait."""
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
+
+from jobs import sql
+from jobs.models import Job
+from jobs.scheduling.values import Candidate, Load
+
+# A pass sees so many of the oldest jobs of each line, and as many more from a window that moves through each queue.
+WINDOW = 100
+MAX_LINES = 2000
+
+COLUMNS = """
+    job.id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, job.ready_replicas, job.owner_id,
+    job.priority, job.parallelism IS NOT NULL, job.timeout_seconds + job.stop_grace_seconds,
+    extract(epoch FROM job.blocked_since)::float, job.parent_job_id, job.workspace_id,
+    (SELECT engine_id FROM jobs_workspace WHERE id = job.workspace_id)
+"""
+# Steps through the index from one line to the next, highest priority first, without reading the jobs between.
+HEADS = f"""
+    WITH RECURSIVE line AS (
+        (SELECT queue_id, priority, owner_id FROM jobs_job WHERE ready_replicas > 0
+         ORDER BY queue_id DESC, priority DESC, owner_id DESC LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM line, LATERAL (
+            SELECT queue_id, priority, owner_id FROM jobs_job
+            WHERE ready_replicas > 0 AND (queue_id, priority, owner_id) < (line.queue_id, line.priority, line.owner_id)
+            ORDER BY queue_id DESC, priority DESC, owner_id DESC LIMIT 1
+        ) AS next
+    ), ranked AS (
+        SELECT *, row_number() OVER (PARTITION BY queue_id ORDER BY priority DESC) AS place FROM line
+    )
+    SELECT {COLUMNS} FROM ranked AS line, LATERAL (
+        SELECT * FROM jobs_job
+        WHERE ready_replicas > 0 AND (queue_id, priority, owner_id) = (line.queue_id, line.priority, line.owner_id)
+        ORDER BY queue_id, priority, owner_id, id LIMIT %(count)s::int
+    ) AS job WHERE line.place <= {MAX_LINES}
+"""
+FURTHER = f"""
+    SELECT {COLUMNS} FROM jobs_job AS job
+    WHERE queue_id = %(queue)s::bigint AND ready_replicas > 0 AND id > %(after)s::bigint
+    ORDER BY queue_id, id LIMIT %(count)s::int
+"""
+CHOSEN = f"SELECT {COLUMNS} FROM jobs_job AS job WHERE id = ANY(%(ids)s::bigint[]) AND ready_replicas > 0"
+
+_window_starts: dict[int, int] = {}
+
+
+def heads() -> list[Candidate]:
+    return [_candidate(*row) for row in sql.run(HEADS, count=WINDOW)]
+
+
+def heads_and_windows() -> list[Candidate]:
+    """The window lets a job that fits be found behind any number that do not."""
+    jobs = {job.id: job for job in heads()}
+    for queue_id, seen in Counter(job.queue_id for job in jobs.values()).items():
+        if seen >= WINDOW:
+            rows = sql.run(FURTHER, queue=queue_id, after=_window_starts.get(queue_id, 0), count=WINDOW)
+            _window_starts[queue_id] = rows[-1][0] if len(rows) == WINDOW else 0
+            jobs |= {row[0]: _candidate(*row) for row in rows if row[0] not in jobs}
+    return list(jobs.values())
+
+
+def chosen(job_ids: Collection[int]) -> list[Candidate]:
+    return [_candidate(*row) for row in sql.run(CHOSEN, ids=sql.id_array(job_ids))]
+
+
+def unsaved(job: Job, job_id: int) -> Candidate:
+    ready = min(job.replica_count, job.parallelism or job.replica_count)
+    duration = job.timeout_seconds and job.timeout_seconds + job.stop_grace_seconds
+    workspace = job.workspace
+    return _candidate(
+        *(job_id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, ready, job.owner_id),
+        *(job.priority, job.parallelism is not None, duration, None, job.parent_job_id),
+        *((workspace.pk or job_id, workspace.engine_id) if workspace else (None, None)),
+    )
+
+
+def _candidate(*row: Any) -> Candidate:
+    pk, queue_id, plugin_id, cpu_millis, memory_bytes, gpus, ready, owner_id, priority, is_array, duration, *rest = row
+    each = Load(cpu_millis or 0, memory_bytes or 0, gpus, 1)
+    return Candidate(pk, queue_id, plugin_id, each, ready, owner_id, priority, is_array, duration or math.inf, *rest)

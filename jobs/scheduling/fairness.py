@@ -1,0 +1,30 @@
+"""Dominant resource fairness between the owners of a queue."""
+
+from functools import cache
+
+from jobs.scheduling.room import Room
+from jobs.scheduling.values import Candidate, History
+
+FIELDS = ("cpu_millis", "memory_bytes", "gpus", "replicas")
+# Where nothing caps replicas, they still tell apart owners whose jobs name no resources.
+UNCAPPED_REPLICAS = 1_000_000
+
+
+class Shares:
+    def __init__(self, room: Room) -> None:
+        self._room = room
+        self._capacity = cache(self._measure_capacity)
+
+    def of_owner(self, job: Candidate) -> float:
+        """The largest part of any resource that the job's owner holds now, plus has held lately."""
+        owner = (job.queue_id, job.owner_id)
+        held, lately = self._room.owner_use[owner], self._room.snapshot.history.get(owner, History()).average
+        capacity = self._capacity(job.queue_id, job.plugin_id)
+        parts = zip(FIELDS, lately, capacity, strict=True)
+        return max((getattr(held, name) + past) / total for name, past, total in parts if total)
+
+    def _measure_capacity(self, queue_id: int, plugin_id: int) -> list[int]:
+        snapshot = self._room.snapshot
+        limits, hosts = snapshot.queues[queue_id].limits, snapshot.hosts.get(plugin_id, ())
+        totals = [getattr(limits, name) or sum(getattr(host.limits, name) or 0 for host in hosts) for name in FIELDS]
+        return [*totals[:-1], totals[-1] or UNCAPPED_REPLICAS]

@@ -1,0 +1,49 @@
+"""A job is cleaned when no container of it, or of a descendant, is left."""
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
+
+from jobs import sql
+from jobs.models import Attempt, Job
+from jobs.models.job import CLEANING
+from jobs.state.ledger import TO_ASK_REMOVED, Ledger, open_ledger
+
+LEFT = """
+    SELECT job.id,
+           EXISTS (SELECT FROM jobs_attempt WHERE job_id = job.id AND NOT removed AND id <> ALL(%(gone)s::bigint[])),
+           ARRAY(SELECT id FROM jobs_job WHERE parent_job_id = job.id AND NOT cleaned)
+    FROM unnest(%(ids)s::bigint[]) AS job(id)
+"""
+
+
+def settle_cleaning(ledger: Ledger) -> None:
+    cleaning = [job for job in ledger.jobs.values() if job.clean_requested and not job.cleaned and not job.is_live]
+    if not cleaning:
+        return
+    for attempt in ledger.attempts_of(cleaning, TO_ASK_REMOVED):
+        attempt.remove_requested = True
+        ledger.change(attempt)
+        ledger.engines_with_work.add(attempt.engine_id)
+    job_ids, gone = sql.id_array(job.pk for job in cleaning), sql.id_array(ledger.gone_attempts())
+    left = {pk: (containers, set(children)) for pk, containers, children in sql.run(LEFT, ids=job_ids, gone=gone)}
+    cleaned: set[int] = set()
+    for job in sorted(cleaning, key=lambda job: -job.pk):  # children before their parents
+        containers, children = left[job.pk]
+        if not containers and children <= cleaned:
+            job.cleaned = True
+            ledger.record(job, "cleaned")
+            cleaned.add(job.pk)
+    # A parent has a lower id, so locking it now could deadlock. If this call is lost, the sweep makes it.
+    if parents := {ledger.jobs[pk].parent_job_id for pk in cleaned} - cleaned - {None}:
+        transaction.on_commit(lambda: finish_cleaning(Q(pk__in=parents)), robust=True)
+
+
+def finish_cleaning(among: Q) -> None:
+    """Mark as cleaned the jobs that waited only for their children."""
+    unfinished = Job.objects.filter(CLEANING, parent_job=OuterRef("pk"))
+    containers = Attempt.objects.filter(job=OuterRef("pk"), removed=False)
+    ready = Job.objects.filter(among, CLEANING, ~Exists(unfinished), ~Exists(containers))
+    if job_ids := list(ready.values_list("pk", flat=True)[:500]):
+        with open_ledger() as ledger:
+            ledger.lock(job_ids)
+            settle_cleaning(ledger)

@@ -1,0 +1,53 @@
+"""Jobs that wait for other jobs."""
+
+from collections.abc import Iterable, Sequence
+
+from jobs import sql
+from jobs.errors import InvalidError
+from jobs.models import Condition, Dependency, Job, Reason
+from jobs.state.ledger import Ledger
+from jobs.state.transitions import stop_jobs
+
+# The lock keeps a prerequisite from ending before its new dependents are committed.
+PREREQUISITES = """
+    SELECT id, status, finished_at IS NULL FROM jobs_job WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR SHARE
+"""
+RESOLVE = """
+    DELETE FROM jobs_dependency WHERE prerequisite_id = ANY(%(ids)s::bigint[])
+    RETURNING job_id, prerequisite_id, condition
+"""
+
+
+def weigh_dependencies(jobs: Sequence[Job]) -> tuple[list[Dependency], dict[int, str]]:
+    """For new jobs: the conditions still open, and by job id why one can never be met."""
+    wanted = [(job, each["job_id"], each["condition"]) for job in jobs for each in job.depends_on]
+    rows = sql.run(PREREQUISITES, ids=sql.id_array({pk for _, pk, _ in wanted})) if wanted else []
+    known = {pk: (status, live) for pk, status, live in rows}
+    unmet, hopeless = [], {}
+    for job, prerequisite_id, condition in wanted:
+        if prerequisite_id not in known:
+            raise InvalidError.at("depends_on", message=f"There is no job with id {prerequisite_id}")
+        status, live = known[prerequisite_id]
+        if live:
+            unmet.append(Dependency(job_id=job.pk, prerequisite_id=prerequisite_id, condition=condition))
+            job.unmet_dependencies += 1
+        elif words := _disappointment(prerequisite_id, status, condition):
+            hopeless[job.pk] = words
+    return unmet, hopeless
+
+
+def resolve_dependents(ledger: Ledger, ended: Iterable[Job]) -> None:
+    rows = sql.run(RESOLVE, ids=sql.id_array(job.pk for job in ended))
+    ledger.lock(job_id for job_id, *_ in rows)
+    for job_id, prerequisite_id, condition in rows:
+        job = ledger.jobs[job_id]
+        if words := _disappointment(prerequisite_id, ledger.jobs[prerequisite_id].status, condition):
+            stop_jobs(ledger, [job], Reason.DEPENDENCY, words)
+        job.unmet_dependencies -= 1
+        ledger.change(job)
+
+
+def _disappointment(prerequisite_id: int, status: str, condition: str) -> str:
+    if condition in (Condition.ENDED, status):
+        return ""
+    return f"It depends on job {prerequisite_id} having {condition}, but that job {status}."

@@ -1,0 +1,93 @@
+"""What the end of an attempt means for its replica: done, failed, or to be tried again."""
+
+from datetime import timedelta
+
+from jobs.models import Attempt, AttemptState, Job, OnFailure, Reason
+from jobs.state.ledger import Ledger
+
+# How often a replica is admitted again after its start went unconfirmed or its container was lost.
+MAX_INTERRUPTIONS = 5
+MAX_BACKOFF_SECONDS = 3600
+NEVER_STARTED = (Reason.IMAGE_PULL, Reason.START_FAILED)
+
+
+def end_attempt(ledger: Ledger, attempt: Attempt, reason: str | None, message: str) -> None:
+    """End a live attempt; no reason is success. What follows for its job waits for `settle`."""
+    job = ledger.jobs[attempt.job_id]
+    if attempt.stop_reason and not _ended_by_itself(attempt):
+        reason, message = attempt.stop_reason, message if reason == Reason.LOST else _stop_words(job, attempt)
+    attempt.state = AttemptState.FAILED if reason else AttemptState.SUCCEEDED
+    attempt.reason_code = reason
+    attempt.message = f"Replica {attempt.replica} {message.rstrip('.')}." if reason else ""
+    attempt.finished_at = attempt.finished_at or ledger.now
+    attempt.endpoints = []
+    attempt.removed |= not attempt.container_id
+    job.live_replicas -= 1
+    ledger.ended_attempts.append(attempt)
+    ledger.record(attempt, f"attempt_{attempt.state}", attempt.message)
+    if not reason or job.stop_requested or reason == Reason.SIBLING_FAILED:
+        return
+    if _earns_another_try(ledger, job, attempt):
+        await_retry(ledger, job, attempt)
+        if job.on_failure == OnFailure.RESTART and reason != Reason.START_UNCONFIRMED:
+            job.regrouping = True
+    else:
+        _fail_replica(ledger, job, attempt)
+
+
+def await_retry(ledger: Ledger, job: Job, attempt: Attempt) -> None:
+    attempt.awaits_retry = True
+    job.waiting_replicas += 1
+    if attempt.retry_at and attempt.retry_at > ledger.now:
+        job.delayed_replicas += 1
+        job.wake_at = min(job.wake_at or attempt.retry_at, attempt.retry_at)
+    ledger.change(attempt)
+
+
+def _ended_by_itself(attempt: Attempt) -> bool:
+    """A timeout or a preemption that came too late changes nothing. A cancellation always counts."""
+    if attempt.stop_reason not in (Reason.TIMEOUT, Reason.PREEMPTED):
+        return False
+    return bool(attempt.finished_at and attempt.stop_requested_at and attempt.finished_at < attempt.stop_requested_at)
+
+
+def _stop_words(job: Job, attempt: Attempt) -> str:
+    if attempt.stop_reason == Reason.TIMEOUT:
+        return f"ran past its timeout of {job.timeout_seconds} s"
+    return "was preempted" if attempt.stop_reason == Reason.PREEMPTED else "was stopped"
+
+
+def _earns_another_try(ledger: Ledger, job: Job, attempt: Attempt) -> bool:
+    reason, retry = attempt.reason_code, job.retry or {}
+    if reason == Reason.PREEMPTED:
+        return True
+    # A lost container may have done half its work, so it runs again only where the owner allows retries at all.
+    if reason == Reason.START_UNCONFIRMED or (reason == Reason.LOST and job.retry is not None):
+        attempt.interruptions += 1
+        return attempt.interruptions <= MAX_INTERRUPTIONS
+
+    attempt.failures += 1
+    grows = reason == Reason.OUT_OF_MEMORY and retry.get("memory_factor", 1) > 1
+    exit_codes = retry.get("on_exit_codes")
+    if attempt.failures >= retry.get("max_attempts", 1) or (
+        exit_codes and attempt.exit_code not in exit_codes and not grows
+    ):
+        return False
+    if grows and attempt.memory_bytes and job.memory_bytes:
+        raised = int(attempt.memory_bytes * retry["memory_factor"])
+        job.memory_bytes = max(job.memory_bytes, min(raised, job.memory_ceiling_bytes or 2**60))
+    if first_pause := retry.get("backoff_seconds"):
+        pause = min(first_pause * 2 ** min(attempt.failures - 1, 30), max(first_pause, MAX_BACKOFF_SECONDS))
+        attempt.retry_at = ledger.now + timedelta(seconds=pause)
+    return True
+
+
+def _fail_replica(ledger: Ledger, job: Job, attempt: Attempt) -> None:
+    job.failed_replicas += 1
+    if not job.verdict_code:
+        job.verdict_code, job.verdict = attempt.reason_code or "", attempt.message
+    # An array that has run before has one unlucky replica. One that has not would only fail them all.
+    if attempt.reason_code in NEVER_STARTED and not (job.parallelism and job.started_at):
+        ledger.to_stop[job.pk] = "A replica could not start, so the others are stopped."
+    elif job.on_failure != OnFailure.CONTINUE:
+        ledger.to_stop[job.pk] = "A replica failed, so the others are stopped."
