@@ -82,6 +82,7 @@ def _check_mount_source(source: str) -> None:
 WHOLE = BeforeValidator(_whole)
 Name = Annotated[str, Field(min_length=1, max_length=NAME_LENGTH), checked_by(_check_name)]
 Port = Annotated[int, Field(ge=1, le=65535), WHOLE]
+Seconds = Annotated[int, Field(ge=1, le=limits.MAX_SECONDS), WHOLE]
 Gibibytes = Annotated[float, Field(gt=0, le=limits.MAX_MEMORY_GB)]
 Arguments = list[Annotated[str, checked_by(_check_exec_string)]]
 Env = Annotated[dict[Annotated[Name, checked_by(_check_variable_name)], str], checked_by(_check_env)]
@@ -164,7 +165,7 @@ class _AnyonesAttributes(TypedDict, total=False):
 class _AdministratorsAttributes(_AnyonesAttributes, total=False):
     mount: Mounts
     network: Annotated[str, Field(max_length=NAME_LENGTH)]
-    start_deadline_seconds: Annotated[int, Field(ge=1, le=limits.MAX_SECONDS), WHOLE]
+    start_deadline_seconds: Seconds
 
 
 @with_config(OPEN)

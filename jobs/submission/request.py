@@ -1,7 +1,7 @@
 """What a submitter asks for: all that can be checked without the database."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 from pydantic_core import PydanticKnownError
@@ -12,6 +12,27 @@ from jobs.errors import InvalidError, Problem
 
 Id = Annotated[int, Field(ge=1, le=limits.MAX_ID), shapes.WHOLE]
 LabelValue = Annotated[str, Field(max_length=limits.MAX_LABEL_VALUE_LENGTH)]
+ReplicaCount = Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), shapes.WHOLE]
+ExitCode = Annotated[int, Field(ge=1, le=limits.MAX_EXIT_CODE), shapes.WHOLE]
+
+# A misspelt key would silently change when a job runs, so other keys are refused in these.
+_CLOSED = ConfigDict(strict=True, frozen=True, extra="forbid")
+
+
+class Prerequisite(BaseModel):
+    model_config = _CLOSED
+
+    job_id: Id
+    condition: Literal["succeeded", "failed", "ended"] = "succeeded"
+
+
+class Retry(BaseModel):
+    model_config = _CLOSED
+
+    max_attempts: Annotated[int, Field(ge=1, le=limits.MAX_ATTEMPTS), shapes.WHOLE] = 3
+    on_exit_codes: Annotated[list[ExitCode], Field(max_length=limits.MAX_EXIT_CODE)] = []  # none is any failure
+    backoff_seconds: Annotated[float, Field(ge=0, le=limits.MAX_SECONDS)] = 0
+    memory_factor: Annotated[float, Field(ge=1, le=limits.MAX_MEMORY_FACTOR)] = 1
 
 
 class JobRequest(BaseModel):
@@ -24,13 +45,26 @@ class JobRequest(BaseModel):
     application_id: Id | None = None  # left out for the built-in application
     parent_job_id: Id | None = None
     arguments: shapes.Arguments = []
-    replica_count: Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), shapes.WHOLE] = 1
+    replica_count: ReplicaCount = 1
     auto_clean: bool = False
     resources_requested: shapes.ResourcesDefinition | None = None
     env: shapes.Env = {}
     labels: Annotated[dict[shapes.Name, LabelValue], Field(max_length=limits.MAX_LABELS)] = {}
     attributes: shapes.JobAttributes = {}
     stop_grace_seconds: Annotated[int, Field(ge=0, le=limits.MAX_STOP_GRACE_SECONDS), shapes.WHOLE] | None = None
+    priority: Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY), shapes.WHOLE] = 0
+    depends_on: Annotated[list[Prerequisite], Field(max_length=limits.MAX_DEPENDENCIES)] = []
+    parallelism: ReplicaCount | None = None  # makes it an array
+    on_failure: Literal["continue", "stop", "restart"] = "continue"
+    retry: Retry | None = None
+    timeout_seconds: shapes.Seconds | None = None
+    preemptible: bool = False
+    hold: bool = False
+
+    @property
+    def together(self) -> int:
+        """How many replicas must find room at once."""
+        return 1 if self.parallelism else self.replica_count
 
     @field_validator("application_id")
     @classmethod
@@ -49,12 +83,15 @@ def parse_request(data: Mapping[str, Any]) -> JobRequest:
     problems = []
     if request.application_id is None and "image" not in request.attributes:
         problems.append(Problem(("application_id",), "Field required, unless attributes.image is given", "missing"))
-    if request.replica_count > limits.MAX_GANG:
+    if request.together > limits.MAX_GANG:
         message = (
             f"A job's replicas start together, and at most {limits.MAX_GANG:,} can: "
-            f"split these {request.replica_count:,} into several jobs"
+            f"give these {request.replica_count:,} a parallelism, or split them into several jobs"
         )
         problems.append(Problem(("replica_count",), message))
+    if request.parallelism and request.on_failure == "restart":
+        message = "Only a gang restarts as a whole: leave out parallelism, or use retry for an array's replicas"
+        problems.append(Problem(("on_failure",), message))
     if shapes.GPU_VARIABLE in request.env:
         message = "A job cannot choose its GPUs: ask for a number of them in resources_requested.nvidia_gpu"
         problems.append(Problem(("env", shapes.GPU_VARIABLE), message))

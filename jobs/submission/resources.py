@@ -34,7 +34,7 @@ def resolve_resources(requested: Amounts, configured: Amounts, queue: Queue) -> 
 def check_fit(resources: Resources, replicas: int, queue: Queue) -> None:
     """Refuse a job that would wait for ever, even on an empty queue."""
     each = Amounts(resources.cpu_millis, resources.memory_bytes, resources.gpus)
-    total = Amounts.of(queue.maximum_allowed_resources)
+    total, per_owner = Amounts.of(queue.maximum_allowed_resources), Amounts.of(queue.maximum_resources_per_owner)
     need = "1 replica needs" if replicas == 1 else f"{replicas} replicas need"
     faults = [
         (dimension, f"A replica needs {needed}, but queue {queue} allows one at most {allowed}")
@@ -44,15 +44,39 @@ def check_fit(resources: Resources, replicas: int, queue: Queue) -> None:
         (dimension, f"{need} {needed}, but queue {queue} has {allowed} in all")
         for dimension, needed, allowed in excesses(each, total, replicas)
     ]
-    if each.cpu_millis is None and total.cpu_millis is not None:
-        faults.append((CPU, f"Queue {queue} shares out {CPU.describe(total.cpu_millis)}, so a job must name its cpu"))
+    faults += [
+        (dimension, f"{need} {needed}, but queue {queue} allows one owner {allowed}")
+        for dimension, needed, allowed in excesses(each, per_owner, replicas)
+    ]
+    if each.cpu_millis is None and (shared := _first(total.cpu_millis, per_owner.cpu_millis)) is not None:
+        faults.append((CPU, f"Queue {queue} shares out {CPU.describe(shared)}, so a job must name its cpu"))
+    elif each.cpu_millis is None and _budgets_cpu(queue):
+        faults.append((CPU, f"Queue {queue} has a budget of CPU-hours, so a job must name its cpu"))
 
     problems = [Problem(("resources_requested", dimension.key), message) for dimension, message in faults]
     if 0 < (cap := queue.maximum_allowed_worker_instances) < replicas:
         message = f"{replicas} replicas must start together, but queue {queue} runs at most {cap} at once"
         problems.append(Problem(("replica_count",), message))
+    if 0 < (cap := queue.maximum_worker_instances_per_owner or 0) < replicas:
+        message = f"{replicas} replicas must start together, but queue {queue} allows one owner {cap} at once"
+        problems.append(Problem(("replica_count",), message))
     if problems:
         raise InvalidError(problems)
+
+
+def memory_ceiling(replicas: int, queue: Queue) -> int | None:
+    """The most memory that each of so many replicas can have, and still be admitted together."""
+    caps = [
+        (queue.maximum_resources, 1),
+        (queue.maximum_allowed_resources, replicas),
+        (queue.maximum_resources_per_owner, replicas),
+    ]
+    return min((size // among for cap, among in caps if (size := Amounts.of(cap).memory_bytes)), default=None)
+
+
+def _budgets_cpu(queue: Queue) -> bool:
+    budgets = (queue.monthly_budget, queue.monthly_budget_per_owner)
+    return any(budget and budget.get("cpu_hours") is not None for budget in budgets)
 
 
 def _first(*values: int | None) -> int | None:

@@ -9,6 +9,7 @@ from jobs.catalogue.references import share
 from jobs.catalogue.rules import refusals_at
 from jobs.errors import ForbiddenError, InvalidError
 from jobs.models import Job, Step
+from jobs.submission.options import check_takes_jobs, resolve_options
 from jobs.submission.request import JobRequest
 from jobs.submission.resources import check_fit, resolve_resources
 from jobs.submission.sources import hold_sources
@@ -16,7 +17,7 @@ from jobs.submission.workload import resolve_workload
 
 
 def submit(owner: User, request: JobRequest) -> Job:
-    """Store the job, to wait for admission. Raises `InvalidError` or `ForbiddenError`."""
+    """Store the job, to wait for admission. Raises `InvalidError`, `ForbiddenError` or `ConflictError`."""
     with transaction.atomic():
         job, steps = resolve(owner, request)
         state.open_job(job, steps)
@@ -30,7 +31,8 @@ def resolve(owner: User, request: JobRequest) -> tuple[Job, list[Step]]:
     requested, configured = Amounts.of(request.resources_requested), Amounts.of(sources.config.default_resources)
     resources = resolve_resources(requested, configured, queue)
     workload = resolve_workload(request, sources, resources)
-    check_fit(resources, request.replica_count, queue)
+    check_fit(resources, request.together, queue)
+    options = resolve_options(owner, request, queue, resources)
     with refusals_at():
         workload = sources.plugin.prepare(workload, queue.attributes)
 
@@ -52,7 +54,10 @@ def resolve(owner: User, request: JobRequest) -> tuple[Job, list[Step]]:
         memory_bytes=resources.memory_bytes,
         gpus=resources.gpus,
         waiting_replicas=request.replica_count,
+        stop_grace_seconds=workload.stop_grace_seconds,
+        **options,
     )
+    check_takes_jobs(queue, job.parent_job)
     return job, [Step(job=job, name=sources.application.name, specification=Step.freeze(workload))]
 
 

@@ -1,0 +1,64 @@
+"""The options that bear on when a job runs, and what follows a failure."""
+
+from typing import Any
+
+from django.contrib.auth.models import User
+
+from jobs import access, limits
+from jobs.errors import ConflictError, InvalidError, Problem
+from jobs.models import Job, OnFailure, Queue, QueueState
+from jobs.submission.request import JobRequest, Retry
+from jobs.submission.resources import memory_ceiling
+from plugins.values import Resources
+
+
+def resolve_options(owner: User, request: JobRequest, queue: Queue, resources: Resources) -> dict[str, Any]:
+    """The job's columns that hold its options."""
+    retry = request.retry or (Retry() if request.on_failure == OnFailure.RESTART else None)
+    grows = retry is not None and retry.memory_factor > 1
+    problems = [*_above_maximums(request, queue), *_unknown_prerequisites(owner, request)]
+    if grows and resources.memory_bytes is None:
+        message = "There is no memory value to raise: set resources_requested.memory_gb"
+        problems.append(Problem(("retry", "memory_factor"), message))
+    if problems:
+        raise InvalidError(problems[: limits.MAX_PROBLEMS])
+    return {
+        "priority": request.priority,
+        "depends_on": [each.model_dump() for each in dict.fromkeys(request.depends_on)],
+        "parallelism": request.parallelism,
+        "on_failure": request.on_failure,
+        "retry": retry.model_dump() if retry else None,
+        "memory_ceiling_bytes": memory_ceiling(request.together, queue) if grows else None,
+        "timeout_seconds": request.timeout_seconds or queue.default_timeout_seconds or queue.maximum_timeout_seconds,
+        "preemptible": request.preemptible,
+        "held": request.hold,
+    }
+
+
+def check_takes_jobs(queue: Queue, parent: Job | None) -> None:
+    """A draining queue still takes the children of its live jobs, which could not end without them."""
+    if queue.state == QueueState.DRAINING and not (parent and parent.is_live and parent.queue_id == queue.pk):
+        raise ConflictError(f"Queue {queue} is draining, and takes no new jobs.")
+
+
+def _above_maximums(request: JobRequest, queue: Queue) -> list[Problem]:
+    bounded = {
+        "priority": (request.priority, queue.maximum_priority),
+        "timeout_seconds": (request.timeout_seconds, queue.maximum_timeout_seconds),
+    }
+    return [
+        Problem((field,), f"It is {asked}, but queue {queue} allows at most {most}")
+        for field, (asked, most) in bounded.items()
+        if asked is not None and most is not None and asked > most
+    ]
+
+
+def _unknown_prerequisites(owner: User, request: JobRequest) -> list[Problem]:
+    if not (wanted := [each.job_id for each in request.depends_on]):
+        return []
+    known = set(access.visible_jobs(owner).filter(pk__in=wanted).values_list("pk", flat=True))
+    return [
+        Problem(("depends_on", index, "job_id"), f"There is no job with id {pk}")
+        for index, pk in enumerate(wanted)
+        if pk not in known
+    ]
