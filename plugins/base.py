@@ -87,6 +87,8 @@ class Plugin(ABC):
     # Where the attributes hold credentials, which are stored encrypted and never shown.
     # "*" stands for every key of an object, or every item of a list of objects that have a "name".
     secret_paths: ClassVar[Sequence[tuple[str, ...]]] = ()
+    # Whether its containers reach what listens on the worker's loopback.
+    shares_worker_network: ClassVar[bool] = False
 
     @abstractmethod
     def __init__(self, attributes: Mapping[str, Any]) -> None:

@@ -4,6 +4,8 @@ import os
 
 from django.core.exceptions import ImproperlyConfigured
 
+from jobs.addresses import API_URL_FORM, is_api_url
+
 
 def required(name: str) -> str:
     if not (value := os.environ.get(name, "").strip()):
@@ -24,6 +26,12 @@ def number(name: str, default: int) -> int:
     if not value.isdecimal() or int(value) < 1:
         raise ImproperlyConfigured(f"{name} must be a whole number above 0, not {value!r}.")
     return int(value)
+
+
+def url(name: str) -> str:
+    if (value := os.environ.get(name, "").strip()) and not is_api_url(value):
+        raise ImproperlyConfigured(f"{name} must be {API_URL_FORM}.")
+    return value
 
 
 def words(name: str, default: str = "") -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import dj_database_url
 
@@ -15,6 +16,10 @@ DEBUG = environment.flag("RESMAN_DEBUG")
 SECRET_KEY = environment.required("RESMAN_SECRET_KEY")
 RESMAN_ENCRYPTION_KEYS = environment.words("RESMAN_ENCRYPTION_KEYS")
 ALLOWED_HOSTS = environment.words("RESMAN_ALLOWED_HOSTS", "localhost 127.0.0.1 [::1]")
+RESMAN_CONTAINER_API_URL = environment.url("RESMAN_CONTAINER_API_URL")
+RESMAN_LOCAL_API_URL = environment.url("RESMAN_LOCAL_API_URL")
+if _container_host := urlsplit(RESMAN_CONTAINER_API_URL).hostname:
+    ALLOWED_HOSTS.append(f"[{_container_host}]" if ":" in _container_host else _container_host)
 
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = environment.flag("RESMAN_HTTPS", default=True)
 # A program has sent its token before a redirect could protect it, and inside a cluster it comes by plain HTTP.

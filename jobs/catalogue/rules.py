@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from jobs.addresses import API_URL_FORM, is_api_url
 from jobs.catalogue import credentials
 from jobs.catalogue.amounts import Amounts, excesses
 from jobs.catalogue.ancestry import check_parent
@@ -76,11 +77,17 @@ def _check_plugin(record: Plugin) -> None:
         cls = plugin_class(record)
     with refusals_at("attributes"):
         cls(whole_attributes(record))
+    if (url := record.attributes.get("api_url")) is not None and not is_api_url(url):
+        raise InvalidError.at("attributes", "api_url", message=f"Expected {API_URL_FORM}")
     if _changes_class(record) and (users := running_on(record)):
         raise ConflictError(f"The class of plugin {record} cannot change while it has {' and '.join(users)}.")
 
 
 def _check_queue(queue: Queue) -> list[str]:
+    usual, longest = queue.default_timeout_seconds, queue.maximum_timeout_seconds
+    if usual and longest and usual > longest:
+        message = f"It is {usual}, but maximum_timeout_seconds is {longest}"
+        raise InvalidError.at("default_timeout_seconds", message=message)
     warnings = _doubtful_limits(queue)
     record = hold(Plugin, queue.plugin_id, "plugin")
     try:
@@ -99,9 +106,13 @@ def _doubtful_limits(queue: Queue) -> list[str]:
     warnings = _above("default_resources", default, "maximum_resources", maximum)
     warnings += _above("default_resources", default, "maximum_allowed_resources", total)
     warnings += _above("maximum_resources", maximum, "maximum_allowed_resources", total)
-    if total.memory_bytes is not None and default.memory_bytes is None and maximum.memory_bytes is None:
+    per_owner = Amounts.of(queue.maximum_resources_per_owner)
+    warnings += _above("default_resources", default, "maximum_resources_per_owner", per_owner)
+    totals = {"maximum_allowed_resources": total, "maximum_resources_per_owner": per_owner}
+    capped = next((field for field, cap in totals.items() if cap.memory_bytes is not None), None)
+    if capped and default.memory_bytes is None and maximum.memory_bytes is None:
         warnings.append(
-            "maximum_allowed_resources has a memory total, but a job that names no memory is charged none: "
+            f"{capped} has a memory total, but a job that names no memory is charged none: "
             "set memory_gb in default_resources or maximum_resources"
         )
     return warnings

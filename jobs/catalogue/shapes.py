@@ -101,6 +101,13 @@ class ResourcesDefinition(TypedDict, total=False):
     nvidia_gpu: Annotated[int, Field(ge=0, le=limits.MAX_GPUS), WHOLE] | None
 
 
+# A misspelt key would leave the spending unbounded, so other keys are refused here.
+@with_config(ConfigDict(strict=True, extra="forbid"))
+class Budget(TypedDict, total=False):
+    cpu_hours: Annotated[float, Field(ge=0, le=limits.MAX_BUDGET_HOURS)] | None
+    gpu_hours: Annotated[float, Field(ge=0, le=limits.MAX_BUDGET_HOURS)] | None
+
+
 def ignored_resources(field: str, resources: object) -> list[str]:
     """A warning for each unknown key, so that `memory` for `memory_gb` is seen."""
     keys = resources if isinstance(resources, Mapping) else ()
@@ -185,6 +192,7 @@ class RuntimeConfigAttributes(_AdministratorsAttributes, total=False):
     command: Arguments
     working_dir: WorkingDir
     ports: Annotated[list[Port], Field(max_length=limits.MAX_PORTS)]
+    api_access: bool
 
 
 @with_config(OPEN)

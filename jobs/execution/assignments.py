@@ -12,7 +12,8 @@ from plugins.values import Workload
 ATTEMPTS = sql.Loader(Attempt)
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
-    SELECT step.id, step.specification, job.replica_count, job.parallelism IS NULL, job.timeout_seconds
+    SELECT step.id, step.specification, job.replica_count, job.parallelism IS NULL, job.timeout_seconds,
+           CASE WHEN job.is_controller THEN job.internal_id END
     FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id WHERE step.id = ANY(%(ids)s::bigint[])
 """
 
@@ -24,6 +25,7 @@ class Assignment:
     replica_count: int
     is_gang: bool
     timeout_seconds: int | None
+    controller_name: str | None  # the job's internal id, if its containers get a token
 
 
 def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from jobs import controller_tokens
 from jobs.catalogue.amounts import format_memory
 from jobs.execution.assignments import Assignment
 from jobs.models import Attempt, Reason
@@ -24,6 +25,8 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         "RESMAN_ATTEMPT": attempt.number,
     }
     env = {**workload.env, **{name: str(value) for name, value in identity.items()}}
+    if assignment.controller_name:
+        env["RESMAN_TOKEN"] = controller_tokens.issue(attempt.job_id, assignment.controller_name)
     return ContainerSpec(
         name=attempt.container_name,
         job_id=attempt.job_id,

@@ -2,21 +2,20 @@
 
 from typing import Any
 
-from django.contrib.auth.models import User
-
-from jobs import access, limits
+from jobs import limits
 from jobs.errors import ConflictError, InvalidError, Problem
 from jobs.models import Job, OnFailure, Queue, QueueState
+from jobs.submission.holdings import Holdings
 from jobs.submission.request import JobRequest, Retry
 from jobs.submission.resources import memory_ceiling
 from plugins.values import Resources
 
 
-def resolve_options(owner: User, request: JobRequest, queue: Queue, resources: Resources) -> dict[str, Any]:
+def resolve_options(holdings: Holdings, request: JobRequest, queue: Queue, resources: Resources) -> dict[str, Any]:
     """The job's columns that hold its options."""
     retry = request.retry or (Retry() if request.on_failure == OnFailure.RESTART else None)
     grows = retry is not None and retry.memory_factor > 1
-    problems = [*_above_maximums(request, queue), *_unknown_prerequisites(owner, request)]
+    problems = [*_above_maximums(request, queue), *_unknown_prerequisites(holdings, request)]
     if grows and resources.memory_bytes is None:
         message = "There is no memory value to raise: set resources_requested.memory_gb"
         problems.append(Problem(("retry", "memory_factor"), message))
@@ -53,10 +52,10 @@ def _above_maximums(request: JobRequest, queue: Queue) -> list[Problem]:
     ]
 
 
-def _unknown_prerequisites(owner: User, request: JobRequest) -> list[Problem]:
+def _unknown_prerequisites(holdings: Holdings, request: JobRequest) -> list[Problem]:
     if not (wanted := [each.job_id for each in request.depends_on]):
         return []
-    known = set(access.visible_jobs(owner).filter(pk__in=wanted).values_list("pk", flat=True))
+    known = holdings.visible_among(wanted)
     return [
         Problem(("depends_on", index, "job_id"), f"There is no job with id {pk}")
         for index, pk in enumerate(wanted)

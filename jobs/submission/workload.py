@@ -9,6 +9,7 @@ from jobs import limits
 from jobs.catalogue import images, shapes
 from jobs.errors import InvalidError
 from jobs.models import Queue
+from jobs.submission.controllers import controller_env
 from jobs.submission.request import JobRequest
 from jobs.submission.sources import Sources
 from plugins.attributes import to_bytes
@@ -73,7 +74,7 @@ def _shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | Non
 def _env(request: JobRequest, sources: Sources) -> dict[str, str]:
     layers = [sources.queue.env, *(each.env for each in sources.lineage), sources.config.env, request.env]
     env = {name: value for layer in layers for name, value in layer.items() if name != shapes.GPU_VARIABLE}
-    return env | {shapes.STORAGES_VARIABLE: shapes.encode_storages(sources.queue.storages)}
+    return env | {shapes.STORAGES_VARIABLE: shapes.encode_storages(sources.queue.storages)} | controller_env(sources)
 
 
 def _mounts(queue: Queue, configured: Mapping[str, Any]) -> tuple[Mount, ...]:

@@ -16,6 +16,8 @@ ALLOW_VARIABLE = "RESMAN_ALLOW_PROCESS_PLUGIN"
 
 
 class ProcessPlugin(Plugin):
+    shares_worker_network = True
+
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         if os.environ.get(ALLOW_VARIABLE) != "1":
             raise RefusedError(

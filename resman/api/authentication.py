@@ -2,30 +2,50 @@
 
 from typing import Any
 
-from django.contrib.auth.models import User
 from django.http import HttpRequest
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
 from rest_framework.request import Request
 
+from jobs import access, controller_tokens
 from resman.accounts import tokens
 from resman.accounts.models import Token
 
 
-def require_token(request: HttpRequest) -> Token:
+def require_caller(request: HttpRequest, ability: access.Ability | None = None) -> access.Submitter:
+    """For async handlers. A job's token passes only where an ability is named."""
+    caller = _identify(request)
+    access.check_ability(caller, ability)
+    return caller
+
+
+def _identify(request: HttpRequest) -> access.Submitter:
+    if not (secret := _secret(request)).startswith(controller_tokens.PREFIX):
+        return require_token(request).user
+    if (controller := controller_tokens.authenticate(secret)) is None:
+        raise AuthenticationFailed("The token is unknown, its job has ended, or the job's owner is not active.")
+    return controller
+
+
+def _secret(request: HttpRequest) -> str:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise NotAuthenticated("Send a token in the header `Authorization: Bearer TOKEN`.")
-    if (token := tokens.authenticate(secret.strip())) is None:
+    return secret.strip()
+
+
+def require_token(request: HttpRequest) -> Token:
+    if (token := tokens.authenticate(_secret(request))) is None:
         raise AuthenticationFailed("The token is unknown, expired or revoked, or its user is not active.")
     return token
 
 
 class BearerAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[User, Token]:
-        token = require_token(request)
-        return token.user, token
+    def authenticate(self, request: Request) -> tuple[access.Submitter, None]:
+        view = (request.parser_context or {}).get("view")
+        ability = getattr(view, "abilities", {}).get(getattr(view, "action", None))
+        return require_caller(request, ability), None
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

@@ -1,9 +1,8 @@
 """What the DRF views of every API share."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TypeVar, cast
 
-from django.contrib.auth.models import User
 from django.db.models import Model, QuerySet
 from rest_framework.exceptions import NotFound
 from rest_framework.permissions import SAFE_METHODS, BasePermission
@@ -26,19 +25,20 @@ class AdministratorsWrite(BasePermission):
     message = "Only an administrator may change queues, applications, runtime configs and plugins."
 
     def has_permission(self, request: Request, view: APIView) -> bool:
-        return request.method in SAFE_METHODS or access.is_administrator(cast(User, request.user))
+        return request.method in SAFE_METHODS or access.is_administrator(cast(access.Caller, request.user))
 
 
 class ApiViewSet(ViewSet):
     http_method_names = ["get", "head", "post", "put", "delete"]
+    abilities: ClassVar[Mapping[str, access.Ability]] = {}  # by action. The others refuse a job's token.
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.warnings: list[str] = []
 
     @property
-    def user(self) -> User:
-        return cast(User, self.request.user)
+    def user(self) -> access.Submitter:
+        return cast(access.Submitter, self.request.user)
 
     def body(self, shape: type[Shape]) -> Shape:
         return self.body_through(lambda data: parsing.parse(shape, data, "body"))

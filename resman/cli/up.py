@@ -1,9 +1,16 @@
 import contextlib
+from ipaddress import IPv4Address
 from pathlib import Path
 
 import click
 
 from resman.cli import startup
+
+
+def _one_address(text: str) -> str:
+    if IPv4Address(text).is_unspecified:
+        raise ValueError("containers are told this address, so it must be one that they can reach")
+    return text
 
 
 @click.command()
@@ -16,7 +23,13 @@ from resman.cli import startup
 )
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
 @click.option("--no-worker", is_flag=True, help="Leave the jobs to workers that you start yourself.")
-def up(data_dir: Path, port: int, no_worker: bool) -> None:
+@click.option(
+    "--container-host",
+    type=_one_address,
+    metavar="ADDRESS",
+    help="Also listen on this IPv4 address, where containers reach this machine, such as Docker's 172.17.0.1.",
+)
+def up(data_dir: Path, port: int, no_worker: bool, container_host: str | None) -> None:
     """Run all of resman on this machine.
 
     Starts PostgreSQL and Redis, unless RESMAN_DATABASE_URL and RESMAN_REDIS_URL name others, then the web process and
@@ -26,7 +39,7 @@ def up(data_dir: Path, port: int, no_worker: bool) -> None:
         startup.prepare_to_supervise()
         from resman.local.installation import ADMIN_USER, Installation
 
-        with Installation(data_dir, port, with_worker=not no_worker) as installation:
+        with Installation(data_dir, port, with_worker=not no_worker, container_host=container_host) as installation:
             click.echo(f"resman is ready at {installation.url}")
             click.echo(f"Admin: {installation.url}/admin/ (user {ADMIN_USER})")
             click.echo(f"The password, a token and the settings are in {installation.folder.env_path}")

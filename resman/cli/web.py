@@ -1,3 +1,5 @@
+from typing import cast
+
 import click
 
 from resman import environment
@@ -7,16 +9,23 @@ SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold t
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    default=["127.0.0.1"],
+    show_default=True,
+    help="An address to listen on. Repeatable.",
+)
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
-def web(host: str, port: int) -> None:
+def web(hosts: tuple[str, ...], port: int) -> None:
     """Serve the API and the admin."""
     import uvicorn
 
     startup.set_up_django()
     uvicorn.run(
         "resman.asgi:application",
-        host=host,
+        host=hosts[0] if len(hosts) == 1 else cast(str, hosts),  # uvicorn hands it to asyncio, which takes several
         port=port,
         workers=1,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,

@@ -25,11 +25,12 @@ SUPERVISION_SECONDS = 0.25
 class Installation:
     """Ready inside a `with` block. It sets this process's environment and sets up Django, so a process runs one."""
 
-    def __init__(self, data_dir: Path, port: int, with_worker: bool = True) -> None:
+    def __init__(self, data_dir: Path, port: int, with_worker: bool = True, container_host: str | None = None) -> None:
         self.folder = DataFolder(data_dir)
         self.variables: dict[str, str] = {}
         self._port = port
         self._with_worker = with_worker
+        self._container_host = container_host
         self._supervisor = Supervisor()
 
     def __enter__(self) -> Self:
@@ -71,7 +72,7 @@ class Installation:
             settings["RESMAN_ALLOW_PROCESS_PLUGIN"] = allowed
         if hosts := environment.words("RESMAN_ALLOWED_HOSTS"):
             settings["RESMAN_ALLOWED_HOSTS"] = ",".join(dict.fromkeys([*hosts, LOOPBACK]))
-        os.environ.update(settings)
+        os.environ.update(settings | self._api_urls())
         self._start_services(state)
         self.variables = {
             "RESMAN_URL": self.url,
@@ -87,6 +88,18 @@ class Installation:
             self._port = ports.claim(self._port)
         except OSError as error:
             raise LocalError(f"Cannot listen on port {self._port}: {error.strerror}. Choose another --port.") from error
+        if host := self._container_host:
+            try:
+                ports.claim(self._port, host)
+            except OSError as error:
+                raise LocalError(f"Cannot listen on {host}:{self._port}: {error.strerror}.") from error
+
+    def _api_urls(self) -> dict[str, str]:
+        """Kept out of the env file: a shell that has read it would hand the next run a stale port."""
+        urls = {"RESMAN_LOCAL_API_URL": self.url}
+        if self._container_host and not _given("RESMAN_CONTAINER_API_URL"):
+            urls["RESMAN_CONTAINER_API_URL"] = f"http://{self._container_host}:{self._port}"
+        return urls
 
     def _start_servers(self, state: State) -> dict[str, str]:
         # A shell that has read our own env file names our own servers, and those are still ours to start.
@@ -123,7 +136,7 @@ class Installation:
                 state.token = database.ensure_administrator(ADMIN_USER, state.admin_password, state.token)
             self.folder.save_state(state)
             workers = [Worker(self.folder.path, database.worker_is_live)] if self._with_worker else []
-            self._supervisor.start(*workers, Web(self.folder.path, self._port))
+            self._supervisor.start(*workers, Web(self.folder.path, self._port, self._container_host))
         finally:
             database.disconnect()
 

@@ -14,12 +14,13 @@ RESMAN = (sys.executable, "-P", "-m", "resman")  # -P: a `jobs` or `plugins` in 
 
 
 class Web(Child):
-    def __init__(self, folder: Path, port: int) -> None:
+    def __init__(self, folder: Path, port: int, container_host: str | None = None) -> None:
         super().__init__("web", folder)
+        self._hosts = dict.fromkeys([LOOPBACK, container_host or LOOPBACK])
         self.port = port
 
     def launch(self) -> None:
-        self.spawn([*RESMAN, "web", "--host", LOOPBACK, "--port", str(self.port)])
+        self.spawn([*RESMAN, "web", *(f"--host={host}" for host in self._hosts), "--port", str(self.port)])
 
     def answers(self) -> bool:
         with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=10)) as connection:

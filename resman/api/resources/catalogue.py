@@ -11,6 +11,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import catalogue
+from jobs.access import Ability
 from jobs.catalogue.fields import Record
 from jobs.errors import InvalidError
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
@@ -36,10 +37,11 @@ changing = partial(operation, refusals=(403, 404, 409))
 
 class CatalogueViewSet(ApiViewSet):
     permission_classes = [IsAuthenticated, AdministratorsWrite]
+    abilities = dict.fromkeys(["list", "retrieve"], Ability.READ_CATALOGUE)
 
-    def store(self, record: Record, body: BaseModel, **references: Any) -> int:
+    def store(self, record: Record, body: BaseModel, **overrides: Any) -> int:
         """Replace the record's fields with the body's, where a field that was left out has its default."""
-        for name, value in {**dict(body), **references}.items():
+        for name, value in {**dict(body), **overrides}.items():
             setattr(record, name, value)
         self.warnings.extend(catalogue.save(record))
         return record.pk
@@ -92,7 +94,7 @@ class Queues(CatalogueViewSet):
 
     @reading("queues-get_queue", "Read a queue", reply=QueueRead)
     def retrieve(self, request: Request, queue_id: str) -> Response:
-        return Response(QueueRead.of(_queue(queue_id)))
+        return Response(QueueRead.of(find_queue(queue_id)))
 
     @creating("queues-create_queue", "Create a queue", body=QueueCreate, reply=NEW_ID)
     def create(self, request: Request) -> Response:
@@ -105,13 +107,13 @@ class Queues(CatalogueViewSet):
 
     @changing("queues-delete_queue", "Delete a queue and its runtime configs", reply=None)
     def destroy(self, request: Request, queue_id: str) -> Response:
-        return self.remove(_queue(queue_id))
+        return self.remove(find_queue(queue_id))
 
     def _store(self, queue: Queue, body: QueueCreate) -> Response:
         plugin = Plugin.objects.current().filter(name=body.plugin).first()
         if plugin is None:
             raise InvalidError.at("plugin", message=f"There is no plugin named {body.plugin!r}. Register it first.")
-        return Response(self.store(queue, body, plugin=plugin))
+        return Response(self.store(queue, body, plugin=plugin, **body.policy_for(queue)))
 
 
 class Applications(CatalogueViewSet):
@@ -183,7 +185,7 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def create(self, request: Request, queue_id: str, app_id: str) -> Response:
         body = self.body(AppRuntimeConfigCreate)
-        return Response(self.store(RuntimeConfig(queue=_queue(queue_id), application=_application(app_id)), body))
+        return Response(self.store(RuntimeConfig(queue=find_queue(queue_id), application=_application(app_id)), body))
 
     @changing(
         "app-runtime-config-update_application_to_queue",
@@ -211,7 +213,7 @@ def _queues() -> QuerySet[Queue]:
     return Queue.objects.current().select_related("plugin")
 
 
-def _queue(queue_id: str) -> Queue:
+def find_queue(queue_id: str) -> Queue:
     return find(_queues(), f"queue {queue_id}", pk=parse_id("queue_id", queue_id))
 
 

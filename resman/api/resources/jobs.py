@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from django.contrib.auth.models import User
 from django.db.models import Count, QuerySet
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access, control, submission
+from jobs.access import Ability
 from jobs.errors import ForbiddenError
 from jobs.models import Attempt, AttemptState, Job
+from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
 from resman.api.odata.resources import ATTEMPTS, EVENTS, JOBS
 from resman.api.paging import HistoryQuery, PageQuery
@@ -33,11 +34,17 @@ reading = partial(operation, refusals=(404,))
 controlling = partial(operation, reply=ACCEPTED, refusals=(403, 404))
 
 
-def find_job(user: User, job_id: str) -> Job:
+def find_job(user: access.Caller, job_id: str) -> Job:
     return find(_jobs(user), f"job {job_id}", pk=parse_id("job_id", job_id))
 
 
 class Jobs(ApiViewSet):
+    abilities = {
+        **dict.fromkeys(["list", "retrieve", "status", "stats"], Ability.READ_JOBS),
+        **dict.fromkeys(["cancel", "clean"], Ability.STOP_JOBS),
+        "create": Ability.SUBMIT_JOBS,
+    }
+
     @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
     def list(self, request: Request) -> Response:
         return self.page(_jobs(self.user), JOBS, _render)
@@ -76,14 +83,22 @@ class Jobs(ApiViewSet):
         control.clean([self._controlled(job_id).pk], by=self.user.username)
         return Response(None)
 
+    @controlling("jobs-release_job", "Let a job that is on hold be admitted")
+    def release(self, request: Request, job_id: str) -> Response:
+        """Any other job stays as it is."""
+        control.release([self._controlled(job_id).pk], by=self.user.username)
+        return Response(None)
+
     def _controlled(self, job_id: str) -> Job:
         job = find_job(self.user, job_id)
         if not access.can_control(self.user, job):
-            raise ForbiddenError(f"Only its owner or an administrator may cancel or clean job {job.pk}.")
+            raise ForbiddenError(f"Only its owner or an administrator may cancel, clean or release job {job.pk}.")
         return job
 
 
 class Attempts(ApiViewSet):
+    abilities = {"list": Ability.READ_JOBS}
+
     @reading("jobs-get_job_attempts", "List a job's containers", query=HistoryQuery, reply=AttemptRead)
     def list(self, request: Request, job_id: str) -> Response:
         attempts = find_job(self.user, job_id).attempts.select_related("step", "host").defer("step__specification")
@@ -91,18 +106,20 @@ class Attempts(ApiViewSet):
 
 
 class Events(ApiViewSet):
+    abilities = {"list": Ability.READ_JOBS}
+
     @reading("jobs-get_job_events", "List a job's changes of state", query=HistoryQuery, reply=EventRead)
     def list(self, request: Request, job_id: str) -> Response:
         return self.page(find_job(self.user, job_id).events.all(), EVENTS, partial(map, EventRead.of), HistoryQuery)
 
 
-def _jobs(user: User) -> QuerySet[Job]:
+def _jobs(user: access.Caller) -> QuerySet[Job]:
     return access.visible_jobs(user).select_related("owner")
 
 
 def _render(jobs: Sequence[Job]) -> list[JobRead]:
-    reasons, endpoints = pending_reasons(jobs), _endpoints(jobs)
-    return [JobRead.of(job, reasons.get(job.pk), endpoints[job.pk]) for job in jobs]
+    reasons, endpoints, replicas = pending_reasons(jobs), _endpoints(jobs), count_replicas(jobs)
+    return [JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk]) for job in jobs]
 
 
 def _endpoints(jobs: Sequence[Job]) -> defaultdict[int, list[Endpoint]]:

@@ -10,7 +10,8 @@ from rest_framework.request import Request
 from starlette import requests, responses
 
 from jobs import hints
-from resman.api.authentication import require_token
+from jobs.access import Ability
+from resman.api.authentication import require_caller
 from resman.api.errors import DATABASE_ERRORS, reply_to
 from resman.api.parsing import parse_query
 from resman.api.resources.jobs import find_job
@@ -31,6 +32,8 @@ TOKEN_RECHECK_SECONDS = 30
 
 
 class Logs(ApiViewSet):
+    abilities = {"retrieve": Ability.READ_JOBS}
+
     @operation(
         "jobs-get_job_logs",
         "Read or follow a replica's output",
@@ -85,7 +88,7 @@ class LogStreams:
             while not reader.finished:
                 try:
                     if time.monotonic() - checked_at >= TOKEN_RECHECK_SECONDS:
-                        await self._threads.run(lambda: require_token(request))
+                        await self._threads.run(lambda: require_caller(request, Ability.READ_JOBS))
                         checked_at = time.monotonic()
                     piece = await self._threads.run(reader.read)
                 except APIException as error:
@@ -100,4 +103,4 @@ class LogStreams:
 
 
 def _open(request: HttpRequest, job_id: str) -> LogReader:
-    return LogReader(find_job(require_token(request).user, job_id), parse_query(LogQuery, request))
+    return LogReader(find_job(require_caller(request, Ability.READ_JOBS), job_id), parse_query(LogQuery, request))

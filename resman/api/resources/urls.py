@@ -5,9 +5,12 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from jobs.access import Ability
 from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
+from resman.api.resources.dry_run import DryRun
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
+from resman.api.resources.queue_operations import QueueOperations
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet
 
@@ -22,6 +25,8 @@ register_converter(IdConverter, "id")
 
 
 class Health(ApiViewSet):
+    abilities = {"retrieve": Ability.READ_CATALOGUE}
+
     @operation(
         "health-health",
         "Check the service and the token",
@@ -40,6 +45,10 @@ operations = [
     path("plugins/<str:name>", Plugins.as_view({**RECORD, "put": "update_named"})),
     path("queues", Queues.as_view({**COLLECTION})),
     path("queues/<id:queue_id>", Queues.as_view({**RECORD})),
+    path("queues/<id:queue_id>/usage", QueueOperations.as_view({"get": "usage"})),
+    path("queues/<id:queue_id>/pause", QueueOperations.as_view({"post": "pause"})),
+    path("queues/<id:queue_id>/drain", QueueOperations.as_view({"post": "drain"})),
+    path("queues/<id:queue_id>/resume", QueueOperations.as_view({"post": "resume"})),
     path("applications", Applications.as_view({**COLLECTION})),
     path("applications/<id:app_id>", Applications.as_view({**RECORD})),
     path("app-runtime-config", RuntimeConfigs.as_view({"get": "retrieve"})),
@@ -49,11 +58,13 @@ operations = [
         RuntimeConfigs.as_view({"post": "create", "put": "update", "delete": "destroy"}),
     ),
     path("jobs", Jobs.as_view({"get": "list", "post": "create"})),
+    path("jobs/dry-run", DryRun.as_view({"post": "create"})),
     path("jobs/<id:job_id>", Jobs.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/status", Jobs.as_view({"get": "status"})),
     path("jobs/<id:job_id>/job-stats", Jobs.as_view({"get": "stats"})),
     path("jobs/<id:job_id>/cancel", Jobs.as_view({"post": "cancel"})),
     path("jobs/<id:job_id>/clean", Jobs.as_view({"post": "clean"})),
+    path("jobs/<id:job_id>/release", Jobs.as_view({"post": "release"})),
     path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
     path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
     path("jobs/<id:job_id>/logs", Logs.as_view({"get": "retrieve"})),

@@ -1,0 +1,29 @@
+"""Jobs whose containers may call the API."""
+
+from django.conf import settings
+
+from jobs.errors import InvalidError
+from jobs.submission.sources import Sources
+
+
+def is_controller(sources: Sources) -> bool:
+    """Only the runtime config can say so, since administrators write it."""
+    return (sources.config.attributes or {}).get("api_access") is True
+
+
+def controller_env(sources: Sources) -> dict[str, str]:
+    """All but the token, which is added as each container is made, so that it is never stored."""
+    if not is_controller(sources):
+        return {}
+    queue = sources.queue
+    url = queue.plugin.attributes.get("api_url") or settings.RESMAN_CONTAINER_API_URL
+    if not url and sources.plugin.shares_worker_network:
+        url = settings.RESMAN_LOCAL_API_URL
+    if not url:
+        message = (
+            f"Application {sources.application} has api_access on queue {queue}, but resman does not know where "
+            f"containers reach its API: set the attribute api_url of plugin {queue.plugin}, or "
+            "RESMAN_CONTAINER_API_URL, or give `resman up` a --container-host"
+        )
+        raise InvalidError.at("application_id", message=message)
+    return {"RESMAN_URL": url.rstrip("/"), "RESMAN_QUEUE_ID": str(queue.pk)}

@@ -1,0 +1,51 @@
+"""The records that submissions refer to, each read and locked once in a transaction."""
+
+from collections.abc import Collection
+
+from jobs import access
+from jobs.catalogue.references import share
+from jobs.errors import InvalidError
+from jobs.models import Job
+from jobs.submission.request import JobRequest
+from jobs.submission.sources import Sources, hold_sources
+
+
+class Holdings:
+    """Good for one transaction, as its locks are."""
+
+    def __init__(self, caller: access.Submitter) -> None:
+        self._caller = caller
+        self._sources: dict[tuple[int, int | None], Sources] = {}
+        self._parents: dict[int, Job] = {}
+        self._visible: set[int] = set()
+
+    def sources(self, request: JobRequest) -> Sources:
+        if (pair := (request.queue_id, request.application_id)) not in self._sources:
+            self._sources[pair] = hold_sources(*pair)
+        return self._sources[pair]
+
+    def parent(self, request: JobRequest) -> Job | None:
+        if (parent_id := request.parent_job_id or access.default_parent_id(self._caller)) is None:
+            return None
+        if parent_id not in self._parents:
+            self._parents[parent_id] = _hold_parent(self._caller, parent_id)
+        return self._parents[parent_id]
+
+    def visible_among(self, job_ids: Collection[int]) -> set[int]:
+        if unknown := set(job_ids) - self._visible:
+            self._visible.update(access.visible_jobs(self._caller).filter(pk__in=unknown).values_list("pk", flat=True))
+        return self._visible.intersection(job_ids)
+
+
+def _hold_parent(caller: access.Submitter, parent_id: int) -> Job:
+    """Under the lock, a cancel either comes first and is seen here, or comes later and sees the child."""
+    parent = share(Job.objects.filter(pk=parent_id), "SHARE")
+    if parent is None:
+        raise InvalidError.at("parent_job_id", message=f"There is no job with id {parent_id}")
+    access.check_parent(caller, parent)
+    if parent.stop_requested or parent.clean_requested:
+        verb = "cleaned" if parent.clean_requested else "stopped"
+        raise InvalidError.at(
+            "parent_job_id", message=f"Job {parent_id} is or is being {verb}, so it takes no children"
+        )
+    return parent
