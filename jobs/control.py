@@ -1,9 +1,12 @@
-"""What a user may ask of submitted jobs. `jobs.access` says who may ask."""
+"""What a user may ask of submitted jobs and their queues. `jobs.access` says who may ask."""
 
 from collections.abc import Iterable
 
-from jobs import state
-from jobs.models import Reason
+from django.utils import timezone
+
+from jobs import hints, state
+from jobs.models import Queue, QueueState, Reason
+from jobs.scheduling.admission import admission_lock
 
 
 def cancel(job_ids: Iterable[int], by: str) -> None:
@@ -17,3 +20,10 @@ def clean(job_ids: Iterable[int], by: str) -> None:
 def release(job_ids: Iterable[int], by: str) -> None:
     """Let jobs that were submitted on hold be admitted."""
     state.release_hold(job_ids, f"Released by {by}.")
+
+
+def set_queue_state(queue_ids: Iterable[int], new_state: QueueState) -> None:
+    """Under the admission lock, so that nothing is admitted once a pause has been answered."""
+    with admission_lock():
+        Queue.objects.current().filter(pk__in=queue_ids).update(state=new_state, updated_at=timezone.now())
+        hints.admit()

@@ -1,6 +1,6 @@
 """The type of each field of each record: all that can be checked without the database."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
@@ -40,6 +40,16 @@ class QueueFields(TypedDict):
     attributes: shapes.QueueAttributes
     storages: shapes.Storages
     env: shapes.Env
+    state: Literal["open", "paused", "draining"]
+    maximum_priority: Annotated[int, Field(ge=0, le=limits.MAX_PRIORITY), shapes.WHOLE] | None
+    default_timeout_seconds: shapes.Seconds | None
+    maximum_timeout_seconds: shapes.Seconds | None
+    backfill_seconds: Annotated[int, Field(ge=0, le=limits.MAX_SECONDS), shapes.WHOLE]
+    preemption: bool
+    maximum_resources_per_owner: shapes.ResourcesDefinition | None
+    maximum_worker_instances_per_owner: Annotated[int, Field(ge=1, le=limits.MAX_WORKER_INSTANCES), shapes.WHOLE] | None
+    monthly_budget: shapes.Budget | None
+    monthly_budget_per_owner: shapes.Budget | None
 
 
 @with_config(shapes.STRICT)
@@ -76,7 +86,7 @@ def normalise(record: Record) -> list[str]:
 
     warnings = []
     for name, value in given.items():
-        if name.endswith("_resources"):
+        if "_resources" in name:
             warnings += shapes.ignored_resources(name, value)
     if shapes.GPU_VARIABLE in given.get("env", ()):
         warnings.append(f"env.{shapes.GPU_VARIABLE} has no effect: resman gives each container its GPUs")

@@ -12,10 +12,10 @@ from django.http import HttpRequest
 from django.utils.decorators import method_decorator
 from django.views.decorators.debug import sensitive_post_parameters
 
-from jobs import access, catalogue
+from jobs import access, catalogue, control
 from jobs.catalogue.amounts import Amounts
 from jobs.errors import ConflictError
-from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from jobs.models import Application, Plugin, Queue, QueueState, RuntimeConfig
 from resman.admin import display
 from resman.admin.base import CurrentOnlyFilter, ReadOnlyAdmin
 from resman.admin.forms import FORM_FIELDS, DomainForm
@@ -134,13 +134,27 @@ class PluginAdmin(CatalogueAdmin):
         return "yes" if plugin.encrypted_credentials else "none"
 
 
+class QueueForm(RecordForm):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if backfill := self.fields.get("backfill_seconds"):
+            backfill.required = False
+
+    def clean_backfill_seconds(self) -> int:
+        seconds = self.cleaned_data["backfill_seconds"]
+        return Queue().backfill_seconds if seconds is None else seconds
+
+
 @admin.register(Queue)
 class QueueAdmin(CatalogueAdmin):
-    list_display = ("name", "id", "plugin", "per_replica", "in_total", "live_replicas")
+    form = QueueForm
+    actions = ("pause", "drain", "resume")
+    readonly_fields = ("state",)  # so that saving a page that was opened before a pause does not end the pause
+    list_display = ("name", "id", "state", "plugin", "per_replica", "in_total", "live_replicas")
     list_select_related = ("plugin",)
     list_filter = (("plugin", CurrentOnlyFilter),)
     fieldsets = (
-        (None, {"fields": ("name", "description", "plugin")}),
+        (None, {"fields": ("name", "description", "plugin", "state")}),
         (
             "Limits",
             {
@@ -149,11 +163,35 @@ class QueueAdmin(CatalogueAdmin):
                     "maximum_resources",
                     "maximum_allowed_resources",
                     "maximum_allowed_worker_instances",
+                    "maximum_resources_per_owner",
+                    "maximum_worker_instances_per_owner",
+                    "monthly_budget",
+                    "monthly_budget_per_owner",
                 )
             },
         ),
+        ("Order", {"fields": ("maximum_priority", "backfill_seconds", "preemption")}),
+        ("Timeouts", {"fields": ("default_timeout_seconds", "maximum_timeout_seconds")}),
         ("Containers", {"fields": ("working_dir", "env", "attributes", "storages")}),
     )
+
+    @admin.action(description="Pause selected queues", permissions=["change"])
+    def pause(self, request: HttpRequest, queues: QuerySet[Queue]) -> None:
+        self._switch(request, queues, QueueState.PAUSED)
+
+    @admin.action(description="Drain selected queues", permissions=["change"])
+    def drain(self, request: HttpRequest, queues: QuerySet[Queue]) -> None:
+        self._switch(request, queues, QueueState.DRAINING)
+
+    @admin.action(description="Resume selected queues", permissions=["change"])
+    def resume(self, request: HttpRequest, queues: QuerySet[Queue]) -> None:
+        self._switch(request, queues, QueueState.OPEN)
+
+    def _switch(self, request: HttpRequest, queues: QuerySet[Queue], state: QueueState) -> None:
+        control.set_queue_state([queue.pk for queue in queues], state)
+        for queue in queues:
+            self.log_change(request, queue, f"Now {state}.")
+        self.message_user(request, f"Now {state}: {', '.join(map(str, queues))}.", messages.SUCCESS)
 
     @admin.display(description="Most per replica")
     def per_replica(self, queue: Queue) -> str:

@@ -12,6 +12,7 @@ from jobs.errors import DomainError, InvalidError
 from resman.admin.display import indented
 
 RESOURCES_EXAMPLE = '{"cpu": 2, "memory_gb": 4, "nvidia_gpu": 0}'
+BUDGET_EXAMPLE = '{"cpu_hours": 5000, "gpu_hours": 200}'
 EXAMPLES = {
     "env": '{"NAME": "value"}',
     "labels": '{"team": "ml"}',
@@ -20,6 +21,11 @@ EXAMPLES = {
     "default_resources": RESOURCES_EXAMPLE,
     "maximum_resources": RESOURCES_EXAMPLE,
     "maximum_allowed_resources": RESOURCES_EXAMPLE,
+    "maximum_resources_per_owner": RESOURCES_EXAMPLE,
+    "monthly_budget": BUDGET_EXAMPLE,
+    "monthly_budget_per_owner": BUDGET_EXAMPLE,
+    "depends_on": '[{"job_id": 1, "condition": "succeeded"}]',
+    "retry": '{"max_attempts": 3, "on_exit_codes": [75], "backoff_seconds": 10, "memory_factor": 2}',
 }
 MAX_ROWS = 20
 

@@ -6,10 +6,11 @@ from django import forms
 from django.contrib.auth.models import User
 
 from jobs import submission
-from jobs.models import Application, Job, Queue
-from resman.admin.forms import DomainForm
+from jobs.models import Application, Job, OnFailure, Queue
+from resman.admin.forms import DomainForm, JsonBox, JsonField
 
 REFERENCES = ("queue", "application", "parent_job")
+OPTIONS = ("priority", "depends_on", "parallelism", "on_failure", "retry", "timeout_seconds", "preemptible")
 
 
 class JobForm(DomainForm):
@@ -23,6 +24,13 @@ class JobForm(DomainForm):
         help_text="Leave empty to name an image in the attributes instead.",
     )
     stop_grace_seconds = forms.IntegerField(required=False, help_text="Between SIGTERM and SIGKILL, when cancelled.")
+    priority = forms.IntegerField(required=False, help_text="Higher goes first. 0 if empty.")
+    depends_on = JsonField(required=False, widget=JsonBox)
+    parallelism = forms.IntegerField(required=False, help_text="Leave empty for replicas that start together.")
+    on_failure = forms.TypedChoiceField(required=False, choices=OnFailure.choices, empty_value=None)
+    retry = JsonField(required=False, widget=JsonBox)
+    timeout_seconds = forms.IntegerField(required=False, help_text="Of each attempt. The queue's if empty.")
+    hold = forms.BooleanField(required=False, help_text="It waits until it is released.")
 
     class Meta:
         model = Job
@@ -39,6 +47,8 @@ class JobForm(DomainForm):
             "parent_job",
             "auto_clean",
             "stop_grace_seconds",
+            *OPTIONS,
+            "hold",
         )
 
     def job_request(self) -> submission.JobRequest:

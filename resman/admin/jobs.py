@@ -1,6 +1,7 @@
 """Jobs: submitted, read, cancelled and cleaned, but never edited."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from django.contrib import admin, messages
@@ -14,12 +15,13 @@ from django.utils.html import format_html, format_html_join
 from jobs import access, control, submission
 from jobs.catalogue.amounts import Amounts
 from jobs.models import AttemptState, Job
+from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
 from resman.admin import display
 from resman.admin.base import CurrentOnlyFilter, ReadOnlyAdmin
 from resman.admin.forms import FORM_FIELDS
 from resman.admin.history import AttemptInline, EventInline
-from resman.admin.job_form import JobForm
+from resman.admin.job_form import OPTIONS, JobForm
 
 JOBS_PER_TRANSACTION = 500
 JOBS_NAMED = 20
@@ -33,7 +35,7 @@ class JobAdmin(ReadOnlyAdmin):
     formfield_overrides = FORM_FIELDS
     raw_id_fields = ("parent_job",)
     change_form_template = "admin/resman/job.html"
-    actions = ("cancel", "clean")
+    actions = ("cancel", "clean", "release")
     list_display = ("id", "name", "progress", "owner", "queue", "application", "created_at")
     list_display_links = ("id", "name")
     list_select_related = ("owner", "queue", "application")
@@ -63,6 +65,7 @@ class JobAdmin(ReadOnlyAdmin):
         return [
             (None, {"fields": (*state, times)}),
             ("As submitted", {"fields": (*request_fields, "internal_id"), "classes": ("collapse",)}),
+            ("Options", {"fields": (*OPTIONS, "stop_grace_seconds", "held", "rerun_of"), "classes": ("collapse",)}),
             ("Log", {"fields": ("log",)}),
         ]
 
@@ -98,6 +101,10 @@ class JobAdmin(ReadOnlyAdmin):
     def clean(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
         effect = "They and their descendants are cancelled if live, and their containers are removed. Logs stay."
         return self._control(request, jobs, "clean", effect, control.clean)
+
+    @admin.action(description="Release selected jobs")
+    def release(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
+        return self._control(request, jobs, "release", "Those on hold may then be admitted.", control.release)
 
     def _control(
         self, request: HttpRequest, jobs: QuerySet[Job], verb: str, effect: str, act: Callable[[list[int], str], None]
@@ -143,7 +150,7 @@ class JobAdmin(ReadOnlyAdmin):
         return display.link(job.application)
 
     def replicas(self, job: Job) -> str:
-        counts = {"waiting": job.waiting_replicas, "live": job.live_replicas, "failed": job.failed_replicas}
+        counts = asdict(count_replicas([job])[job.pk])
         detail = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
         return f"{job.replica_count} ({detail})" if detail else str(job.replica_count)
 

@@ -14,8 +14,13 @@ def _columns(kind: Kind, *names: str, nullable: bool = False) -> dict[str, Field
 
 def _amounts(column: str) -> dict[str, Field]:
     """A JSON column that holds the contract's ResourcesDefinition."""
+    return _numbers(column, cpu=Kind.DECIMAL, memory_gb=Kind.DECIMAL, nvidia_gpu=Kind.INTEGER)
+
+
+def _numbers(column: str, **keys: Kind) -> dict[str, Field]:
+    """A JSON column that holds null, or an object with numbers at these keys."""
     fields = {column: Field(Kind.OBJECT, column, nullable=True)}
-    for key, kind in (("cpu", Kind.DECIMAL), ("memory_gb", Kind.DECIMAL), ("nvidia_gpu", Kind.INTEGER)):
+    for key, kind in keys.items():
         form = f"CASE jsonb_typeof({{0}} -> '{key}') WHEN 'number' THEN ({{0}} ->> '{key}')::numeric END"
         fields[f"{column}/{key}"] = Field(kind, column, nullable=True, form=form)
     return fields
@@ -35,6 +40,14 @@ QUEUES = Resource(
         **_amounts("default_resources"),
         **_amounts("maximum_resources"),
         **_amounts("maximum_allowed_resources"),
+        **_columns(Kind.TEXT, "state"),
+        **_columns(Kind.INTEGER, "backfill_seconds"),
+        **_columns(Kind.INTEGER, "maximum_priority", "maximum_worker_instances_per_owner", nullable=True),
+        **_columns(Kind.INTEGER, "default_timeout_seconds", "maximum_timeout_seconds", nullable=True),
+        **_columns(Kind.BOOLEAN, "preemption"),
+        **_amounts("maximum_resources_per_owner"),
+        **_numbers("monthly_budget", cpu_hours=Kind.DECIMAL, gpu_hours=Kind.DECIMAL),
+        **_numbers("monthly_budget_per_owner", cpu_hours=Kind.DECIMAL, gpu_hours=Kind.DECIMAL),
     },
 )
 
@@ -111,8 +124,34 @@ JOBS = Resource(
         "resources/memory_gb": Field(Kind.DECIMAL, "memory_bytes", nullable=True, form=f"round({{0}} / {GIB}.0, 8)"),
         "resources/nvidia_gpu": Field(Kind.INTEGER, "gpus"),
         **_amounts("resources_requested"),
+        **_columns(Kind.INTEGER, "priority", "stop_grace_seconds"),
+        **_columns(Kind.INTEGER, "parallelism", "timeout_seconds", "rerun_of", nullable=True),
+        **_columns(Kind.TEXT, "on_failure"),
+        **_columns(Kind.BOOLEAN, "preemptible"),
+        "hold": Field(Kind.BOOLEAN, "held"),
+        **_numbers("retry", max_attempts=Kind.INTEGER, backoff_seconds=Kind.DECIMAL, memory_factor=Kind.DECIMAL),
         **_QUEUE_AND_APPLICATION,
     },
     maps={"labels": "labels"},
     collections={"attempts": Collection(Attempt, "job", ATTEMPTS), "events": Collection(Event, "job", EVENTS)},
+)
+
+WEBHOOKS = Resource(
+    "webhooks",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.INTEGER, "queue_id", nullable=True),
+        "owner": Field(Kind.TEXT, "owner__username"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
+DELIVERIES = Resource(
+    "deliveries",
+    {
+        **_columns(Kind.INTEGER, "id", "job_id", "attempts"),
+        **_columns(Kind.INTEGER, "response_status", nullable=True),
+        **_columns(Kind.TEXT, "status"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
 )

@@ -6,10 +6,13 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from jobs.catalogue.shapes import ResourcesDefinition
-from jobs.models import Attempt, AttemptState, Event, Job, JobStatus
+from jobs.models import Attempt, AttemptState, Event, Job, JobStatus, OnFailure
+from jobs.replicas import ReplicaCounts
 from jobs.submission import JobRequest
+from jobs.submission.request import Prerequisite, Retry
 from plugins.attributes import GIB
 from resman.api.resources.shapes import Object, construct, own_fields
+from resman.api.resources.usage_shapes import AttemptUsage
 
 GIB_DECIMALS = 8  # hides the rounding to whole bytes, so that 0.1 reads back as 0.1
 
@@ -31,7 +34,19 @@ class Endpoint(BaseModel):
     host_port: int
 
 
-class JobRead(BaseModel):
+class JobOptions(BaseModel):
+    priority: int
+    depends_on: list[Prerequisite]
+    parallelism: int | None = Field(description="The most replicas that run at once. Null is a gang.")
+    on_failure: OnFailure
+    retry: Retry | None
+    timeout_seconds: int | None = Field(description="Of each attempt.")
+    stop_grace_seconds: int
+    preemptible: bool
+    hold: bool = Field(description="Whether it is still on hold.")
+
+
+class JobRead(JobOptions):
     id: int
     name: str
     queue_id: int
@@ -44,9 +59,11 @@ class JobRead(BaseModel):
     env: dict[str, str]
     labels: dict[str, str]
     attributes: Object
+    rerun_of: int | None
     owner: str
     internal_id: str | None = Field(description="The base name of its containers.")
     status: JobStatus
+    replicas: ReplicaCounts
     cleaned: bool
     pending_reason: str | None = Field(description="What it waits for.")
     reason_code: str | None = Field(description="Why it failed, for programs. Later versions may add values.")
@@ -59,15 +76,30 @@ class JobRead(BaseModel):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, job: Job, pending_reason: str | None, endpoints: list[Endpoint]) -> Self:
-        resources = ResourcesDefinition(
-            cpu=None if job.cpu_millis is None else job.cpu_millis / 1000,
-            memory_gb=None if job.memory_bytes is None else round(job.memory_bytes / GIB, GIB_DECIMALS),
-            nvidia_gpu=job.gpus,
-        )
-        others = {"pending_reason": pending_reason, "endpoints": endpoints, "resources": resources}
+    def of(cls, job: Job, pending_reason: str | None, endpoints: list[Endpoint], replicas: ReplicaCounts) -> Self:
+        resources = to_resources(job.cpu_millis, job.memory_bytes, job.gpus)
+        others: Object = {"pending_reason": pending_reason, "endpoints": endpoints, "resources": resources}
+        others |= {"replicas": replicas, **option_fields(job)}
         fields = own_fields(cls, job, owner=job.owner.username, status=JobStatus(job.status), **others)
         return construct(cls, fields)
+
+
+def option_fields(job: Job) -> Object:
+    """Those of `JobOptions` that are not the job's columns as they stand."""
+    return {
+        "depends_on": [Prerequisite.model_construct(**each) for each in job.depends_on],
+        "on_failure": OnFailure(job.on_failure),
+        "retry": None if job.retry is None else Retry.model_construct(**job.retry),
+        "hold": job.held,
+    }
+
+
+def to_resources(cpu_millis: int | None, memory_bytes: int | None, gpus: int | None) -> ResourcesDefinition:
+    return ResourcesDefinition(
+        cpu=None if cpu_millis is None else cpu_millis / 1000,
+        memory_gb=None if memory_bytes is None else round(memory_bytes / GIB, GIB_DECIMALS),
+        nvidia_gpu=gpus,
+    )
 
 
 class JobStatusRead(RootModel[JobStatus]):
@@ -100,6 +132,7 @@ class AttemptRead(BaseModel):
     exit_code: int | None
     reason_code: str | None
     message: str = Field(description="Why it waits, or why it failed.")
+    usage: AttemptUsage | None = Field(description="Null until it has been measured.")
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
@@ -116,6 +149,7 @@ class AttemptRead(BaseModel):
             container_id=attempt.container_id or None,
             image_digest=attempt.image_digest or None,
             enforcement=attempt.enforcement or None,
+            usage=AttemptUsage.of(attempt),
         )
         return cls(**fields)
 

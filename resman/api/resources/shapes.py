@@ -1,6 +1,6 @@
 """The bodies of the catalogue's requests and replies."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
@@ -24,7 +24,29 @@ class PluginConfiguration(Body):
         return construct(cls, own_fields(cls, plugin))
 
 
-class QueueCreate(Body):
+class QueuePolicy(Body):
+    """A PUT keeps those of these that it leaves out. Null gives one its default."""
+
+    state: Literal["open", "paused", "draining"] | None = None
+    maximum_priority: Integer | None = None
+    default_timeout_seconds: Integer | None = None
+    maximum_timeout_seconds: Integer | None = None
+    backfill_seconds: Integer | None = Field(None, description="For how long smaller jobs may freely pass a large one.")
+    preemption: bool | None = Field(None, description="Whether higher priorities displace preemptible jobs.")
+    maximum_resources_per_owner: ResourcesDefinition | None = None
+    maximum_worker_instances_per_owner: Integer | None = None
+    monthly_budget: shapes.Budget | None = None
+    monthly_budget_per_owner: shapes.Budget | None = None
+
+    def policy_for(self, queue: Queue) -> Object:
+        policy = own_fields(QueuePolicy, queue)
+        for name in policy.keys() & self.model_fields_set:
+            value = getattr(self, name)
+            policy[name] = getattr(Queue(), name) if value is None else value
+        return policy
+
+
+class QueueCreate(QueuePolicy):
     name: str
     description: str
     plugin: str = Field(description="The name of a registered plugin.")

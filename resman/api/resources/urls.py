@@ -11,6 +11,8 @@ from resman.api.resources.dry_run import DryRun
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.queue_operations import QueueOperations
+from resman.api.resources.usage import Usage
+from resman.api.resources.webhooks import Deliveries, Webhooks
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet
 
@@ -68,6 +70,12 @@ operations = [
     path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
     path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
     path("jobs/<id:job_id>/logs", Logs.as_view({"get": "retrieve"})),
+    path("jobs/<id:job_id>/usage", Usage.as_view({"get": "of_job"})),
+    path("applications/<id:app_id>/suggestion", Usage.as_view({"get": "suggestion"})),
+    path("usage", Usage.as_view({"get": "report"})),
+    path("webhooks", Webhooks.as_view({"get": "list", "post": "create"})),
+    path("webhooks/<id:webhook_id>", Webhooks.as_view({**RECORD, "put": "update"})),
+    path("webhooks/<id:webhook_id>/deliveries", Deliveries.as_view({"get": "list"})),
 ]
 
 urlpatterns = [

@@ -1,0 +1,35 @@
+"""How far each of a job's replicas has come."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django.db.models import Count, Exists, OuterRef
+
+from jobs.models import Attempt, AttemptState, Job, OnFailure
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaCounts:
+    """A replica that was stopped for good, or will now never run, has failed."""
+
+    waiting: int
+    live: int
+    succeeded: int
+    failed: int
+
+
+def count_replicas(jobs: Sequence[Job]) -> dict[int, ReplicaCounts]:
+    """By job id. A job's own counters say it all, unless it was stopped."""
+    later = Attempt.objects.filter(job=OuterRef("job"), replica=OuterRef("replica"), number__gt=OuterRef("number"))
+    stopped = [job.pk for job in jobs if job.stop_requested and job.next_replica]
+    successes = Attempt.objects.filter(~Exists(later), job__in=stopped, state=AttemptState.SUCCEEDED)
+    succeeded = dict(successes.values_list("job").annotate(Count("id")))
+    return {job.pk: _count(job, succeeded.get(job.pk, 0)) for job in jobs}
+
+
+def _count(job: Job, succeeded_if_stopped: int) -> ReplicaCounts:
+    not_live = len(job.only_replicas or range(job.replica_count)) - job.live_replicas
+    restarts = job.regrouping and job.on_failure == OnFailure.RESTART
+    waiting = not_live if restarts else job.waiting_replicas
+    succeeded = succeeded_if_stopped if job.stop_requested else not_live - waiting - job.failed_replicas
+    return ReplicaCounts(waiting, job.live_replicas, succeeded, failed=not_live - waiting - succeeded)

@@ -1,0 +1,112 @@
+"""Pausing, draining and resuming a queue, and reading how full it is."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Self
+
+from django.contrib.auth.models import User
+from pydantic import BaseModel, Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs import control
+from jobs.models import QueueState
+from jobs.scheduling.occupancy import Occupancy, occupancy_by_owner
+from jobs.scheduling.snapshot import read_queues
+from jobs.scheduling.values import NO_BUDGET, Hours, Limits, Load
+from resman.api.resources.catalogue import CatalogueViewSet, find_queue
+from resman.api.resources.job_shapes import to_resources
+from resman.api.schema import ACCEPTED, operation
+
+switching = partial(operation, reply=ACCEPTED, refusals=(403, 404))
+
+
+class Quantities(BaseModel):
+    """Null is no limit."""
+
+    cpu: float | None
+    memory_gb: float | None
+    nvidia_gpu: int | None
+    replicas: int | None
+
+    @classmethod
+    def of(cls, load: Load | Limits, **others: int) -> Self:
+        return cls(**to_resources(load.cpu_millis, load.memory_bytes, load.gpus), replicas=load.replicas, **others)
+
+
+class Backlog(Quantities):
+    jobs: int
+
+
+class MonthlyHours(BaseModel):
+    cpu_hours: float | None
+    gpu_hours: float | None
+
+    @classmethod
+    def of(cls, hours: Hours) -> Self:
+        return cls(
+            cpu_hours=None if hours.cpu == NO_BUDGET.cpu else hours.cpu,
+            gpu_hours=None if hours.gpu == NO_BUDGET.gpu else hours.gpu,
+        )
+
+
+class Standing(BaseModel):
+    limits: Quantities
+    used: Quantities
+    free: Quantities = Field(description="What the limits leave. The hosts may have less.")
+    waiting: Backlog = Field(description="Replicas that are not admitted, for whatever reason, and their jobs.")
+    monthly_budget: MonthlyHours
+    this_month: MonthlyHours = Field(description="Spent since the 1st, in UTC, live replicas included.")
+
+
+class OwnerStanding(Standing):
+    owner: str
+
+
+class QueueStanding(Standing):
+    state: QueueState
+    owners: list[OwnerStanding] = Field(description="Each against the limits and the budget per owner.")
+
+
+class QueueOperations(CatalogueViewSet):
+    @switching("queues-pause_queue", "Admit none of a queue's jobs")
+    def pause(self, request: Request, queue_id: str) -> Response:
+        """It still takes jobs, and what runs carries on."""
+        return _switch(queue_id, QueueState.PAUSED)
+
+    @switching("queues-drain_queue", "Refuse new jobs, and run those that the queue has")
+    def drain(self, request: Request, queue_id: str) -> Response:
+        return _switch(queue_id, QueueState.DRAINING)
+
+    @switching("queues-resume_queue", "End a pause or a drain")
+    def resume(self, request: Request, queue_id: str) -> Response:
+        return _switch(queue_id, QueueState.OPEN)
+
+    @operation("queues-get_queue_usage", "Read what is used, free and waiting", reply=QueueStanding, refusals=(404,))
+    def usage(self, request: Request, queue_id: str) -> Response:
+        queue = find_queue(queue_id)
+        view, by_owner = read_queues([queue.pk])[queue.pk], occupancy_by_owner(queue.pk)
+        owners = [
+            OwnerStanding(owner=name, **dict(_standing(by_owner[pk], view.owner_limits, view.owner_budget)))
+            for pk, name in User.objects.filter(pk__in=by_owner).order_by("username").values_list("pk", "username")
+        ]
+        whole = _standing(sum(by_owner.values(), Occupancy()), view.limits, view.budget)
+        return Response(QueueStanding(state=QueueState(queue.state), owners=owners, **dict(whole)))
+
+
+def _switch(queue_id: str, state: QueueState) -> Response:
+    control.set_queue_state([find_queue(queue_id).pk], state)
+    return Response(None)
+
+
+def _standing(occupancy: Occupancy, limits: Limits, budget: Hours) -> Standing:
+    used = asdict(occupancy.used)
+    free = {name: max(0, most - used[name]) for name, most in asdict(limits).items() if most is not None}
+    return Standing(
+        limits=Quantities.of(limits),
+        used=Quantities.of(occupancy.used),
+        free=Quantities.of(Limits(**free)),
+        waiting=Backlog.of(occupancy.waiting, jobs=occupancy.waiting_jobs),
+        monthly_budget=MonthlyHours.of(budget),
+        this_month=MonthlyHours.of(occupancy.spent),
+    )
