@@ -4,7 +4,7 @@ import click
 
 from benchmarks.measuring import UnavailableError
 
-NAMES = ("docker", "kubernetes")
+NAMES = ("docker", "kubernetes", "scheduling")
 
 
 @click.command()

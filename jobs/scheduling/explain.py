@@ -109,7 +109,7 @@ class Outlook:
         if any(admission.job.id == job.id for admission in plan.admissions):
             return ABOUT_TO_START
         if planner.room.fits(job) and (claim := planner.claim_against(job)):
-            kept, seconds = f"the free room is kept for job {claim.job_id}", claim.due - self.now.timestamp()
+            kept, seconds = f"the free room is kept for job {claim.job.id}", claim.due - self.now.timestamp()
             if not 0 < seconds < math.inf:
                 return f"{kept}, which goes first"
             return f"{kept}; only a job sure to end within {seconds:.0f} s may pass it"

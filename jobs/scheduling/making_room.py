@@ -1,8 +1,10 @@
 """How a job that does not fit can come to fit: by waiting, or by preemption."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 
 from jobs.scheduling.arithmetic import fullness
 from jobs.scheduling.room import Room
@@ -13,46 +15,71 @@ from jobs.scheduling.values import Candidate, Holding, Limits, Load
 class Claim:
     """Room that is kept for a job. Others may use it only if their timeouts end them in time."""
 
-    job_id: int
+    job: Candidate
     due: float  # when the job fits at the latest; infinity if what it waits for has no timeout
-    queue_id: int | None  # None if the queue has room, and only hosts lack it
-    machines: frozenset[str]
+    machines: Mapping[str, Load] = field(default_factory=dict)
+    owner_only: bool = False  # it waits for its owner's cap, which is no concern of other owners
+
+    def binds(self, job: Candidate, now: float) -> bool:
+        return job.id != self.job.id and not now + job.duration <= self.due < math.inf
+
+    def leaves_limits_for(self, job: Candidate, room: Room) -> bool:
+        """Whether the queue's and the owner's limits hold both jobs."""
+        if job.queue_id != self.job.queue_id:
+            return True
+        if job.owner_id == self.job.owner_id and not room.fits_owner(job, beside=self.job.need):
+            return False
+        return self.owner_only or room.fits_queue(job, beside=self.job.need)
 
 
 def claim_room(room: Room, job: Candidate, leaving: Sequence[Holding] = ()) -> Claim | None:
-    """Suppose that holdings end, those that are leaving first and then by their timeouts, until the job fits."""
-    lacks_queue, lacks_hosts = not room.fits_queue(job), not room.hosts.have_room(job)
-    machines = {host.machine for host in room.snapshot.hosts.get(job.plugin_id, ())}
-    ending = leaving or [
-        each
-        for each in room.holdings
-        if each.queue_id and not each.awaits_children and (each.queue_id == job.queue_id or each.machine in machines)
-    ]
-    claim, ended = None, []
-    for holding in sorted(ending, key=lambda each: (each.ends_by, each.attempt_id)):
-        room.release(holding)
-        ended.append(holding)
-        if room.fits(job):
-            placed = [
-                held for _, held in room.hosts.choose(replace(job, workspace_id=job.engine_id and job.workspace_id))
-            ]
-            for held in placed:
-                if held.machine:
-                    room.hosts.release(held)
-            kept = frozenset(held.machine for held in placed if held.machine and lacks_hosts)
-            claim = Claim(job.id, holding.ends_by, job.queue_id if lacks_queue else None, kept)
-            break
-    for holding in ended:
-        room.hold(holding)
-    return claim
+    """Suppose that holdings end until the job fits: those that are leaving if given, or else all in its way."""
+    # A job that waits only for its queue's limit keeps other queues off no host.
+    lacks_hosts = not room.hosts.have_room(job)
+    ending = leaving or [each for each in _in_the_way(room, job) if not each.awaits_children]
+    with closing(_ending_in_turn(room, ending)) as moments:
+        for moment in moments:
+            if room.fits(job):
+                return Claim(job, moment, room.hosts.preview(job) if lacks_hosts else {})
+    return None
+
+
+def claim_owner_room(room: Room, job: Candidate) -> Claim | None:
+    """Keep an owner's later jobs from filling the cap that this one waits for."""
+    owned = [each for each in room.holdings if (each.queue_id, each.owner_id) == (job.queue_id, job.owner_id)]
+    with closing(_ending_in_turn(room, (each for each in owned if not each.awaits_children))) as moments:
+        return next((Claim(job, moment, owner_only=True) for moment in moments if room.fits_owner(job)), None)
 
 
 def controllers_in_the_way(room: Room, job: Candidate) -> list[int]:
     """The controllers that keep a child out for as long as they wait for their children."""
-    if job.parent_id is None or not any(each.awaits_children for each in room.holdings):
+    if job.parent_id is None:
+        return []
+    if not (controllers := {each.job_id for each in _in_the_way(room, job) if each.awaits_children}):
         return []
     with room.without(each for each in room.holdings if not each.awaits_children):
-        return [] if room.fits(job) else sorted({each.job_id for each in room.holdings if each.awaits_children})
+        return [] if room.fits(job) else sorted(controllers)
+
+
+def _in_the_way(room: Room, job: Candidate) -> list[Holding]:
+    """What is held in the job's queue or on its hosts. What is written off has no known end, and is left out."""
+    machines = {host.machine for host in room.snapshot.hosts.get(job.plugin_id, ())}
+    return [
+        each for each in room.holdings if each.queue_id and (each.queue_id == job.queue_id or each.machine in machines)
+    ]
+
+
+def _ending_in_turn(room: Room, holdings: Iterable[Holding]) -> Generator[float, None, None]:
+    """Release each in the order of timeouts, and then of age, and yield its end. Closing puts them all back."""
+    ended = []
+    try:
+        for holding in sorted(holdings, key=lambda each: (each.ends_by, each.attempt_id or math.inf)):
+            room.release(holding)
+            ended.append(holding)
+            yield holding.ends_by
+    finally:
+        for holding in ended:
+            room.hold(holding)
 
 
 def choose_victims(room: Room, job: Candidate) -> list[Holding] | None:
@@ -83,7 +110,7 @@ def _preemptible_units(room: Room, job: Candidate) -> list[list[Holding]]:
 
 def _fewest(room: Room, job: Candidate, units: list[list[Holding]]) -> list[Holding]:
     """Take them all, then spare each that can be spared: the smallest first, so that few large ones remain."""
-    need = job.each * job.together
+    need = job.need
     yardstick = Limits(need.cpu_millis, need.memory_bytes, need.gpus, None if need.cpu_millis else need.replicas)
 
     def size(unit: list[Holding]) -> float:

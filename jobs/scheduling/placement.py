@@ -44,7 +44,7 @@ class Hosts:
         for_room = any(_capacity(hosts, job.each) >= job.together for hosts in choices)
         hosts = max(choices, key=lambda hosts: sum(self._room(host, job.each) for host in hosts))
         if len(hosts) == 1:
-            return Refusal(self._shortfall(hosts[0], job.each * job.together), for_room)
+            return Refusal(self._shortfall(hosts[0], job.need), for_room)
         if room := sum(self._room(host, job.each) for host in hosts):
             return Refusal(
                 f"needs room for {job.together} replicas; the {len(hosts)} hosts have room for {room}", for_room
@@ -62,9 +62,29 @@ class Hosts:
         else:
             hosts = min(roomy, key=lambda hosts: min(map(self._preference, hosts))) if len(roomy) > 1 else roomy[0]
             placed = self._spread([host for host in hosts if host.machine not in avoiding], job)
-        if job.workspace_id:
-            self._workspace_engines[job.workspace_id] = placed[0][0].engine_id
         return placed
+
+    def settle_workspace(self, job: Candidate, engine_id: int) -> None:
+        if job.workspace_id:
+            self._workspace_engines[job.workspace_id] = engine_id
+
+    def preview(self, job: Candidate) -> dict[str, Load]:
+        """What the job would hold, by machine. There must be room."""
+        loads: defaultdict[str, Load] = defaultdict(Load)
+        for _, holding in self.choose(job):
+            if holding.machine:
+                loads[holding.machine] += holding.load
+                self.release(holding)
+        return loads
+
+    def too_full(self, job: Candidate, kept: Mapping[str, Load]) -> set[str]:
+        """The machines on which the job would eat into what is kept there."""
+        return {
+            host.machine
+            for host in self._by_plugin.get(job.plugin_id, ())
+            if host.machine in kept
+            and how_many_fit(job.each, host.limits, self._use_of(host) + kept[host.machine]) < job.together
+        }
 
     def _choices(self, job: Candidate) -> list[Sequence[HostView]]:
         """The sets of hosts within one of which the job must stay."""

@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, replace
 
 from jobs.scheduling.fairness import Shares
-from jobs.scheduling.making_room import Claim, choose_victims, claim_room, controllers_in_the_way
+from jobs.scheduling.making_room import Claim, choose_victims, claim_owner_room, claim_room, controllers_in_the_way
 from jobs.scheduling.room import Room
-from jobs.scheduling.values import Admission, Candidate, Plan, Preemption, Slot, Snapshot
+from jobs.scheduling.values import Admission, Candidate, Load, Plan, Preemption, Slot, Snapshot
 
 # No more are admitted in one pass, so that its transaction stays short. Another pass follows at once.
 REPLICAS_PER_PASS = 1000
@@ -34,7 +34,7 @@ class Planner:
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.room = Room(snapshot)
-        self.claims: dict[int, Claim] = {}  # at most one for each queue
+        self._claims: dict[tuple[int, int | None], Claim] = {}  # one for each queue, and one for each owner in it
         self._snapshot, self._now = snapshot, now
         self._shares = Shares(self.room)
         self._overdue = self._find_overdue()
@@ -59,10 +59,11 @@ class Planner:
     def claim_against(self, job: Candidate) -> Claim | None:
         """The claim that keeps out a job which would otherwise fit."""
         claims = self._binding_claims(job)
-        on_queue = next((claim for claim in claims if claim.queue_id == job.queue_id), None)
-        if on_queue or self.room.hosts.have_room(job, _machines_of(claims)):
-            return on_queue
-        return next((claim for claim in claims if claim.machines), None)
+        if on_limits := next((claim for claim in claims if not claim.leaves_limits_for(job, self.room)), None):
+            return on_limits
+        if self.room.hosts.have_room(job, self._machines_to_avoid(job, claims)):
+            return None
+        return next((claim for claim in claims if self._machines_to_avoid(job, [claim])), None)
 
     def _lines(self) -> list[Line]:
         lines: defaultdict[object, deque[Candidate]] = defaultdict(deque)
@@ -105,36 +106,50 @@ class Planner:
                 if job.is_array and job.ready_replicas > 1:
                     line.jobs.appendleft(replace(job, ready_replicas=job.ready_replicas - 1, blocked_since=None))
                 return
-            if not line.has_blocked_head and self._lacks_only_room(job):
-                line.has_blocked_head = True
-                self._make_room(job)
+            line.has_blocked_head = line.has_blocked_head or self._make_room(job)
             self._refused.add(shape)
 
     def _try_to_admit(self, job: Candidate) -> bool:
         claims = self._binding_claims(job)
-        avoiding = _machines_of(claims)
-        if any(claim.queue_id == job.queue_id for claim in claims) or not self.room.fits(job, avoiding):
+        if not all(claim.leaves_limits_for(job, self.room) for claim in claims):
+            return False
+        if not self.room.fits(job, avoiding := self._machines_to_avoid(job, claims)):
             return False
         self._slots.setdefault(job.id, (job, []))[1].extend(self.room.take(job, self._now + job.duration, avoiding))
         self._admitted_replicas += job.together
         return True
 
     def _binding_claims(self, job: Candidate) -> list[Claim]:
-        ends_by = self._now + job.duration
-        return [
-            claim for claim in self.claims.values() if claim.job_id != job.id and not ends_by <= claim.due < math.inf
-        ]
+        return [claim for claim in self._claims.values() if claim.binds(job, self._now)]
 
-    def _make_room(self, job: Candidate) -> None:
+    def _machines_to_avoid(self, job: Candidate, claims: list[Claim]) -> set[str]:
+        kept: defaultdict[str, Load] = defaultdict(Load)
+        for claim in claims:
+            for machine, load in claim.machines.items():
+                kept[machine] += load
+        return self.room.hosts.too_full(job, kept) if kept else set()
+
+    def _make_room(self, job: Candidate) -> bool:
+        """Do what may be done for a job that was refused. False if the end of other jobs would not help it."""
+        if self._lacks_only_room(job):
+            self._claim_in_queue(job)
+        elif self.room.waits_for_owner(job):
+            if self._has_waited(job) and (claim := claim_owner_room(self.room, job)):
+                self._claims.setdefault((job.queue_id, job.owner_id), claim)
+        else:
+            return False
         if job.blocked_since is None:
             self._blocked.append(job.id)
-        if job.queue_id in self.claims:
+        return True
+
+    def _claim_in_queue(self, job: Candidate) -> None:
+        if (job.queue_id, None) in self._claims:
             return
         claim = self._preempt_for(job) if self._snapshot.queues[job.queue_id].preemption else None
         if claim is None and self._has_waited(job):
             claim = claim_room(self.room, job)
         if claim:
-            self.claims[job.queue_id] = claim
+            self._claims[job.queue_id, None] = claim
 
     def _preempt_for(self, job: Candidate) -> Claim | None:
         if (victims := choose_victims(self.room, job)) is None:
@@ -145,7 +160,3 @@ class Planner:
         self._preemptions += [Preemption(job_id, tuple(attempts), job.id) for job_id, attempts in by_job.items()]
         claim = claim_room(self.room, job, [*victims, *(each for each in self.room.holdings if each.stopping)])
         return claim and replace(claim, due=self._now)  # the room comes within moments, so no one may borrow it
-
-
-def _machines_of(claims: list[Claim]) -> frozenset[str]:
-    return frozenset().union(*(claim.machines for claim in claims))

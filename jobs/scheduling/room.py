@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from jobs.scheduling.arithmetic import how_many_fit, shortfall
 from jobs.scheduling.placement import EMPTY, Hosts
@@ -26,9 +27,21 @@ class Room:
     def fits(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
         return self.fits_queue(job) and not self._ruled_out(job) and self.hosts.have_room(job, avoiding)
 
-    def fits_queue(self, job: Candidate) -> bool:
+    def fits_queue(self, job: Candidate, beside: Load = EMPTY) -> bool:
         limits = self.snapshot.queues[job.queue_id].limits
-        return how_many_fit(job.each, limits, self.queue_use[job.queue_id]) >= job.together
+        return how_many_fit(job.each, limits, self.queue_use[job.queue_id] + beside) >= job.together
+
+    def fits_owner(self, job: Candidate, beside: Load = EMPTY) -> bool:
+        limits = self.snapshot.queues[job.queue_id].owner_limits
+        return how_many_fit(job.each, limits, self.owner_use[job.queue_id, job.owner_id] + beside) >= job.together
+
+    def waits_for_owner(self, job: Candidate) -> bool:
+        """Whether it is over its owner's cap, and would fit if nothing ran."""
+        return not self.fits_owner(job) and self._when_idle.fits(job)
+
+    @cached_property
+    def _when_idle(self) -> "Room":
+        return Room(replace(self.snapshot, holdings=()))
 
     def refusal(self, job: Candidate) -> Refusal | None:
         if ruled_out := self._ruled_out(job):
@@ -40,12 +53,13 @@ class Room:
         could_fit = how_many_fit(job.each, queue.limits, EMPTY) >= job.together
         if could_fit and on_hosts and not on_hosts.for_room:
             return on_hosts
-        words = shortfall(job.each * job.together, queue.limits, self.queue_use[queue.id], f"in queue {queue.name}")
+        words = shortfall(job.need, queue.limits, self.queue_use[queue.id], f"in queue {queue.name}")
         return Refusal(words, for_room=could_fit)
 
     def take(self, job: Candidate, until: float, avoiding: Collection[str] = ()) -> list[Slot]:
         """Hold room for the replicas that must start together. They must fit."""
         placed = self.hosts.choose(job, avoiding)
+        self.hosts.settle_workspace(job, placed[0][0].engine_id)
         for _, holding in placed:
             self._charge(holding, holding.load)
             self.holdings.append(replace(holding, ends_by=until))
@@ -82,9 +96,9 @@ class Room:
             return Refusal(f"queue {queue.name} has used {words} this month")
         if words := _overspent(job, queue.owner_budget, self.snapshot.history.get(owner, History()).spent):
             return Refusal(f"its owner has used {words} in queue {queue.name} this month")
-        if how_many_fit(job.each, queue.owner_limits, self.owner_use[owner]) < job.together:
+        if not self.fits_owner(job):
             where = f"for its owner in queue {queue.name}"
-            return Refusal(shortfall(job.each * job.together, queue.owner_limits, self.owner_use[owner], where))
+            return Refusal(shortfall(job.need, queue.owner_limits, self.owner_use[owner], where))
         return None
 
 

@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 
 from jobs import sql
 from jobs.models import Attempt, Job
-from jobs.scheduling.values import History, Hours
+from jobs.scheduling.values import HALF_LIFE_SECONDS, History, Hours
 
-HALF_LIFE_SECONDS = 6 * 3600
 MEAN_LIFE_SECONDS = HALF_LIFE_SECONDS / math.log(2)
 
 AVERAGES = ("cpu_millis", "memory_bytes", "gpus", "replicas")

@@ -57,6 +57,7 @@ class Hours:
 
 
 NO_BUDGET = Hours(math.inf, math.inf)
+HALF_LIFE_SECONDS = 6 * 3600  # of the average in `History`
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +102,10 @@ class Candidate:
     parent_id: int | None = None
     workspace_id: int | None = None
     engine_id: int | None = None  # where its workspace already is
+
+    @property
+    def need(self) -> Load:
+        return self.each * self.together
 
     @property
     def together(self) -> int:

@@ -8,7 +8,7 @@ from jobs import sql
 from jobs.database import reserve_ids
 from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus, Reason, Workspace
 from jobs.scheduling.values import Admission, Plan, Preemption, Slot
-from jobs.state.ledger import Ledger, open_ledger
+from jobs.state.ledger import LIVE, Ledger, open_ledger
 from jobs.state.settling import settle
 from jobs.state.transitions import set_status, stop_attempt
 
@@ -54,18 +54,15 @@ def _admit(ledger: Ledger, admission: Admission, step_id: int, only_replicas: li
     if not still_wanted or (job.memory_bytes or 0) != admission.job.each.memory_bytes:
         ledger.wants_admission = True  # it changed after the snapshot, so the plan for it is void
         return []
-    fresh = (len(only_replicas) if only_replicas else job.replica_count) - job.next_replica
-    retries = []
-    if job.waiting_replicas - job.delayed_replicas > fresh:
-        retries = ledger.find_attempts(
-            DUE_RETRIES, job=job.pk, count=min(len(slots), job.waiting_replicas - job.delayed_replicas - fresh)
-        )
+    never_admitted = (len(only_replicas) if only_replicas else job.replica_count) - job.next_replica
+    due = min(len(slots), job.waiting_replicas - job.delayed_replicas - never_admitted)
+    retries = ledger.find_attempts(DUE_RETRIES, job=job.pk, count=due) if due > 0 else []
     openings = []
     for slot, earlier in zip_longest(slots, retries):
         attempt = Attempt(job_id=job.pk, step_id=step_id, engine_id=slot.engine_id, host_id=slot.host_id)
         attempt.gpu_ids, attempt.memory_bytes, attempt.created_at = list(slot.gpu_ids), job.memory_bytes, ledger.now
         if earlier:
-            _succeed(ledger, earlier, attempt)
+            _follow_on(ledger, earlier, attempt)
         else:
             attempt.replica = only_replicas[job.next_replica] if only_replicas else job.next_replica
             job.next_replica += 1
@@ -84,7 +81,7 @@ def _admit(ledger: Ledger, admission: Admission, step_id: int, only_replicas: li
     return openings
 
 
-def _succeed(ledger: Ledger, earlier: Attempt, attempt: Attempt) -> None:
+def _follow_on(ledger: Ledger, earlier: Attempt, attempt: Attempt) -> None:
     earlier.awaits_retry = False
     ledger.change(earlier)
     attempt.replica, attempt.number = earlier.replica, earlier.number + 1
@@ -93,13 +90,14 @@ def _succeed(ledger: Ledger, earlier: Attempt, attempt: Attempt) -> None:
 
 def _preempt(ledger: Ledger, preemption: Preemption) -> None:
     job = ledger.jobs[preemption.job_id]
-    attempts = [
-        each for each in ledger.attempts(preemption.attempt_ids).values() if each.is_live and not each.stop_reason
-    ]
+    is_gang = job.parallelism is None
+    # A gang goes whole, even a member that this very plan has admitted.
+    chosen = ledger.attempts_of([job], LIVE) if is_gang else ledger.attempts(preemption.attempt_ids).values()
+    attempts = [each for each in chosen if each.is_live and not each.stop_reason]
     if not attempts:
         return
     ledger.record(job, "preempting", f"Makes way for job {preemption.for_job_id}, which has a higher priority.")
-    job.regrouping = job.parallelism is None
+    job.regrouping = is_gang
     for attempt in attempts:
         stop_attempt(ledger, attempt, Reason.PREEMPTED)
 

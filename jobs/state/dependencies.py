@@ -36,15 +36,17 @@ def weigh_dependencies(jobs: Sequence[Job]) -> tuple[list[Dependency], dict[int,
     return unmet, hopeless
 
 
-def resolve_dependents(ledger: Ledger, ended: Iterable[Job]) -> None:
+def resolve_dependents(ledger: Ledger, ended: Iterable[Job]) -> list[Job]:
+    """Tell the jobs that waited for these, and return them."""
     rows = sql.run(RESOLVE, ids=sql.id_array(job.pk for job in ended))
-    ledger.lock(job_id for job_id, *_ in rows)
+    dependents = ledger.lock(job_id for job_id, *_ in rows)
     for job_id, prerequisite_id, condition in rows:
         job = ledger.jobs[job_id]
         if words := _disappointment(prerequisite_id, ledger.jobs[prerequisite_id].status, condition):
             stop_jobs(ledger, [job], Reason.DEPENDENCY, words)
         job.unmet_dependencies -= 1
         ledger.change(job)
+    return dependents
 
 
 def _disappointment(prerequisite_id: int, status: str, condition: str) -> str:

@@ -11,6 +11,8 @@ from jobs.database import bounded_transaction
 from jobs.models import Attempt, Event, Job
 from jobs.models.attempt import LIVE_SQL
 from jobs.scheduling import shares
+from jobs.usage.accounting import account
+from jobs.webhooks import outbox
 
 JOB_COLUMNS = (
     "id",
@@ -40,11 +42,12 @@ EVENT_COLUMNS = sql.columns_of(Event, but=["id"])
 JOBS = sql.Loader(Job, but=SUBMITTED_COLUMNS)
 ATTEMPTS = sql.Loader(Attempt)
 WRITE = f"""
-    WITH jobs AS ({sql.updating(Job, JOB_COLUMNS, "jobs")}),
+    WITH jobs AS ({sql.updating(Job, JOB_COLUMNS, "jobs")} RETURNING {outbox.JOB_COLUMNS}),
          attempts AS ({sql.updating(Attempt, ATTEMPT_COLUMNS, "attempts")}),
-         events AS ({sql.inserting(Event, EVENT_COLUMNS, "events")}),
-         released AS (DELETE FROM jobs_allocation WHERE attempt_id = ANY(%(released)s::bigint[]) RETURNING id)
-    DELETE FROM jobs_gpulease WHERE allocation_id IN (SELECT id FROM released)
+         events AS ({sql.inserting(Event, EVENT_COLUMNS, "events")} RETURNING {outbox.EVENT_COLUMNS}),
+         released AS (DELETE FROM jobs_allocation WHERE attempt_id = ANY(%(released)s::bigint[]) RETURNING id),
+         leases AS (DELETE FROM jobs_gpulease WHERE allocation_id IN (SELECT id FROM released))
+    {outbox.ENQUEUE}
 """
 
 
@@ -130,7 +133,7 @@ class Ledger:
         self.wants_admission = True
 
     def write(self) -> None:
-        sql.run(
+        deliveries = sql.run(
             WRITE,
             jobs=sql.json_rows([self.jobs[pk] for pk in self._changed_jobs], JOB_COLUMNS),
             jobs_ids=sql.id_array(self._changed_jobs),
@@ -139,8 +142,12 @@ class Ledger:
             events=sql.json_rows(self.events, EVENT_COLUMNS),
             released=sql.id_array(self._released_attempts),
         )
-        shares.charge([(self.jobs[attempt.job_id], attempt) for attempt in self.ended_attempts], self.now)
+        ended = [(self.jobs[attempt.job_id], attempt) for attempt in self.ended_attempts]
+        shares.charge(ended, self.now)
+        account(ended, self.now)
         hints.changed(job_ids=self._changed_jobs, engine_ids=self.engines_with_work)
+        if deliveries:
+            hints.deliveries_due()
         if self.wants_admission:
             hints.admit()
 

@@ -17,10 +17,13 @@ def settle(ledger: Ledger) -> None:
     for job in ledger.jobs.values():
         if job.regrouping:
             _regroup(ledger, job)
-    while ended := [job for job in ledger.jobs.values() if _settle_status(ledger, job)]:
-        resolve_dependents(ledger, ended)
+    affected = list(ledger.jobs.values())
+    while ended := [job for job in affected if _settle_status(ledger, job)]:
+        affected = resolve_dependents(ledger, ended)
         if to_clean := [job.pk for job in ended if job.auto_clean and not job.clean_requested]:
-            clean_jobs(ledger, lock_families(ledger, to_clean), "Cleaned up by auto_clean.")
+            families = lock_families(ledger, to_clean)
+            clean_jobs(ledger, families, "Cleaned up by auto_clean.")
+            affected += families
     settle_cleaning(ledger)
 
 
@@ -33,7 +36,8 @@ def _regroup(ledger: Ledger, job: Job) -> None:
         return
     job.regrouping = False
     ledger.change(job)
-    if job.on_failure != OnFailure.RESTART:
+    # None waits if all had ended by themselves when a preemption reached them.
+    if job.on_failure != OnFailure.RESTART or not job.waiting_replicas:
         return
     gang = ledger.find_attempts(LATEST_ATTEMPTS, job=job.pk)
     failures, interruptions = max(each.failures for each in gang), max(each.interruptions for each in gang)

@@ -25,7 +25,8 @@ def count_ready(job: Job) -> int:
 
 def stop_attempt(ledger: Ledger, attempt: Attempt, reason: Reason) -> None:
     """One that has no container yet ends now. Its supervisor stops any other."""
-    attempt.stop_requested_at, attempt.stop_reason = ledger.now, reason
+    attempt.stop_requested_at = attempt.stop_requested_at or ledger.now  # a second request gives no new grace
+    attempt.stop_reason = reason
     ledger.change(attempt)
     ledger.engines_with_work.add(attempt.engine_id)
     if attempt.state == AttemptState.ASSIGNED:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 
+from django.utils import timezone
+
 from jobs import sql
 from jobs.state.ledger import open_ledger
 from jobs.state.settling import settle
 
-DUE = "SELECT id FROM jobs_job WHERE wake_at <= now() LIMIT 500"
+DUE = "SELECT id FROM jobs_job WHERE wake_at <= %(now)s LIMIT 500"
 STILL_DELAYED = """
     SELECT job_id, count(*), min(retry_at) FROM jobs_attempt
     WHERE job_id = ANY(%(ids)s::bigint[]) AND awaits_retry AND retry_at > %(now)s GROUP BY job_id
@@ -23,7 +25,7 @@ def release_hold(job_ids: Iterable[int], message: str) -> None:
 
 
 def end_backoffs() -> None:
-    if not (due := [pk for (pk,) in sql.run(DUE)]):
+    if not (due := [pk for (pk,) in sql.run(DUE, now=timezone.now())]):
         return
     with open_ledger() as ledger:
         jobs = ledger.lock(due)
