@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
 from jobs.errors import ForbiddenError
-from jobs.models import Job
+from jobs.models import DailyUsage, Job, Webhook
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -79,6 +79,12 @@ def controllable_jobs(caller: Caller) -> QuerySet[Job]:
     return jobs if is_administrator(caller) else jobs.filter(owner_id=caller.pk)
 
 
+def visible_usage(user: Caller) -> QuerySet[DailyUsage]:
+    """The accounts of the jobs that the user may see, or could before retention deleted them."""
+    sees_all_jobs = not isinstance(user, Controller) and user.is_active
+    return DailyUsage.objects.all() if sees_all_jobs else DailyUsage.objects.none()
+
+
 def can_control(caller: Caller, job: Job) -> bool:
     """Whether the caller may cancel, clean or rerun the job."""
     if isinstance(caller, Controller):
@@ -97,3 +103,10 @@ def check_parent(caller: Caller, parent: Job) -> None:
     if isinstance(caller, Controller):
         raise ForbiddenError(f"Job {caller.job_id} may name only itself or one of its descendants as a parent.")
     raise ForbiddenError(f"Only its owner or an administrator may name job {parent.pk} as a parent.")
+
+
+def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
+    """Whoever sees a webhook may change it."""
+    if is_administrator(user):
+        return Webhook.objects.all()
+    return Webhook.objects.filter(owner_id=user.pk) if user.is_active else Webhook.objects.none()

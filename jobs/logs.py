@@ -17,6 +17,7 @@ CHUNK_BYTES = 64 * 1024
 PAGE_BYTES = 1024 * 1024
 PAGE_CHUNKS = 1000
 UNREADABLE = b"\n[resman: the runtime would not give the rest of the output]\n"
+EXPIRED = b"[resman: retention has removed this log]\n"
 RUNTIME_GAP = b"\n[resman: the runtime dropped output here before it could be collected]\n"
 
 
@@ -76,7 +77,9 @@ class LogWriter:
 
 def read(attempt_id: int, position: int) -> LogPage:
     # The state comes first: logs are stored before an attempt ends, so what is read after its end is all there is.
-    state, total = Attempt.objects.values_list("state", "log_bytes").get(pk=attempt_id)
+    state, total, expired = Attempt.objects.values_list("state", "log_bytes", "log_expired").get(pk=attempt_id)
+    if expired and position < total:
+        return LogPage(EXPIRED, total, done=True)
     page = bytearray()
     if position < total:
         chunks = LogChunk.objects.filter(attempt=attempt_id, position__range=(position - CHUNK_BYTES, total - 1))

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from threading import Event
 from typing import Any, ClassVar
 
-from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Workload
+from plugins.errors import NotMeasurableError
+from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Usage, Workload
 
 
 class Engine(ABC):
@@ -36,6 +37,7 @@ class Engine(ABC):
         """Make the container without starting it, and return an id that is never used again.
 
         If this installation already has a container of that name, return its id.
+        A member of a gang is made reachable by its peers, and told their names through `spec.with_peers`.
         May raise `ImageMissingError`, `MustWaitError` or `CannotRunError`.
         """
 
@@ -76,6 +78,16 @@ class Engine(ABC):
     @abstractmethod
     def remove(self, container_id: str) -> None:
         """Kill the container and delete all that it left. Once this returns, it can never run. Repeatable."""
+
+    def tidy(self, scope: str) -> None:  # noqa: B027
+        """Delete what containers shared and none needs any more. Called about once a minute."""
+
+    def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
+        """Measure running containers, leaving out the others. May raise `NotMeasurableError`.
+
+        Yield the measurements by id after each call to the runtime, so that resman can pace the calls.
+        """
+        raise NotMeasurableError("this runtime does not report what its containers use")
 
     def close(self) -> None:  # noqa: B027
         """Drop connections. Containers keep running."""

@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 import pytest
 
 from plugins.base import Engine, Plugin
-from plugins.errors import CannotRunError, ImageMissingError
+from plugins.errors import CannotRunError, ImageMissingError, NotMeasurableError
 from plugins.values import ContainerSpec, ContainerState, Failure, Phase, Resources, Sighting, Workload
 
 Value = TypeVar("Value")
@@ -281,6 +281,16 @@ class EngineConformance:
             other.engine.stop(container_id, force=True)
             other.engine.remove(container_id)
         assert harness.state(container_id).phase == Phase.RUNNING
+
+    def test_usage_is_of_running_containers_only(self, harness: Harness) -> None:
+        created, running = harness.create(harness.spec("true")), harness.start(IDLE)
+        harness.wait(running, Phase.RUNNING)
+        try:
+            measured = eventually(lambda: next(filter(None, harness.engine.usage([created, running])), None), "usage")
+        except NotMeasurableError as error:
+            pytest.skip(str(error))
+        assert measured.keys() == {running}
+        assert measured[running].memory_bytes > 0
 
     def test_watch_reports_an_ending_and_obeys_stop(self, harness: Harness) -> None:
         stop = Event()

@@ -35,3 +35,7 @@ class CannotRunError(PluginError):
     def __init__(self, message: str, failure: Failure = Failure.START_FAILED) -> None:
         super().__init__(message)
         self.failure = failure
+
+
+class NotMeasurableError(PluginError):
+    """Do without: the engine does not tell what its containers use, and the message says why."""

@@ -1,10 +1,12 @@
 """The values that pass between resman and a plugin."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
+
+LOOPBACK = "127.0.0.1"
 
 
 class PullPolicy(StrEnum):
@@ -70,6 +72,16 @@ class Workload:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Gang:
+    """Replicas that run together and must reach each other, as one of them sees it."""
+
+    name: str  # a DNS label that no other gang has, the same in every attempt
+    size: int
+    replica: int
+    engines: Mapping[int, str] = field(default_factory=dict)  # `Engine.name` by replica; only on the network "host"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ContainerSpec:
     """One attempt at one replica of a workload."""
 
@@ -77,6 +89,12 @@ class ContainerSpec:
     job_id: int
     workload: Workload
     gpu_ids: tuple[str, ...] = ()
+    gang: Gang | None = None
+
+    def with_peers(self, names: Iterable[str]) -> Self:
+        """Tell the container the names, in replica order, by which it reaches the members of its gang."""
+        env = {**self.workload.env, "RESMAN_PEERS": ",".join(names)}
+        return replace(self, workload=replace(self.workload, env=env))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,6 +133,21 @@ class LogChunk:
     data: bytes
     cursor: str  # pass it to `Engine.logs` to go on just after this chunk
     after_gap: bool = False  # the runtime dropped output between the previous cursor and this chunk
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    """One measurement of a running container. None is not measured."""
+
+    measured_at: datetime  # by the clock of `ContainerState.started_at`
+    memory_bytes: int  # the working set
+    disk_used_bytes: int | None = None
+    # The rest count from the container's start.
+    cpu_seconds: float
+    disk_read_bytes: int | None = None
+    disk_written_bytes: int | None = None
+    network_received_bytes: int | None = None
+    network_sent_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

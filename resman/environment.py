@@ -1,6 +1,7 @@
 """Reads settings from the environment, with errors that name the variable."""
 
 import os
+from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -20,11 +21,12 @@ def flag(name: str, *, default: bool = False) -> bool:
     return value in {"1", "true", "yes"} if value else default
 
 
-def number(name: str, default: int) -> int:
+def number(name: str, default: int, *, least: int = 1) -> int:
     if not (value := os.environ.get(name, "").strip()):
         return default
-    if not value.isdecimal() or int(value) < 1:
-        raise ImproperlyConfigured(f"{name} must be a whole number above 0, not {value!r}.")
+    if not value.isdecimal() or int(value) < least:
+        wanted = f"a whole number above {least - 1}" if least else "a whole number"
+        raise ImproperlyConfigured(f"{name} must be {wanted}, not {value!r}.")
     return int(value)
 
 
@@ -36,3 +38,10 @@ def url(name: str) -> str:
 
 def words(name: str, default: str = "") -> list[str]:
     return (os.environ.get(name) or default).replace(",", " ").split()
+
+
+def networks(name: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(word) for word in words(name)]
+    except ValueError as error:
+        raise ImproperlyConfigured(f"{name} must list addresses or networks, such as 10.1.0.0/16: {error}.") from None

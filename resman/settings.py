@@ -31,7 +31,13 @@ RESMAN_REDIS_URL = environment.required("RESMAN_REDIS_URL")
 RESMAN_LEASE_SECONDS = environment.number("RESMAN_LEASE_SECONDS", 10)
 RESMAN_START_DEADLINE_SECONDS = environment.number("RESMAN_START_DEADLINE_SECONDS", 1800)
 RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
+RESMAN_OUTBOUND_ALLOWED_NETWORKS = environment.networks("RESMAN_OUTBOUND_ALLOWED_NETWORKS")
 RESMAN_LOG_LIMIT_BYTES = environment.number("RESMAN_LOG_LIMIT_BYTES", 16 * 1024**2)
+RESMAN_SAMPLE_SECONDS = environment.number("RESMAN_SAMPLE_SECONDS", 5, least=0)
+RESMAN_SAMPLE_RETENTION_DAYS = environment.number("RESMAN_SAMPLE_RETENTION_DAYS", 14, least=0)
+RESMAN_LOG_RETENTION_DAYS = environment.number("RESMAN_LOG_RETENTION_DAYS", 90, least=0)
+RESMAN_CONTAINER_RETENTION_DAYS = environment.number("RESMAN_CONTAINER_RETENTION_DAYS", 7, least=0)
+RESMAN_JOB_RETENTION_DAYS = environment.number("RESMAN_JOB_RETENTION_DAYS", 0, least=0)
 
 DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}
 DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True  # they outlive a transaction, which a pooler cannot allow

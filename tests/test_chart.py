@@ -66,6 +66,11 @@ def test_each_listed_namespace_gets_a_role_and_the_first_is_the_default():
     assert not chart.all("Namespace")
 
 
+def test_reading_usage_is_a_right_of_its_own():
+    (role,) = Rendered(jobs={"readUsage": True}).all("ClusterRole")
+    assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]}]
+
+
 def test_secrets_appear_only_in_secrets():
     url = "postgresql://resman:p%40ss'$(word)@db/resman"
     chart = Rendered(databaseUrl=url)

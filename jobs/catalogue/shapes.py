@@ -184,7 +184,7 @@ class JobAttributes(_AnyonesAttributes, total=False):
 @with_config(OPEN)
 class QueueAttributes(_AdministratorsAttributes, total=False):
     allowed_images: Annotated[list[ImageText], Field(max_length=limits.MAX_ALLOWED_IMAGES)]
-    retention_seconds: Annotated[int, Field(ge=1, le=2**31 - 1), WHOLE]
+    retention_seconds: Seconds
 
 
 @with_config(OPEN)

@@ -8,6 +8,9 @@ from threading import Thread
 
 from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
+from jobs.retention import apply_retention
+from jobs.submission.idempotency import forget_old_keys
+from jobs.webhooks.outbox import prune_deliveries
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +21,11 @@ class Chore:
     every_seconds: float
 
 
-CHORES: list[Chore] = []
+CHORES: list[Chore] = [
+    Chore(forget_old_keys, 3600),
+    Chore(apply_retention, every_seconds=30),
+    Chore(prune_deliveries, every_seconds=600),
+]
 
 
 class Chores:

@@ -16,6 +16,7 @@ from jobs.execution.lookout import Lookout
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
 from jobs.execution.roster import Roster
+from jobs.execution.sampler import Sampler
 from jobs.models import AttemptState, Engine
 from jobs.models.attempt import LIVE_SQL
 from plugins import base
@@ -60,6 +61,7 @@ class Supervisor(Thread):
         self._inbox.put(None)
 
     def run(self) -> None:
+        Sampler(self._row.pk, self._engine, lambda: self._has_containers, self._stopping).start()
         try:
             for scope in self._row.scopes:
                 self._look_out(scope)
@@ -68,6 +70,7 @@ class Supervisor(Thread):
         except Exception as error:
             self.failure = error
         finally:
+            self._stopping.set()
             for lookout in self._lookouts.values():
                 lookout.stop()
             self._roster.close(SHUTDOWN_PATIENCE_SECONDS)

@@ -1,5 +1,7 @@
+import django.contrib.postgres.fields
 import django.contrib.postgres.indexes
 import django.db.models.deletion
+import django.db.models.functions.datetime
 import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
@@ -97,6 +99,18 @@ class Migration(migrations.Migration):
                 ("removed", models.BooleanField(default=False)),
                 ("log_cursor", models.TextField(blank=True)),
                 ("log_bytes", models.BigIntegerField(default=0)),
+                ("log_expired", models.BooleanField(default=False)),
+                ("sampled_at", models.DateTimeField(null=True)),
+                ("sampling_problem", models.TextField(blank=True)),
+                ("cpu_seconds", models.FloatField(null=True)),
+                ("memory_byte_seconds", models.FloatField(null=True)),
+                ("peak_cpu_millis", models.BigIntegerField(null=True)),
+                ("peak_memory_bytes", models.BigIntegerField(null=True)),
+                ("peak_disk_used_bytes", models.BigIntegerField(null=True)),
+                ("disk_read_bytes", models.BigIntegerField(null=True)),
+                ("disk_written_bytes", models.BigIntegerField(null=True)),
+                ("network_received_bytes", models.BigIntegerField(null=True)),
+                ("network_sent_bytes", models.BigIntegerField(null=True)),
             ],
         ),
         migrations.CreateModel(
@@ -119,6 +133,41 @@ class Migration(migrations.Migration):
                 ("holder", models.CharField(max_length=255)),
                 ("epoch", models.BigIntegerField()),
                 ("expires_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Transfer",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("upload", "Upload"), ("download", "Download"), ("list", "List")], max_length=16
+                    ),
+                ),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("receiving", "Receiving"),
+                            ("staged", "Staged"),
+                            ("waiting", "Waiting"),
+                            ("working", "Working"),
+                            ("done", "Done"),
+                            ("missing", "Missing"),
+                            ("refused", "Refused"),
+                            ("failed", "Failed"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("path", models.TextField(blank=True)),
+                ("size", models.BigIntegerField(null=True)),
+                ("moved", models.BigIntegerField(default=0)),
+                ("files", models.JSONField(default=list)),
+                ("message", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                ("wanted_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
             ],
         ),
         migrations.CreateModel(
@@ -241,6 +290,26 @@ class Migration(migrations.Migration):
                 related_name="allocations",
                 to="jobs.host",
             ),
+        ),
+        migrations.CreateModel(
+            name="IdempotencyKey",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("controller_id", models.BigIntegerField(default=0)),
+                ("key", models.CharField(max_length=255)),
+                ("digest", models.CharField(max_length=64)),
+                ("reply", models.JSONField(null=True)),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Installation",
@@ -564,6 +633,55 @@ class Migration(migrations.Migration):
             name="queue",
             field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.queue"),
         ),
+        migrations.CreateModel(
+            name="DailyUsage",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("day", models.DateField()),
+                ("labels", models.JSONField(default=dict)),
+                ("labels_digest", models.BinaryField()),
+                ("attempts", models.BigIntegerField(default=0)),
+                ("measured_attempts", models.BigIntegerField(default=0)),
+                ("replica_hours", models.FloatField(default=0)),
+                ("measured_hours", models.FloatField(default=0)),
+                ("gpu_hours_asked", models.FloatField(default=0)),
+                ("cpu_hours_asked", models.FloatField(default=0)),
+                ("cpu_hours_used", models.FloatField(default=0)),
+                ("memory_gb_hours_asked", models.FloatField(default=0)),
+                ("memory_gb_hours_used", models.FloatField(default=0)),
+                ("comparable_cpu_asked", models.FloatField(default=0)),
+                ("comparable_cpu_used", models.FloatField(default=0)),
+                ("comparable_memory_asked", models.FloatField(default=0)),
+                ("comparable_memory_used", models.FloatField(default=0)),
+                (
+                    "application",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to="jobs.application",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.queue"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "daily usage",
+            },
+        ),
         migrations.AddField(
             model_name="allocation",
             name="queue",
@@ -598,6 +716,29 @@ class Migration(migrations.Migration):
                     "queue",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT, related_name="runtime_configs", to="jobs.queue"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Sample",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("measured_at", models.DateTimeField(db_index=True)),
+                ("cpu_millis", models.BigIntegerField()),
+                ("memory_bytes", models.BigIntegerField()),
+                ("disk_used_bytes", models.BigIntegerField(null=True)),
+                ("disk_read_bytes", models.BigIntegerField(null=True)),
+                ("disk_written_bytes", models.BigIntegerField(null=True)),
+                ("network_received_bytes", models.BigIntegerField(null=True)),
+                ("network_sent_bytes", models.BigIntegerField(null=True)),
+                (
+                    "attempt",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="samples",
+                        to="jobs.attempt",
                     ),
                 ),
             ],
@@ -656,9 +797,107 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="TransferBlock",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("offset", models.BigIntegerField()),
+                ("data", models.BinaryField()),
+                (
+                    "transfer",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="blocks",
+                        to="jobs.transfer",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Webhook",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("url", models.TextField()),
+                ("encrypted_secret", models.TextField()),
+                (
+                    "statuses",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.CharField(
+                            choices=[
+                                ("pending", "Pending"),
+                                ("scheduled", "Scheduled"),
+                                ("running", "Running"),
+                                ("failed", "Failed"),
+                                ("succeeded", "Succeeded"),
+                            ],
+                            max_length=16,
+                        ),
+                        default=list,
+                        size=None,
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="webhooks",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.CASCADE, related_name="webhooks", to="jobs.queue"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Delivery",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("message_id", models.UUIDField()),
+                ("job_id", models.BigIntegerField()),
+                ("payload", models.JSONField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("pending", "Pending"), ("delivered", "Delivered"), ("failed", "Failed")],
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("attempts", models.PositiveIntegerField(default=0)),
+                ("next_attempt_at", models.DateTimeField(null=True)),
+                ("last_attempt_at", models.DateTimeField(null=True)),
+                ("response_status", models.PositiveSmallIntegerField(null=True)),
+                ("error", models.TextField(null=True)),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                (
+                    "webhook",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="deliveries",
+                        to="jobs.webhook",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "deliveries",
+            },
+        ),
+        migrations.CreateModel(
             name="Workspace",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=63, unique=True)),
+                ("made_by", models.BigIntegerField(unique=True)),
+                ("specification", models.JSONField()),
+                ("ready", models.BooleanField(default=False)),
+                ("remove_requested", models.BooleanField(default=False)),
+                ("removed", models.BooleanField(default=False)),
                 (
                     "engine",
                     models.ForeignKey(
@@ -669,6 +908,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.AddField(
+            model_name="transfer",
+            name="workspace",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="transfers", to="jobs.workspace"
+            ),
         ),
         migrations.AddField(
             model_name="job",
@@ -692,6 +938,10 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("engine", "machine"), name="host_unique"),
         ),
         migrations.AddConstraint(
+            model_name="idempotencykey",
+            constraint=models.UniqueConstraint(fields=("owner", "controller_id", "key"), name="idempotency_key_unique"),
+        ),
+        migrations.AddConstraint(
             model_name="event",
             constraint=models.UniqueConstraint(fields=("job", "number"), name="event_unique"),
         ),
@@ -710,10 +960,20 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
+            model_name="dailyusage",
+            constraint=models.UniqueConstraint(
+                fields=("day", "owner", "queue", "application", "labels_digest"), name="daily_usage_unique"
+            ),
+        ),
+        migrations.AddConstraint(
             model_name="runtimeconfig",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("deleted_at", None)), fields=("queue", "application"), name="runtime_config_unique"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="sample",
+            constraint=models.UniqueConstraint(fields=("attempt", "measured_at"), name="sample_unique"),
         ),
         migrations.AddConstraint(
             model_name="share",
@@ -749,6 +1009,14 @@ class Migration(migrations.Migration):
             model_name="attempt",
             index=models.Index(condition=models.Q(("removed", False)), fields=["job"], name="attempt_not_removed"),
         ),
+        migrations.AddIndex(
+            model_name="attempt",
+            index=models.Index(
+                condition=models.Q(("finished_at__isnull", False), ("log_expired", False)),
+                fields=["finished_at"],
+                name="attempt_log_to_expire",
+            ),
+        ),
         migrations.AddConstraint(
             model_name="attempt",
             constraint=models.UniqueConstraint(fields=("step", "replica", "number"), name="attempt_unique"),
@@ -774,6 +1042,28 @@ class Migration(migrations.Migration):
                 ),
                 name="attempt_final_when_finished",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="transferblock",
+            constraint=models.UniqueConstraint(fields=("transfer", "offset"), name="transfer_block_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="delivery",
+            index=models.Index(
+                condition=models.Q(("status", "pending")), fields=["webhook", "next_attempt_at"], name="delivery_due"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="workspace",
+            index=models.Index(
+                condition=models.Q(("remove_requested", True), ("removed", False)),
+                fields=["engine"],
+                name="workspace_to_remove",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="transfer",
+            index=models.Index(condition=models.Q(("state", "waiting")), fields=["id"], name="transfer_waiting"),
         ),
         migrations.AddIndex(
             model_name="job",
@@ -806,6 +1096,18 @@ class Migration(migrations.Migration):
             index=models.Index(
                 condition=models.Q(("clean_requested", True), ("cleaned", False)), fields=["id"], name="job_cleaning"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("clean_requested", False), ("finished_at__isnull", False)),
+                fields=["queue", "finished_at"],
+                name="job_to_clean",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("cleaned", True)), fields=["finished_at"], name="job_to_delete"),
         ),
         migrations.AddIndex(
             model_name="job",

@@ -2,8 +2,11 @@ from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, Log
 from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
 from jobs.models.host import Engine, Host
+from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
 from jobs.models.share import Share
+from jobs.models.usage import DailyUsage, Sample
+from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
 from jobs.models.workspace import Workspace
 
 __all__ = [
@@ -12,11 +15,15 @@ __all__ = [
     "Attempt",
     "AttemptState",
     "Condition",
+    "DailyUsage",
+    "Delivery",
+    "DeliveryStatus",
     "Dependency",
     "Engine",
     "Event",
     "GpuLease",
     "Host",
+    "IdempotencyKey",
     "Installation",
     "Job",
     "JobStatus",
@@ -28,8 +35,10 @@ __all__ = [
     "QueueState",
     "Reason",
     "RuntimeConfig",
+    "Sample",
     "Share",
     "Step",
+    "Webhook",
     "Worker",
     "Workspace",
 ]

@@ -22,6 +22,7 @@ LIVE_STATES = (AttemptState.ASSIGNED, AttemptState.STARTING, AttemptState.RUNNIN
 LIVE = Q(state__in=LIVE_STATES)
 LIVE_SQL = "state IN ('assigned', 'starting', 'running')"
 TO_REMOVE = Q(remove_requested=True, removed=False)
+HAS_LOG_TO_EXPIRE = Q(finished_at__isnull=False, log_expired=False)
 
 
 class Attempt(models.Model):
@@ -63,6 +64,20 @@ class Attempt(models.Model):
 
     log_cursor = models.TextField(blank=True)
     log_bytes = models.BigIntegerField(default=0)  # all that it printed, kept or not
+    log_expired = models.BooleanField(default=False)  # retention has removed it
+
+    # Peaks and totals, up to its last sample. Only `jobs.usage.samples` writes these.
+    sampled_at = models.DateTimeField(null=True)
+    sampling_problem = models.TextField(blank=True)
+    cpu_seconds = models.FloatField(null=True)
+    memory_byte_seconds = models.FloatField(null=True)
+    peak_cpu_millis = models.BigIntegerField(null=True)
+    peak_memory_bytes = models.BigIntegerField(null=True)
+    peak_disk_used_bytes = models.BigIntegerField(null=True)
+    disk_read_bytes = models.BigIntegerField(null=True)
+    disk_written_bytes = models.BigIntegerField(null=True)
+    network_received_bytes = models.BigIntegerField(null=True)
+    network_sent_bytes = models.BigIntegerField(null=True)
 
     class Meta:
         indexes = [
@@ -70,6 +85,7 @@ class Attempt(models.Model):
             models.Index(fields=["engine"], condition=TO_REMOVE, name="attempt_to_remove"),
             models.Index(fields=["job"], condition=Q(awaits_retry=True), name="attempt_awaiting_retry"),
             models.Index(fields=["job"], condition=Q(removed=False), name="attempt_not_removed"),
+            models.Index(fields=["finished_at"], condition=HAS_LOG_TO_EXPIRE, name="attempt_log_to_expire"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["step", "replica", "number"], name="attempt_unique"),
@@ -86,6 +102,10 @@ class Attempt(models.Model):
     @property
     def is_live(self) -> bool:
         return self.state in LIVE_STATES
+
+    @property
+    def measured_seconds(self) -> float:
+        return (self.sampled_at - self.started_at).total_seconds() if self.sampled_at and self.started_at else 0.0
 
 
 class Allocation(models.Model):

@@ -59,6 +59,7 @@ LIVE = Q(finished_at=None)
 WAITING = Q(waiting_replicas__gt=0)
 READY = Q(ready_replicas__gt=0)
 CLEANING = Q(clean_requested=True, cleaned=False)
+TO_CLEAN = Q(finished_at__isnull=False, clean_requested=False)
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -139,6 +140,8 @@ class Job(models.Model):
             models.Index(fields=["status", "id"], name="job_by_status"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
+            models.Index(fields=["queue", "finished_at"], condition=TO_CLEAN, name="job_to_clean"),
+            models.Index(fields=["finished_at"], condition=Q(cleaned=True), name="job_to_delete"),
             GinIndex(fields=["labels"], opclasses=["jsonb_path_ops"], name="job_by_labels"),
         ]
         constraints = [

@@ -1,26 +1,25 @@
 """One Docker engine."""
 
 import re
-import socket
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from threading import Event, Lock
-from urllib.parse import urlsplit
 
 from docker.errors import APIError, NotFound
 
 from plugins.attributes import check_host_paths, to_bytes, to_millis
 from plugins.base import Engine
-from plugins.docker import containers, events, images
+from plugins.docker import containers, events, images, peers
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error
 from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
-from plugins.docker.transport import engine_url
+from plugins.docker.transport import engine_url, machine_name
+from plugins.docker.usage import measure_each
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, RefusedError, UnreachableError
 from plugins.values import (
     ContainerSpec,
@@ -32,6 +31,7 @@ from plugins.values import (
     LogChunk,
     Phase,
     Sighting,
+    Usage,
     Workload,
 )
 
@@ -53,6 +53,7 @@ class DockerEngine(Engine):
         self._installation = installation
         self._client: Client | None = None
         self._lock = Lock()
+        self._gang_network = peers.GangNetwork(installation)
         self._own_ids: set[str] = set()  # spares a look at the labels before each call
         self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
 
@@ -78,7 +79,8 @@ class DockerEngine(Engine):
 
     def create(self, spec: ContainerSpec) -> str:
         self._check_runnable(spec)
-        with self._calling() as client:
+        spec = peers.introduce(spec, self._gang_network.name, self._attributes, self._host)
+        with self._calling() as client, self._gang_network.kept_for(client, spec):
             request = containers.create_request(
                 spec,
                 self._attributes,
@@ -86,6 +88,7 @@ class DockerEngine(Engine):
                 publish_address=str(self._host.publish_address or self._attributes.publish_address),
                 init=self._attributes.init and client.has_init,
             )
+            request |= peers.networking_config(spec)
             try:
                 return self._remember(client.create_container_from_config(request, spec.name)["Id"])
             except CALL_ERRORS as error:
@@ -116,7 +119,7 @@ class DockerEngine(Engine):
             state = containers.read_state(
                 container,
                 image_digest=self._digest(container["Image"], container["Config"]["Image"]),
-                endpoints=containers.read_endpoints(container, self._machine()),
+                endpoints=containers.read_endpoints(container, machine_name(self._host)),
             )
             return self._explain_exit(client, container, state)
 
@@ -178,6 +181,14 @@ class DockerEngine(Engine):
                     time.sleep(POLL_SECONDS)  # another caller is removing it, and it is not gone yet
         self._own_ids.discard(container_id)
 
+    def tidy(self, scope: str) -> None:
+        with self._calling() as client:
+            self._gang_network.remove_if_idle(client)
+
+    def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
+        with self._calling() as client:
+            yield from measure_each(client, (each for each in container_ids if self._owns(client, each)))
+
     def close(self) -> None:
         with self._lock:
             client, self._client = self._client, None
@@ -208,11 +219,6 @@ class DockerEngine(Engine):
                 with self._lock:
                     self._client = None if self._client is client else self._client
             raise UnreachableError(f"Docker at {engine_url(self._host)}: {describe_error(error)}") from None
-
-    def _machine(self) -> str:
-        """How others name the engine's machine."""
-        url = urlsplit(engine_url(self._host))
-        return url.hostname or socket.gethostname()
 
     def _remember(self, container_id: str) -> str:
         if len(self._own_ids) >= MAX_REMEMBERED_IDS:

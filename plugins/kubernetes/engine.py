@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -11,14 +11,25 @@ from threading import Event
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import logs, nodes, services, states
+from plugins.kubernetes import logs, nodes, peers, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.client import ApiError, Client, Json
 from plugins.kubernetes.manifests import GATE, INSTALLATION_LABEL, MAIN, PodId, collection, pod_manifest
 from plugins.kubernetes.notes import Note, Notes
 from plugins.kubernetes.refusals import create_error
+from plugins.kubernetes.usage import measure_nodes
 from plugins.kubernetes.watch import PodWatch
-from plugins.values import ContainerSpec, ContainerState, EngineInfo, Failure, HostInfo, LogChunk, Phase, Sighting
+from plugins.values import (
+    ContainerSpec,
+    ContainerState,
+    EngineInfo,
+    Failure,
+    HostInfo,
+    LogChunk,
+    Phase,
+    Sighting,
+    Usage,
+)
 
 HOSTS_SECONDS = 30
 REMOVAL_SECONDS = 20
@@ -35,6 +46,7 @@ class KubernetesEngine(Engine):
         self._selector = f"{INSTALLATION_LABEL}={installation}"
         self._client = Client(attributes)
         self._notes = Notes()
+        self._gang_services = peers.GangServices(self._client)
         self._hosts: tuple[HostInfo, ...] = ()
         self._hosts_due = 0.0
 
@@ -52,14 +64,17 @@ class KubernetesEngine(Engine):
             raise CannotRunError(str(error)) from None
         pods = self._pods(spec.workload.scope)
         try:
-            pod = self._client.call("POST", pods, pod_manifest(spec, self._installation))
+            pod = self._client.call("POST", pods, pod_manifest(peers.introduce(spec), self._installation))
         except ApiError as error:
             pod = self._adopt(f"{pods}/{spec.name}", error)
         container_id = str(PodId.of(pod))
         self._note(pod)
-        if spec.workload.ports and states.read_state(pod).phase == Phase.CREATED:
+        if states.read_state(pod).phase == Phase.CREATED:
             try:
-                services.publish(self._client, pod, spec.workload)
+                if spec.gang:
+                    self._gang_services.join(pod, spec.gang)
+                if spec.workload.ports:
+                    services.publish(self._client, pod, spec.workload)
             except ApiError as error:
                 self.remove(container_id)
                 raise create_error(error) from None
@@ -153,6 +168,17 @@ class KubernetesEngine(Engine):
             services.withdraw(self._client, pod_id)
         note.removed = True
 
+    def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
+        by_node: dict[str, set[str]] = {}
+        for container_id in container_ids:
+            note = self._notes.get(container_id)
+            if not (note and note.node) and (pod := self._find(PodId.parse(container_id))):
+                note = self._note(pod)
+                yield {}
+            if note and note.node and not (note.finished or note.removed):
+                by_node.setdefault(note.node, set()).add(container_id)
+        yield from measure_nodes(self._client, by_node)
+
     def close(self) -> None:
         self._client.close()
 
@@ -165,6 +191,7 @@ class KubernetesEngine(Engine):
     def _note(self, pod: Json) -> Note:
         note = self._notes.keep(str(PodId.of(pod)))
         note.finished |= states.has_finished(pod)
+        note.node = pod["spec"].get("nodeName") or note.node
         note.has_service = states.has_ports(pod)
         note.has_live_sidecar = states.has_live_sidecar(pod)
         note.other_gates = any(gate["name"] != GATE for gate in pod["spec"].get("schedulingGates", ()))

@@ -12,6 +12,7 @@ MAX_NOTES = 20_000
 @dataclass(slots=True)
 class Note:
     ending: ContainerState | None = None  # as the watch first saw it
+    node: str = ""
     finished: bool = False
     has_service: bool = False
     has_live_sidecar: bool = False

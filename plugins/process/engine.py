@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
@@ -14,8 +14,9 @@ from plugins.process.launch import launch
 from plugins.process.machine import describe_host
 from plugins.process.store import Store, default_state_dir, name_of
 from plugins.process.supervisor.files import announce
+from plugins.process.usage import measure
 from plugins.process.watching import announcements
-from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Phase, Sighting
+from plugins.values import LOOPBACK, ContainerSpec, ContainerState, EngineInfo, LogChunk, Phase, Sighting, Usage
 
 STOP_CHECK_SECONDS = 0.2
 LIVENESS_CHECK_SECONDS = 1  # a supervisor that is killed announces nothing
@@ -37,6 +38,8 @@ class ProcessEngine(Engine):
     def create(self, spec: ContainerSpec) -> str:
         if not spec.workload.command and not spec.workload.arguments:
             raise CannotRunError("there is no command to run")
+        if spec.gang:
+            spec = spec.with_peers([LOOPBACK] * spec.gang.size)
         with self._reaching():
             return self._store.add(spec)
 
@@ -94,6 +97,10 @@ class ProcessEngine(Engine):
             if attempt := self._store.find(container_id):
                 self._store.delete(attempt)
                 announce(str(self._store.watchers), container_id)
+
+    def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
+        with self._reaching():
+            yield measure(filter(None, map(self._store.find, container_ids)))
 
     def _sight(self, attempt_id: str) -> Sighting | None:
         attempt = self._store.find(attempt_id)

@@ -2,9 +2,9 @@
 
 from django.contrib import admin
 
-from resman.admin import accounts, catalogue, history, jobs, machines, scheduling, usage, webhooks
+from resman.admin import accounts, catalogue, history, idempotency, jobs, machines, scheduling, usage, webhooks
 
-__all__ = ["accounts", "catalogue", "history", "jobs", "machines", "scheduling", "usage", "webhooks"]
+__all__ = ["accounts", "catalogue", "history", "idempotency", "jobs", "machines", "scheduling", "usage", "webhooks"]
 
 admin.site.site_header = admin.site.site_title = "resman"
 admin.site.index_title = "Administration"

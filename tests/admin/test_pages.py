@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 from django.apps import apps
 from django.contrib.auth.models import User
@@ -6,7 +8,21 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs import installation
-from jobs.models import Allocation, Application, GpuLease, Job, Lease, Plugin, Queue, RuntimeConfig, Worker
+from jobs.models import (
+    Allocation,
+    Application,
+    DailyUsage,
+    GpuLease,
+    IdempotencyKey,
+    Job,
+    Lease,
+    Plugin,
+    Queue,
+    RuntimeConfig,
+    Sample,
+    Webhook,
+    Worker,
+)
 from resman.accounts import tokens
 from resman.accounts.models import Token
 from tests.admin.support import add_attempt, url
@@ -26,6 +42,12 @@ def add_one_of_everything(number, owner=None):
     GpuLease.objects.create(allocation=allocation, machine=name, gpu_id="0")
     Worker.objects.create(name=f"worker@{number}", seen_at=timezone.now(), problems={MARKUP: MARKUP})
     Lease.objects.create(duty=f"watch:{number}", holder=name, epoch=1, expires_at=timezone.now())
+    Sample.objects.create(attempt=attempt, measured_at=timezone.now(), cpu_millis=1, memory_bytes=1)
+    account = {"owner": job.owner, "queue": job.queue, "application": application, "labels": job.labels}
+    DailyUsage.objects.create(day=timezone.now().date(), labels_digest=b"0", **account)
+    IdempotencyKey.objects.create(owner=job.owner, key=name, reply=job.pk)
+    webhook = Webhook.objects.create(owner=job.owner, url=f"https://hooks.test/{MARKUP}", queue=job.queue)
+    webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
     tokens.issue(job.owner, name)
     installation.key()
 

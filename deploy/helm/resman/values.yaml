@@ -31,6 +31,8 @@ jobs:
   allowReleaseNamespace: false
   # Lets workers list the cluster's nodes, so that resman knows the hosts and their capacity.
   listNodes: false
+  # Lets workers measure what Pods use. The right, nodes/proxy, opens each kubelet's whole API.
+  readUsage: false
 
 web:
   replicas: 2

@@ -6,12 +6,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs.access import Ability
+from resman.api.resources.bulk import Selections, Submissions
 from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
 from resman.api.resources.dry_run import DryRun
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.usage import Usage
+from resman.api.resources.waiting import Waits
 from resman.api.resources.webhooks import Deliveries, Webhooks
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet
@@ -61,12 +63,17 @@ operations = [
     ),
     path("jobs", Jobs.as_view({"get": "list", "post": "create"})),
     path("jobs/dry-run", DryRun.as_view({"post": "create"})),
+    path("jobs/batch", Submissions.as_view({"post": "batch"})),
+    path("jobs/cancel", Selections.as_view({"post": "cancel"})),
+    path("jobs/clean", Selections.as_view({"post": "clean"})),
     path("jobs/<id:job_id>", Jobs.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/status", Jobs.as_view({"get": "status"})),
     path("jobs/<id:job_id>/job-stats", Jobs.as_view({"get": "stats"})),
     path("jobs/<id:job_id>/cancel", Jobs.as_view({"post": "cancel"})),
     path("jobs/<id:job_id>/clean", Jobs.as_view({"post": "clean"})),
     path("jobs/<id:job_id>/release", Jobs.as_view({"post": "release"})),
+    path("jobs/<id:job_id>/rerun", Submissions.as_view({"post": "rerun"})),
+    path("jobs/<id:job_id>/wait", Waits.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
     path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
     path("jobs/<id:job_id>/logs", Logs.as_view({"get": "retrieve"})),

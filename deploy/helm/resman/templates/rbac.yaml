@@ -28,7 +28,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  - {apiGroups: [""], resources: [services], verbs: [create, get, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,7 +39,7 @@ metadata:
   labels: {{- include "resman.labels" $ | nindent 4 }}
 {{ include "resman.binding" (list $ "Role") }}
 {{- end }}
-{{- if .Values.jobs.listNodes }}
+{{- if or .Values.jobs.listNodes .Values.jobs.readUsage }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -47,7 +47,12 @@ metadata:
   name: {{ include "resman.roleName" . }}
   labels: {{- include "resman.labels" . | nindent 4 }}
 rules:
+  {{- if .Values.jobs.listNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  {{- end }}
+  {{- if .Values.jobs.readUsage }}
+  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

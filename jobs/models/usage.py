@@ -1,0 +1,63 @@
+"""What containers use: the series of one attempt, and the accounts that outlive every job."""
+
+from django.conf import settings
+from django.db import models
+
+from jobs.models.attempt import Attempt
+from jobs.models.catalogue import Application, Queue
+
+
+class Sample(models.Model):
+    attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="samples", db_index=False)
+    measured_at = models.DateTimeField(db_index=True)
+    cpu_millis = models.BigIntegerField()  # the mean since the sample before
+    memory_bytes = models.BigIntegerField()
+    disk_used_bytes = models.BigIntegerField(null=True)
+    # Since the container started.
+    disk_read_bytes = models.BigIntegerField(null=True)
+    disk_written_bytes = models.BigIntegerField(null=True)
+    network_received_bytes = models.BigIntegerField(null=True)
+    network_sent_bytes = models.BigIntegerField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["attempt", "measured_at"], name="sample_unique")]
+
+    def __str__(self) -> str:
+        return f"sample {self.pk}"
+
+
+class DailyUsage(models.Model):
+    """What ended attempts held and used on one day, in UTC. It points at no job, so it survives retention."""
+
+    day = models.DateField()
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False)
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="+", db_index=False)
+    application = models.ForeignKey(Application, models.PROTECT, related_name="+", db_index=False)
+    labels = models.JSONField(default=dict)
+    labels_digest = models.BinaryField()  # the labels themselves may be too long for an index
+
+    attempts = models.BigIntegerField(default=0)  # each counts on the day of its end
+    measured_attempts = models.BigIntegerField(default=0)
+    replica_hours = models.FloatField(default=0)
+    measured_hours = models.FloatField(default=0)
+    gpu_hours_asked = models.FloatField(default=0)
+    cpu_hours_asked = models.FloatField(default=0)
+    cpu_hours_used = models.FloatField(default=0)
+    memory_gb_hours_asked = models.FloatField(default=0)
+    memory_gb_hours_used = models.FloatField(default=0)
+    # Only of the time that was measured, of attempts that had a limit: like against like.
+    comparable_cpu_asked = models.FloatField(default=0)
+    comparable_cpu_used = models.FloatField(default=0)
+    comparable_memory_asked = models.FloatField(default=0)
+    comparable_memory_used = models.FloatField(default=0)
+
+    class Meta:
+        verbose_name_plural = "daily usage"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["day", "owner", "queue", "application", "labels_digest"], name="daily_usage_unique"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"usage on {self.day}"

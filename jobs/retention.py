@@ -1,0 +1,103 @@
+"""Removes what is old, in short transactions. Each search has an index that holds only what is still to remove."""
+
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from jobs import state
+from jobs.database import bounded_transaction
+from jobs.models import Attempt, Event, Job, LogChunk, Queue, Sample, Workspace
+
+DAY_SECONDS = 24 * 3600
+LONGEST_SECONDS = 100 * 365 * DAY_SECONDS
+ROWS_AT_ONCE = 1000
+CHUNKS_AT_ONCE = 200
+JOBS_AT_ONCE = 100
+PAUSE_SECONDS = 0.05
+TURN_SECONDS = 15  # of each kind, so that a backlog of one does not hold up the others
+
+
+def apply_retention() -> None:
+    for remove_batch in (remove_samples, remove_logs, clean_jobs, delete_jobs):
+        _repeat(remove_batch)
+
+
+def remove_samples() -> bool:
+    """Like the other three, it does one batch and returns whether it found any work."""
+    cutoff = _cutoff(settings.RESMAN_SAMPLE_RETENTION_DAYS * DAY_SECONDS)
+    return bool(cutoff and _delete_some(Sample.objects.filter(measured_at__lt=cutoff).order_by("measured_at")))
+
+
+def remove_logs() -> bool:
+    if not (cutoff := _cutoff(settings.RESMAN_LOG_RETENTION_DAYS * DAY_SECONDS)):
+        return False
+    attempts = _first_ids(Attempt.objects.filter(finished_at__lt=cutoff, log_expired=False).order_by("finished_at"))
+    if attempts and not _delete_some(LogChunk.objects.filter(attempt__in=attempts), CHUNKS_AT_ONCE):
+        with bounded_transaction():
+            free = Attempt.objects.filter(pk__in=attempts).select_for_update(no_key=True, skip_locked=True)
+            Attempt.objects.filter(pk__in=_first_ids(free)).update(log_expired=True)
+    return bool(attempts)
+
+
+def clean_jobs() -> bool:
+    """Cleaning a job stops and cleans its descendants, so it waits until their own time is up."""
+    waiting_children = Job.objects.filter(parent_job=OuterRef("pk"), clean_requested=False)
+    found = False
+    for queue_id, own in Queue.objects.values_list("pk", "attributes__retention_seconds"):
+        usual = settings.RESMAN_CONTAINER_RETENTION_DAYS * DAY_SECONDS
+        limits = (own or usual, settings.RESMAN_JOB_RETENTION_DAYS * DAY_SECONDS)
+        if cutoff := _cutoff(min(filter(None, limits), default=0)):
+            old = Job.objects.filter(queue=queue_id, finished_at__lt=cutoff, clean_requested=False)
+            if job_ids := _first_ids(old.filter(~Exists(waiting_children)).order_by("finished_at")):
+                state.request_clean(job_ids, "Cleaned up by retention.")
+                found = True
+    return found
+
+
+def delete_jobs() -> bool:
+    """Children go before their parents, and the bulk of a large job before the job."""
+    if not (cutoff := _cutoff(settings.RESMAN_JOB_RETENTION_DAYS * DAY_SECONDS)):
+        return False
+    children = Job.objects.filter(parent_job=OuterRef("pk"))
+    old = Job.objects.filter(~Exists(children), cleaned=True, finished_at__lt=cutoff)
+    if not (job_ids := _first_ids(old.order_by("finished_at"))):
+        return False
+    if attempts := _first_ids(Attempt.objects.filter(job__in=job_ids), ROWS_AT_ONCE):
+        return bool(
+            _delete_some(LogChunk.objects.filter(attempt__in=attempts), CHUNKS_AT_ONCE)
+            or _delete_some(Sample.objects.filter(attempt__in=attempts))
+            or _delete_some(Attempt.objects.filter(pk__in=attempts))
+        )
+    if not _delete_some(Event.objects.filter(job__in=job_ids)):
+        with bounded_transaction():
+            locked = Job.objects.filter(pk__in=job_ids).order_by("pk").select_for_update()
+            workspaces = [pk for pk in locked.values_list("workspace", flat=True) if pk]
+            old.filter(pk__in=job_ids).only("pk").delete()
+            Workspace.objects.filter(pk__in=workspaces, jobs=None).delete()
+    return True
+
+
+def _repeat(remove_batch: Callable[[], bool]) -> None:
+    until = time.monotonic() + TURN_SECONDS
+    while remove_batch() and time.monotonic() < until:
+        time.sleep(PAUSE_SECONDS)
+
+
+def _cutoff(seconds: int) -> datetime | None:
+    """None for 0, which keeps for ever."""
+    return timezone.now() - timedelta(seconds=seconds) if 0 < seconds <= LONGEST_SECONDS else None
+
+
+def _first_ids(rows: QuerySet, most: int = JOBS_AT_ONCE) -> list[int]:
+    return list(rows.values_list("pk", flat=True)[:most])
+
+
+def _delete_some(rows: QuerySet, most: int = 0) -> int:
+    if not (ids := _first_ids(rows, most or ROWS_AT_ONCE)):
+        return 0
+    with bounded_transaction():
+        return rows.filter(pk__in=ids).delete()[0]

@@ -1,0 +1,1 @@
+"""What jobs use: samples, accounts, reports and suggestions."""
