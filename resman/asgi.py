@@ -17,8 +17,10 @@ def build() -> ASGIApp:
 
     # These import models, so Django must be set up first.
     from resman.api import health
+    from resman.api.resources.file_streams import FileStreams
     from resman.api.resources.logs import LogStreams
     from resman.api.resources.urls import BASE
+    from resman.api.resources.waiting import LongPolls
     from resman.api.streaming.bridge import HandlersFirst, WholeRequests, starlette_response
     from resman.api.streaming.threads import DatabaseThreads
     from resman.api.streaming.wakeups import Wakeups
@@ -28,7 +30,8 @@ def build() -> ASGIApp:
     stream_threads = max(1, connections // 3)
     django_threads = max(1, connections - stream_threads)
     probe_thread = DatabaseThreads(1)
-    logs = LogStreams(DatabaseThreads(stream_threads), Wakeups(settings.RESMAN_REDIS_URL))
+    threads, wakeups = DatabaseThreads(stream_threads), Wakeups(settings.RESMAN_REDIS_URL)
+    logs = LogStreams(threads, wakeups)
 
     async def healthz(request: Request) -> Response:
         return starlette_response(health.liveness())
@@ -40,8 +43,10 @@ def build() -> ASGIApp:
         Route("/healthz", healthz),
         Route("/readyz", readyz),
         Route(f"/{BASE}jobs/{{job_id}}/logs", logs.serve),
+        Route(f"/{BASE}jobs/{{job_id}}/wait", LongPolls(threads, wakeups).serve),
     ]
-    return WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
+    whole = WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
+    return HandlersFirst(FileStreams(threads).routes(BASE), whole)
 
 
 application = build()

@@ -11,6 +11,7 @@ from jobs.execution.trouble import Troubles
 from jobs.retention import apply_retention
 from jobs.submission.idempotency import forget_old_keys
 from jobs.webhooks.outbox import prune_deliveries
+from jobs.workspaces.relay import sweep_transfers
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ class Chore:
 
 
 CHORES: list[Chore] = [
+    Chore(sweep_transfers, every_seconds=60),
     Chore(forget_old_keys, 3600),
     Chore(apply_retention, every_seconds=30),
     Chore(prune_deliveries, every_seconds=600),

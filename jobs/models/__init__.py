@@ -7,7 +7,7 @@ from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFail
 from jobs.models.share import Share
 from jobs.models.usage import DailyUsage, Sample
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
-from jobs.models.workspace import Workspace
+from jobs.models.workspace import Transfer, TransferBlock, Workspace
 
 __all__ = [
     "Allocation",
@@ -38,6 +38,8 @@ __all__ = [
     "Sample",
     "Share",
     "Step",
+    "Transfer",
+    "TransferBlock",
     "Webhook",
     "Worker",
     "Workspace",

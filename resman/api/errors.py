@@ -15,10 +15,11 @@ from rest_framework.exceptions import APIException
 
 from jobs.errors import ConflictError, ForbiddenError, InvalidError, Problem
 from jobs.limits import MAX_PROBLEMS
+from jobs.workspaces.files import MissingError, TooLargeError, UnavailableError
 
 logger = logging.getLogger(__name__)
 
-Source = Literal["body", "query", "path"]
+Source = Literal["body", "query", "path", "header"]
 
 API_ROOT = "/api/"
 DATABASE_ERRORS = (OperationalError, InterfaceError)
@@ -62,6 +63,12 @@ def reply_to(error: Exception, context: dict[str, Any] | None = None) -> JsonRes
             return refusal(403, str(error))
         case ConflictError():
             return refusal(409, str(error))
+        case MissingError():
+            return refusal(404, str(error))
+        case TooLargeError():
+            return refusal(413, str(error))
+        case UnavailableError():
+            return refusal(503, str(error), {"Retry-After": str(RETRY_AFTER_SECONDS)})
         case RequestDataTooBig():
             return too_large()
         case DisallowedHost():

@@ -57,19 +57,22 @@ def parse_id(name: str, text: str) -> int:
         raise InvalidRequestError("path", problems) from None
 
 
-def read_object(request: HttpRequest) -> dict[str, Any]:
+def read_json(request: HttpRequest) -> Any:
     """The body as JSON, whatever its Content-Type: `curl -d` calls it a form."""
     if not request.body:
         raise InvalidError([Problem((), "The request needs a JSON body.", "missing")])
     try:
-        data = json.loads(request.body)  # from bytes it detects a BOM, and UTF-16 as PowerShell writes it
+        return json.loads(request.body)  # from bytes it detects a BOM, and UTF-16 as PowerShell writes it
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise _not_json(str(error)) from None
     except ValueError:
         raise _not_json("a number has too many digits") from None
     except RecursionError:
         raise _not_json("it is nested too deeply") from None
-    if not isinstance(data, dict):
+
+
+def read_object(request: HttpRequest) -> dict[str, Any]:
+    if not isinstance(data := read_json(request), dict):
         raise InvalidError([Problem((), "The body must be a JSON object.", "dict_type")])
     check_json(data)
     return data

@@ -14,10 +14,11 @@ REFUSALS = {
     401: "The token is missing or does not work.",
     403: "The token's user may not do this.",
     404: "What the request addresses does not exist.",
-    409: "The name is taken, or the record is in use.",
+    409: "What is stored stands in the way: a name or key is taken, or a record is in use or in the wrong state.",
     413: "The body is too large.",
     503: "The database is not available. See `Retry-After`.",
 }
+OPTIONAL_BODY = "x-optional-body"  # a mark for `require_bodies`, which removes it
 NEW_ID = OpenApiResponse({"type": "integer"}, "The record's id.")
 ACCEPTED = OpenApiResponse({"type": "null"}, "The request is recorded, and the workers carry it out.")
 
@@ -29,6 +30,7 @@ def operation(
     reply: Any,
     media_type: str = "application/json",
     body: type[BaseModel] | None = None,
+    body_is_optional: bool = False,
     query: type[BaseModel] | None = None,
     refusals: tuple[int, ...] = (),
 ) -> Callable[[View], View]:
@@ -44,6 +46,7 @@ def operation(
         request=body,
         parameters=_parameters(query) if query else [],
         responses=responses,
+        extensions={OPTIONAL_BODY: True} if body_is_optional else None,
     )
 
 
@@ -65,5 +68,5 @@ def require_bodies(result: dict[str, Any], **_: Any) -> dict[str, Any]:
     for operations in result["paths"].values():
         for described in operations.values():
             if "requestBody" in described:
-                described["requestBody"]["required"] = True
+                described["requestBody"]["required"] = not described.pop(OPTIONAL_BODY, False)
     return result

@@ -22,6 +22,7 @@ from jobs.models import (
     Sample,
     Webhook,
     Worker,
+    Workspace,
 )
 from resman.accounts import tokens
 from resman.accounts.models import Token
@@ -48,6 +49,8 @@ def add_one_of_everything(number, owner=None):
     IdempotencyKey.objects.create(owner=job.owner, key=name, reply=job.pk)
     webhook = Webhook.objects.create(owner=job.owner, url=f"https://hooks.test/{MARKUP}", queue=job.queue)
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
+    workspace = Workspace.objects.create(name=name, made_by=job.pk, specification={}, engine=attempt.engine)
+    workspace.transfers.create(kind="upload", state="staged", path=MARKUP).blocks.create(offset=0, data=b"x")
     tokens.issue(job.owner, name)
     installation.key()
 

@@ -14,6 +14,7 @@ from jobs.errors import ForbiddenError
 from jobs.models import Attempt, AttemptState, Job
 from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
+from resman.api.idempotency import idempotently, takes_idempotency_key
 from resman.api.odata.resources import ATTEMPTS, EVENTS, JOBS
 from resman.api.paging import HistoryQuery, PageQuery
 from resman.api.parsing import parse_id
@@ -47,15 +48,17 @@ class Jobs(ApiViewSet):
 
     @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
     def list(self, request: Request) -> Response:
-        return self.page(_jobs(self.user), JOBS, _render)
+        return self.page(_jobs(self.user), JOBS, render_jobs)
 
-    @operation("jobs-create_job", "Submit a job", body=JobCreate, reply=NEW_ID, refusals=(403,))
+    @takes_idempotency_key
+    @operation("jobs-create_job", "Submit a job", body=JobCreate, reply=NEW_ID, refusals=(403, 409))
     def create(self, request: Request) -> Response:
-        return Response(submission.submit(self.user, self.body_through(submission.parse_request)).pk)
+        asked = self.body_through(submission.parse_request)
+        return Response(idempotently(self.user, request, lambda: submission.submit(self.user, asked).pk))
 
     @reading("jobs-get_job", "Read a job", reply=JobRead)
     def retrieve(self, request: Request, job_id: str) -> Response:
-        return Response(_render([find_job(self.user, job_id)])[0])
+        return Response(render_jobs([find_job(self.user, job_id)])[0])
 
     @reading("jobs-get_job_status", "Read a job's status", reply=JobStatusRead)
     def status(self, request: Request, job_id: str) -> Response:
@@ -117,7 +120,7 @@ def _jobs(user: access.Caller) -> QuerySet[Job]:
     return access.visible_jobs(user).select_related("owner")
 
 
-def _render(jobs: Sequence[Job]) -> list[JobRead]:
+def render_jobs(jobs: Sequence[Job]) -> list[JobRead]:
     reasons, endpoints, replicas = pending_reasons(jobs), _endpoints(jobs), count_replicas(jobs)
     return [JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk]) for job in jobs]
 

@@ -9,6 +9,7 @@ from jobs.access import Ability
 from resman.api.resources.bulk import Selections, Submissions
 from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
 from resman.api.resources.dry_run import DryRun
+from resman.api.resources.files import ANY_PATH, Files
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.queue_operations import QueueOperations
@@ -25,7 +26,12 @@ class IdConverter(StringConverter):
     """Matches any text, so that a wrong id gets a 422 from the view, after the token check, and not a 404."""
 
 
+class FilePathConverter(StringConverter):
+    regex = ANY_PATH
+
+
 register_converter(IdConverter, "id")
+register_converter(FilePathConverter, "file")
 
 
 class Health(ApiViewSet):
@@ -76,6 +82,8 @@ operations = [
     path("jobs/<id:job_id>/wait", Waits.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
     path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
+    path("jobs/<id:job_id>/files", Files.as_view({"get": "list"})),
+    path("jobs/<id:job_id>/files/<file:path>", Files.as_view({"get": "retrieve", "put": "update"})),
     path("jobs/<id:job_id>/logs", Logs.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/usage", Usage.as_view({"get": "of_job"})),
     path("applications/<id:app_id>/suggestion", Usage.as_view({"get": "suggestion"})),

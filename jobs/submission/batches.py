@@ -1,0 +1,65 @@
+"""Many jobs in one transaction."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from django.db import transaction
+
+from jobs import access, limits, sql, state
+from jobs.errors import ConflictError, ForbiddenError, InvalidError, Problem
+from jobs.models import Job
+from jobs.submission.holdings import Holdings
+from jobs.submission.request import JobRequest, parse_request
+from jobs.submission.submitting import resolve
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+LOCK = "SELECT FROM jobs_job WHERE id = ANY(%(ids)s::bigint[]) ORDER BY id FOR SHARE"
+
+
+def parse_batch(data: Any) -> list[JobRequest]:
+    """Raises `InvalidError`, whose paths begin with the index."""
+    if not isinstance(data, list):
+        raise InvalidError([Problem((), "A batch must be a JSON array of jobs", "list_type")])
+    if len(data) > limits.MAX_BATCH:
+        message = f"A batch has at most {limits.MAX_BATCH:,} jobs, and this has {len(data):,}"
+        raise InvalidError([Problem((), message, "too_long")])
+    return _each(data, parse_request)
+
+
+def submit_batch(caller: access.Submitter, requests: Sequence[JobRequest]) -> list[Job]:
+    """Store all of the jobs, or none. Their ids rise in the order of the requests."""
+    if not requests:
+        return []
+    with transaction.atomic():
+        _lock_named_jobs(caller, requests)
+        holdings = Holdings(caller)
+        submissions = _each(requests, lambda request: resolve(caller, request, holdings))
+        state.open_jobs(submissions)
+    return [job for job, _ in submissions]
+
+
+def _lock_named_jobs(caller: access.Submitter, requests: Sequence[JobRequest]) -> None:
+    """In id order, as a cancel does. Taken one request at a time, the locks could deadlock with it."""
+    parents = {request.parent_job_id or access.default_parent_id(caller) for request in requests}
+    prerequisites = {each.job_id for request in requests for each in request.depends_on}
+    if named := prerequisites.union(filter(None, parents)):
+        sql.run(LOCK, ids=sql.id_array(named))
+
+
+def _each(items: Sequence[Item], convert: Callable[[Item], Result]) -> list[Result]:
+    results, problems = [], []
+    for index, item in enumerate(items):
+        try:
+            results.append(convert(item))
+        except InvalidError as error:
+            problems += [replace(problem, path=(index, *problem.path)) for problem in error.problems]
+            if len(problems) >= limits.MAX_PROBLEMS:
+                break
+        except (ConflictError, ForbiddenError) as error:
+            raise type(error)(f"At index {index}: {error}") from None
+    if problems:
+        raise InvalidError(problems)
+    return results

@@ -1,0 +1,49 @@
+"""Tells async handlers when a job has ended."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from jobs import hints
+from jobs.models import Job
+from resman.api.errors import DATABASE_ERRORS
+from resman.api.streaming.threads import DatabaseThreads
+from resman.api.streaming.wakeups import Wakeups
+
+
+def is_live(job_id: int) -> bool:
+    return Job.objects.live().filter(pk=job_id).exists()
+
+
+class Endings:
+    """One task looks at each job, however many wait for it. Use it from one event loop."""
+
+    def __init__(self, threads: DatabaseThreads, wakeups: Wakeups) -> None:
+        self._threads = threads
+        self._wakeups = wakeups
+        self._lookouts: dict[int, asyncio.Task[None]] = {}
+        self._waiters: Counter[int] = Counter()
+
+    @contextmanager
+    def watch(self, job_id: int) -> Iterator[asyncio.Task[None]]:
+        """Yields a task that is done when the job has ended. It is shared, so never cancel it."""
+        if job_id not in self._lookouts:
+            self._lookouts[job_id] = asyncio.create_task(self._until_ended(job_id))
+        self._waiters[job_id] += 1
+        try:
+            yield self._lookouts[job_id]
+        finally:
+            self._waiters[job_id] -= 1
+            if not self._waiters[job_id]:
+                del self._waiters[job_id]
+                self._lookouts.pop(job_id).cancel()
+
+    async def _until_ended(self, job_id: int) -> None:
+        channels = await self._threads.run(lambda: (hints.job_channel(job_id), hints.job_channel_pattern()))
+        with self._wakeups.watch(*channels) as waiter:
+            while True:
+                with suppress(*DATABASE_ERRORS):  # the job outlives a restart of the database, and so does the wait
+                    if not await self._threads.run(lambda: is_live(job_id)):
+                        return
+                await waiter.wait()
