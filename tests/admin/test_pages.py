@@ -12,6 +12,7 @@ from jobs.models import (
     Allocation,
     Application,
     DailyUsage,
+    Dependency,
     GpuLease,
     IdempotencyKey,
     Job,
@@ -20,6 +21,7 @@ from jobs.models import (
     Queue,
     RuntimeConfig,
     Sample,
+    Share,
     Webhook,
     Worker,
     Workspace,
@@ -39,8 +41,11 @@ def add_one_of_everything(number, owner=None):
     job = make_job(owner, make_queue(name=name), application, name=name, labels={MARKUP: MARKUP})
     attempt = add_attempt(job, log=MARKUP.encode(), message=MARKUP)
     held = {"cpu_millis": 500, "memory_bytes": 0, "gpus": 1}
-    allocation = Allocation.objects.create(attempt=attempt, queue=job.queue, host=attempt.host, **held)
+    allocation = Allocation.objects.create(attempt=attempt, queue=job.queue, owner=job.owner, host=attempt.host, **held)
     GpuLease.objects.create(allocation=allocation, machine=name, gpu_id="0")
+    Dependency.objects.create(job=job, prerequisite=job, condition="ended")
+    spent = {"replicas": 1, "cpu_hours": 1, "gpu_hours": 1}
+    Share.objects.create(queue=job.queue, owner=job.owner, updated_at=timezone.now(), **held, **spent)
     Worker.objects.create(name=f"worker@{number}", seen_at=timezone.now(), problems={MARKUP: MARKUP})
     Lease.objects.create(duty=f"watch:{number}", holder=name, epoch=1, expires_at=timezone.now())
     Sample.objects.create(attempt=attempt, measured_at=timezone.now(), cpu_millis=1, memory_bytes=1)

@@ -57,7 +57,8 @@ def test_a_revoked_token_stops_at_once(api):
 def test_only_administrators_change_the_catalogue(db):
     staff = Api(make_user(is_staff=True))
     writes = [(method, path) for method, path in operations() if method not in {"GET", "HEAD"} and "/jobs" not in path]
-    assert len(writes) == 13
+    writes = [(method, path) for method, path in writes if "/webhooks" not in path]
+    assert len(writes) == 16
     for method, path in writes:
         assert refused(staff.client.generic(method, path, "{}")) == 403, (method, path)
 

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import BaseModel
 from rest_framework.exceptions import NotFound
@@ -103,7 +104,10 @@ class Queues(CatalogueViewSet):
     @changing("queues-update_queue", "Replace the queue of this name", body=QueueCreate, reply=NEW_ID)
     def update(self, request: Request) -> Response:
         body = self.body(QueueCreate)
-        return self._store(find(_queues(), f"queue named {body.name!r}", name=body.name), body)
+        with transaction.atomic():
+            # Locked, or keeping the state that was read could undo a pause made meanwhile.
+            queues = Queue.objects.current().select_for_update(no_key=True)
+            return self._store(find(queues, f"queue named {body.name!r}", name=body.name), body)
 
     @changing("queues-delete_queue", "Delete a queue and its runtime configs", reply=None)
     def destroy(self, request: Request, queue_id: str) -> Response:

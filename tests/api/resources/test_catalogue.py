@@ -7,6 +7,12 @@ from tests.support.records import DOCKER, PROCESS, make_application, make_job, m
 
 QUEUE = {"name": "cpu", "description": "", "plugin": "local"}
 QUEUE_DEFAULTS = {
+    "state": "open",
+    "backfill_seconds": 600,
+    "preemption": False,
+    **dict.fromkeys(["maximum_priority", "default_timeout_seconds", "maximum_timeout_seconds"]),
+    **dict.fromkeys(["maximum_resources_per_owner", "maximum_worker_instances_per_owner"]),
+    **dict.fromkeys(["monthly_budget", "monthly_budget_per_owner"]),
     "working_dir": "/jobs",
     "default_resources": None,
     "maximum_resources": None,
@@ -64,7 +70,7 @@ def test_a_queue_reads_back_as_written_and_put_replaces_it(as_admin):
         "env": {"A": " b "},
     }
     queue_id = ok(as_admin.post("/queues", full))
-    assert ok(as_admin.get(f"/queues/{queue_id}")) == {**full, "id": queue_id}
+    assert ok(as_admin.get(f"/queues/{queue_id}")) == {**QUEUE_DEFAULTS, **full, "id": queue_id}
     assert refused(as_admin.post("/queues", QUEUE)) == 409
     assert ok(as_admin.put("/queues", QUEUE)) == queue_id
     assert ok(as_admin.get("/queues", limit=9)) == [{**QUEUE, **QUEUE_DEFAULTS, "id": queue_id}]

@@ -32,6 +32,13 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
     assert job == {
         **body,
         **dict.fromkeys(["reason_code", "failed_reason", "started_at", "finished_at"]),
+        **dict.fromkeys(["parallelism", "retry", "timeout_seconds", "rerun_of"]),
+        **dict.fromkeys(["preemptible", "hold", "workspace"], False),
+        "priority": 0,
+        "depends_on": [],
+        "on_failure": "continue",
+        "stop_grace_seconds": 10,
+        "replicas": {"waiting": 2, "live": 0, "succeeded": 0, "failed": 0},
         "id": job_id,
         "owner": "submitter",
         "status": "pending",

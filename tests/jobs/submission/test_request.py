@@ -44,7 +44,7 @@ def test_values_at_the_limits_and_unknown_fields_pass():
 
 
 def test_a_gang_is_bounded():
-    with refused("replica_count", saying="at most 1,000 can: split these 1,001"):
+    with refused("replica_count", saying="at most 1,000 can: give these 1,001 a parallelism"):
         parse_request(SOUND | {"replica_count": 1001})
 
 
