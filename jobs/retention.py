@@ -11,6 +11,7 @@ from django.utils import timezone
 from jobs import state
 from jobs.database import bounded_transaction
 from jobs.models import Attempt, Event, Job, LogChunk, Queue, Sample, Workspace
+from jobs.models.workspace import TO_REMOVE
 
 DAY_SECONDS = 24 * 3600
 LONGEST_SECONDS = 100 * 365 * DAY_SECONDS
@@ -64,6 +65,8 @@ def delete_jobs() -> bool:
         return False
     children = Job.objects.filter(parent_job=OuterRef("pk"))
     old = Job.objects.filter(~Exists(children), cleaned=True, finished_at__lt=cutoff)
+    # A workspace's row is all that leads to its volume.
+    old = old.filter(~Exists(Workspace.objects.filter(TO_REMOVE, made_by=OuterRef("pk"))))
     if not (job_ids := _first_ids(old.order_by("finished_at"))):
         return False
     if attempts := _first_ids(Attempt.objects.filter(job__in=job_ids), ROWS_AT_ONCE):

@@ -1,10 +1,12 @@
 from datetime import timedelta
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs import logs, retention, state
-from jobs.models import Attempt, Job, LogChunk, Sample
+from jobs.models import Attempt, Job, LogChunk, Sample, Workspace
 from plugins import values
 from tests.support.api import BASE, Api, ok
 from tests.support.paper import finish, fresh, latest_attempt, paper_queue, report
@@ -77,9 +79,32 @@ def test_a_family_goes_from_the_leaves_and_its_accounts_stay(settings):
     assert ok(api.get("/usage", group_by="owner")) == accounts
 
 
+def test_a_job_stays_until_its_workspace_is_gone(settings):
+    settings.RESMAN_JOB_RETENTION_DAYS = 1
+    job = end(running_job(paper_queue()), 2)
+    workspace = Workspace.objects.create(name="files", made_by=job.pk, specification={}, remove_requested=True)
+    Job.objects.update(workspace=workspace, clean_requested=True, cleaned=True)
+    assert not retention.delete_jobs()
+    Workspace.objects.update(removed=True)
+    retention.apply_retention()
+    assert (Job.objects.count(), Workspace.objects.count()) == (0, 0)
+
+
 def test_zero_keeps_for_ever(settings):
     settings.RESMAN_SAMPLE_RETENTION_DAYS = settings.RESMAN_LOG_RETENTION_DAYS = 0
     settings.RESMAN_CONTAINER_RETENTION_DAYS = 0
     job = job_with_history(paper_queue(), 100)
     retention.apply_retention()
     assert (Sample.objects.count(), LogChunk.objects.count(), fresh(job).clean_requested) == (3, 1, False)
+
+
+def test_each_search_has_its_index(settings):
+    settings.RESMAN_JOB_RETENTION_DAYS = 1
+    paper_queue()
+    with CaptureQueriesContext(connection) as queries:
+        retention.apply_retention()
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off")  # as if the tables were large
+        plans = str([cursor.execute(f"EXPLAIN {query['sql']}").fetchall() for query in queries.captured_queries])
+    for index in ("jobs_sample_measured_at", "attempt_log_to_expire", "job_to_clean", "job_to_delete"):
+        assert index in plans
