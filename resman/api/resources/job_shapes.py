@@ -44,6 +44,7 @@ class JobOptions(BaseModel):
     stop_grace_seconds: int
     preemptible: bool
     hold: bool = Field(description="Whether it is still on hold.")
+    workspace: bool = Field(description="Whether it has a workspace, its own or an ancestor's.")
 
 
 class JobRead(JobOptions):
@@ -91,6 +92,7 @@ def option_fields(job: Job) -> Object:
         "on_failure": OnFailure(job.on_failure),
         "retry": None if job.retry is None else Retry.model_construct(**job.retry),
         "hold": job.held,
+        "workspace": job.workspace_id is not None,
     }
 
 
