@@ -2,6 +2,8 @@ pytest_plugins = [
     "tests.support.services",
     "tests.support.lab",
     "tests.support.cluster",
+    "tests.support.endpoint",
     "tests.support.engine",
     "tests.support.stack",
+    "tests.support.workspaces",
 ]

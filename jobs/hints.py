@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 ADMIT_TASK = "resman.admit"
 PLUGINS_TOPIC = "plugins"
+DELIVERIES_TOPIC = "deliveries"
 # After a failure hints are dropped for this long, so that a frozen Redis does not slow every request.
 PAUSE_SECONDS = 5
 
@@ -45,9 +46,21 @@ def plugins_changed() -> None:
     _publish([(worker_channel(), PLUGINS_TOPIC)])
 
 
+def deliveries_due() -> None:
+    _publish([(worker_channel(), DELIVERIES_TOPIC)])
+
+
 def changed(*, job_ids: Iterable[int] = (), engine_ids: Iterable[int] = ()) -> None:
     """Wake those who wait on these jobs, and the supervisors of these engines."""
     _publish([(worker_channel(), engine_topic(pk)) for pk in engine_ids] + [(job_channel(pk), "") for pk in job_ids])
+
+
+def workspaces_changed(engine_id: int) -> None:
+    _publish([(worker_channel(), workspaces_topic(engine_id))])
+
+
+def workspaces_topic(engine_id: int) -> str:
+    return f"workspaces:{engine_id}"
 
 
 def engine_topic(engine_id: int) -> str:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from plugins.errors import NotMeasurableError
 from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Usage, Workload
+from plugins.workspaces import Workspaces
 
 
 class Engine(ABC):
@@ -21,6 +22,7 @@ class Engine(ABC):
     """
 
     name: str  # unique within the plugin, and known without connecting
+    workspaces: Workspaces | None = None  # set where the plugin `has_workspaces`
 
     @abstractmethod
     def describe(self) -> EngineInfo:
@@ -99,6 +101,7 @@ class Plugin(ABC):
     # Where the attributes hold credentials, which are stored encrypted and never shown.
     # "*" stands for every key of an object, or every item of a list of objects that have a "name".
     secret_paths: ClassVar[Sequence[tuple[str, ...]]] = ()
+    has_workspaces: ClassVar[bool] = False
     # Whether its containers reach what listens on the worker's loopback.
     shares_worker_network: ClassVar[bool] = False
 

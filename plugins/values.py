@@ -66,6 +66,7 @@ class Workload:
     ports: tuple[int, ...] = ()
     stop_grace_seconds: int = 10
     start_deadline_seconds: int | None = None  # None is the installation's own
+    workspace: str = ""  # the name of the one to put at $RESMAN_WORKSPACE; set after `Plugin.prepare`
     # The next two are the plugin's own, set by `Plugin.prepare`.
     scope: str = ""  # the part of the engine that holds the container, such as a namespace
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from jobs import controller_tokens
 from jobs.catalogue.amounts import format_memory
 from jobs.execution.assignments import Assignment
+from jobs.execution.gangs import gang_of
 from jobs.models import Attempt, Reason
 from jobs.state import Ended
 from plugins.values import ContainerSpec, ContainerState, Failure, Workload
@@ -32,6 +33,7 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         job_id=attempt.job_id,
         workload=replace(_with_memory(workload, attempt.memory_bytes), env=env),
         gpu_ids=tuple(attempt.gpu_ids),
+        gang=gang_of(assignment),
     )
 
 

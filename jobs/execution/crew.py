@@ -14,6 +14,7 @@ from django.db.models.functions import Now
 from jobs import hints, installation
 from jobs.catalogue import load_plugin
 from jobs.database import borrowed_connection, is_migrated, storable
+from jobs.execution.courier import Courier
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.steward import Steward
 from jobs.execution.supervisor import SHUTDOWN_PATIENCE_SECONDS
@@ -36,7 +37,9 @@ class Crew:
         self._stopping = Event()
         self._muster_due = Event()
         self._stewards: dict[tuple[int, datetime], list[Steward]] = {}  # by plugin, as it was last saved
+        self._courier = Courier(self._stopping)
         self._threads = [
+            self._courier,
             Thread(target=self._keep_mustering, name="crew", daemon=True),
             Timers(self.name, self._stopping),
         ]
@@ -47,6 +50,7 @@ class Crew:
     def stop(self) -> None:
         """Finish the steps that are under way, and hand the leases back. Containers keep running."""
         self._stopping.set()
+        self._courier.wake()
         self._muster_due.set()
         for steward in self._all_stewards():
             steward.stop()
@@ -142,11 +146,15 @@ class Crew:
                     subscription.ping()
 
     def _pass_on(self, topic: str) -> None:
+        if topic == hints.DELIVERIES_TOPIC:
+            self._courier.wake()
         if topic == hints.PLUGINS_TOPIC:
             self._muster_due.set()
         for steward in self._all_stewards():
             if steward.engine_id and topic == hints.engine_topic(steward.engine_id):
                 steward.wake()
+            elif steward.engine_id and topic == hints.workspaces_topic(steward.engine_id):
+                steward.wake_keeper()
 
     def _all_stewards(self) -> list[Steward]:
         return [steward for stewards in list(self._stewards.values()) for steward in stewards]

@@ -61,6 +61,7 @@ class Lookout:
                 if sweep_due:
                     self._sweep_at = time.monotonic() + ORPHAN_SWEEP_SECONDS
                     self._remove_orphans(sightings)
+                    self._engine.tidy(self._scope)
             except Exception as error:
                 self._note(error)
             self._stopping.wait(LIST_SECONDS)

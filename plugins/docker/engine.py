@@ -20,6 +20,7 @@ from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
 from plugins.docker.transport import engine_url, machine_name
 from plugins.docker.usage import measure_each
+from plugins.docker.workspaces import Volumes, check_volume
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, RefusedError, UnreachableError
 from plugins.values import (
     ContainerSpec,
@@ -48,6 +49,7 @@ MAX_REMEMBERED_IDS = 10_000
 class DockerEngine(Engine):
     def __init__(self, attributes: DockerAttributes, host: HostAttributes, installation: str) -> None:
         self.name = host.engine_name
+        self.workspaces = Volumes(self._calling, installation)
         self._attributes = attributes
         self._host = host
         self._installation = installation
@@ -81,6 +83,8 @@ class DockerEngine(Engine):
         self._check_runnable(spec)
         spec = peers.introduce(spec, self._gang_network.name, self._attributes, self._host)
         with self._calling() as client, self._gang_network.kept_for(client, spec):
+            if spec.workload.workspace:
+                check_volume(client, spec.workload.workspace)
             request = containers.create_request(
                 spec,
                 self._attributes,

@@ -150,3 +150,8 @@ class UnixPool(HTTPConnectionPool):
 
 class SshPool(HTTPConnectionPool):
     ConnectionCls = SshConnection
+
+
+def machine_name(host: HostAttributes) -> str:
+    """How others name the engine's machine."""
+    return urlsplit(engine_url(host)).hostname or socket.gethostname()

@@ -19,6 +19,7 @@ from plugins.kubernetes.notes import Note, Notes
 from plugins.kubernetes.refusals import create_error
 from plugins.kubernetes.usage import measure_nodes
 from plugins.kubernetes.watch import PodWatch
+from plugins.kubernetes.workspaces import Claims
 from plugins.values import (
     ContainerSpec,
     ContainerState,
@@ -46,6 +47,7 @@ class KubernetesEngine(Engine):
         self._selector = f"{INSTALLATION_LABEL}={installation}"
         self._client = Client(attributes)
         self._notes = Notes()
+        self.workspaces: Claims = Claims(self._client, attributes.helper_image, installation)
         self._gang_services = peers.GangServices(self._client)
         self._hosts: tuple[HostInfo, ...] = ()
         self._hosts_due = 0.0
@@ -180,6 +182,7 @@ class KubernetesEngine(Engine):
         yield from measure_nodes(self._client, by_node)
 
     def close(self) -> None:
+        self.workspaces.close()
         self._client.close()
 
     def _pods(self, scope: str) -> str:

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from posixpath import normpath
 from typing import NamedTuple, Self
 
+from plugins import workspaces
 from plugins.kubernetes.client import Json
 from plugins.values import ContainerSpec, PullPolicy, Resources, Workload
 
 INSTALLATION_LABEL = "resman.installation"
 JOB_LABEL = "resman.job"
 ATTEMPT_LABEL = "resman.attempt"
+GANG_LABEL = "resman.gang"
 GATE = "resman/start"
 MAIN = "main"
 GPU = "nvidia.com/gpu"
@@ -49,6 +51,10 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
     if not workload.resources.gpus:
         env[VISIBLE_GPUS] = "void"
     volumes, mounts = _storage(workload)
+    if workload.workspace:
+        env[workspaces.VARIABLE] = workspaces.MOUNT_PATH
+        volumes.append({"name": "workspace", "persistentVolumeClaim": {"claimName": workload.workspace}})
+        mounts.append({"name": "workspace", "mountPath": workspaces.MOUNT_PATH})
     container = {
         "name": MAIN,
         "image": workload.image,
@@ -62,7 +68,7 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         "volumeMounts": mounts,
         "ports": [{"containerPort": port} for port in dict.fromkeys(workload.ports)],
     }
-    return {
+    pod: Json = {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
@@ -85,6 +91,32 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
             "imagePullSecrets": [{"name": name} for name in options.get("image_pull_secrets", ())],
         },
     }
+    if gang := spec.gang:
+        pod["metadata"]["labels"][GANG_LABEL] = gang.name
+        pod["spec"] |= {"hostname": member_hostname(gang.replica), "subdomain": gang.name}
+    if workload.workspace:
+        pod["metadata"]["labels"][workspaces.LABEL] = workload.workspace
+        pod["spec"] |= _sharing_workspace(workload)
+    return pod
+
+
+def access_mode(workload: Workload) -> str:
+    return workload.options.get("workspace_access_mode", "ReadWriteOnce")
+
+
+def _sharing_workspace(workload: Workload) -> Json:
+    spec: Json = {}
+    if access_mode(workload) == "ReadWriteOnce":  # only one node at a time can mount it
+        family = {"matchLabels": {workspaces.LABEL: workload.workspace}}
+        term = {"labelSelector": family, "topologyKey": "kubernetes.io/hostname"}
+        spec["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    if user := workload.options.get("run_as_user"):  # then no helper is root, to open the volume to all
+        spec["securityContext"] = {"fsGroup": user, "fsGroupChangePolicy": "OnRootMismatch"}
+    return spec
+
+
+def member_hostname(replica: int) -> str:
+    return f"replica-{replica}"
 
 
 def service_manifest(pod: Json, workload: Workload) -> Json:

@@ -4,6 +4,7 @@ import platform
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -16,7 +17,9 @@ from plugins.process.store import Store, default_state_dir, name_of
 from plugins.process.supervisor.files import announce
 from plugins.process.usage import measure
 from plugins.process.watching import announcements
+from plugins.process.workspaces import Folders
 from plugins.values import LOOPBACK, ContainerSpec, ContainerState, EngineInfo, LogChunk, Phase, Sighting, Usage
+from plugins.workspaces import VARIABLE
 
 STOP_CHECK_SECONDS = 0.2
 LIVENESS_CHECK_SECONDS = 1  # a supervisor that is killed announces nothing
@@ -27,6 +30,7 @@ class ProcessEngine(Engine):
         self.name = attributes.host.name or "local"
         self._attributes = attributes
         self._store = Store(Path(attributes.state_dir or default_state_dir()), installation)
+        self.workspaces = Folders(self._store)
         self._ended: dict[str, Sighting] = {}  # an end is final, so `list` need not look at these again
 
     def describe(self) -> EngineInfo:
@@ -40,6 +44,9 @@ class ProcessEngine(Engine):
             raise CannotRunError("there is no command to run")
         if spec.gang:
             spec = spec.with_peers([LOOPBACK] * spec.gang.size)
+        if name := spec.workload.workspace:
+            env = {**spec.workload.env, VARIABLE: str(self._store.workspaces / name)}
+            spec = replace(spec, workload=replace(spec.workload, env=env))
         with self._reaching():
             return self._store.add(spec)
 

@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 NEEDED = {
     "pods": "create get list watch patch delete",
     "pods/log": "get",
-    "services": "create get delete",
+    "services": "create get patch delete",
     "events": "list",
 }
 COUNT_UNTIL_TOLD = 'n=0; until [ -e /tmp/stop ]; do n=$((n + 1)); echo $n; sleep 0.2; done; echo "counted $n"'

@@ -48,13 +48,17 @@ def docker_plugin(transactional_db, docker_lab):
 
 @contextmanager
 def removing_containers(*labs):
-    prefix = f"resman-{installation.key()}-"
+    key = installation.key()
+    prefix = f"resman-{key}-"
     try:
         yield
     finally:
         for lab in labs:
             for container in lab.client.api.containers(all=True, filters={"name": prefix}):
                 remove_container(lab, container["Id"])
+            for volume in lab.client.volumes.list(filters={"name": prefix}):
+                volume.remove(force=True)
+            lab.client.api.prune_networks({"label": f"resman.installation={key}"})
 
 
 def remove_container(lab, container_id):

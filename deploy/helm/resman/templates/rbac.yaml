@@ -28,6 +28,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, delete]}
   - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---

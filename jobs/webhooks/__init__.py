@@ -1,0 +1,1 @@
+"""Tells other systems of changes of status, by signed requests."""

@@ -1,0 +1,33 @@
+"""One attempt at a delivery."""
+
+import json
+import time
+
+from jobs import crypto, outbound
+from jobs.webhooks.outbox import Claim
+from jobs.webhooks.signing import signed_headers
+
+TIMEOUT_SECONDS = 15
+
+
+def send(claim: Claim) -> tuple[int | None, str | None]:
+    """Return the endpoint's status if it answered, and what went wrong if anything did."""
+    try:
+        secret = crypto.decrypt(claim.encrypted_secret)
+    except crypto.UndecryptableError as error:
+        return None, f"the secret cannot be read: {error}"
+    body = json.dumps(claim.payload).encode()
+    headers = signed_headers(secret, str(claim.message_id), int(time.time()), body)
+    headers["Content-Type"] = "application/json"
+    try:
+        with outbound.fetch(
+            "POST", claim.url, headers=headers, content=body, seconds=TIMEOUT_SECONDS, max_bytes=0
+        ) as reply:
+            status = reply.status
+    except outbound.OutboundError as error:
+        return None, str(error)
+    if 200 <= status < 300:
+        return status, None
+    return status, f"the endpoint answered {status}" + (
+        ", and redirects are not followed" if status // 100 == 3 else ""
+    )

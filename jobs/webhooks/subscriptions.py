@@ -1,0 +1,53 @@
+"""Saving webhooks."""
+
+from collections.abc import Iterator, Sequence
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from jobs import crypto, outbound
+from jobs.errors import ConflictError, InvalidError, Problem
+from jobs.models import Queue, Webhook
+from jobs.webhooks import signing
+
+MAX_PER_OWNER = 10
+
+
+def save(
+    webhook: Webhook, *, url: str, secret: str | None, queue_id: int | None, statuses: Sequence[str]
+) -> str | None:
+    """Return the secret if one was made here, as for a new webhook that was given none."""
+    if problems := list(_problems(url, secret, queue_id)):
+        raise InvalidError(problems)
+    is_new = webhook.pk is None
+    made = signing.new_secret() if is_new and secret is None else None
+    # A secret that is kept is encrypted anew, which moves it to the newest key.
+    webhook.encrypted_secret = crypto.encrypt(secret or made or _stored_secret(webhook))
+    webhook.url, webhook.queue_id, webhook.statuses = url, queue_id, list(dict.fromkeys(statuses))
+    with transaction.atomic():
+        owner = User.objects.select_for_update(no_key=True).get(pk=webhook.owner_id)
+        if is_new and owner.webhooks.count() >= MAX_PER_OWNER:
+            raise ConflictError(f"A user may have at most {MAX_PER_OWNER} webhooks.")
+        if not is_new and not owner.webhooks.filter(pk=webhook.pk).select_for_update().exists():
+            raise ConflictError(f"Webhook {webhook.pk} has just been deleted.")
+        webhook.save()
+    return made
+
+
+def _stored_secret(webhook: Webhook) -> str:
+    try:
+        return crypto.decrypt(webhook.encrypted_secret)
+    except crypto.UndecryptableError as error:
+        raise InvalidError.at("secret", message=f"Send the secret again: {error}.") from None
+
+
+def _problems(url: str, secret: str | None, queue_id: int | None) -> Iterator[Problem]:
+    try:
+        outbound.check_url(url)
+    except outbound.OutboundError as error:
+        yield Problem(("url",), f"This URL cannot be used: {error}.")
+    if secret is not None and not signing.is_secret(secret):
+        size = f"{signing.MIN_KEY_BYTES} to {signing.MAX_KEY_BYTES} bytes"
+        yield Problem(("secret",), f"A secret is {signing.PREFIX} and then {size} in base64. Leave it out to get one.")
+    if queue_id is not None and not Queue.objects.current().filter(pk=queue_id).exists():
+        yield Problem(("queue_id",), f"There is no queue {queue_id}.")
