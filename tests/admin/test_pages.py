@@ -40,7 +40,7 @@ def add_one_of_everything(number, owner=None):
     application = make_application(name=name, parent=make_application())
     job = make_job(owner, make_queue(name=name), application, name=name, labels={MARKUP: MARKUP})
     attempt = add_attempt(job, log=MARKUP.encode(), message=MARKUP)
-    held = {"owner": job.owner, "cpu_millis": 500, "memory_bytes": 0, "gpus": 1}
+    held = {"cpu_millis": 500, "memory_bytes": 0, "gpus": 1}
     allocation = Allocation.objects.create(attempt=attempt, queue=job.queue, owner=job.owner, host=attempt.host, **held)
     GpuLease.objects.create(allocation=allocation, machine=name, gpu_id="0")
     Dependency.objects.create(job=job, prerequisite=job, condition="ended")
