@@ -51,7 +51,7 @@ class Submission:
 
 def generate(seed: int) -> list[Submission]:
     random, work = Random(seed), 0.0
-    drawn = []
+    drawn: list[tuple[Candidate, float]] = []
     while work < OFFERED_LOAD * CAPACITY.cpu_millis * SUBMITTING_SECONDS:
         (kind,) = random.choices(KINDS, [kind.weight for kind in KINDS])
         (owner,) = random.choices(range(len(OWNER_WEIGHTS)), OWNER_WEIGHTS)

@@ -159,8 +159,8 @@ def _why_not_admitted(job_ids: list[int]) -> dict[int, str]:
 def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
     unmet = defaultdict(list)
     dependencies = Dependency.objects.filter(job__in=[job.pk for job in jobs if job.unmet_dependencies])
-    for job_id, *condition in dependencies.order_by("pk").values_list("job", "prerequisite", "condition"):
-        unmet[job_id].append(tuple(condition))
+    for job_id, pk, condition in dependencies.order_by("pk").values_list("job", "prerequisite", "condition"):
+        unmet[job_id].append((pk, condition))
     reasons = {}
     for job in jobs:
         if job.held:

@@ -49,7 +49,7 @@ def test_the_contract_s_lists_require_a_limit(api):
         ("/queues?limit=100", 2),
         ("/applications?limit=100", 2),
         ("/app-runtime-config/application/{application}?limit=100", 3),
-        ("/jobs?limit=100", 9),
+        ("/jobs?limit=100", 10),
         ("/jobs/{job}/attempts", 3),
         ("/jobs/{job}/events", 3),
         ("/jobs/{job}/job-stats", 4),

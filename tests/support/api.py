@@ -17,7 +17,8 @@ from django.utils import timezone
 
 from jobs import logs, state
 from jobs.models import Attempt, Engine, Host, Reason
-from jobs.scheduling.values import Admission, Slot
+from jobs.scheduling import candidates
+from jobs.scheduling.values import Admission, Plan, Slot
 from plugins.values import ContainerState, LogChunk, Phase
 from resman.accounts import tokens
 from resman.local.ports import LOOPBACK, free_port
@@ -73,13 +74,13 @@ def refused(response):
 
 
 @contextmanager
-def serving():
+def serving(address=LOOPBACK):
     """The ASGI application under uvicorn, in a thread. Yields its origin."""
     from resman import asgi
 
-    with socket.create_server((LOOPBACK, 0)) as listener:
+    with socket.create_server((address, 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        origin = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        origin = f"http://{address}:{listener.getsockname()[1]}"
         server = uvicorn.Server(uvicorn.Config(asgi.build(), log_config=None, timeout_graceful_shutdown=2))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -134,8 +135,8 @@ def start(job, **container):
     engine, _ = Engine.objects.get_or_create(plugin=job.plugin, identity="stand-in", defaults=_engine(job.plugin))
     host, _ = Host.objects.get_or_create(engine=engine, name="machine", machine="stand-in")
     slot = Slot(engine_id=engine.pk, host_id=host.pk, machine=host.machine, place=host.name, gpu_ids=())
-    count = job.waiting_replicas
-    state.admit([Admission(job_id=job.pk, waiting_replicas=count, slots=(slot,) * count)])
+    (waiting,) = candidates.chosen([job.pk])
+    state.commit_plan(Plan([Admission(waiting, (slot,) * waiting.ready_replicas)]))
     assigned = job.attempts.filter(state="assigned").order_by("replica")
     launched = state.apply_reports([state.Launched(each, f"container-{each.pk}") for each in assigned])
     return state.apply_reports(

@@ -1,8 +1,12 @@
 """An engine on paper: a stand-in for tests of decisions, in which the test itself reports how containers fare."""
 
+from datetime import timedelta
+
+from django.utils import timezone
+
 from jobs import state
 from jobs.execution import inventory
-from jobs.models import Attempt, AttemptState, Reason
+from jobs.models import Attempt, AttemptState, Job, Reason
 from plugins.values import ContainerState, EngineInfo, Gpu, HostInfo, Phase
 from tests.support.records import make_plugin, make_queue
 
@@ -38,3 +42,10 @@ def finish(job, exit_code=0, replica=0):
 
 def fresh(row):
     return type(row).objects.get(pk=row.pk)
+
+
+def skip_backoffs():
+    past = timezone.now() - timedelta(seconds=1)
+    Attempt.objects.filter(awaits_retry=True, retry_at__isnull=False).update(retry_at=past)
+    Job.objects.filter(wake_at__isnull=False).update(wake_at=past)
+    state.end_backoffs()

@@ -1,0 +1,145 @@
+"""Random histories against the real database, with an engine on paper."""
+
+from collections import Counter, defaultdict
+from random import Random
+
+import pytest
+
+from jobs import control, state
+from jobs.errors import InvalidError
+from jobs.execution import inventory
+from jobs.models import Allocation, Attempt, AttemptState, GpuLease, Job, Queue, Reason
+from jobs.models.attempt import LIVE
+from jobs.scheduling.admission import admit_waiting_jobs
+from plugins.values import ContainerState, EngineInfo, Gpu, HostInfo, Phase
+from tests.support.engine import nothing_is_held
+from tests.support.paper import report, skip_backoffs
+from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
+
+pytestmark = pytest.mark.django_db
+STEPS = 90
+HOST_CPU, HOST_GPUS = 6, 2
+ENDINGS = [(None, 0)] * 4 + [(Reason.EXIT_CODE, 1)] * 2 + [(Reason.OUT_OF_MEMORY, 137), (Reason.LOST, None)]
+
+
+class World:
+    def __init__(self, seed):
+        self.random, plugin = Random(seed), make_plugin()
+        for name in ("one", "two"):
+            gpus = tuple(Gpu(id=str(n)) for n in range(HOST_GPUS))
+            info = EngineInfo(identity=name, hosts=(HostInfo(name=name, cpu_millis=HOST_CPU * 1000, gpus=gpus),))
+            inventory.record_engine(inventory.find_engine(plugin, name, info), plugin, name, info)
+        queues = [make_queue(plugin, preemption=True, maximum_priority=9, backfill_seconds=s) for s in (0, 600)]
+        self.configs = [make_runtime_config(queue) for queue in queues]
+        self.owners = [make_user() for _ in range(3)]
+        self.jobs = []
+
+    def submit(self):
+        pick, config = self.random.choice, self.random.choice(self.configs)
+        request = {
+            "resources_requested": {"cpu": pick([1, 1, 2, 3]), "nvidia_gpu": pick([0, 0, 1])},
+            "replica_count": pick([1, 1, 2, 3]),
+            "priority": pick([0, 0, 1, 2]),
+            "preemptible": pick([True, False]),
+            "timeout_seconds": pick([None, 60, 6000]),
+            "retry": pick([None, {"max_attempts": 2}, {"max_attempts": 2, "backoff_seconds": 600}]),
+            **pick([{}, {"on_failure": "stop"}, {"on_failure": "restart", "retry": {}}, {"parallelism": 2}]),
+        }
+        if self.jobs and self.random.random() < 0.2:
+            request["depends_on"] = [{"job_id": pick(self.jobs).pk, "condition": pick(["succeeded", "ended"])}]
+        owner, request["application_id"] = pick(self.owners), config.application_id
+        try:
+            job = make_job(owner, config.queue, **request)
+        except InvalidError:  # larger than a limit of the moment, which the smallest job never is
+            job = make_job(owner, config.queue, **{**request, "resources_requested": {"cpu": 1}, "replica_count": 1})
+        self.jobs.append(job)
+
+    def advance(self):
+        if attempts := list(Attempt.objects.filter(LIVE).order_by("pk")):
+            attempt = self.random.choice(attempts)
+            self.end(attempt, *self.random.choice(ENDINGS))
+
+    def end(self, attempt, reason=None, exit_code=0):
+        report(state.Ended(attempt, reason, "ended", ContainerState(id="c", phase=Phase.ENDED, exit_code=exit_code)))
+
+    def launch(self):
+        assigned = Attempt.objects.filter(state=AttemptState.ASSIGNED)
+        launched = state.apply_reports([state.Launched(attempt, "c") for attempt in assigned])
+        state.apply_reports([state.Progressed(each, ContainerState(id="c", phase=Phase.RUNNING)) for each in launched])
+
+    def cancel(self):
+        control.cancel([job.pk for job in self.random.sample(self.jobs, min(1, len(self.jobs)))], by="admin")
+
+    def change_limits(self):
+        pick = self.random.choice
+        Queue.objects.filter(pk=pick(self.configs).queue_id).update(
+            maximum_allowed_resources=pick([None, {"cpu": 3}, {"cpu": 7}]),
+            maximum_allowed_worker_instances=pick([-1, -1, 0, 3]),
+            maximum_resources_per_owner=pick([None, {"cpu": 4}]),
+        )
+
+    def admit_and_check(self):
+        ready = dict(Job.objects.filter(parallelism=None).values_list("pk", "ready_replicas"))
+        newest = max(Attempt.objects.values_list("pk", flat=True), default=0)
+        admit_waiting_jobs()
+        new = list(Attempt.objects.filter(pk__gt=newest).select_related("job__queue"))
+        for job_id, count in Counter(attempt.job_id for attempt in new).items():
+            assert ready.get(job_id, count) == count, "a gang was partly admitted"
+        check_limits({attempt.job for attempt in new})
+        check_counters()
+
+
+def check_limits(admitted):
+    """A lowered limit stops nothing that runs, so a queue is judged only when it has just admitted."""
+    held = list(Allocation.objects.all())
+    for job in admitted:
+        queue, in_queue = job.queue, [each for each in held if each.queue_id == job.queue_id]
+        owned = [each for each in in_queue if each.owner_id == job.owner_id]
+        for rows, limit in ((in_queue, queue.maximum_allowed_resources), (owned, queue.maximum_resources_per_owner)):
+            assert not limit or sum(each.cpu_millis for each in rows) <= limit["cpu"] * 1000, "a limit was exceeded"
+        assert not 0 <= queue.maximum_allowed_worker_instances < len(in_queue), "too many instances"
+    for host_id in {each.host_id for each in held}:
+        assert sum(each.cpu_millis for each in held if each.host_id == host_id) <= HOST_CPU * 1000
+
+
+def check_counters():
+    attempts = defaultdict(list)
+    for attempt in Attempt.objects.all():
+        attempts[attempt.job_id].append(attempt)
+    live = [each for its in attempts.values() for each in its if each.is_live]
+    gpus = [(each.host_id, gpu) for each in live for gpu in each.gpu_ids]
+    assert len(set(gpus)) == len(gpus) == GpuLease.objects.count(), "a GPU is held twice"
+    assert set(Allocation.objects.values_list("attempt", flat=True)) == {each.pk for each in live}
+    for job in Job.objects.all():
+        its = attempts[job.pk]
+        never_admitted = 0 if job.stop_requested else job.replica_count - len({each.replica for each in its})
+        assert job.live_replicas == sum(each.is_live for each in its) <= (job.parallelism or job.replica_count)
+        assert job.waiting_replicas == never_admitted + sum(each.awaits_retry for each in its)
+        assert job.ready_replicas + job.delayed_replicas <= job.waiting_replicas
+        assert job.is_live == bool(job.live_replicas or job.waiting_replicas)
+        if job.status == "succeeded":
+            assert len({each.replica for each in its if each.state == AttemptState.SUCCEEDED}) == job.replica_count
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_limits_hold_and_every_job_ends(seed):
+    world = World(seed)
+    actions = {world.submit: 7, world.advance: 6, world.launch: 3, world.cancel: 1, world.change_limits: 1}
+    actions[skip_backoffs] = 1
+    for action in world.random.choices(list(actions), list(actions.values()), k=STEPS):
+        action()
+        world.admit_and_check()
+    assert len(world.jobs) > STEPS // 5
+
+    # Every job fits the idle hosts, so without the queues' limits each round must admit something.
+    Queue.objects.update(
+        maximum_allowed_resources=None, maximum_allowed_worker_instances=-1, maximum_resources_per_owner=None
+    )
+    while Job.objects.live().exists():
+        skip_backoffs()
+        world.admit_and_check()
+        running = list(Attempt.objects.filter(LIVE))
+        assert running, "a job that fits waits beside idle hosts"
+        state.apply_reports([state.Ended(attempt, None) for attempt in running])
+    check_counters()
+    assert nothing_is_held()
