@@ -92,6 +92,14 @@ def can_control(caller: Caller, job: Job) -> bool:
     return is_administrator(caller) or (caller.is_active and job.owner_id == caller.pk)
 
 
+def check_control(caller: Caller, job: Job, verb: str) -> None:
+    if can_control(caller, job):
+        return
+    if isinstance(caller, Controller):
+        raise ForbiddenError(f"Job {caller.job_id} may {verb} only those of its descendants that have its owner.")
+    raise ForbiddenError(f"Only its owner or an administrator may {verb} job {job.pk}.")
+
+
 def default_parent_id(caller: Caller) -> int | None:
     """The parent of a job that names none."""
     return caller.job_id if isinstance(caller, Controller) else None

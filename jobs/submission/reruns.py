@@ -5,7 +5,7 @@ from typing import Any
 from django.db import transaction
 
 from jobs import access, state
-from jobs.errors import ConflictError, ForbiddenError
+from jobs.errors import ConflictError
 from jobs.models import AttemptState, Job
 from jobs.submission.request import JobRequest, parse_request
 from jobs.submission.submitting import resolve
@@ -14,24 +14,24 @@ from jobs.submission.submitting import resolve
 NOT_COPIED = {"hold", "workspace"}
 
 
-def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False) -> Job:
+def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False, hold: bool = False) -> Job:
     """The request is resolved afresh, so a mended image or runtime config takes effect."""
-    if not access.can_control(caller, original):
-        raise ForbiddenError(f"Only its owner or an administrator may rerun job {original.pk}.")
+    access.check_control(caller, original, "rerun")
     if original.is_live:
         raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
     only_replicas = _unsuccessful_replicas(original) if failed_only else None
     if only_replicas == []:
         raise ConflictError(f"No replica of job {original.pk} failed.")
     with transaction.atomic():
-        job, steps = resolve(caller, parse_request(_as_submitted(original)))
+        job, steps = resolve(caller, parse_request({**_as_submitted(original), "hold": hold}))
         job.rerun_of, job.only_replicas = original.pk, only_replicas
         state.open_job(job, steps)
     return job
 
 
 def _as_submitted(job: Job) -> dict[str, Any]:
-    return {name: getattr(job, name) for name in JobRequest.model_fields.keys() - NOT_COPIED}
+    copied = {name: getattr(job, name) for name in JobRequest.model_fields.keys() - NOT_COPIED}
+    return {**copied, "workspace": job.workspace_id is not None}
 
 
 def _unsuccessful_replicas(job: Job) -> list[int]:

@@ -10,35 +10,26 @@ from rest_framework.request import Request
 
 from jobs import access, controller_tokens
 from resman.accounts import tokens
-from resman.accounts.models import Token
 
 
 def require_caller(request: HttpRequest, ability: access.Ability | None = None) -> access.Submitter:
-    """For async handlers. A job's token passes only where an ability is named."""
+    """A job's token passes only where an ability is named."""
     caller = _identify(request)
     access.check_ability(caller, ability)
     return caller
 
 
 def _identify(request: HttpRequest) -> access.Submitter:
-    if not (secret := _secret(request)).startswith(controller_tokens.PREFIX):
-        return require_token(request).user
-    if (controller := controller_tokens.authenticate(secret)) is None:
-        raise AuthenticationFailed("The token is unknown, its job has ended, or the job's owner is not active.")
-    return controller
-
-
-def _secret(request: HttpRequest) -> str:
-    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise NotAuthenticated("Send a token in the header `Authorization: Bearer TOKEN`.")
-    return secret.strip()
-
-
-def require_token(request: HttpRequest) -> Token:
-    if (token := tokens.authenticate(_secret(request))) is None:
+    if (secret := rest.strip()).startswith(controller_tokens.PREFIX):
+        if (controller := controller_tokens.authenticate(secret)) is None:
+            raise AuthenticationFailed("The token is unknown, its job has ended, or the job's owner is not active.")
+        return controller
+    if (token := tokens.authenticate(secret)) is None:
         raise AuthenticationFailed("The token is unknown, expired or revoked, or its user is not active.")
-    return token
+    return token.user
 
 
 class BearerAuthentication(BaseAuthentication):

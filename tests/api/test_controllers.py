@@ -3,9 +3,11 @@ from django.test import Client
 
 from jobs import control, controller_tokens
 from jobs.errors import InvalidError
+from jobs.execution.assignments import load_assignments
+from jobs.execution.containers import container_spec
 from jobs.models import Job
 from tests.api.test_access import operations
-from tests.support.api import BASE, Api, faults, ok, refused
+from tests.support.api import BASE, Api, faults, ok, refused, start
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_runtime_config, make_user
 
 URL = "http://resman.test:8000"
@@ -57,6 +59,15 @@ def test_the_specification_holds_no_token(controller):
     step = controller.job.steps.get()
     assert step.workload.env["RESMAN_QUEUE_ID"] == str(controller.job.queue_id)
     assert controller_tokens.PREFIX not in str(step.specification)
+
+
+def test_only_a_controllers_containers_get_a_token(controller):
+    def token_of(job):
+        (assignment,) = load_assignments(attempt.pk for attempt in start(job))
+        return container_spec(assignment).workload.env.get("RESMAN_TOKEN")
+
+    assert token_of(controller.job) == controller.token
+    assert token_of(make_job(queue=controller.job.queue)) is None
 
 
 def test_a_job_cannot_give_itself_access(db):

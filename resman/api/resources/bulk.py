@@ -38,6 +38,7 @@ class JobRerun(parsing.Body):
     model_config = ConfigDict(extra="forbid")  # a misspelling would run every replica again
 
     failed_only: bool = Field(False, description="Run only the replicas that did not succeed, under their indexes.")
+    hold: bool = Field(False, description="Keep it waiting until it is released, as for uploading its inputs.")
 
 
 class JobSelection(BaseModel):
@@ -74,9 +75,9 @@ class Submissions(ApiViewSet):
     )
     def rerun(self, request: Request, job_id: str) -> Response:
         job = find_job(self.user, job_id)
-        body = self.body(JobRerun) if request.body else JobRerun(failed_only=False)
+        body = self.body(JobRerun) if request.body else JobRerun.model_validate({})
         return Response(
-            idempotently(self.user, request, lambda: submission.rerun(self.user, job, failed_only=body.failed_only).pk)
+            idempotently(self.user, request, lambda: submission.rerun(self.user, job, **body.model_dump()).pk)
         )
 
 

@@ -10,7 +10,6 @@ from rest_framework.response import Response
 
 from jobs import access, control, submission
 from jobs.access import Ability
-from jobs.errors import ForbiddenError
 from jobs.models import Attempt, AttemptState, Job
 from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
@@ -94,8 +93,7 @@ class Jobs(ApiViewSet):
 
     def _controlled(self, job_id: str) -> Job:
         job = find_job(self.user, job_id)
-        if not access.can_control(self.user, job):
-            raise ForbiddenError(f"Only its owner or an administrator may cancel, clean or release job {job.pk}.")
+        access.check_control(self.user, job, "cancel, clean or release")
         return job
 
 

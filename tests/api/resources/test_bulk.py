@@ -81,7 +81,7 @@ def test_only_old_keys_are_forgotten(api, body):
 
 
 def test_a_batch_keeps_its_order_and_takes_the_same_queries_however_long(api, body):
-    earlier = ok(api.post("/jobs", body))
+    earlier = ok(api.post("/jobs", {**body, "workspace": True}))
     related = {**body, "parent_job_id": earlier, "depends_on": [{"job_id": earlier}]}
     counts = []
     for size in (2, 1000):
@@ -115,6 +115,19 @@ def test_a_rerun_asks_for_the_same_and_is_resolved_afresh(api):
     assert {name: getattr(new, name) for name in asked} == asked
     assert (new.rerun_of, new.retry, new.priority, new.waiting_replicas) == (job.pk, job.retry, -1, 4)
     assert new.steps.get().workload.command == ("mended",)
+
+
+def test_a_rerun_gets_a_new_workspace_or_its_parents(api):
+    def rerun(job, body=None):
+        return Job.objects.get(pk=ok(api.post(f"/jobs/{job.pk}/rerun", body)))
+
+    alone, parent = ended(api.user, workspace=True), make_job(api.user, workspace=True)
+    held = rerun(alone, {"hold": True})
+    assert held.held
+    assert held.workspace_id not in {None, alone.workspace_id}
+    family = {"queue": parent.queue, "parent_job_id": parent.pk}
+    assert rerun(ended(api.user, **family)).workspace_id == parent.workspace_id
+    assert rerun(ended(api.user, **family, workspace=False)).workspace_id is None
 
 
 def test_reruns_of_failed_replicas_narrow_until_none_is_left(api):

@@ -1,0 +1,32 @@
+"""Which workspace a new job gets."""
+
+import secrets
+from dataclasses import replace
+
+from jobs import installation
+from jobs.errors import InvalidError
+from jobs.models import Job, Step, Workspace
+from plugins.base import Plugin
+from plugins.values import Workload
+
+
+def give_workspace(job: Job, wanted: bool | None, plugin: Plugin, workload: Workload) -> Workload:
+    """Set the unsaved job's workspace, and return its prepared workload with it. None inherits the parent's."""
+    parent = job.parent_job
+    if parent and wanted is not False and (workspace := parent.workspace):  # read once for a whole batch
+        job.workspace = workspace
+        if job.plugin_id != parent.plugin_id or workload.scope != workspace.workload.scope:
+            message = (
+                f"Queue {job.queue} cannot reach the workspace of job {parent.pk}, as it has another plugin or "
+                "namespace: choose another queue, or say `workspace: false`"
+            )
+            raise InvalidError.at("workspace", message=message)
+        return replace(workload, workspace=workspace.name)
+    if not wanted:
+        return workload
+    if not plugin.has_workspaces:
+        raise InvalidError.at("workspace", message=f"The plugin of queue {job.queue} has no workspaces")
+    name = f"resman-{installation.key()}-ws-{secrets.token_hex(8)}"
+    specification = Step.freeze(Workload(scope=workload.scope, options=workload.options, workspace=name))
+    job.workspace = Workspace(name=name, specification=specification)
+    return replace(workload, workspace=name)
