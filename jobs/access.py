@@ -117,4 +117,6 @@ def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
     """Whoever sees a webhook may change it."""
     if is_administrator(user):
         return Webhook.objects.all()
-    return Webhook.objects.filter(owner_id=user.pk) if user.is_active else Webhook.objects.none()
+    if isinstance(user, Controller) or not user.is_active:
+        return Webhook.objects.none()
+    return Webhook.objects.filter(owner_id=user.pk)

@@ -77,7 +77,7 @@ class Webhooks(WebhookViewSet):
 
     @operation("webhooks-create_webhook", "Create a webhook", body=WebhookCreate, reply=WebhookRead, refusals=(409,))
     def create(self, request: Request) -> Response:
-        return self._store(Webhook(owner=self.user))
+        return self._store(Webhook(owner=access.user_behind(self.user)))
 
     @addressing("webhooks-get_webhook", "Read a webhook", reply=WebhookRead)
     def retrieve(self, request: Request, webhook_id: str) -> Response:

@@ -8,7 +8,7 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from jobs import control
+from jobs import control, hints
 from jobs.execution import courier
 from jobs.models import Delivery, Webhook
 from jobs.webhooks import outbox, sending, signing, subscriptions
@@ -79,11 +79,20 @@ def test_a_container_job_is_reported_signed_past_a_silent_endpoint(
 
 def test_a_hint_wakes_the_courier(transactional_db, api, endpoint, monkeypatch):
     monkeypatch.setattr(courier, "POLL_SECONDS", 600)
+    monkeypatch.setattr(hints, "_paused_until", 0.0)
+    looks, claim_due = [], outbox.claim_due
+
+    def look(*arguments):
+        looks.append(claim_due(*arguments))
+        return looks[-1]
+
+    monkeypatch.setattr(outbox, "claim_due", look)
     subscribe(api, f"{endpoint.url}/200")
     queue = make_queue(maximum_allowed_worker_instances=0)
     with running_crew():
-        for heard in (0, 1):  # the courier's first look may find the first
-            wait_for(lambda heard=heard: fail_a_job(api.user, queue) and len(endpoint.requests) > heard, "a delivery")
+        wait_for(lambda: looks and hints.redis_client().pubsub_numsub(hints.worker_channel())[0][1], "an idle crew")
+        fail_a_job(api.user, queue)
+        wait_for(lambda: endpoint.requests, "the delivery")
 
 
 def test_who_hears_of_what(api, endpoint):
