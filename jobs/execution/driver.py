@@ -13,6 +13,7 @@ from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
 from jobs.execution.containers import container_spec, failed, judge
 from jobs.execution.election import DeposedError
+from jobs.execution.keeper import Keeper
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import OutdatedError, Reporter
 from jobs.logs import UNREADABLE, LogWriter
@@ -27,6 +28,7 @@ LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event 
 FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
 LATE_START_SECONDS = 3.0  # a start that got no answer may yet arrive
 FINAL_LOG_TRIES = 4
+PREPARING = "preparing its workspace"
 LOG_TURN_SECONDS = 1.0  # a job that never stops printing must still be stoppable
 
 
@@ -37,6 +39,7 @@ class Site:
     engine: Engine
     identity: str
     puller: Puller
+    keeper: Keeper
     reporter: Reporter
     nudge: Callable[[int], None]  # has an attempt advanced soon
 
@@ -53,6 +56,7 @@ class Driver:
         self._engine = site.engine
         self._pull: Future[None] | None = None
         self._pull_trouble = ""
+        self._preparing: Future[None] | None = None
         self._log_failures = 0
         self._doubted_since: float | None = None
         self._start_confirmed = False
@@ -121,7 +125,9 @@ class Driver:
             return Attempt.objects.filter(LIVE, job=self.attempt.job_id, launched_at__lt=long_ago).exists()
 
     def _create(self) -> str | None:
-        """Return None while the image is on its way."""
+        """Return None while the image or the workspace is on its way."""
+        if self.workload.workspace and not self._has_workspace():
+            return None
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
             self._await_pull(self._site.puller.pull_once_for(self.attempt.job_id, self.workload))
         if self._pull and not self._has_pulled(self._pull):
@@ -133,6 +139,26 @@ class Driver:
                 raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
         self._await_pull(self._site.puller.pull(self.workload))
         return self._create()
+
+    def _has_workspace(self) -> bool:
+        if self._preparing is None:
+            self._preparing = self._site.keeper.prepare(self.workload.workspace)
+            if self._preparing is None:
+                return True
+            attempt_id, nudge = self.attempt.pk, self._site.nudge
+            self._preparing.add_done_callback(lambda _: nudge(attempt_id))
+        if not self._preparing.done():
+            if not self.attempt.message.startswith(PREPARING):  # keep the cause of the last failure on show
+                self._note_wait(PREPARING)
+            return False
+        if (failure := self._preparing.exception()) is None:
+            return True
+        self._preparing = None
+        if not isinstance(failure, MustWaitError | UnreachableError):
+            raise failure
+        if _seconds_since(self.attempt.created_at) > self._start_deadline:
+            raise CannotRunError(f"its workspace was not ready within {self._start_deadline} s: {failure}")
+        raise MustWaitError(f"{PREPARING}: {failure}")
 
     def _has_pulled(self, pull: Future[None]) -> bool:
         done = pull.done()

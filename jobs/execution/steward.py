@@ -38,6 +38,10 @@ class Steward(Thread):
         if supervisor := self._supervisor:
             supervisor.wake()
 
+    def wake_keeper(self) -> None:
+        if supervisor := self._supervisor:
+            supervisor.keeper.wake()
+
     def stop(self) -> None:
         self._stopping = True
         self._alarm.set()

@@ -12,6 +12,7 @@ from jobs.execution.assignments import load_assignments
 from jobs.execution.driver import Driver, Site
 from jobs.execution.election import Election
 from jobs.execution.health import heartbeat_seconds
+from jobs.execution.keeper import Keeper
 from jobs.execution.lookout import Lookout
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
@@ -45,7 +46,10 @@ class Supervisor(Thread):
         self._row, self._engine, self._election, self._on_end = row, engine, election, on_end
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._roster = Roster(engine.name, wake=partial(self._inbox.put, None))
-        self._site = Site(engine, row.identity, Puller(engine), Reporter(election), self._post(self._roster.nudge))
+        self.keeper = Keeper(row, engine.workspaces)
+        self._site = Site(
+            engine, row.identity, Puller(engine), self.keeper, Reporter(election), self._post(self._roster.nudge)
+        )
         self._lookouts: dict[str, Lookout] = {}
         self._stopping = Event()
         self._reread_at = 0.0
@@ -61,6 +65,7 @@ class Supervisor(Thread):
         self._inbox.put(None)
 
     def run(self) -> None:
+        self.keeper.start()
         Sampler(self._row.pk, self._engine, lambda: self._has_containers, self._stopping).start()
         try:
             for scope in self._row.scopes:
@@ -71,6 +76,7 @@ class Supervisor(Thread):
             self.failure = error
         finally:
             self._stopping.set()
+            self.keeper.stop()
             for lookout in self._lookouts.values():
                 lookout.stop()
             self._roster.close(SHUTDOWN_PATIENCE_SECONDS)

@@ -34,6 +34,7 @@ def forget_engine(engine: Engine, by: str) -> None:
         state.apply_reports([state.Ended(each, Reason.LOST, f"was lost: {by} gave up its engine") for each in live])
     while ended := list(engine.attempts.filter(removed=False)[:BATCH]):
         state.apply_reports([state.Removed(each) for each in ended])
+    engine.workspaces.update(removed=True)
     engine.hosts.update(present=False)
 
 

@@ -1,11 +1,12 @@
-"""A job is cleaned when no container of it, or of a descendant, is left."""
+"""A job is cleaned when no container of it, or of a descendant, is left, nor the workspace that it made."""
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 
-from jobs import sql
-from jobs.models import Attempt, Job
+from jobs import hints, sql
+from jobs.models import Attempt, Job, Workspace
 from jobs.models.job import CLEANING
+from jobs.models.workspace import TO_REMOVE
 from jobs.state.ledger import TO_ASK_REMOVED, Ledger, open_ledger
 
 LEFT = """
@@ -29,7 +30,7 @@ def settle_cleaning(ledger: Ledger) -> None:
     cleaned: set[int] = set()
     for job in sorted(cleaning, key=lambda job: -job.pk):  # children before their parents
         containers, children = left[job.pk]
-        if not containers and children <= cleaned:
+        if not containers and children <= cleaned and _give_up_workspace(job):
             job.cleaned = True
             ledger.record(job, "cleaned")
             cleaned.add(job.pk)
@@ -38,11 +39,27 @@ def settle_cleaning(ledger: Ledger) -> None:
         transaction.on_commit(lambda: finish_cleaning(Q(pk__in=parents)), robust=True)
 
 
+def _give_up_workspace(job: Job) -> bool:
+    """Have the workspace that the job made removed. Return whether there is none left."""
+    if job.workspace_id is None:
+        return True
+    row = Workspace.objects.filter(made_by=job.pk, removed=False)
+    if (workspace := row.only("engine").first()) is None:
+        return True
+    row.update(remove_requested=True)
+    if workspace.engine_id:
+        hints.workspaces_changed(workspace.engine_id)
+        return False
+    row.update(removed=True)  # no job of the family was ever admitted, so there is no folder
+    return True
+
+
 def finish_cleaning(among: Q) -> None:
-    """Mark as cleaned the jobs that waited only for their children."""
+    """Mark as cleaned the jobs that waited only for their children or their workspace."""
     unfinished = Job.objects.filter(CLEANING, parent_job=OuterRef("pk"))
     containers = Attempt.objects.filter(job=OuterRef("pk"), removed=False)
-    ready = Job.objects.filter(among, CLEANING, ~Exists(unfinished), ~Exists(containers))
+    workspace = Workspace.objects.filter(TO_REMOVE, made_by=OuterRef("pk"))
+    ready = Job.objects.filter(among, CLEANING, ~Exists(unfinished), ~Exists(containers), ~Exists(workspace))
     if job_ids := list(ready.values_list("pk", flat=True)[:500]):
         with open_ledger() as ledger:
             ledger.lock(job_ids)

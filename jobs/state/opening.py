@@ -7,7 +7,7 @@ from django.db import DEFAULT_DB_ALIAS
 
 from jobs import hints, installation, sql
 from jobs.database import reserve_ids
-from jobs.models import Dependency, Event, Job, Reason, Step
+from jobs.models import Dependency, Event, Job, Reason, Step, Workspace
 from jobs.state.dependencies import weigh_dependencies
 from jobs.state.ledger import EVENT_COLUMNS, open_ledger
 from jobs.state.settling import settle
@@ -37,6 +37,7 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]]) -> None:
         for step in steps:
             step.job_id = job_id
     jobs = [job for job, _ in submissions]
+    _open_workspaces(jobs)
     dependencies, hopeless = weigh_dependencies(jobs)
     for job in jobs:
         job.ready_replicas = count_ready(job)
@@ -61,3 +62,12 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]]) -> None:
                 stop_jobs(ledger, [job], Reason.DEPENDENCY, hopeless[job.pk])
             settle(ledger)
     hints.admit()
+
+
+def _open_workspaces(jobs: Sequence[Job]) -> None:
+    new = [(job, job.workspace) for job in jobs if job.workspace_id is None and job.workspace]
+    for job, workspace in new:
+        workspace.made_by = job.pk
+    Workspace.objects.bulk_create([workspace for _, workspace in new])
+    for job, workspace in new:
+        job.workspace = workspace

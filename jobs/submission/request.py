@@ -60,6 +60,7 @@ class JobRequest(BaseModel):
     timeout_seconds: shapes.Seconds | None = None
     preemptible: bool = False
     hold: bool = False
+    workspace: bool | None = None  # left out, it has its parent's
 
     @property
     def together(self) -> int:

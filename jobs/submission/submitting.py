@@ -12,6 +12,7 @@ from jobs.submission.options import check_takes_jobs, resolve_options
 from jobs.submission.request import JobRequest
 from jobs.submission.resources import check_fit, resolve_resources
 from jobs.submission.workload import resolve_workload
+from jobs.workspaces.choosing import give_workspace
 
 
 def submit(caller: access.Submitter, request: JobRequest) -> Job:
@@ -58,4 +59,5 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
         **options,
     )
     check_takes_jobs(queue, job.parent_job)
+    workload = give_workspace(job, request.workspace, sources.plugin, workload)
     return job, [Step(job=job, name=sources.application.name, specification=Step.freeze(workload))]

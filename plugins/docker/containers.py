@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from plugins import workspaces
 from plugins.docker.attributes import DockerAttributes
 from plugins.docker.logs import log_config
 from plugins.values import ContainerSpec, ContainerState, Endpoint, Failure, Mount, Phase, Resources, Workload
@@ -31,6 +32,10 @@ def create_request(
     workload = spec.workload
     # Set last, and always: many images, and any job, may say "all".
     env = {**workload.env, "NVIDIA_VISIBLE_DEVICES": ",".join(spec.gpu_ids) or "void"}
+    mounts = [_mount(mount) for mount in workload.mounts]
+    if workload.workspace:
+        env[workspaces.VARIABLE] = workspaces.MOUNT_PATH
+        mounts.append(volume_mount(workload.workspace, workspaces.MOUNT_PATH))
     published = [] if shares_network(workload) else [f"{port}/tcp" for port in workload.ports]
     gpus = {"Driver": "nvidia", "DeviceIDs": list(spec.gpu_ids), "Capabilities": [["gpu"]]}
     return {
@@ -51,7 +56,7 @@ def create_request(
             "PidsLimit": attributes.pids_limit,
             "ShmSize": workload.shm_bytes or 0,
             "DeviceRequests": [gpus] if spec.gpu_ids else None,
-            "Mounts": [_mount(mount) for mount in workload.mounts],
+            "Mounts": mounts,
             "NetworkMode": workload.network or "default",
             "PortBindings": {port: [{"HostIp": publish_address, "HostPort": ""}] for port in published},
             "Init": init,
@@ -81,6 +86,11 @@ def _limits(resources: Resources) -> Json:
 def _mount(mount: Mount) -> Json:
     kind = "bind" if mount.source.startswith("/") else "volume"
     return {"Type": kind, "Source": mount.source, "Target": mount.path, "ReadOnly": mount.read_only}
+
+
+def volume_mount(name: str, path: str) -> Json:
+    """Without NoCopy, an empty volume would take the content and the mode of the image's folder."""
+    return {"Type": "volume", "Source": name, "Target": path, "VolumeOptions": {"NoCopy": True}}
 
 
 def phase_of(status: str) -> Phase:

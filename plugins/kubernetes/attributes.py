@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, ValidationInfo, field_validator, model_validator
 
-from plugins.attributes import AbsolutePath
+from plugins.attributes import IMAGE, AbsolutePath
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
@@ -67,6 +67,7 @@ class KubernetesAttributes(BaseModel):
     namespace: Namespace | None = None
     publish_address: Address | None = None
     allowed_host_paths: list[AbsolutePath] = []
+    helper_image: Annotated[str, _matching(IMAGE.pattern, "an image's name")] = "busybox:1.37"
     pull_grace_seconds: Annotated[float, Field(ge=0, le=86_400, allow_inf_nan=False)] = 30
 
     @field_validator("kubeconfig")
@@ -116,4 +117,7 @@ class QueueAttributes(BaseModel):
     automount_service_account_token: bool | None = None
     image_pull_secrets: list[ObjectName] | None = Field(default=None, max_length=100)
     service_type: Literal["ClusterIP", "NodePort", "LoadBalancer"] | None = None
+    workspace_storage_class: ObjectName | Literal[""] | None = None
+    workspace_size: Annotated[str, _matching(r"[1-9][0-9]{0,5}[MGT]i?", "a size such as 10Gi")] | None = None
+    workspace_access_mode: Literal["ReadWriteOnce", "ReadWriteMany"] | None = None
     run_as_user: Annotated[int, Field(strict=True, gt=0, lt=2**31)] | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import ssl
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -43,6 +44,25 @@ class Connection:
         except (ConfigException, OSError) as error:
             raise UnreachableError(f"could not renew the Kubernetes credentials: {error}") from None
         return {"Authorization": bearer["value"].strip()} if bearer and bearer["value"] else {}
+
+    def websocket_options(self) -> dict[str, Any]:
+        """The same trust, credentials and proxy, as websocket-client takes them."""
+        settings = self._settings
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if not settings.verify_ssl:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif settings.ssl_ca_cert:
+            context.load_verify_locations(settings.ssl_ca_cert)
+        else:
+            context.load_default_certs()
+        if settings.cert_file:
+            context.load_cert_chain(settings.cert_file, settings.key_file)
+        tls = {"context": context, "server_hostname": settings.tls_server_name}
+        options: dict[str, Any] = {"header": self.authorization(), "sslopt": tls, "http_no_proxy": ["*"]}
+        if settings.proxy:
+            proxy = urlsplit(settings.proxy)
+            options |= {"http_proxy_host": proxy.hostname, "http_proxy_port": proxy.port or 80, "http_no_proxy": None}
+        return options
 
     def _load(self, attributes: KubernetesAttributes) -> str | None:
         """Fill in the settings, and return the namespace of the account or the context."""

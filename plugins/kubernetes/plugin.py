@@ -15,6 +15,7 @@ ENV_NAME = re.compile(r"[ -<>-~]+")  # printable ASCII, except "="
 
 
 class KubernetesPlugin(Plugin):
+    has_workspaces = True
     secret_paths = (("kubeconfig",),)
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:

@@ -16,6 +16,7 @@ ALLOW_VARIABLE = "RESMAN_ALLOW_PROCESS_PLUGIN"
 
 
 class ProcessPlugin(Plugin):
+    has_workspaces = True
     shares_worker_network = True
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:

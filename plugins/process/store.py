@@ -5,6 +5,7 @@ STATE_DIR/MACHINE/INSTALLATION/attempts/ID/   see `supervisor.files`
                                names/NAME     a link to the id that has this name
                                drafts/ID/     an attempt on its way in or out
                                watchers/      a FIFO for each watcher
+                               workspaces/NAME/
 """
 
 import fcntl
@@ -46,6 +47,7 @@ class Store:
         self._names = self._root / "names"
         self._drafts = self._root / "drafts"
         self.watchers = self._root / "watchers"
+        self.workspaces = self._root / "workspaces"
 
     def prepare(self) -> None:
         """Make what is missing, and refuse a folder in which someone else could plant a command."""
@@ -90,7 +92,7 @@ class Store:
                 link.symlink_to(Path("..", self._attempts.name, attempt_id))
                 draft.rename(folder)
         finally:
-            _delete_tree(draft)
+            delete_tree(draft)
         return attempt_id
 
     def delete(self, attempt: Attempt) -> None:
@@ -100,7 +102,7 @@ class Store:
         with self._names_locked():
             if not link.exists():  # else a newer attempt has the name
                 link.unlink(missing_ok=True)
-        _delete_tree(draft)
+        delete_tree(draft)
 
     @contextmanager
     def _names_locked(self) -> Iterator[None]:
@@ -121,7 +123,7 @@ def _own_folder(path: Path, *, forbidden: int) -> None:
         raise UnreachableError(f"{path} is open to other users; run chmod 700 on it")
 
 
-def _delete_tree(root: Path) -> None:
+def delete_tree(root: Path) -> None:
     """Delete it even if the job left read-only folders, or another worker is deleting it too."""
     if not root.exists():
         return

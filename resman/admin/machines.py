@@ -13,7 +13,18 @@ from jobs.catalogue.amounts import Amounts
 from jobs.errors import ConflictError
 from jobs.execution import health
 from jobs.execution.sweep import forget_engine
-from jobs.models import Allocation, Engine, GpuLease, Host, Installation, Lease, Worker
+from jobs.models import (
+    Allocation,
+    Engine,
+    GpuLease,
+    Host,
+    Installation,
+    Lease,
+    Transfer,
+    TransferBlock,
+    Worker,
+    Workspace,
+)
 from resman.admin import display
 from resman.admin.base import ReadOnlyAdmin
 
@@ -102,6 +113,28 @@ class GpuLeaseAdmin(ReadOnlyAdmin):
 class LeaseAdmin(ReadOnlyAdmin):
     list_display = ("duty", "holder", "epoch", "expires_at")
     ordering = ("duty",)
+
+
+@admin.register(Workspace)
+class WorkspaceAdmin(ReadOnlyAdmin):
+    list_display = fields = ("name", "made_by", "engine", "ready", "remove_requested", "removed")
+    list_select_related = ("engine",)
+    list_filter = ("remove_requested", "removed")
+
+
+@admin.register(Transfer)
+class TransferAdmin(ReadOnlyAdmin):
+    list_display = fields = ("kind", "workspace", "path", "state", "size", "message", "created_at")
+    list_select_related = ("workspace",)
+
+
+@admin.register(TransferBlock)
+class TransferBlockAdmin(ReadOnlyAdmin):
+    list_display = fields = ("transfer", "offset")
+    list_select_related = ("transfer",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).defer("data")
 
 
 admin.site.register(Installation, ReadOnlyAdmin)

@@ -87,6 +87,7 @@ def make_kubernetes_plugin(transactional_db, kubernetes_lab, namespace):
         defaults = {
             "kubeconfig": kubernetes_lab.kubeconfig.read_text(),
             "namespace": namespace,
+            "helper_image": kubernetes_lab.image,
             "publish_address": kubernetes_lab.node_ip,
         }
         return make_plugin(**KUBERNETES, attributes=defaults | attributes)

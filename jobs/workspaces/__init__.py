@@ -1,0 +1,1 @@
+"""Folders that families of jobs share, and the relay of their files through the database."""

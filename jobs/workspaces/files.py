@@ -1,0 +1,219 @@
+"""The web process's end of a transfer. No call waits for a worker: the caller looks again after a pause."""
+
+import time
+from collections.abc import Callable
+from itertools import accumulate
+from posixpath import join
+
+from django.db import transaction
+from django.db.models import Count, Q, QuerySet, Sum
+from django.db.models.functions import Now
+
+from jobs import hints
+from jobs.errors import ConflictError, DomainError
+from jobs.execution.health import working_engines
+from jobs.models import Job, Transfer, TransferBlock, Workspace
+from jobs.workspaces.relay import SILENCE_SECONDS, State, discard, read_block
+from plugins.workspaces import FileInfo, NoSuchFileError, NotAFileError
+
+MAX_FILE_BYTES = 1024**3
+MAX_HELD_BYTES = 4 * 1024**3  # of one workspace's uploads in the database
+MAX_HELD_FILES = 1000
+MAX_PATH_BYTES, MAX_NAME_BYTES, MAX_DEPTH = 1024, 255, 32
+PICK_UP_SECONDS = 30
+
+
+class MissingError(DomainError):
+    """There is no such workspace or file."""
+
+
+class TooLargeError(DomainError):
+    pass
+
+
+class UnavailableError(DomainError):
+    """It may work later."""
+
+
+def check_path(path: str) -> str:
+    parts = path.split("/")
+    if any(part in ("", ".", "..") for part in parts) or "\0" in path:
+        raise ValueError("Expected a relative path such as out/a.txt, with no empty part, '.', '..' or NUL")
+    sizes = [len(part.encode()) for part in parts]
+    if len(path.encode()) > MAX_PATH_BYTES or max(sizes) > MAX_NAME_BYTES or len(parts) > MAX_DEPTH:
+        raise ValueError(f"A path has at most {MAX_PATH_BYTES} bytes in {MAX_DEPTH} parts of {MAX_NAME_BYTES} bytes")
+    return path
+
+
+class Errand:
+    """One request's transfer. Call `close` whatever happens."""
+
+    def __init__(self, job: Job) -> None:
+        if job.workspace_id is None:
+            raise MissingError(f"Job {job.pk} has no workspace: submit it with `workspace: true`.")
+        self._workspace = _unless_cleaned(Workspace.objects.get(pk=job.workspace_id))
+        self._transfer_id: int | None = None
+        self._is_staged = False
+        self._progress: tuple[object, ...] = ()
+        self._progressed_at = time.monotonic()
+
+    def close(self) -> None:
+        if self._transfer_id and not self._is_staged:
+            discard(self._row())
+
+    def _row(self) -> QuerySet[Transfer]:
+        return Transfer.objects.filter(pk=self._transfer_id or 0)
+
+    def _staged(self) -> QuerySet[Transfer]:
+        return self._workspace.transfers.filter(state=State.STAGED)
+
+    def _lock_workspace(self) -> Workspace:
+        """It cannot turn ready meanwhile."""
+        self._workspace = Workspace.objects.select_for_update(no_key=True).get(pk=self._workspace.pk)
+        return _unless_cleaned(self._workspace)
+
+    def _ask(self, kind: Transfer.Kind, path: str, size: int | None = None) -> None:
+        self._transfer_id = self._workspace.transfers.create(kind=kind, state=State.WAITING, path=path, size=size).pk
+        self._call_worker()
+
+    def _call_worker(self) -> None:
+        engine = self._workspace.engine
+        assert engine
+        if not working_engines().filter(pk=engine.pk).exists():
+            raise UnavailableError(f"No worker reaches engine {engine}, which holds the workspace.")
+        hints.workspaces_changed(engine.pk)
+
+    def _keep(self) -> None:
+        if not self._row().update(wanted_at=Now()):
+            raise UnavailableError("The transfer was dropped: it stalled, or its workspace was cleaned.")
+
+    def _look(self, *own_progress: object) -> Transfer:
+        """Raise what the worker met with, or if it has been silent for too long."""
+        with transaction.atomic():
+            self._keep()
+            transfer = self._row().get()
+        errors: dict[str, Callable[[str], DomainError]] = {
+            State.MISSING: MissingError,
+            State.REFUSED: ConflictError,
+            State.FAILED: UnavailableError,
+        }
+        if error := errors.get(transfer.state):
+            raise error(_sentence(transfer.message))
+        if (progress := (transfer.state, transfer.moved, *own_progress)) != self._progress:
+            self._progress, self._progressed_at = progress, time.monotonic()
+        patience = PICK_UP_SECONDS if transfer.state == State.WAITING else SILENCE_SECONDS
+        if time.monotonic() - self._progressed_at > patience:
+            raise UnavailableError(f"The worker of engine {self._workspace.engine} is busy or silent ({patience} s).")
+        return transfer
+
+
+class Upload(Errand):
+    """The whole file is stored before a worker sees it, so a client that leaves changes nothing."""
+
+    def __init__(self, job: Job, path: str, declared_size: int) -> None:
+        super().__init__(job)
+        self.size, self._path = 0, path
+        self._check_room(declared_size)
+        transfers = self._workspace.transfers
+        self._transfer_id = transfers.create(kind=Transfer.Kind.UPLOAD, state=State.RECEIVING, path=path, size=0).pk
+
+    def add(self, block: bytes) -> None:
+        self._check_room(self.size + len(block))
+        with transaction.atomic():
+            self._keep()
+            self._row().update(size=self.size + len(block))
+            if block:
+                TransferBlock.objects.create(transfer_id=self._transfer_id or 0, offset=self.size, data=block)
+        self.size += len(block)
+
+    def finish(self) -> None:
+        with transaction.atomic():
+            is_ready = self._lock_workspace().ready
+            self._keep()
+            if is_ready:
+                self._call_worker()
+            else:
+                above = list(accumulate(self._path.split("/")[:-1], join))
+                if self._staged().filter(Q(path__in=above) | Q(path__startswith=f"{self._path}/")).exists():
+                    raise ConflictError(_sentence(NotAFileError(self._path)))
+                discard(self._staged().filter(path=self._path))
+            self._row().update(state=State.WAITING if is_ready else State.STAGED)
+        self._is_staged = not is_ready
+
+    def poll(self) -> int | None:
+        """The file's size, once it is safe."""
+        return self.size if self._is_staged or self._look().state == State.DONE else None
+
+    def _check_room(self, size: int) -> None:
+        if size > MAX_FILE_BYTES:
+            raise TooLargeError(f"The file is larger than {MAX_FILE_BYTES} bytes.")
+        others = self._workspace.transfers.filter(kind=Transfer.Kind.UPLOAD).exclude(pk=self._transfer_id or 0)
+        held = others.exclude(state=State.DONE).aggregate(files=Count("pk"), size=Sum("size", default=0))
+        if held["files"] >= MAX_HELD_FILES or held["size"] + size > MAX_HELD_BYTES:
+            raise TooLargeError(
+                f"At most {MAX_HELD_FILES} files and {MAX_HELD_BYTES} bytes may wait to enter a workspace: "
+                "upload an archive, or the rest once the job has started."
+            )
+
+
+class Download(Errand):
+    def __init__(self, job: Job, path: str) -> None:
+        super().__init__(job)
+        self._size: int | None = None
+        self._offset = 0
+        with transaction.atomic():
+            if self._lock_workspace().ready:
+                self._ask(Transfer.Kind.DOWNLOAD, path)
+            elif upload := self._staged().filter(path=path).first():
+                self._transfer_id, self._is_staged = upload.pk, True
+            else:
+                raise MissingError(_sentence(NoSuchFileError(path)))
+
+    @property
+    def finished(self) -> bool:
+        return self._offset == self._size
+
+    def poll(self) -> int | None:
+        """The file's size, once it is open."""
+        self._size = self._look().size
+        return self._size
+
+    def read(self) -> bytes | None:
+        """The next block, if it has come."""
+        assert self._transfer_id
+        self._look(self._offset)
+        block = read_block(self._transfer_id, self._offset)
+        if block and not self._is_staged:  # which makes room for the worker's next
+            TransferBlock.objects.filter(transfer=self._transfer_id, offset=self._offset).delete()
+        self._offset += len(block)
+        return block or None
+
+
+class Listing(Errand):
+    def __init__(self, job: Job, path: str, limit: int) -> None:
+        super().__init__(job)
+        self._files: list[FileInfo] | None = None
+        with transaction.atomic():
+            if self._lock_workspace().ready:
+                self._ask(Transfer.Kind.LIST, path, limit)
+                return
+            uploads = self._staged().filter(Q(path=path) | Q(path__startswith=f"{path}/") if path else Q())
+            self._files = [FileInfo(it.path, it.size or 0, it.created_at.timestamp()) for it in uploads[:limit]]
+        if path and not self._files:
+            raise MissingError(_sentence(NoSuchFileError(path)))
+
+    def poll(self) -> list[FileInfo] | None:
+        if self._files is None and (transfer := self._look()).state == State.DONE:
+            self._files = [FileInfo(*each) for each in transfer.files]
+        return self._files
+
+
+def _unless_cleaned(workspace: Workspace) -> Workspace:
+    if workspace.remove_requested or workspace.removed:
+        raise MissingError(f"The workspace is gone: job {workspace.made_by} was cleaned, or its engine given up.")
+    return workspace
+
+
+def _sentence(words: object) -> str:
+    text = str(words)
+    return f"{text[:1].upper()}{text[1:]}."

@@ -1,0 +1,104 @@
+"""Workspaces as folders. Paths are opened a part at a time, so that a job cannot swap a link in meanwhile."""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from posixpath import join, normpath
+
+from plugins.errors import RefusedError, UnreachableError
+from plugins.process.store import Store, delete_tree
+from plugins.values import Workload
+from plugins.workspaces import BLOCK_BYTES, FileInfo, LinkError, NoSuchFileError, NotAFileError, Workspaces, printable
+
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class Folders(Workspaces):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def create(self, workload: Workload) -> None:
+        with _explaining(""):
+            self._store.prepare()
+            (self._store.workspaces / workload.workspace).mkdir(parents=True, exist_ok=True)
+
+    def write(self, workload: Workload, path: str, size: int, blocks: Iterable[bytes]) -> None:
+        with self._parent(workload, path, make=True) as (folder, name):
+            with suppress(FileNotFoundError):
+                if not stat.S_ISREG(_status(folder, name, path).st_mode):
+                    raise NotAFileError(path)
+            draft = f".upload-{secrets.token_hex(8)}"
+            try:
+                with open(draft, "xb", opener=partial(os.open, mode=0o666, dir_fd=folder)) as file:
+                    file.writelines(blocks)
+                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(draft, dir_fd=folder)
+
+    @contextmanager
+    def read(self, workload: Workload, path: str) -> Iterator[tuple[int, Iterator[bytes]]]:
+        with self._parent(workload, path) as (folder, name), ExitStack() as stack:
+            if not stat.S_ISREG(_status(folder, name, path).st_mode):
+                raise NotAFileError(path)
+            file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            stack.callback(os.close, file)
+            yield os.fstat(file).st_size, iter(partial(os.read, file, BLOCK_BYTES), b"")
+
+    def files(self, workload: Workload, path: str) -> Generator[FileInfo, None, None]:
+        with self._parent(workload, path or ".") as (folder, name):
+            if stat.S_ISREG((status := _status(folder, name, path)).st_mode):
+                yield FileInfo(path, status.st_size, status.st_mtime)
+            if not stat.S_ISDIR(status.st_mode):
+                return
+            for place, folders, names, descriptor in os.fwalk(name, dir_fd=folder):
+                folders.sort()
+                for each in sorted(names):
+                    with suppress(FileNotFoundError):
+                        if stat.S_ISREG((status := os.lstat(each, dir_fd=descriptor)).st_mode):
+                            found = normpath(join(path.rpartition("/")[0], place, each))
+                            yield FileInfo(printable(found), status.st_size, status.st_mtime)
+
+    def names(self, scope: str) -> Sequence[str]:
+        return [folder.name for folder in self._store.workspaces.glob("*")]
+
+    def remove(self, scope: str, name: str) -> None:
+        with _explaining(""):
+            delete_tree(self._store.workspaces / name)
+
+    @contextmanager
+    def _parent(self, workload: Workload, path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
+        *parts, name = path.split("/")
+        with _explaining(path), ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self._store.workspaces / workload.workspace, FOLDER))
+            for part in parts:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=folder)
+                if not stat.S_ISDIR(_status(folder, part, path).st_mode):
+                    raise NotAFileError(path)
+                stack.callback(os.close, folder := os.open(part, FOLDER, dir_fd=folder))
+            yield folder, name
+
+
+def _status(folder: int, name: str, path: str) -> os.stat_result:
+    status = os.lstat(name, dir_fd=folder)
+    if stat.S_ISLNK(status.st_mode):
+        raise LinkError(path)
+    return status
+
+
+@contextmanager
+def _explaining(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if path and error.errno == errno.ENOENT:
+            raise NoSuchFileError(path) from None
+        if path and error.errno in (errno.EACCES, errno.ELOOP, errno.ENOTDIR, errno.EISDIR):
+            raise RefusedError(f"{path!r}: {error.strerror}") from None
+        raise UnreachableError(f"cannot use the workspace's folder: {error}") from None

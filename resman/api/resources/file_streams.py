@@ -1,0 +1,124 @@
+"""Workspace files under ASGI. No thread or database connection is held while a client or a worker is slow."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from typing import TypeVar
+
+from django.http import HttpRequest
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from jobs.workspaces.files import Download, Errand
+from jobs.workspaces.relay import pauses
+from plugins.workspaces import BLOCK_BYTES
+from resman.api.authentication import require_caller
+from resman.api.errors import DATABASE_ERRORS, refusal, reply_to
+from resman.api.resources import files
+from resman.api.streaming.bridge import BODY_SILENCE_SECONDS, Stream, django_request, starlette_response
+from resman.api.streaming.threads import DatabaseThreads
+
+Result = TypeVar("Result")
+Handler = Callable[[Request, HttpRequest], Awaitable[Response]]
+
+ABILITIES = files.Files.abilities
+FLUSH_SECONDS = 20  # storing a block also shows that a slow upload is alive
+
+
+class FilePathConvertor(PathConvertor):
+    regex = files.ANY_PATH
+
+
+register_url_convertor("file", FilePathConvertor())
+
+
+class FileStreams:
+    def __init__(self, threads: DatabaseThreads) -> None:
+        self._threads = threads
+
+    def routes(self, base: str) -> list[Route]:
+        """They read their own bodies."""
+        folder = f"/{base}jobs/{{job_id}}/files"
+        return [
+            Route(folder, partial(_refusing, self._list)),
+            Route(f"{folder}/{{path:file}}", partial(_refusing, self._download)),
+            Route(f"{folder}/{{path:file}}", partial(_refusing, self._upload), methods=["PUT"]),
+        ]
+
+    async def _list(self, request: Request, asked: HttpRequest) -> Response:
+        listing, limit = await self._threads.run(
+            lambda: files.open_listing(require_caller(asked, ABILITIES["list"]), request.path_params["job_id"], asked)
+        )
+        async with self._closing(listing):
+            return JSONResponse(files.FileList.of(await self._await(listing.poll), limit).model_dump(mode="json"))
+
+    async def _download(self, request: Request, asked: HttpRequest) -> Response:
+        download = await self._threads.run(
+            lambda: files.open_download(require_caller(asked, ABILITIES["retrieve"]), **request.path_params)
+        )
+        async with self._closing(download) as stack:
+            headers = files.download_headers(request.path_params["path"], await self._await(download.poll))
+            if request.method == "HEAD":
+                return Response(headers=headers)
+            stack.pop_all()
+        return Stream(self._blocks(download), headers)
+
+    async def _blocks(self, download: Download) -> AsyncGenerator[bytes, None]:
+        async with self._closing(download):
+            while not download.finished:
+                yield await self._await(download.read)
+
+    async def _upload(self, request: Request, asked: HttpRequest) -> Response:
+        upload = await self._threads.run(
+            lambda: files.open_upload(require_caller(asked, ABILITIES["update"]), request=asked, **request.path_params)
+        )
+        async with self._closing(upload):
+            async for block in _body_blocks(request):
+                await self._threads.run(partial(upload.add, block))
+            await self._threads.run(upload.finish)
+            stored = files.FileStored(path=request.path_params["path"], size=await self._await(upload.poll))
+        return JSONResponse(stored.model_dump())
+
+    async def _await(self, poll: Callable[[], Result | None]) -> Result:
+        waits = pauses()
+        while (result := await self._threads.run(poll)) is None:
+            await asyncio.sleep(next(waits))
+        return result
+
+    async def _close(self, errand: Errand) -> None:
+        with suppress(*DATABASE_ERRORS):  # then the sweep drops it
+            await asyncio.shield(self._threads.run(errand.close))
+
+    def _closing(self, errand: Errand) -> AsyncExitStack:
+        stack = AsyncExitStack()
+        stack.push_async_callback(self._close, errand)
+        return stack
+
+
+async def _refusing(handler: Handler, request: Request) -> Response:
+    try:
+        return await handler(request, django_request(request.scope))
+    except ClientDisconnect:
+        return starlette_response(refusal(400, "The body broke off."))
+    except TimeoutError:
+        words = f"The body stopped coming for {BODY_SILENCE_SECONDS} seconds."
+        return starlette_response(refusal(408, words, {"Connection": "close"}))
+    except Exception as error:
+        if (reply := reply_to(error)) is None:
+            raise
+        return starlette_response(reply)
+
+
+async def _body_blocks(request: Request) -> AsyncIterator[bytes]:
+    clock, pieces, block = asyncio.get_running_loop().time, request.stream(), bytearray()
+    flush_at = clock() + FLUSH_SECONDS
+    while (piece := await asyncio.wait_for(anext(pieces, None), BODY_SILENCE_SECONDS)) is not None:
+        block += piece
+        if len(block) >= BLOCK_BYTES or clock() > flush_at:
+            yield bytes(block)
+            block, flush_at = bytearray(), clock() + FLUSH_SECONDS
+    if block:
+        yield bytes(block)

@@ -1,0 +1,142 @@
+"""The files in a job's workspace. `file_streams` serves them under ASGI, and `Files` wherever Django runs alone."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime
+from typing import Annotated, Self, TypeVar
+
+from django.http import HttpRequest, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiResponse, extend_schema
+from pydantic import AfterValidator, BaseModel, Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs import access
+from jobs.workspaces.files import Download, Listing, Upload, check_path
+from jobs.workspaces.relay import pauses
+from plugins.workspaces import BLOCK_BYTES, FileInfo
+from resman.api.parsing import DIGITS, parse, parse_query
+from resman.api.resources.jobs import find_job
+from resman.api.schema import operation
+from resman.api.views import ApiViewSet
+
+Result = TypeVar("Result")
+
+BINARY = "application/octet-stream"
+ANY_PATH = r"[\s\S]+"  # a file's name may hold a line break
+MAX_LISTED = 10_000
+
+
+class FilePath(BaseModel):
+    path: Annotated[str, AfterValidator(check_path)]
+
+
+class FileQuery(BaseModel):
+    path: Annotated[str, AfterValidator(lambda path: path and check_path(path.removesuffix("/")))] = Field(
+        "", description="The folder, or the one file, to list."
+    )
+    limit: Annotated[int, Field(ge=1, le=MAX_LISTED, description="The most files to list."), DIGITS] = 1000
+
+
+class FileStored(BaseModel):
+    path: str
+    size: int
+
+
+class FileRead(FileStored):
+    modified_at: datetime
+
+
+class FileList(BaseModel):
+    files: list[FileRead]
+    truncated: bool
+
+    @classmethod
+    def of(cls, found: list[FileInfo], limit: int) -> Self:
+        files = [
+            FileRead(path=each.path, size=each.size, modified_at=datetime.fromtimestamp(int(each.modified), UTC))
+            for each in sorted(found[:limit], key=lambda each: each.path)
+        ]
+        return cls(files=files, truncated=len(found) > limit)
+
+
+def open_listing(caller: access.Caller, job_id: str, request: HttpRequest) -> tuple[Listing, int]:
+    job, query = find_job(caller, job_id), parse_query(FileQuery, request)
+    return Listing(job, query.path, query.limit + 1), query.limit
+
+
+def open_download(caller: access.Caller, job_id: str, path: str) -> Download:
+    return Download(find_job(caller, job_id), parse(FilePath, {"path": path}, "path").path)
+
+
+def open_upload(caller: access.Caller, job_id: str, path: str, request: HttpRequest) -> Upload:
+    job, declared = find_job(caller, job_id), request.headers.get("Content-Length", "")
+    access.check_control(caller, job, "upload files to")
+    return Upload(job, parse(FilePath, {"path": path}, "path").path, int(declared) if declared.isdecimal() else 0)
+
+
+def download_headers(path: str, size: int) -> dict[str, str]:
+    name = "".join(letter if letter.isprintable() else "_" for letter in path.rpartition("/")[2])
+    return {
+        "Content-Type": BINARY,
+        "Content-Length": str(size),  # by which a client knows a download that broke off
+        "Content-Disposition": content_disposition_header(True, name) or "attachment",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+        "X-Accel-Buffering": "no",
+    }
+
+
+class Files(ApiViewSet):
+    abilities = {
+        "list": access.Ability.READ_JOBS,
+        "retrieve": access.Ability.READ_JOBS,
+        "update": access.Ability.SUBMIT_JOBS,
+    }
+
+    @operation("jobs-get_job_files", "List a workspace's files", query=FileQuery, reply=FileList, refusals=(404, 409))
+    def list(self, request: Request, job_id: str) -> Response:
+        listing, limit = open_listing(self.user, job_id, request)
+        with closing(listing):
+            return Response(FileList.of(_await(listing.poll), limit))
+
+    @operation(
+        "jobs-get_job_file",
+        "Download a file from a workspace",
+        reply=OpenApiResponse(OpenApiTypes.BINARY, "The file, byte for byte."),
+        media_type=BINARY,
+        refusals=(404, 409),
+    )
+    def retrieve(self, request: Request, job_id: str, path: str) -> StreamingHttpResponse:
+        with ExitStack() as stack:
+            download = stack.enter_context(closing(open_download(self.user, job_id, path)))
+            headers = download_headers(path, _await(download.poll))
+            if request.method == "HEAD":
+                return StreamingHttpResponse((), headers=headers)
+            stack.pop_all()
+        return StreamingHttpResponse(_blocks(download), headers=headers)
+
+    @extend_schema(request={BINARY: OpenApiTypes.BINARY})
+    @operation("jobs-put_job_file", "Upload a file to a workspace", reply=FileStored, refusals=(403, 404, 409, 413))
+    def update(self, request: Request, job_id: str, path: str) -> Response:
+        with closing(open_upload(self.user, job_id, path, request)) as upload:
+            while block := request.read(BLOCK_BYTES):
+                upload.add(block)
+            upload.finish()
+            return Response(FileStored(path=path, size=_await(upload.poll)))
+
+
+def _blocks(download: Download) -> Iterator[bytes]:
+    with closing(download):
+        while not download.finished:
+            yield _await(download.read)
+
+
+def _await(poll: Callable[[], Result | None]) -> Result:
+    waits = pauses()
+    while (result := poll()) is None:
+        time.sleep(next(waits))
+    return result
