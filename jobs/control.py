@@ -10,11 +10,11 @@ from jobs.scheduling.admission import admission_lock
 
 
 def cancel(job_ids: Iterable[int], by: str) -> None:
-    state.request_stop(job_ids, Reason.CANCELLED, f"Cancelled by {by}.")
+    state.request_stop(list(job_ids), Reason.CANCELLED, f"Cancelled by {by}.")
 
 
 def clean(job_ids: Iterable[int], by: str) -> None:
-    state.request_clean(job_ids, f"Cleaned up by {by}.")
+    state.request_clean(list(job_ids), f"Cleaned up by {by}.")
 
 
 def release(job_ids: Iterable[int], by: str) -> None:

@@ -1,14 +1,19 @@
 """Database habits for long-lived threads."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
+from typing import ParamSpec
 
-from django.db import connection, models, transaction
+from django.db import OperationalError, connection, models, transaction
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
+from psycopg.errors import DeadlockDetected
 
 from jobs import sql
+
+Arguments = ParamSpec("Arguments")
+DEADLOCK_RETRIES = 3
 
 # A process that freezes inside a transaction loses its locks, and no one waits for a lock much longer than that.
 BOUNDS = "set_config('idle_in_transaction_session_timeout', '15s', true), set_config('lock_timeout', '20s', true)"
@@ -32,6 +37,22 @@ def borrowed_connection() -> Iterator[None]:
     finally:
         if not connection.in_atomic_block:
             connection.close()
+
+
+def retrying_deadlocks(change: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """For a change that a person waits on. Following dependencies locks jobs out of order, so one may be aborted."""
+
+    @wraps(change)
+    def retrying(*arguments: Arguments.args, **options: Arguments.kwargs) -> None:
+        for _ in range(DEADLOCK_RETRIES):
+            try:
+                return change(*arguments, **options)
+            except OperationalError as error:
+                if connection.in_atomic_block or not isinstance(error.__cause__, DeadlockDetected):
+                    raise
+        return change(*arguments, **options)
+
+    return retrying
 
 
 def is_migrated() -> bool:

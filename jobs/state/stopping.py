@@ -1,21 +1,24 @@
 """Requests to end or clean jobs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
+from jobs.database import retrying_deadlocks
 from jobs.models import Reason
 from jobs.state.ledger import open_ledger
 from jobs.state.settling import settle
 from jobs.state.transitions import clean_jobs, lock_families, stop_jobs
 
 
-def request_stop(job_ids: Iterable[int], reason: Reason, message: str) -> None:
+@retrying_deadlocks
+def request_stop(job_ids: Collection[int], reason: Reason, message: str) -> None:
     """Stop the jobs and their descendants."""
     with open_ledger() as ledger:
         stop_jobs(ledger, lock_families(ledger, job_ids), reason, message)
         settle(ledger)
 
 
-def request_clean(job_ids: Iterable[int], message: str) -> None:
+@retrying_deadlocks
+def request_clean(job_ids: Collection[int], message: str) -> None:
     """Stop the jobs and their descendants, then have their containers removed."""
     with open_ledger() as ledger:
         clean_jobs(ledger, lock_families(ledger, job_ids), message)
