@@ -26,6 +26,7 @@ import pytest
 from plugins.base import Engine, Plugin
 from plugins.errors import CannotRunError, ImageMissingError, NotMeasurableError
 from plugins.values import ContainerSpec, ContainerState, Failure, Phase, Resources, Sighting, Workload
+from plugins.workspaces import LinkError
 
 Value = TypeVar("Value")
 
@@ -105,6 +106,7 @@ class EngineConformance:
     """Subclass this as `Test...`, and supply the `plugin` fixture."""
 
     reports_out_of_memory = True  # turn off where a memory limit is not held by killing
+    provisions_workspaces = True  # False where the test's engine has no storage to give
     keeps_crlf = True  # turn off where the runtime itself stores CR LF as LF
     kills_within_grace = True  # turn off where nothing brings SIGKILL before the grace period ends
 
@@ -320,6 +322,28 @@ class EngineConformance:
             pool.shutdown(wait=False)
         watcher.result(timeout=20)
         assert {(sighting.id, sighting.name) for sighting in seen} <= set(names.items())
+
+    def test_a_workspace_is_shared_and_follows_no_link(self, harness: Harness) -> None:
+        workspaces = harness.engine.workspaces
+        if workspaces is None or not self.provisions_workspaces:
+            pytest.skip("this runtime makes no workspaces")
+        spec = harness.spec('cd "$RESMAN_WORKSPACE" && cp in/a b && ln -s /etc/passwd link')
+        workload = replace(spec.workload, workspace=f"{spec.name}-ws")
+        try:
+            workspaces.create(workload)
+            workspaces.write(workload, "in/a", 3, [b"\xff\0", b"\n"])
+            container_id = harness.create(replace(spec, workload=workload))
+            harness.engine.start(container_id)
+            harness.wait(container_id)
+            harness.engine.remove(container_id)
+            assert {each.path for each in workspaces.files(workload, "")} == {"in/a", "b"}
+            with workspaces.read(workload, "b") as (size, blocks):
+                assert (size, b"".join(blocks)) == (3, b"\xff\0\n")
+            with pytest.raises(LinkError), workspaces.read(workload, "link"):
+                pass
+        finally:
+            workspaces.remove(workload.scope, workload.workspace)
+        assert not workspaces.names(workload.scope)
 
     def test_memory_hog_ends_out_of_memory(self, harness: Harness) -> None:
         if not self.reports_out_of_memory:

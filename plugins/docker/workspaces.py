@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from http import HTTPStatus
 from itertools import accumulate, chain
 from posixpath import join
 from typing import IO, cast
@@ -173,7 +174,9 @@ def _mode(client: Client, helper: str, path: str) -> int | None:
     try:
         with client.open_stream("HEAD", f"/containers/{helper}/archive", {"path": f"/{TOP}/{path}"}) as reply:
             return json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))["mode"]
-    except NotFound:
+    except APIError as error:
+        if error.status_code != HTTPStatus.NOT_FOUND:
+            raise
         return None
 
 

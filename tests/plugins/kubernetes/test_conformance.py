@@ -10,6 +10,7 @@ class TestKubernetes(EngineConformance):
 
     keeps_crlf = False  # containerd drops the CR before it writes the log
     kills_within_grace = False
+    provisions_workspaces = False  # the lab has no provisioner; the API's tests of files make a volume
 
     @pytest.fixture
     def plugin(self, account_kubeconfig):
