@@ -48,7 +48,7 @@ def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: 
     in_detail = in_detail or any(_needs_details(job, queues[job.queue_id], now.timestamp()) for job in candidates)
     return Snapshot(
         queues=queues,
-        hosts=_hosts({job.plugin_id for job in candidates}),
+        hosts=read_hosts({job.plugin_id for job in candidates}),
         holdings=_holdings() if in_detail else total_holdings(),
         candidates=candidates,
         history=read_history(queues, now),
@@ -99,7 +99,7 @@ def _budget(stored: Mapping[str, Any] | None) -> Hours:
     return Hours(*(math.inf if limit is None else limit for limit in hours))
 
 
-def _hosts(plugin_ids: Collection[int]) -> dict[int, list[HostView]]:
+def read_hosts(plugin_ids: Collection[int]) -> dict[int, list[HostView]]:
     hosts = defaultdict(list)
     rows = sql.run(HOSTS, ids=sql.id_array(plugin_ids), silence=float(silence_seconds()))
     for plugin_id, engine_id, engine_name, places, host_id, name, machine, cpu_millis, memory_bytes, gpus in rows:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from jobs.models import Attempt, AttemptState, Job, OnFailure, Reason
+from jobs.scheduling.growth import raised_memory
 from jobs.state.ledger import Ledger
 
 # How often a replica is admitted again after its start went unconfirmed or its container was lost.
@@ -74,8 +75,7 @@ def _earns_another_try(ledger: Ledger, job: Job, attempt: Attempt) -> bool:
     ):
         return False
     if grows and attempt.memory_bytes and job.memory_bytes:
-        raised = int(attempt.memory_bytes * retry["memory_factor"])
-        job.memory_bytes = max(job.memory_bytes, min(raised, job.memory_ceiling_bytes or 2**60))
+        job.memory_bytes = raised_memory(job, job.memory_bytes, int(attempt.memory_bytes * retry["memory_factor"]))
     if first_pause := retry.get("backoff_seconds"):
         pause = min(first_pause * 2 ** min(attempt.failures - 1, 30), max(first_pause, MAX_BACKOFF_SECONDS))
         attempt.retry_at = ledger.now + timedelta(seconds=pause)

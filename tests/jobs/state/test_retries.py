@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from jobs import control, state
-from jobs.models import Allocation, Attempt, Job, Reason
+from jobs.models import Allocation, Attempt, Host, Job, Reason
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.submission import parse_request
 from jobs.submission.submitting import resolve
@@ -72,6 +72,18 @@ def test_memory_grows_after_each_kill_up_to_the_queue_s_maximum():
         report(state.Ended(start(job), Reason.OUT_OF_MEMORY, "ran out of memory"))
         admit_waiting_jobs()
         assert Allocation.objects.get().memory_bytes == latest_attempt(job).memory_bytes == gibibytes * GIB
+
+
+@pytest.mark.parametrize(
+    ("shape", "gibibytes"), [({}, 6), ({"replica_count": 2}, 3), ({"replica_count": 2, "parallelism": 1}, 6)]
+)
+def test_memory_grows_no_further_than_the_hosts_hold(shape, gibibytes):
+    queue = paper_queue()
+    Host.objects.update(memory_bytes=6 * GIB)
+    job = admitted_job(queue, resources_requested={"memory_gb": 1}, retry={"memory_factor": 8}, **shape)
+    report(state.Ended(start(job), Reason.OUT_OF_MEMORY, "ran out of memory"))
+    admit_waiting_jobs()
+    assert (latest_attempt(job).number, latest_attempt(job).memory_bytes) == (2, gibibytes * GIB)
 
 
 def test_a_lost_container_uses_none_of_the_owner_s_attempts():
