@@ -7,11 +7,12 @@ from datetime import timedelta
 from typing import TypeVar, cast
 
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from jobs import access
 from jobs.errors import ConflictError
-from jobs.models import IdempotencyKey
+from jobs.models import IdempotencyKey, Job
 
 Reply = TypeVar("Reply", int, list[int])
 
@@ -43,6 +44,8 @@ def once(caller: access.Submitter, key: str | None, asked: object, work: Callabl
 
 
 def forget_old_keys() -> None:
-    old = IdempotencyKey.objects.filter(created_at__lt=timezone.now() - KEPT_FOR)
+    """A live controller keeps its keys: if it is retried days later, it must find its children and not double them."""
+    controller = Job.objects.live().filter(pk=OuterRef("controller_id"))
+    old = IdempotencyKey.objects.filter(~Exists(controller), created_at__lt=timezone.now() - KEPT_FOR)
     while IdempotencyKey.objects.filter(pk__in=old[:DELETED_AT_ONCE]).delete()[0]:
         pass

@@ -1,16 +1,21 @@
+from datetime import timedelta
+
 import pytest
 from django.test import Client
+from django.utils import timezone
 
 from jobs import control, controller_tokens
 from jobs.errors import InvalidError
 from jobs.execution.assignments import load_assignments
 from jobs.execution.containers import container_spec
-from jobs.models import Job
+from jobs.models import IdempotencyKey, Job
+from jobs.submission.idempotency import forget_old_keys
 from tests.api.test_access import operations
 from tests.support.api import BASE, Api, faults, ok, refused, start
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_runtime_config, make_user
 
 URL = "http://resman.test:8000"
+JSON = "application/json"
 
 
 def make_controller(owner=None, queue=None, **request):
@@ -100,6 +105,25 @@ def test_it_submits_reads_and_stops_its_descendants(controller):
     assert refused(controller.post(f"/jobs/{job.pk}/cancel")) == 403
     assert ok(controller.post(f"/jobs/{grandchild}/cancel")) is None
     assert Job.objects.get(pk=grandchild).failed_reason == f"Cancelled by job {job.pk} of admin."
+
+
+def test_it_releases_a_child_that_it_held(controller):
+    child = ok(controller.post("/jobs", controller.child(hold=True)))
+    ok(controller.post(f"/jobs/{child}/release"))
+    assert not Job.objects.get(pk=child).held
+
+
+def test_its_idempotency_keys_last_as_long_as_it_does(controller):
+    def submit():
+        return ok(controller.client.post(f"{BASE}/jobs", controller.child(), JSON, headers={"Idempotency-Key": "a"}))
+
+    child = submit()
+    IdempotencyKey.objects.update(created_at=timezone.now() - timedelta(days=3))
+    forget_old_keys()
+    assert submit() == child
+    control.cancel([controller.job.pk], by="admin")
+    forget_old_keys()
+    assert not IdempotencyKey.objects.exists()
 
 
 def test_it_cannot_stop_a_descendant_that_is_anothers(controller):

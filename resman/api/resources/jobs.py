@@ -42,7 +42,7 @@ class Jobs(ApiViewSet):
     abilities = {
         **dict.fromkeys(["list", "retrieve", "status", "stats"], Ability.READ_JOBS),
         **dict.fromkeys(["cancel", "clean"], Ability.STOP_JOBS),
-        "create": Ability.SUBMIT_JOBS,
+        **dict.fromkeys(["create", "release"], Ability.SUBMIT_JOBS),
     }
 
     @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
@@ -81,7 +81,7 @@ class Jobs(ApiViewSet):
 
     @controlling("jobs-clean_job", "Cancel a job and its descendants, and remove their containers")
     def clean(self, request: Request, job_id: str) -> Response:
-        """`cleaned` turns true when they are gone. Statistics, logs and events stay."""
+        """Their own workspaces go too. `cleaned` turns true when all is gone. Statistics, logs and events stay."""
         control.clean([self._controlled(job_id).pk], by=self.user.username)
         return Response(None)
 
