@@ -1,15 +1,17 @@
 """Who may do what. Every entrance asks here."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Self
 
 from django.contrib.auth.base_user import AbstractBaseUser
-from django.contrib.auth.models import AnonymousUser, User
-from django.db.models import QuerySet
+from django.contrib.auth.models import AnonymousUser, Group, User
+from django.db.models import Q, QuerySet
 from django.db.models.expressions import RawSQL
 
 from jobs.errors import ForbiddenError
-from jobs.models import DailyUsage, Job, Webhook
+from jobs.models import ControllerScope, DailyUsage, Grant, Job, Plugin, Queue, Role, RuntimeConfig, Webhook
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -17,6 +19,30 @@ _FAMILY = """
     )
     SELECT id FROM family
 """
+_NOTHING = Q(pk__in=[])
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What a token leaves of its user's rights."""
+
+    queue_ids: frozenset[int] | None = None  # None is every queue
+    read_only: bool = False
+
+    @classmethod
+    def of(cls, queue_ids: Iterable[int] | None, *, read_only: bool = False) -> Self:
+        return cls(None if queue_ids is None else frozenset(queue_ids), read_only)
+
+    @property
+    def queue_list(self) -> list[int] | None:
+        return None if self.queue_ids is None else sorted(self.queue_ids)
+
+    def reaches(self, queue_id: int | None) -> bool:
+        """None stands for every queue."""
+        return self.queue_ids is None or queue_id in self.queue_ids
+
+
+WHOLE = Scope()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,35 +87,116 @@ def user_behind(caller: Submitter) -> User:
     return caller.owner if isinstance(caller, Controller) else caller
 
 
+def narrow(user: User, scope: Scope) -> User:
+    """Hold this instance, which must be one request's own, to a token's scope."""
+    vars(user)["token_scope"] = scope
+    return user
+
+
+def scope_of(caller: Caller) -> Scope:
+    return getattr(_account(caller), "token_scope", WHOLE)
+
+
+def pass_scope_on(caller: Caller, new_jobs: Iterable[Job]) -> None:
+    """Keep the controllers among them to the caller's queues."""
+    if (queue_ids := scope_of(caller).queue_list) is not None:
+        scopes = [ControllerScope(job=job, queue_ids=queue_ids) for job in new_jobs if job.is_controller]
+        ControllerScope.objects.bulk_create(scopes)
+
+
+def check_writing(caller: Caller) -> None:
+    """The API asks this of every request that is not a read."""
+    if scope_of(caller).read_only:
+        raise ForbiddenError("This token is only for reading.")
+
+
 def is_administrator(caller: Caller) -> bool:
-    return not isinstance(caller, Controller) and caller.is_active and getattr(caller, "is_superuser", False)
+    """A token that is narrowed to queues makes an administrator only their operator."""
+    return not isinstance(caller, Controller) and _is_superuser(caller) and scope_of(caller).queue_ids is None
+
+
+def check_administrator(caller: Caller, deed: str) -> None:
+    if not is_administrator(caller):
+        narrowed = ", with a token that is not narrowed to queues" if scope_of(caller).queue_ids is not None else ""
+        raise ForbiddenError(f"Only an administrator may {deed}{narrowed}.")
+
+
+def visible_queues(caller: Caller) -> QuerySet[Queue]:
+    return Queue.objects.current().filter(_where(caller, "pk", Role.VIEWER, if_open=Q()))
+
+
+def submittable_queues(caller: Caller) -> QuerySet[Queue]:
+    return Queue.objects.current().filter(_where(caller, "pk", Role.SUBMITTER, if_open=Q()))
+
+
+def operable_queues(caller: Caller) -> QuerySet[Queue]:
+    return Queue.objects.current().filter(_where(caller, "pk", Role.OPERATOR))
+
+
+def roles(caller: Caller) -> dict[int, Role]:
+    """By the id of each visible queue. On an open one, a user counts as a submitter."""
+    ranks = {Role.VIEWER: visible_queues, Role.SUBMITTER: submittable_queues, Role.OPERATOR: operable_queues}
+    return {pk: role for role, queues in ranks.items() for pk in queues(caller).values_list("pk", flat=True)}
+
+
+def can_submit(caller: Caller, queue: Queue) -> bool:
+    return _is_unbounded(caller) or submittable_queues(caller).filter(pk=queue.pk).exists()
+
+
+def can_operate(caller: Caller, queue: Queue) -> bool:
+    """Whether the caller may pause, drain and resume the queue, and control all of its jobs."""
+    return not isinstance(caller, Controller) and operable_queues(caller).filter(pk=queue.pk).exists()
+
+
+def check_operate(caller: Caller, queue: Queue, deed: str) -> None:
+    if not can_operate(caller, queue):
+        raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may {deed}.")
+
+
+def sees_all_jobs(caller: Caller, queue: Queue) -> bool:
+    granted = Queue.objects.filter(_where(caller, "pk", Role.VIEWER), pk=queue.pk)
+    return not isinstance(caller, Controller) and granted.exists()
+
+
+def visible_plugins(caller: Caller) -> QuerySet[Plugin]:
+    """Their attributes, which tell of hosts and namespaces that other queues use, are for administrators."""
+    plugins = Plugin.objects.current()
+    return plugins if is_administrator(caller) else plugins.filter(pk__in=visible_queues(caller).values("plugin"))
+
+
+def visible_runtime_configs(caller: Caller) -> QuerySet[RuntimeConfig]:
+    return RuntimeConfig.objects.current().filter(_where(caller, "queue", Role.VIEWER, if_open=Q()))
 
 
 def visible_jobs(caller: Caller) -> QuerySet[Job]:
     if isinstance(caller, Controller):
         return visible_jobs(caller.owner).filter(pk__in=RawSQL(_FAMILY, [caller.job_id]))
-    return Job.objects.all() if caller.is_active else Job.objects.none()
+    return Job.objects.filter(seen_by(caller))
+
+
+def seen_by(user: AbstractBaseUser | AnonymousUser) -> Q:
+    """For jobs, and for whatever else has a `queue` and an `owner`."""
+    return _where(user, "queue", Role.VIEWER, if_open=Q(owner=user.pk))
 
 
 def controllable_jobs(caller: Caller) -> QuerySet[Job]:
     """Those for which `can_control` holds."""
-    jobs = visible_jobs(caller)
+    own = Q(owner=_account(caller).pk) & _where(caller, "queue", Role.SUBMITTER, if_open=Q())
     if isinstance(caller, Controller):
-        return jobs.filter(owner=caller.owner).exclude(pk=caller.job_id)
-    return jobs if is_administrator(caller) else jobs.filter(owner_id=caller.pk)
+        return visible_jobs(caller).filter(own).exclude(pk=caller.job_id)
+    return Job.objects.filter(Q() if _is_unbounded(caller) else own | _where(caller, "queue", Role.OPERATOR))
 
 
 def visible_usage(user: Caller) -> QuerySet[DailyUsage]:
     """The accounts of the jobs that the user may see, or could before retention deleted them."""
-    sees_all_jobs = not isinstance(user, Controller) and user.is_active
-    return DailyUsage.objects.all() if sees_all_jobs else DailyUsage.objects.none()
+    return DailyUsage.objects.none() if isinstance(user, Controller) else DailyUsage.objects.filter(seen_by(user))
 
 
 def can_control(caller: Caller, job: Job) -> bool:
     """Whether the caller may cancel, clean or rerun the job."""
-    if isinstance(caller, Controller):
-        return controllable_jobs(caller).filter(pk=job.pk).exists()
-    return is_administrator(caller) or (caller.is_active and job.owner_id == caller.pk)
+    if _is_unbounded(caller) and not isinstance(caller, Controller):
+        return True
+    return controllable_jobs(caller).filter(pk=job.pk).exists()
 
 
 def check_control(caller: Caller, job: Job, verb: str) -> None:
@@ -97,7 +204,7 @@ def check_control(caller: Caller, job: Job, verb: str) -> None:
         return
     if isinstance(caller, Controller):
         raise ForbiddenError(f"Job {caller.job_id} may {verb} only those of its descendants that have its owner.")
-    raise ForbiddenError(f"Only its owner or an administrator may {verb} job {job.pk}.")
+    raise ForbiddenError(f"Only its owner, an operator or an administrator may {verb} job {job.pk}.")
 
 
 def default_parent_id(caller: Caller) -> int | None:
@@ -110,7 +217,7 @@ def check_parent(caller: Caller, parent: Job) -> None:
         return
     if isinstance(caller, Controller):
         raise ForbiddenError(f"Job {caller.job_id} may name only itself or one of its descendants as a parent.")
-    raise ForbiddenError(f"Only its owner or an administrator may name job {parent.pk} as a parent.")
+    raise ForbiddenError(f"Only its owner, an operator or an administrator may name job {parent.pk} as a parent.")
 
 
 def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
@@ -119,4 +226,50 @@ def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
         return Webhook.objects.all()
     if isinstance(user, Controller) or not user.is_active:
         return Webhook.objects.none()
-    return Webhook.objects.filter(owner_id=user.pk)
+    return Webhook.objects.filter(_in_scope(user, "queue"), owner_id=user.pk)
+
+
+def visible_users(caller: Caller) -> QuerySet[User]:
+    return User.objects.all() if is_administrator(caller) else User.objects.filter(pk=_account(caller).pk)
+
+
+def visible_groups(caller: Caller) -> QuerySet[Group]:
+    return Group.objects.all() if is_administrator(caller) else Group.objects.filter(pk__in=_groups_of(caller))
+
+
+def _where(caller: Caller, queue: str, least: Role, if_open: Q | None = None) -> Q:
+    """Rows whose column `queue` names one on which the caller has this role, or an open one if they meet `if_open`."""
+    account = _account(caller)
+    if not account.is_active or (least != Role.VIEWER and scope_of(caller).read_only):
+        return _NOTHING
+    if _is_superuser(caller):
+        # Never an empty Q, which `|` would drop.
+        return _in_scope(caller, queue) or Q(pk__isnull=False)
+    enough = Role.values[Role.values.index(least) :]
+    held = Grant.objects.filter(Q(user=account.pk) | Q(group__in=_groups_of(caller)), role__in=enough)
+    allowed = Q((f"{queue}__in", held.values("queue")))
+    if if_open is not None:
+        allowed |= ~Q((f"{queue}__in", Grant.objects.values("queue"))) & if_open
+    return _in_scope(caller, queue) & allowed
+
+
+def _in_scope(caller: Caller, queue: str) -> Q:
+    queue_ids = scope_of(caller).queue_list
+    return Q() if queue_ids is None else Q((f"{queue}__in", queue_ids))
+
+
+def _groups_of(caller: Caller) -> QuerySet:
+    return User.groups.through.objects.filter(user=_account(caller).pk).values("group")
+
+
+def _account(caller: Caller) -> AbstractBaseUser | AnonymousUser:
+    return caller.owner if isinstance(caller, Controller) else caller
+
+
+def _is_superuser(caller: Caller) -> bool:
+    return _account(caller).is_active and getattr(_account(caller), "is_superuser", False)
+
+
+def _is_unbounded(caller: Caller) -> bool:
+    """Whether no grant need be read."""
+    return _is_superuser(caller) and scope_of(caller) == WHOLE

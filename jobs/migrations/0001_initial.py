@@ -13,6 +13,7 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
+        ("auth", "0012_alter_user_first_name_max_length"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
@@ -111,6 +112,118 @@ class Migration(migrations.Migration):
                 ("disk_written_bytes", models.BigIntegerField(null=True)),
                 ("network_received_bytes", models.BigIntegerField(null=True)),
                 ("network_sent_bytes", models.BigIntegerField(null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Job",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=255)),
+                ("arguments", models.JSONField(blank=True, default=list)),
+                ("replica_count", models.PositiveIntegerField(default=1)),
+                ("auto_clean", models.BooleanField(default=False)),
+                ("resources_requested", models.JSONField(blank=True, null=True)),
+                ("env", models.JSONField(blank=True, default=dict)),
+                ("labels", models.JSONField(blank=True, default=dict)),
+                ("attributes", models.JSONField(blank=True, default=dict)),
+                ("priority", models.IntegerField(default=0)),
+                ("parallelism", models.PositiveIntegerField(null=True)),
+                (
+                    "on_failure",
+                    models.CharField(
+                        choices=[("continue", "Continue"), ("stop", "Stop"), ("restart", "Restart")],
+                        default="continue",
+                        max_length=16,
+                    ),
+                ),
+                ("retry", models.JSONField(null=True)),
+                ("timeout_seconds", models.PositiveIntegerField(null=True)),
+                ("stop_grace_seconds", models.PositiveIntegerField(default=10)),
+                ("preemptible", models.BooleanField(default=False)),
+                ("depends_on", models.JSONField(default=list)),
+                ("only_replicas", models.JSONField(null=True)),
+                ("rerun_of", models.BigIntegerField(null=True)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("cpu_millis", models.BigIntegerField(null=True)),
+                ("memory_bytes", models.BigIntegerField(null=True)),
+                ("gpus", models.PositiveIntegerField(default=0)),
+                ("memory_ceiling_bytes", models.BigIntegerField(null=True)),
+                ("is_controller", models.BooleanField(default=False)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("scheduled", "Scheduled"),
+                            ("running", "Running"),
+                            ("failed", "Failed"),
+                            ("succeeded", "Succeeded"),
+                        ],
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("status_updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("waiting_replicas", models.PositiveIntegerField()),
+                ("ready_replicas", models.PositiveIntegerField(default=0)),
+                ("delayed_replicas", models.PositiveIntegerField(default=0)),
+                ("wake_at", models.DateTimeField(null=True)),
+                ("unmet_dependencies", models.PositiveIntegerField(default=0)),
+                ("held", models.BooleanField(default=False)),
+                ("regrouping", models.BooleanField(default=False)),
+                ("blocked_since", models.DateTimeField(null=True)),
+                ("live_replicas", models.PositiveIntegerField(default=0)),
+                ("failed_replicas", models.PositiveIntegerField(default=0)),
+                ("next_replica", models.PositiveIntegerField(default=0)),
+                ("internal_id", models.CharField(max_length=63, null=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "reason_code",
+                    models.CharField(
+                        choices=[
+                            ("exit_code", "Exit Code"),
+                            ("out_of_memory", "Out Of Memory"),
+                            ("image_pull", "Image Pull"),
+                            ("start_failed", "Start Failed"),
+                            ("start_unconfirmed", "Start Unconfirmed"),
+                            ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
+                            ("cancelled", "Cancelled"),
+                            ("lost", "Lost"),
+                        ],
+                        max_length=32,
+                        null=True,
+                    ),
+                ),
+                ("failed_reason", models.TextField(null=True)),
+                ("event_count", models.PositiveIntegerField(default=0)),
+                (
+                    "verdict_code",
+                    models.CharField(
+                        blank=True,
+                        choices=[
+                            ("exit_code", "Exit Code"),
+                            ("out_of_memory", "Out Of Memory"),
+                            ("image_pull", "Image Pull"),
+                            ("start_failed", "Start Failed"),
+                            ("start_unconfirmed", "Start Unconfirmed"),
+                            ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
+                            ("cancelled", "Cancelled"),
+                            ("lost", "Lost"),
+                        ],
+                        max_length=32,
+                    ),
+                ),
+                ("verdict", models.TextField(blank=True)),
+                ("stop_requested", models.BooleanField(default=False)),
+                ("clean_requested", models.BooleanField(default=False)),
+                ("cleaned", models.BooleanField(default=False)),
             ],
         ),
         migrations.CreateModel(
@@ -227,12 +340,111 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="ControllerScope",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="scope",
+                        serialize=False,
+                        to="jobs.job",
+                    ),
+                ),
+                (
+                    "queue_ids",
+                    django.contrib.postgres.fields.ArrayField(base_field=models.BigIntegerField(), size=None),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="application",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.application"
+            ),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="owner",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to=settings.AUTH_USER_MODEL
+            ),
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="parent_job",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="children",
+                to="jobs.job",
+            ),
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="job",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="attempts", to="jobs.job"
+            ),
+        ),
+        migrations.CreateModel(
+            name="Dependency",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "condition",
+                    models.CharField(
+                        choices=[("succeeded", "Succeeded"), ("failed", "Failed"), ("ended", "Ended")], max_length=16
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="dependencies", to="jobs.job"
+                    ),
+                ),
+                (
+                    "prerequisite",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="dependents", to="jobs.job"
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "dependencies",
+            },
+        ),
         migrations.AddField(
             model_name="attempt",
             name="engine",
             field=models.ForeignKey(
                 db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="attempts", to="jobs.engine"
             ),
+        ),
+        migrations.CreateModel(
+            name="Event",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveIntegerField()),
+                ("kind", models.CharField(max_length=32)),
+                ("message", models.TextField(blank=True)),
+                ("replica", models.PositiveIntegerField(null=True)),
+                ("attempt", models.PositiveIntegerField(null=True)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="events",
+                        to="jobs.job",
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="GpuLease",
@@ -320,195 +532,6 @@ class Migration(migrations.Migration):
             options={
                 "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="installation_is_single")],
             },
-        ),
-        migrations.CreateModel(
-            name="Job",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.CharField(max_length=255)),
-                ("arguments", models.JSONField(blank=True, default=list)),
-                ("replica_count", models.PositiveIntegerField(default=1)),
-                ("auto_clean", models.BooleanField(default=False)),
-                ("resources_requested", models.JSONField(blank=True, null=True)),
-                ("env", models.JSONField(blank=True, default=dict)),
-                ("labels", models.JSONField(blank=True, default=dict)),
-                ("attributes", models.JSONField(blank=True, default=dict)),
-                ("priority", models.IntegerField(default=0)),
-                ("parallelism", models.PositiveIntegerField(null=True)),
-                (
-                    "on_failure",
-                    models.CharField(
-                        choices=[("continue", "Continue"), ("stop", "Stop"), ("restart", "Restart")],
-                        default="continue",
-                        max_length=16,
-                    ),
-                ),
-                ("retry", models.JSONField(null=True)),
-                ("timeout_seconds", models.PositiveIntegerField(null=True)),
-                ("stop_grace_seconds", models.PositiveIntegerField(default=10)),
-                ("preemptible", models.BooleanField(default=False)),
-                ("depends_on", models.JSONField(default=list)),
-                ("only_replicas", models.JSONField(null=True)),
-                ("rerun_of", models.BigIntegerField(null=True)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("cpu_millis", models.BigIntegerField(null=True)),
-                ("memory_bytes", models.BigIntegerField(null=True)),
-                ("gpus", models.PositiveIntegerField(default=0)),
-                ("memory_ceiling_bytes", models.BigIntegerField(null=True)),
-                ("is_controller", models.BooleanField(default=False)),
-                (
-                    "status",
-                    models.CharField(
-                        choices=[
-                            ("pending", "Pending"),
-                            ("scheduled", "Scheduled"),
-                            ("running", "Running"),
-                            ("failed", "Failed"),
-                            ("succeeded", "Succeeded"),
-                        ],
-                        default="pending",
-                        max_length=16,
-                    ),
-                ),
-                ("status_updated_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("waiting_replicas", models.PositiveIntegerField()),
-                ("ready_replicas", models.PositiveIntegerField(default=0)),
-                ("delayed_replicas", models.PositiveIntegerField(default=0)),
-                ("wake_at", models.DateTimeField(null=True)),
-                ("unmet_dependencies", models.PositiveIntegerField(default=0)),
-                ("held", models.BooleanField(default=False)),
-                ("regrouping", models.BooleanField(default=False)),
-                ("blocked_since", models.DateTimeField(null=True)),
-                ("live_replicas", models.PositiveIntegerField(default=0)),
-                ("failed_replicas", models.PositiveIntegerField(default=0)),
-                ("next_replica", models.PositiveIntegerField(default=0)),
-                ("internal_id", models.CharField(max_length=63, null=True)),
-                ("started_at", models.DateTimeField(null=True)),
-                ("finished_at", models.DateTimeField(null=True)),
-                (
-                    "reason_code",
-                    models.CharField(
-                        choices=[
-                            ("exit_code", "Exit Code"),
-                            ("out_of_memory", "Out Of Memory"),
-                            ("image_pull", "Image Pull"),
-                            ("start_failed", "Start Failed"),
-                            ("start_unconfirmed", "Start Unconfirmed"),
-                            ("sibling_failed", "Sibling Failed"),
-                            ("timeout", "Timeout"),
-                            ("preempted", "Preempted"),
-                            ("dependency", "Dependency"),
-                            ("cancelled", "Cancelled"),
-                            ("lost", "Lost"),
-                        ],
-                        max_length=32,
-                        null=True,
-                    ),
-                ),
-                ("failed_reason", models.TextField(null=True)),
-                ("event_count", models.PositiveIntegerField(default=0)),
-                (
-                    "verdict_code",
-                    models.CharField(
-                        blank=True,
-                        choices=[
-                            ("exit_code", "Exit Code"),
-                            ("out_of_memory", "Out Of Memory"),
-                            ("image_pull", "Image Pull"),
-                            ("start_failed", "Start Failed"),
-                            ("start_unconfirmed", "Start Unconfirmed"),
-                            ("sibling_failed", "Sibling Failed"),
-                            ("timeout", "Timeout"),
-                            ("preempted", "Preempted"),
-                            ("dependency", "Dependency"),
-                            ("cancelled", "Cancelled"),
-                            ("lost", "Lost"),
-                        ],
-                        max_length=32,
-                    ),
-                ),
-                ("verdict", models.TextField(blank=True)),
-                ("stop_requested", models.BooleanField(default=False)),
-                ("clean_requested", models.BooleanField(default=False)),
-                ("cleaned", models.BooleanField(default=False)),
-                (
-                    "application",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.application"
-                    ),
-                ),
-                (
-                    "owner",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to=settings.AUTH_USER_MODEL
-                    ),
-                ),
-                (
-                    "parent_job",
-                    models.ForeignKey(
-                        blank=True,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="children",
-                        to="jobs.job",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Event",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("number", models.PositiveIntegerField()),
-                ("kind", models.CharField(max_length=32)),
-                ("message", models.TextField(blank=True)),
-                ("replica", models.PositiveIntegerField(null=True)),
-                ("attempt", models.PositiveIntegerField(null=True)),
-                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                (
-                    "job",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="events",
-                        to="jobs.job",
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Dependency",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                (
-                    "condition",
-                    models.CharField(
-                        choices=[("succeeded", "Succeeded"), ("failed", "Failed"), ("ended", "Ended")], max_length=16
-                    ),
-                ),
-                (
-                    "job",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="dependencies", to="jobs.job"
-                    ),
-                ),
-                (
-                    "prerequisite",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="dependents", to="jobs.job"
-                    ),
-                ),
-            ],
-            options={
-                "verbose_name_plural": "dependencies",
-            },
-        ),
-        migrations.AddField(
-            model_name="attempt",
-            name="job",
-            field=models.ForeignKey(
-                on_delete=django.db.models.deletion.CASCADE, related_name="attempts", to="jobs.job"
-            ),
         ),
         migrations.CreateModel(
             name="LogChunk",
@@ -632,6 +655,45 @@ class Migration(migrations.Migration):
             model_name="job",
             name="queue",
             field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.queue"),
+        ),
+        migrations.CreateModel(
+            name="Grant",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[("viewer", "Viewer"), ("submitter", "Submitter"), ("operator", "Operator")],
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "group",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="grants",
+                        to="auth.group",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="grants",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="grants", to="jobs.queue"
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="DailyUsage",
@@ -930,6 +992,10 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
+            model_name="event",
+            constraint=models.UniqueConstraint(fields=("job", "number"), name="event_unique"),
+        ),
+        migrations.AddConstraint(
             model_name="gpulease",
             constraint=models.UniqueConstraint(fields=("machine", "gpu_id"), name="gpu_held_once"),
         ),
@@ -940,10 +1006,6 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="idempotencykey",
             constraint=models.UniqueConstraint(fields=("owner", "controller_id", "key"), name="idempotency_key_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="event",
-            constraint=models.UniqueConstraint(fields=("job", "number"), name="event_unique"),
         ),
         migrations.AddConstraint(
             model_name="logchunk",
@@ -958,6 +1020,26 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(
                 condition=models.Q(("deleted_at", None)), fields=("name",), name="queue_name_unique"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="grant",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("group__isnull", False), ("user__isnull", True)),
+                    models.Q(("group__isnull", True), ("user__isnull", False)),
+                    _connector="OR",
+                ),
+                name="grant_has_one_grantee",
+                violation_error_message="A grant is for one user or for one group.",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="grant",
+            constraint=models.UniqueConstraint(fields=("queue", "user"), name="grant_user_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="grant",
+            constraint=models.UniqueConstraint(fields=("queue", "group"), name="grant_group_unique"),
         ),
         migrations.AddConstraint(
             model_name="dailyusage",

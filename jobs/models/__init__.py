@@ -1,6 +1,7 @@
 from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, LogChunk
 from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
+from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
@@ -15,6 +16,7 @@ __all__ = [
     "Attempt",
     "AttemptState",
     "Condition",
+    "ControllerScope",
     "DailyUsage",
     "Delivery",
     "DeliveryStatus",
@@ -22,6 +24,7 @@ __all__ = [
     "Engine",
     "Event",
     "GpuLease",
+    "Grant",
     "Host",
     "IdempotencyKey",
     "Installation",
@@ -34,6 +37,7 @@ __all__ = [
     "Queue",
     "QueueState",
     "Reason",
+    "Role",
     "RuntimeConfig",
     "Sample",
     "Share",

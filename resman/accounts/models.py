@@ -1,9 +1,12 @@
 from typing import Self
 
 from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+
+from jobs.access import Scope
 
 
 class TokenQuerySet(models.QuerySet["Token"]):
@@ -21,6 +24,9 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True, editable=False)
     created_at = models.DateTimeField(default=timezone.now, editable=False)
     expires_at = models.DateTimeField(null=True, blank=True, help_text="Leave empty for a token that never expires.")
+    # Not a relation: a token that lost its last queue must be good for none, not for all.
+    queue_ids = ArrayField(models.BigIntegerField(), null=True, editable=False)
+    read_only = models.BooleanField(default=False, help_text="It changes nothing, whatever its user may.")
     revoked_at = models.DateTimeField(null=True, editable=False)
     last_used_at = models.DateTimeField(null=True, editable=False, help_text="To the nearest minute.")
 
@@ -28,3 +34,7 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.prefix}…)"
+
+    @property
+    def scope(self) -> Scope:
+        return Scope.of(self.queue_ids, read_only=self.read_only)

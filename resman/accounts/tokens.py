@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from jobs import access
 from resman.accounts.models import Token
 
 SECRET_PREFIX = "resman_"  # lets people and secret scanners recognise one
@@ -15,11 +16,19 @@ SHOWN_LENGTH = len(SECRET_PREFIX) + 6
 LAST_USED_PRECISION = timedelta(minutes=1)
 
 
-def issue(user: User, name: str, expires_at: datetime | None = None) -> tuple[Token, str]:
+def issue(
+    user: User, name: str, expires_at: datetime | None = None, scope: access.Scope = access.WHOLE
+) -> tuple[Token, str]:
     """Return the new token and its secret, which cannot be had again."""
     secret = SECRET_PREFIX + secrets.token_hex(24)
     token = Token.objects.create(
-        user=user, name=name, prefix=secret[:SHOWN_LENGTH], digest=_digest(secret), expires_at=expires_at
+        user=user,
+        name=name,
+        prefix=secret[:SHOWN_LENGTH],
+        digest=_digest(secret),
+        expires_at=expires_at,
+        queue_ids=scope.queue_list,
+        read_only=scope.read_only,
     )
     return token, secret
 
@@ -30,6 +39,7 @@ def revoke(tokens: QuerySet[Token]) -> int:
 
 
 def authenticate(secret: str) -> Token | None:
+    """The token's `user` is narrowed to its scope."""
     if not (secret.isascii() and secret.startswith(SECRET_PREFIX)):
         return None
     try:
@@ -39,6 +49,7 @@ def authenticate(secret: str) -> Token | None:
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at >= LAST_USED_PRECISION:
         Token.objects.filter(pk=token.pk, last_used_at=token.last_used_at).update(last_used_at=now)
+    access.narrow(token.user, token.scope)
     return token
 
 

@@ -1,0 +1,51 @@
+"""Who has which role on a queue. `jobs.access` says what a role allows."""
+
+from django.conf import settings
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from jobs.models.catalogue import Queue
+from jobs.models.job import Job
+
+ONE_GRANTEE = "A grant is for one user or for one group."
+
+
+class Role(models.TextChoices):
+    """Each includes those before it."""
+
+    VIEWER = "viewer"
+    SUBMITTER = "submitter"
+    OPERATOR = "operator"
+
+
+class Grant(models.Model):
+    queue = models.ForeignKey(Queue, models.CASCADE, related_name="grants")
+    # Protected, since a queue that lost its last grant with its grantee would be open to all.
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="grants")
+    group = models.ForeignKey("auth.Group", models.PROTECT, null=True, blank=True, related_name="grants")
+    role = models.CharField(max_length=16, choices=Role)
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(
+                name="grant_has_one_grantee",
+                condition=Q(user__isnull=True, group__isnull=False) | Q(user__isnull=False, group__isnull=True),
+                violation_error_message=ONE_GRANTEE,
+            ),
+            models.UniqueConstraint(fields=["queue", "user"], name="grant_user_unique"),
+            models.UniqueConstraint(fields=["queue", "group"], name="grant_group_unique"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.user or f'group {self.group}'} as {self.role} of {self.queue}"
+
+
+class ControllerScope(models.Model):
+    """The queues of the narrowed token that submitted a controller. The job's own token keeps to them."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="scope")
+    queue_ids = ArrayField(models.BigIntegerField())
+
+    def __str__(self) -> str:
+        return f"scope of job {self.job_id}"
