@@ -43,7 +43,7 @@ def submit_batch(caller: access.Submitter, requests: Sequence[JobRequest]) -> li
 
 def _lock_named_jobs(caller: access.Submitter, requests: Sequence[JobRequest]) -> None:
     """In id order, as a cancel does. Taken one request at a time, the locks could deadlock with it."""
-    parents = {request.parent_job_id or access.default_parent_id(caller) for request in requests}
+    parents = {access.default_parent_id(caller), *(request.parent_job_id for request in requests)}
     prerequisites = {each.job_id for request in requests for each in request.depends_on}
     if named := prerequisites.union(filter(None, parents)):
         sql.run(LOCK, ids=sql.id_array(named))

@@ -25,11 +25,13 @@ class Holdings:
         return self._sources[pair]
 
     def parent(self, request: JobRequest) -> Job | None:
-        if (parent_id := request.parent_job_id or access.default_parent_id(self._caller)) is None:
-            return None
-        if parent_id not in self._parents:
-            self._parents[parent_id] = _hold_parent(self._caller, parent_id)
-        return self._parents[parent_id]
+        """A controller is held too, or one that is being stopped could leave jobs below a child that has ended."""
+        parent = None
+        for job_id in filter(None, (access.default_parent_id(self._caller), request.parent_job_id)):
+            if job_id not in self._parents:
+                self._parents[job_id] = _hold_parent(self._caller, job_id)
+            parent = self._parents[job_id]
+        return parent
 
     def visible_among(self, job_ids: Collection[int]) -> set[int]:
         if unknown := set(job_ids) - self._visible:

@@ -126,6 +126,14 @@ def test_its_idempotency_keys_last_as_long_as_it_does(controller):
     assert not IdempotencyKey.objects.exists()
 
 
+def test_once_cancelled_it_submits_nothing_even_below_a_child_that_has_ended(controller):
+    child = ok(controller.post("/jobs", controller.child()))
+    Job.objects.filter(pk=controller.job.pk).update(stop_requested=True)  # as in its grace period; the child has none
+    below = controller.child(parent_job_id=child)
+    assert faults(controller.post("/jobs", below)) == [["body", "parent_job_id"]]
+    assert faults(controller.post("/jobs/batch", [below])) == [["body", 0, "parent_job_id"]]
+
+
 def test_it_cannot_stop_a_descendant_that_is_anothers(controller):
     foreign = make_job(make_user("other", is_superuser=True), parent_job_id=controller.job.pk)
     assert refused(controller.post(f"/jobs/{foreign.pk}/cancel")) == 403
