@@ -99,7 +99,10 @@ class JobAdmin(ReadOnlyAdmin):
 
     @admin.action(description="Clean selected jobs")
     def clean(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
-        effect = "They and their descendants are cancelled if live, and their containers are removed. Logs stay."
+        effect = (
+            "They and their descendants are cancelled if live, and their containers are removed, as are the "
+            "workspaces that they made, with every file. Logs stay."
+        )
         return self._control(request, jobs, "clean", effect, control.clean)
 
     @admin.action(description="Release selected jobs")

@@ -46,6 +46,10 @@ def test_anothers_job_cannot_be_named_as_the_parent(submitter_client, job_form):
     assert "Only its owner" in errors(response)["__all__"]
 
 
+def test_cleaning_warns_that_files_go(submitter_client, submitter):
+    assert "workspaces that they made, with every file" in act(submitter_client, "clean", [make_job(submitter)]).text
+
+
 @pytest.mark.parametrize("action", ["cancel", "clean"])
 def test_an_action_asks_first_and_touches_only_the_users_own_jobs(submitter_client, submitter, action):
     own, others = make_job(submitter), make_job()
