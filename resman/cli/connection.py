@@ -1,0 +1,44 @@
+"""Which resman the client commands speak to, and with what token."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from resman.client import Client, ConfigurationError
+
+RETRY_SECONDS = 60
+
+
+def login_path() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "resman" / "login.json"
+
+
+def connect(retry_seconds: float = RETRY_SECONDS) -> Client:
+    """By the environment, else by the file that `resman login` wrote."""
+    url, token = os.environ.get("RESMAN_URL"), os.environ.get("RESMAN_TOKEN")
+    if url and token:
+        return Client(url, token, retry_seconds=retry_seconds)
+    saved_url, saved_token = _read_login()
+    client = Client(url or saved_url, token or saved_token, retry_seconds=retry_seconds)
+    if client.url != saved_url:  # a saved token goes only to the server that it is for
+        raise ConfigurationError(f"The login is for {saved_url}, not for RESMAN_URL. Set RESMAN_TOKEN too.")
+    return client
+
+
+def save_login(url: str, token: str) -> None:
+    path = login_path()
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:  # its mode is 0600 from the start
+        json.dump({"url": url, "token": token}, file)
+    Path(file.name).replace(path)
+
+
+def _read_login() -> tuple[str, str]:
+    try:
+        saved = json.loads(login_path().read_bytes())
+        return str(saved["url"]), str(saved["token"])
+    except FileNotFoundError:
+        raise ConfigurationError("Run `resman login URL`, or set RESMAN_URL and RESMAN_TOKEN.") from None
+    except (ValueError, LookupError, TypeError):
+        raise ConfigurationError(f"{login_path()} is damaged. Run `resman login URL` again.") from None

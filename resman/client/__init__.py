@@ -1,0 +1,40 @@
+"""The Python client of resman's API. It imports no Django. See docs/client.md."""
+
+from resman.client.client import Client
+from resman.client.errors import (
+    ApiError,
+    AuthenticationError,
+    ConfigurationError,
+    ConflictError,
+    ForbiddenError,
+    InvalidError,
+    NotFoundError,
+    Problem,
+    ResmanError,
+    UnreachableError,
+    WaitTimeoutError,
+)
+from resman.client.records import Application, Attempt, Event, File, Job, Queue, ReplicaCounts, Resources
+
+__all__ = [
+    "ApiError",
+    "Application",
+    "Attempt",
+    "AuthenticationError",
+    "Client",
+    "ConfigurationError",
+    "ConflictError",
+    "Event",
+    "File",
+    "ForbiddenError",
+    "InvalidError",
+    "Job",
+    "NotFoundError",
+    "Problem",
+    "Queue",
+    "ReplicaCounts",
+    "ResmanError",
+    "Resources",
+    "UnreachableError",
+    "WaitTimeoutError",
+]

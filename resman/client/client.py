@@ -1,0 +1,212 @@
+import os
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from resman.client import files
+from resman.client.errors import ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError
+from resman.client.filters import all_of, equals
+from resman.client.logs import read_log
+from resman.client.records import Application, Attempt, Event, File, Job, Queue
+from resman.client.transport import Transport
+
+PAGE = 100
+HISTORY_PAGE = 1000
+MOST_FILES = 10_000
+LONG_POLL_SECONDS = 30
+
+JobLike = Job | int | str
+
+
+class Client:
+    """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:
+        url, token = (url or os.environ.get("RESMAN_URL")), (token or os.environ.get("RESMAN_TOKEN"))
+        if not url or not token:
+            raise ConfigurationError("Give a url and a token, or set RESMAN_URL and RESMAN_TOKEN.")
+        self._transport = Transport(url.strip(), token.strip(), retry_seconds)
+
+    @property
+    def url(self) -> str:
+        return self._transport.url
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def request(self, method: str, path: str, **options: Any) -> Any:
+        """Calls any route, such as `/webhooks`, and returns its JSON.
+
+        The options are httpx's (`params`, `json`, `content`, `headers`, `timeout`), and `repeatable`: whether the
+        request may be sent again when its fate is unknown.
+        """
+        return self._transport.json(method, path, **options)
+
+    def iterate(self, path: str, where: str | None = None, *, newest_first: bool = False) -> Iterator[dict[str, Any]]:
+        """Every item of any list that has ids. Pages follow by id, so that inserts and deletions shift nothing."""
+        return self._pages(path, where, newest_first=newest_first)
+
+    def queues(self, where: str | None = None) -> Iterator[Queue]:
+        return map(Queue.model_validate, self.iterate("/queues", where))
+
+    def queue(self, queue: int | str) -> Queue:
+        if isinstance(queue, int):
+            return Queue.model_validate(self.request("GET", f"/queues/{queue}"))
+        if found := next(self.queues(equals("name", queue)), None):
+            return found
+        names = ", ".join(each.name for each in islice(self.queues(), 20))
+        raise NotFoundError(f"There is no queue named {queue}. The queues include: {names or 'none yet'}.")
+
+    def applications(self, where: str | None = None) -> Iterator[Application]:
+        return map(Application.model_validate, self.iterate("/applications", where))
+
+    def application(self, application: int | str) -> Application:
+        """A name is `NAME:VERSION`, or `NAME` for the version that was added last."""
+        if isinstance(application, int):
+            return Application.model_validate(self.request("GET", f"/applications/{application}"))
+        name, colon, version = application.rpartition(":")
+        readings = [all_of(equals("name", name), equals("version", version))] if colon else []
+        for where in [*readings, equals("name", application)]:
+            if found := next(self._pages("/applications", where, newest_first=True, size=1), None):
+                return Application.model_validate(found)
+        raise NotFoundError(f"There is no application {application}.")
+
+    def submit(
+        self,
+        name: str,
+        *,
+        queue: int | str,
+        application: int | str | None = None,
+        image: str | None = None,
+        arguments: Sequence[str] = (),
+        cpu: float | None = None,
+        memory_gb: float | None = None,
+        gpus: int | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Job:
+        """`fields` are the other fields of `POST /jobs`. However often it is sent, one job is made."""
+        if isinstance(arguments, str):
+            raise TypeError("arguments is a list of strings, not one string.")
+        body = {"name": name, "arguments": list(arguments), **fields}
+        body["queue_id"] = queue if isinstance(queue, int) else self.queue(queue).id
+        if application is not None:
+            body["application_id"] = application if isinstance(application, int) else self.application(application).id
+        if image is not None:
+            body["attributes"] = {**fields.get("attributes", {}), "image": image}
+        resources = {"cpu": cpu, "memory_gb": memory_gb, "nvidia_gpu": gpus}
+        if asked := {key: amount for key, amount in resources.items() if amount is not None}:
+            body["resources_requested"] = asked
+        return self.job(self._create("/jobs", body, idempotency_key))
+
+    def submit_batch(self, jobs: Sequence[Mapping[str, Any]], *, idempotency_key: str | None = None) -> list[int]:
+        """Stores all of up to 1,000 bodies of `POST /jobs`, or none."""
+        return self._create("/jobs/batch", [dict(each) for each in jobs], idempotency_key)
+
+    def rerun(self, job: JobLike, *, failed_only: bool = False, idempotency_key: str | None = None) -> Job:
+        return self.job(self._create(f"/jobs/{self._id(job)}/rerun", {"failed_only": failed_only}, idempotency_key))
+
+    def jobs(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Job]:
+        return map(Job.model_validate, self.iterate("/jobs", where, newest_first=newest_first))
+
+    def job(self, job: JobLike, *, unique: bool = False) -> Job:
+        """Reads it afresh. Of several jobs with one name this is the newest, or with `unique` an error."""
+        if not isinstance(job, str):
+            return Job.model_validate(self.request("GET", f"/jobs/{self._id(job)}"))
+        found = list(islice(self._pages("/jobs", equals("name", job), newest_first=True, size=2), 2))
+        if not found:
+            raise NotFoundError(f"There is no job named {job}.")
+        if unique and len(found) > 1:
+            newest = f"{found[0]['id']} and {found[1]['id']}"
+            raise ConflictError(f"Several jobs are named {job}; the newest are {newest}. Give an id.")
+        return Job.model_validate(found[0])
+
+    def wait(self, job: JobLike, timeout: float | None = None) -> Job:
+        """Returns the job once it has ended, whether or not it succeeded."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        job_id = self._id(job)
+        while True:
+            seconds = round(max(0, min(LONG_POLL_SECONDS, deadline - time.monotonic())), 3)
+            latest = Job.model_validate(self.request("GET", f"/jobs/{job_id}/wait", params={"timeout": seconds}))
+            if latest.ended:
+                return latest
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(f"Job {job_id} is still {latest.status}.")
+
+    def cancel(self, job: JobLike) -> None:
+        self._control(job, "cancel")
+
+    def clean(self, job: JobLike) -> None:
+        self._control(job, "clean")
+
+    def release(self, job: JobLike) -> None:
+        self._control(job, "release")
+
+    def attempts(self, job: JobLike, where: str | None = None) -> Iterator[Attempt]:
+        return map(Attempt.model_validate, self._pages(f"/jobs/{self._id(job)}/attempts", where, size=HISTORY_PAGE))
+
+    def events(self, job: JobLike, where: str | None = None) -> Iterator[Event]:
+        pages = self._pages(f"/jobs/{self._id(job)}/events", where, key="number", size=HISTORY_PAGE)
+        return map(Event.model_validate, pages)
+
+    def logs(
+        self,
+        job: JobLike,
+        *,
+        replica: int = 0,
+        attempt: int | None = None,
+        tail: int | None = None,
+        follow: bool = False,
+    ) -> Iterator[bytes]:
+        """A replica's output, in pieces. A dropped connection is resumed at the very byte."""
+        query = {"replica": replica, "attempt": attempt, "tail": tail, "follow": follow}
+        return read_log(self._transport, self._id(job), query)
+
+    def files(self, job: JobLike, path: str = "") -> list[File]:
+        """The workspace's files at or below `path`."""
+        query = {"path": path, "limit": MOST_FILES}
+        listing = self.request("GET", f"/jobs/{self._id(job)}/files", params=query, timeout=files.TIMEOUT)
+        if listing["truncated"]:
+            raise ConflictError(f"There are over {MOST_FILES:,} files there. Take one folder at a time.")
+        return [File.model_validate(each) for each in listing["files"]]
+
+    def upload(self, job: JobLike, source: str | os.PathLike[str] | bytes, path: str) -> None:
+        """Stores a local file, or bytes, at `path` in the workspace."""
+        content = source if isinstance(source, bytes) else Path(source)
+        files.upload(self._transport, self._id(job, unique=True), path, content)
+
+    def download(self, job: JobLike, path: str, target: str | os.PathLike[str]) -> None:
+        """`target` is replaced once the whole file has come."""
+        files.download(self._transport, self._id(job), path, Path(target))
+
+    def _id(self, job: JobLike, *, unique: bool = False) -> int:
+        if isinstance(job, str):
+            job = self.job(job, unique=unique)
+        return job if isinstance(job, int) else job.id
+
+    def _control(self, job: JobLike, action: str) -> None:
+        self.request("POST", f"/jobs/{self._id(job, unique=True)}/{action}", repeatable=True)
+
+    def _create(self, path: str, body: object, key: str | None) -> Any:
+        return self.request("POST", path, json=body, headers={"Idempotency-Key": key or str(uuid.uuid4())})
+
+    def _pages(
+        self, path: str, where: str | None, *, newest_first: bool = False, key: str = "id", size: int = PAGE
+    ) -> Iterator[dict[str, Any]]:
+        order, beyond = ("desc", "lt") if newest_first else ("asc", "gt")
+        query = {"limit": size, "order_by": f"{key} {order}", "filter_exp": where or None}
+        while True:
+            page = self.request("GET", path, params=query)
+            yield from page
+            if len(page) < size:
+                return
+            query["filter_exp"] = all_of(where, f"{key} {beyond} {page[-1][key]}")

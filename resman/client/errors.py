@@ -1,0 +1,87 @@
+"""What the client raises. Each message is fit to show to a person."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+
+class ResmanError(Exception):
+    """The base of all the others."""
+
+
+class ConfigurationError(ResmanError):
+    """The address or the token is missing or malformed."""
+
+
+class UnreachableError(ResmanError):
+    """No whole answer came. The server may have done what was asked."""
+
+
+class WaitTimeoutError(ResmanError, TimeoutError):
+    """The job had not ended in time. It carries on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One fault of a request. `location` is such as `("body", "replica_count")`."""
+
+    location: tuple[str | int, ...]
+    message: str
+
+    def __str__(self) -> str:
+        field = ".".join(map(str, self.location[1:]))
+        return f"{field}: {self.message}" if field else self.message
+
+
+class ApiError(ResmanError):
+    """A refusal. `status` is HTTP's, or None where the client drew the conclusion."""
+
+    def __init__(self, message: str, status: int | None = None, problems: tuple[Problem, ...] = ()) -> None:
+        super().__init__(message)
+        self.status = status
+        self.problems = problems
+
+
+class AuthenticationError(ApiError):
+    """401."""
+
+
+class ForbiddenError(ApiError):
+    """403."""
+
+
+class NotFoundError(ApiError):
+    """404, or a name that nothing has."""
+
+
+class ConflictError(ApiError):
+    """409, or a name that several jobs have."""
+
+
+class InvalidError(ApiError):
+    """422. `problems` says where."""
+
+
+_BY_STATUS = {401: AuthenticationError, 403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 422: InvalidError}
+
+
+def refusal(response: httpx.Response) -> ApiError:
+    status = response.status_code
+    kind, detail = _BY_STATUS.get(status, ApiError), _detail(response)
+    if isinstance(detail, str):
+        return kind(detail, status)
+    if isinstance(detail, list) and detail and all(isinstance(each, dict) for each in detail):
+        problems = tuple(Problem(tuple(each.get("loc", ())), str(each.get("msg"))) for each in detail)
+        return kind("; ".join(map(str, problems)), status, problems)
+    message = f"{response.url.copy_with(query=None)} answered {status} {response.reason_phrase}"
+    if location := response.headers.get("Location"):
+        message += f", and points to {location}"
+    return kind(f"{message}.", status)
+
+
+def _detail(response: httpx.Response) -> Any:
+    try:
+        return response.json()["detail"]
+    except (ValueError, LookupError, TypeError):  # a proxy's page
+        return None

@@ -1,0 +1,103 @@
+"""What the server sends. Fields that are not named here are kept, and read as attributes too."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+class Resources(Record):
+    """None is no limit."""
+
+    cpu: float | None = None
+    memory_gb: float | None = None
+    nvidia_gpu: int | None = None
+
+
+class ReplicaCounts(Record):
+    waiting: int
+    live: int
+    succeeded: int
+    failed: int
+
+
+class Job(Record):
+    id: int
+    name: str
+    status: str
+    owner: str
+    queue_id: int
+    application_id: int
+    parent_job_id: int | None
+    arguments: list[str]
+    env: dict[str, str]
+    labels: dict[str, str]
+    resources: Resources
+    replica_count: int
+    replicas: ReplicaCounts
+    parallelism: int | None
+    priority: int
+    timeout_seconds: int | None
+    hold: bool
+    workspace: bool
+    cleaned: bool
+    pending_reason: str | None
+    reason_code: str | None
+    failed_reason: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.finished_at is not None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "succeeded"
+
+
+class Attempt(Record):
+    id: int
+    replica: int
+    attempt: int
+    status: str
+    host: str | None
+    exit_code: int | None
+    reason_code: str | None
+    message: str
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Event(Record):
+    number: int
+    kind: str
+    message: str
+    replica: int | None
+    attempt: int | None
+    created_at: datetime
+
+
+class Queue(Record):
+    id: int
+    name: str
+    description: str
+    plugin: str
+    state: str
+
+
+class Application(Record):
+    id: int
+    name: str
+    version: str
+
+
+class File(Record):
+    path: str
+    size: int
+    modified_at: datetime

@@ -1,0 +1,115 @@
+"""Sending a request, and sending it again where that is safe."""
+
+import random
+import re
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import httpx
+
+from resman.client.errors import ApiError, ConfigurationError, ResmanError, UnreachableError, refusal
+
+BASE_PATH = "/api/resources/v1"
+CONNECT_SECONDS = 10
+READ_SECONDS = 60
+FIRST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 5
+
+_TOO_MANY_REQUESTS = 429
+_UNAVAILABLE = {502, 503, 504}
+
+
+class Patience:
+    """Paces the tries of one request, counting from its first failure."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._deadline: float | None = None
+        self._pause = FIRST_PAUSE_SECONDS
+
+    def pause_or_raise(self, error: ResmanError, at_least: float = 0) -> None:
+        now = time.monotonic()
+        self._deadline = self._deadline or now + self._seconds
+        pause = at_least + self._pause * random.uniform(0.5, 1)
+        if now + pause > self._deadline:
+            raise error
+        time.sleep(pause)
+        self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+
+
+class Transport:
+    def __init__(self, url: str, token: str, retry_seconds: float) -> None:
+        self.url = _root(url)
+        self.retry_seconds = retry_seconds
+        self._has_answered = False
+        if not re.fullmatch(r"[!-~]+", token):
+            raise ConfigurationError("The token has spaces or other characters that no token has.")
+        self._http = httpx.Client(
+            base_url=self.url + BASE_PATH,
+            headers={"Authorization": f"Bearer {token}", "User-Agent": "resman-client"},
+            timeout=httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def json(self, method: str, path: str, **options: Any) -> Any:
+        response = self.send(method, path, **options)
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise ApiError(f"{self.url} did not answer in JSON. Is it resman?", response.status_code) from None
+
+    @contextmanager
+    def stream(self, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """Raises `httpx.TransportError` if the body breaks off."""
+        with closing(self.send("GET", path, stream=True, **options)) as response:
+            yield response
+
+    def send(
+        self, method: str, path: str, *, repeatable: bool | None = None, stream: bool = False, **options: Any
+    ) -> httpx.Response:
+        if not httpx.URL(path).is_relative_url:
+            raise ValueError(f"{path} is not a route, such as /jobs.")  # the token must go to no other host
+        if params := options.get("params"):
+            options["params"] = {name: value for name, value in params.items() if value is not None}
+        if repeatable is None:
+            has_key = "Idempotency-Key" in httpx.Headers(options.get("headers"))
+            repeatable = has_key or method.upper() in {"GET", "HEAD", "PUT"}
+        patience = Patience(self.retry_seconds)
+        while True:
+            try:
+                response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
+                self._has_answered = True
+                if response.is_success:
+                    return response
+                response.read()
+            except httpx.RequestError as error:
+                unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                # A server that has never answered is more likely a wrong address than a restart.
+                if not (self._has_answered if unsent else repeatable):
+                    raise self.unreachable(error) from error
+                self._has_answered = True
+                patience.pause_or_raise(self.unreachable(error))
+                continue
+            status = response.status_code
+            if not (status == _TOO_MANY_REQUESTS or (repeatable and status in _UNAVAILABLE)):
+                raise refusal(response)
+            asked = response.headers.get("Retry-After", "")
+            patience.pause_or_raise(refusal(response), int(asked) if asked.isdecimal() else 0)
+
+    def unreachable(self, cause: Exception | str) -> UnreachableError:
+        return UnreachableError(f"No answer from resman at {self.url}: {str(cause) or type(cause).__name__}")
+
+
+def _root(url: str) -> str:
+    try:
+        parts = httpx.URL(url)
+    except httpx.InvalidURL:
+        parts = httpx.URL()
+    if parts.scheme not in {"http", "https"} or not parts.host or parts.userinfo or parts.query or parts.fragment:
+        raise ConfigurationError("The address must look like https://HOST or http://HOST:PORT.")
+    return url.rstrip("/").removesuffix(BASE_PATH)
