@@ -1,17 +1,18 @@
 """Who may do what. Every entrance asks here."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
 from typing import Self
 
 from django.contrib.auth.base_user import AbstractBaseUser
-from django.contrib.auth.models import AnonymousUser, Group, User
-from django.db.models import Q, QuerySet
+from django.contrib.auth.models import AnonymousUser, User
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
-from jobs.errors import ForbiddenError
-from jobs.models import ControllerScope, DailyUsage, Grant, Job, Plugin, Queue, Role, RuntimeConfig, Webhook
+from jobs.errors import ForbiddenError, InvalidError
+from jobs.models import ControllerScope, DailyUsage, Delivery, Grant, Job, Plugin, Queue, Role, RuntimeConfig, Webhook
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -19,6 +20,12 @@ _FAMILY = """
     )
     SELECT id FROM family
 """
+# `seen_by`, for a row of `jobs` and its owner `listener`, where a webhook's delivery is written in SQL.
+OWNER_SEES_JOB = """coalesce((
+    SELECT bool_or(coalesce(user_id = listener.id, false) OR EXISTS (
+        SELECT FROM auth_user_groups AS member WHERE member.user_id = listener.id AND member.group_id = given.group_id
+    )) FROM jobs_grant AS given WHERE given.queue_id = jobs.queue_id
+), true)"""
 _NOTHING = Q(pk__in=[])
 
 
@@ -28,10 +35,13 @@ class Scope:
 
     queue_ids: frozenset[int] | None = None  # None is every queue
     read_only: bool = False
+    expires_at: datetime | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, queue_ids: Iterable[int] | None, *, read_only: bool = False) -> Self:
-        return cls(None if queue_ids is None else frozenset(queue_ids), read_only)
+    def of(
+        cls, queue_ids: Iterable[int] | None, *, read_only: bool = False, expires_at: datetime | None = None
+    ) -> Self:
+        return cls(None if queue_ids is None else frozenset(queue_ids), read_only, expires_at)
 
     @property
     def queue_list(self) -> list[int] | None:
@@ -143,6 +153,15 @@ def can_submit(caller: Caller, queue: Queue) -> bool:
     return _is_unbounded(caller) or submittable_queues(caller).filter(pk=queue.pk).exists()
 
 
+def check_submit(caller: Caller, queue_id: int) -> None:
+    """A queue that the caller may not see is refused in the words for one that does not exist."""
+    if can_submit(caller, Queue(pk=queue_id)):
+        return
+    if (queue := visible_queues(caller).filter(pk=queue_id).first()) is None:
+        raise InvalidError.at("queue_id", message=f"There is no queue with id {queue_id}")
+    raise ForbiddenError(f"Only a submitter or an operator of queue {queue} may submit to it.")
+
+
 def can_operate(caller: Caller, queue: Queue) -> bool:
     """Whether the caller may pause, drain and resume the queue, and control all of its jobs."""
     return not isinstance(caller, Controller) and operable_queues(caller).filter(pk=queue.pk).exists()
@@ -151,6 +170,11 @@ def can_operate(caller: Caller, queue: Queue) -> bool:
 def check_operate(caller: Caller, queue: Queue, deed: str) -> None:
     if not can_operate(caller, queue):
         raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may {deed}.")
+
+
+def check_grants_readable(caller: Caller, queue: Queue) -> None:
+    if not Queue.objects.filter(_where(caller, "pk", Role.OPERATOR, to_read=True), pk=queue.pk).exists():
+        raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may read its grants.")
 
 
 def sees_all_jobs(caller: Caller, queue: Queue) -> bool:
@@ -229,18 +253,19 @@ def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
     return Webhook.objects.filter(_in_scope(user, "queue"), owner_id=user.pk)
 
 
+def visible_deliveries(user: Caller) -> QuerySet[Delivery]:
+    hidden = Job.objects.filter(pk=OuterRef("job_id")).exclude(pk__in=visible_jobs(user))
+    return Delivery.objects.filter(~Exists(hidden), webhook__in=visible_webhooks(user))
+
+
 def visible_users(caller: Caller) -> QuerySet[User]:
     return User.objects.all() if is_administrator(caller) else User.objects.filter(pk=_account(caller).pk)
 
 
-def visible_groups(caller: Caller) -> QuerySet[Group]:
-    return Group.objects.all() if is_administrator(caller) else Group.objects.filter(pk__in=_groups_of(caller))
-
-
-def _where(caller: Caller, queue: str, least: Role, if_open: Q | None = None) -> Q:
+def _where(caller: Caller, queue: str, least: Role, if_open: Q | None = None, *, to_read: bool = False) -> Q:
     """Rows whose column `queue` names one on which the caller has this role, or an open one if they meet `if_open`."""
     account = _account(caller)
-    if not account.is_active or (least != Role.VIEWER and scope_of(caller).read_only):
+    if not account.is_active or (scope_of(caller).read_only and least != Role.VIEWER and not to_read):
         return _NOTHING
     if _is_superuser(caller):
         # Never an empty Q, which `|` would drop.

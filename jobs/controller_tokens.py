@@ -2,9 +2,10 @@
 
 import re
 
+from django.db.models import F
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from jobs.access import Controller
+from jobs.access import Controller, Scope, narrow
 from jobs.models import Job
 
 PREFIX = "resman_job_"
@@ -21,7 +22,8 @@ def authenticate(secret: str) -> Controller | None:
     if not (match := _TOKEN.fullmatch(secret)):
         return None
     controllers = Job.objects.live().filter(is_controller=True, owner__is_active=True)
-    job = controllers.select_related("owner").only("internal_id", "owner").filter(pk=int(match[1])).first()
+    scoped = controllers.annotate(queue_ids=F("scope__queue_ids"))
+    job = scoped.select_related("owner").only("internal_id", "owner").filter(pk=int(match[1])).first()
     if job is None or not constant_time_compare(secret, issue(job.pk, job.internal_id or "")):
         return None
-    return Controller(job.owner, job.pk)
+    return Controller(narrow(job.owner, Scope.of(job.queue_ids)), job.pk)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from django.utils import timezone
 
-from jobs import sql
+from jobs import access, sql
 from jobs.execution.health import live_workers
 from jobs.models import Attempt, Condition, Dependency, Job, JobStatus, Plugin
 from jobs.models.attempt import LIVE
@@ -45,19 +45,22 @@ class Prospect:
     estimated_start_at: datetime | None  # at the latest, if nothing more urgent comes
 
 
-def pending_reasons(jobs: Iterable[Job]) -> dict[int, str]:
-    """By job id: why it is not admitted, or why its admitted replicas have not started."""
+def pending_reasons(jobs: Iterable[Job], reader: access.Caller | None = None) -> dict[int, str]:
+    """By job id: why it is not admitted, or why its admitted replicas have not started.
+
+    Of the jobs in its way, a reason names those that `reader` may see, or all if there is no reader.
+    """
     jobs = list(jobs)
     waiting = [job for job in jobs if job.waiting_replicas]
     ready = [job.pk for job in waiting if job.ready_replicas]
     return (
         _why_not_ready([job for job in waiting if not job.ready_replicas])
-        | _why_not_admitted(ready)
+        | _why_not_admitted(ready, reader)
         | _why_not_started(jobs)
     )
 
 
-def prospect(job: Job) -> Prospect:
+def prospect(job: Job, reader: access.Caller) -> Prospect:
     """What would become of a job that is resolved and not stored."""
     if job.held:
         return Prospect(False, HELD, None)
@@ -73,7 +76,7 @@ def prospect(job: Job) -> Prospect:
         return Prospect(False, _waits_for(unmet), None)
 
     asked = candidates.unsaved(job, sys.maxsize)
-    outlook = Outlook([asked])
+    outlook = Outlook([asked], reader)
     if (reason := outlook.reason(asked)) == ABOUT_TO_START:
         return Prospect(True, None, outlook.now)
     start = latest_start(outlook.next_pass[0].room.snapshot, asked.id, outlook.now.timestamp())
@@ -84,9 +87,11 @@ def prospect(job: Job) -> Prospect:
 class Outlook:
     """The scheduler's view of some ready jobs. It runs a whole pass, on paper, only if one of them fits."""
 
-    def __init__(self, jobs: Sequence[Candidate]) -> None:
+    def __init__(self, jobs: Sequence[Candidate], reader: access.Caller | None) -> None:
         self.now = timezone.now()
         self._jobs = jobs
+        self._reader = reader
+        self._is_seen: dict[int, bool] = {}
         self._room = Room(take_snapshot(jobs, self.now))
         self._problems_by_worker = list(live_workers().values_list("problems", flat=True))
 
@@ -109,7 +114,8 @@ class Outlook:
         if any(admission.job.id == job.id for admission in plan.admissions):
             return ABOUT_TO_START
         if planner.room.fits(job) and (claim := planner.claim_against(job)):
-            kept, seconds = f"the free room is kept for job {claim.job.id}", claim.due - self.now.timestamp()
+            first = f"job {claim.job.id}" if self._seen([claim.job.id]) else "another job"
+            kept, seconds = f"the free room is kept for {first}", claim.due - self.now.timestamp()
             if not 0 < seconds < math.inf:
                 return f"{kept}, which goes first"
             return f"{kept}; only a job sure to end within {seconds:.0f} s may pass it"
@@ -118,10 +124,17 @@ class Outlook:
     def _deadlock(self, job: Candidate) -> str:
         if not (controllers := controllers_in_the_way(self._room, job)):
             return ""
+        named = f" (job {_some(seen)})" if (seen := self._seen(controllers)) else ""
         return (
-            f"; deadlock: that room is held by controllers that wait for their children (job {_some(controllers)}),"
+            f"; deadlock: that room is held by controllers that wait for their children{named},"
             " so cancel one, raise the limit, or give children a queue of their own"
         )
+
+    def _seen(self, job_ids: Sequence[int]) -> list[int]:
+        if self._reader is not None and (unknown := set(job_ids) - self._is_seen.keys()):
+            seen = set(access.visible_jobs(self._reader).filter(pk__in=unknown).values_list("pk", flat=True))
+            self._is_seen |= {pk: pk in seen for pk in unknown}
+        return [pk for pk in job_ids if self._is_seen.get(pk, True)]
 
     def _place_in_line(self, job: Candidate) -> str:
         ready = self._oldest_ready[job.queue_id]
@@ -146,10 +159,10 @@ class Outlook:
         return ready
 
 
-def _why_not_admitted(job_ids: list[int]) -> dict[int, str]:
+def _why_not_admitted(job_ids: list[int], reader: access.Caller | None) -> dict[int, str]:
     reasons = dict.fromkeys(job_ids, ABOUT_TO_START)
     if job_ids and (jobs := candidates.chosen(job_ids)):
-        outlook = Outlook(jobs)
+        outlook = Outlook(jobs, reader)
         # A job admitted since it was read would be measured against its own allocation.
         unchanged = {job.id: job.ready_replicas for job in candidates.chosen(job_ids)}
         reasons |= {job.id: outlook.reason(job) for job in jobs if unchanged.get(job.id) == job.ready_replicas}

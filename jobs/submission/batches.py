@@ -38,6 +38,7 @@ def submit_batch(caller: access.Submitter, requests: Sequence[JobRequest]) -> li
         holdings = Holdings(caller)
         submissions = _each(requests, lambda request: resolve(caller, request, holdings))
         state.open_jobs(submissions)
+        access.pass_scope_on(caller, (job for job, _ in submissions))
     return [job for job, _ in submissions]
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection
 
+from django.db.models import Q
+
 from jobs import access
 from jobs.catalogue.references import share
 from jobs.errors import InvalidError
-from jobs.models import Job
+from jobs.models import Job, Queue, Secret
 from jobs.submission.request import JobRequest
 from jobs.submission.sources import Sources, hold_sources
 
@@ -18,9 +20,11 @@ class Holdings:
         self._sources: dict[tuple[int, int | None], Sources] = {}
         self._parents: dict[int, Job] = {}
         self._visible: set[int] = set()
+        self._secrets: dict[tuple[int, str], tuple[Secret | None, Secret | None]] = {}
 
     def sources(self, request: JobRequest) -> Sources:
         if (pair := (request.queue_id, request.application_id)) not in self._sources:
+            access.check_submit(self._caller, request.queue_id)
             self._sources[pair] = hold_sources(*pair)
         return self._sources[pair]
 
@@ -33,6 +37,14 @@ class Holdings:
             parent = self._parents[job_id]
         return parent
 
+    def secrets(self, queue: Queue, name: str) -> tuple[Secret | None, Secret | None]:
+        """The submitter's own of that name, and the queue's. Neither is locked: they are read again at the start."""
+        if (key := (queue.pk, name)) not in self._secrets:
+            in_reach = Q(owner=access.user_behind(self._caller)) | Q(queue=queue)
+            by_queue = {each.queue_id: each for each in Secret.objects.filter(in_reach, name=name)}
+            self._secrets[key] = by_queue.get(None), by_queue.get(queue.pk)
+        return self._secrets[key]
+
     def visible_among(self, job_ids: Collection[int]) -> set[int]:
         if unknown := set(job_ids) - self._visible:
             self._visible.update(access.visible_jobs(self._caller).filter(pk__in=unknown).values_list("pk", flat=True))
@@ -41,7 +53,8 @@ class Holdings:
 
 def _hold_parent(caller: access.Submitter, parent_id: int) -> Job:
     """Under the lock, a cancel either comes first and is seen here, or comes later and sees the child."""
-    parent = share(Job.objects.filter(pk=parent_id), "SHARE")
+    is_seen = access.is_administrator(caller) or access.visible_jobs(caller).filter(pk=parent_id).exists()
+    parent = share(Job.objects.filter(pk=parent_id), "SHARE") if is_seen else None
     if parent is None:
         raise InvalidError.at("parent_job_id", message=f"There is no job with id {parent_id}")
     access.check_parent(caller, parent)

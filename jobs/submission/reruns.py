@@ -26,6 +26,7 @@ def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False,
         job, steps = resolve(caller, parse_request({**_as_submitted(original), "hold": hold}))
         job.rerun_of, job.only_replicas = original.pk, only_replicas
         state.open_job(job, steps)
+        access.pass_scope_on(caller, [job])
     return job
 
 

@@ -1,5 +1,7 @@
 """From a request to a stored job."""
 
+from dataclasses import asdict
+
 from django.db import transaction
 
 from jobs import access, state
@@ -11,6 +13,7 @@ from jobs.submission.holdings import Holdings
 from jobs.submission.options import check_takes_jobs, resolve_options
 from jobs.submission.request import JobRequest
 from jobs.submission.resources import check_fit, resolve_resources
+from jobs.submission.secrets import resolve_secrets
 from jobs.submission.workload import resolve_workload
 from jobs.workspaces.choosing import give_workspace
 
@@ -20,6 +23,7 @@ def submit(caller: access.Submitter, request: JobRequest) -> Job:
     with transaction.atomic():
         job, steps = resolve(caller, request)
         state.open_job(job, steps)
+        access.pass_scope_on(caller, [job])
     return job
 
 
@@ -47,6 +51,7 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
         auto_clean=request.auto_clean,
         resources_requested=request.resources_requested,
         env=request.env,
+        secret_env=request.secret_env,
         labels=request.labels,
         attributes=request.attributes,
         plugin=queue.plugin,
@@ -60,4 +65,6 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
     )
     check_takes_jobs(queue, job.parent_job)
     workload = give_workspace(job, request.workspace, sources.plugin, workload)
-    return job, [Step(job=job, name=sources.application.name, specification=Step.freeze(workload))]
+    secrets = [asdict(each) for each in resolve_secrets(holdings, request, sources, workload.image)]
+    step = Step(job=job, name=sources.application.name, specification=Step.freeze(workload), secret_references=secrets)
+    return job, [step]

@@ -37,4 +37,4 @@ class Token(models.Model):
 
     @property
     def scope(self) -> Scope:
-        return Scope.of(self.queue_ids, read_only=self.read_only)
+        return Scope.of(self.queue_ids, read_only=self.read_only, expires_at=self.expires_at)

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.auth import admin as auth_admin
-from django.contrib.auth.models import Group, User
+from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.template.defaultfilters import pluralize
@@ -14,26 +14,23 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from jobs import access
-from resman.accounts import tokens
+from resman.accounts import directory, tokens
 from resman.accounts.models import Token
-from resman.admin.base import ReadOnlyAdmin
+from resman.admin.base import AdministratorsAdmin, ReadOnlyAdmin
 
-admin.site.unregister([Group, User])  # groups and permissions grant nothing here
+admin.site.unregister(User)  # Django's permissions grant nothing here
 
 
 @admin.register(User)
-class UserAdmin(auth_admin.UserAdmin, ReadOnlyAdmin):
+class UserAdmin(auth_admin.UserAdmin, AdministratorsAdmin):
     list_display = ("username", "email", "is_active", "is_staff", "is_superuser", "last_login")
     list_filter = ("is_active", "is_staff", "is_superuser")
     readonly_fields = ("last_login", "date_joined")
     fieldsets = (
         (None, {"fields": ("username", "password", "first_name", "last_name", "email")}),
-        ("Rights", {"fields": ("is_active", "is_staff", "is_superuser")}),
+        ("Rights", {"fields": ("is_active", "is_staff", "is_superuser", "groups")}),
         ("Times", {"fields": readonly_fields}),
     )
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return access.is_administrator(request.user)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return access.is_administrator(request.user)
@@ -44,6 +41,10 @@ class UserAdmin(auth_admin.UserAdmin, ReadOnlyAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         """Jobs keep their owners for ever. Making a user inactive ends their access."""
         return False
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        directory.check_an_administrator_stays(obj)
+        super().save_model(request, obj, form, change)
 
 
 class TokenForm(forms.ModelForm):

@@ -3,9 +3,12 @@
 from typing import Any, ClassVar
 
 from django.contrib import admin, messages
-from django.http import HttpRequest, HttpResponseRedirect
+from django.db.models import Q, QuerySet
+from django.http import Http404, HttpRequest, HttpResponseRedirect
 
+from jobs import access
 from jobs.errors import DomainError
+from resman.admin.visibility import visible
 
 PLAIN_LOOKUPS = {"id", "exact", "isnull"}
 
@@ -31,6 +34,9 @@ class ReadOnlyAdmin(admin.ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        return super().get_queryset(request).filter(visible(self.model, request.user))
+
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Only equality. Django would let a list's URL spell out a hidden column letter by letter."""
         plain = set(lookup.split("__")[1:]) <= PLAIN_LOOKUPS and "\0" not in value
@@ -38,7 +44,9 @@ class ReadOnlyAdmin(admin.ModelAdmin):
 
     # PostgreSQL answers a NUL with an error, where no rows is the answer.
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
-        return None if "\0" in object_id else super().get_object(request, object_id, from_field)
+        if "\0" in object_id or (found := super().get_object(request, object_id, from_field)) is None:
+            raise Http404
+        return found
 
     def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
         if "\0" in search_term:
@@ -57,8 +65,26 @@ class ReadOnlyAdmin(admin.ModelAdmin):
         return HttpResponseRedirect(request.get_full_path())
 
 
-class CurrentOnlyFilter(admin.RelatedFieldListFilter):
-    """Offers the catalogue's records that are not deleted."""
+class AdministratorsAdmin(ReadOnlyAdmin):
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return access.is_administrator(request.user)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet:
+        rows = super().get_queryset(request)
+        return rows if access.is_administrator(request.user) else rows.none()
+
+
+class OwnerFilter(admin.RelatedFieldListFilter):
+    """Offers the owners of the jobs that the user may see."""
 
     def field_choices(self, field: Any, request: HttpRequest, model_admin: admin.ModelAdmin) -> Any:
-        return field.get_choices(include_blank=False, ordering=("name",), limit_choices_to={"deleted_at": None})
+        seen = visible(field.related_model, request.user)
+        return field.get_choices(include_blank=False, ordering=("username",), limit_choices_to=seen)
+
+
+class CurrentOnlyFilter(admin.RelatedFieldListFilter):
+    """Offers the catalogue's records that are not deleted, and that the user may see."""
+
+    def field_choices(self, field: Any, request: HttpRequest, model_admin: admin.ModelAdmin) -> Any:
+        offered = Q(deleted_at=None) & visible(field.related_model, request.user)
+        return field.get_choices(include_blank=False, ordering=("name",), limit_choices_to=offered)

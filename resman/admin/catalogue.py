@@ -1,34 +1,32 @@
 """Plugins, queues, applications and runtime configs. Every write goes through `jobs.catalogue`."""
 
-from copy import copy
 from typing import Any, ClassVar
 
-from django import forms
 from django.contrib import admin, messages
-from django.db import transaction
+from django.core.exceptions import PermissionDenied
+from django.db import models, transaction
 from django.db.models import QuerySet
-from django.forms.models import construct_instance
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.template.response import TemplateResponse
+from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views.decorators.debug import sensitive_post_parameters
 
-from jobs import access, catalogue, control
+from jobs import access, catalogue, control, grants
 from jobs.catalogue.amounts import Amounts
-from jobs.errors import ConflictError
+from jobs.errors import ConflictError, ForbiddenError
+from jobs.execution.probing import probe
 from jobs.models import Application, Plugin, Queue, QueueState, RuntimeConfig
 from resman.admin import display
 from resman.admin.base import CurrentOnlyFilter, ReadOnlyAdmin
-from resman.admin.forms import FORM_FIELDS, DomainForm
-
-
-class RecordForm(DomainForm):
-    def check_with_domain(self) -> None:
-        # On a copy: normalising drops what saving has still to warn of.
-        catalogue.validate(construct_instance(self, copy(self.instance)))
+from resman.admin.catalogue_forms import QUEUE_FIELDSETS, ApplicationForm, PluginForm, QueueForm, RuntimeConfigForm
+from resman.admin.forms import FORM_FIELDS, json_field
+from resman.admin.grants import GrantInline
+from resman.diagnosis.plugins import judge
 
 
 class CatalogueAdmin(ReadOnlyAdmin):
-    form = RecordForm
     formfield_overrides = FORM_FIELDS
     ordering: ClassVar[Any] = ("name",)
     search_fields: ClassVar[Any] = ("name",)
@@ -46,6 +44,22 @@ class CatalogueAdmin(ReadOnlyAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).filter(deleted_at=None)
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        """A reader sees the attributes whole, and not the fields that edit them one by one."""
+        fieldsets = super().get_fieldsets(request, obj)
+        if self.has_change_permission(request, obj):
+            return fieldsets
+        parts = getattr(self.form, "attribute_fields", ())
+        return [
+            (title, {**group, "fields": [name for name in group["fields"] if name not in parts]})
+            for title, group in fieldsets
+        ]
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        if isinstance(db_field, models.JSONField):
+            return json_field(db_field)
+        return super().formfield_for_dbfield(db_field, request, **kwargs)
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         current = db_field.related_model.objects.current().order_by("name", "pk")
@@ -87,62 +101,44 @@ class CatalogueAdmin(ReadOnlyAdmin):
         try:
             with transaction.atomic():
                 return super().response_action(request, queryset)
-        except ConflictError as error:
+        except (ConflictError, ForbiddenError) as error:
             return self.refuse(request, error)
-
-
-def _plugin_choices() -> list[tuple[str, str]]:
-    return [("", "---------"), *((f"{module}.{name}",) * 2 for module, name in catalogue.installed_plugins())]
-
-
-class PluginForm(RecordForm):
-    field_for = {"module_name": "plugin_class", "class_name": "plugin_class"}
-
-    plugin_class = forms.ChoiceField(label="Class", choices=_plugin_choices)
-
-    class Meta:
-        help_texts = {
-            "attributes": "Credentials among them are stored encrypted, and are not shown again. "
-            "Leave one out to keep it; set it to null to remove it."
-        }
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.initial["plugin_class"] = f"{self.instance.module_name}.{self.instance.class_name}"
-
-    def check_with_domain(self) -> None:
-        self.instance.module_name, _, self.instance.class_name = self.cleaned_data["plugin_class"].rpartition(".")
-        super().check_with_domain()
 
 
 @admin.register(Plugin)
 class PluginAdmin(CatalogueAdmin):
     form = PluginForm
+    change_form_template = "admin/resman/plugin.html"
     list_display = ("name", "class_name", "module_name", "has_credentials", "updated_at")
     readonly_fields = ("has_credentials",)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        class_fields = ["plugin_class"] if self.has_change_permission(request) else ["module_name", "class_name"]
-        return ["name", *class_fields, "attributes", *(["has_credentials"] if obj else [])]
+        if not access.is_administrator(request.user):
+            return ["name", "module_name", "class_name"]
+        return ["name", "plugin_class", "attributes", *(["has_credentials"] if obj else [])]
 
     @method_decorator(sensitive_post_parameters("attributes"))
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         return super().changeform_view(request, *args, **kwargs)
 
+    def get_urls(self) -> Any:
+        test = path("<int:plugin_id>/test/", self.admin_site.admin_view(self.test_view), name="jobs_plugin_test")
+        return [test, *super().get_urls()]
+
+    def test_view(self, request: HttpRequest, plugin_id: int) -> HttpResponse:
+        plugin = get_object_or_404(self.get_queryset(request), pk=plugin_id)
+        if not self.has_change_permission(request, plugin):
+            raise PermissionDenied
+        if request.method != "POST":
+            return redirect(display.page_of(plugin))
+        findings = probe([plugin])
+        context = {"title": f"Test of plugin {plugin}", "plugin": plugin, "findings": findings, "opts": self.opts}
+        context |= {**self.admin_site.each_context(request), "check": judge(plugin, findings)}
+        return TemplateResponse(request, "admin/resman/plugin_test.html", context)
+
     @admin.display(description="Stored credentials")
     def has_credentials(self, plugin: Plugin) -> str:
         return "yes" if plugin.encrypted_credentials else "none"
-
-
-class QueueForm(RecordForm):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if backfill := self.fields.get("backfill_seconds"):
-            backfill.required = False
-
-    def clean_backfill_seconds(self) -> int:
-        seconds = self.cleaned_data["backfill_seconds"]
-        return Queue().backfill_seconds if seconds is None else seconds
 
 
 @admin.register(Queue)
@@ -153,41 +149,35 @@ class QueueAdmin(CatalogueAdmin):
     list_display = ("name", "id", "state", "plugin", "per_replica", "in_total", "live_replicas")
     list_select_related = ("plugin",)
     list_filter = (("plugin", CurrentOnlyFilter),)
-    fieldsets = (
-        (None, {"fields": ("name", "description", "plugin", "state")}),
-        (
-            "Limits",
-            {
-                "fields": (
-                    "default_resources",
-                    "maximum_resources",
-                    "maximum_allowed_resources",
-                    "maximum_allowed_worker_instances",
-                    "maximum_resources_per_owner",
-                    "maximum_worker_instances_per_owner",
-                    "monthly_budget",
-                    "monthly_budget_per_owner",
-                )
-            },
-        ),
-        ("Order", {"fields": ("maximum_priority", "backfill_seconds", "preemption")}),
-        ("Timeouts", {"fields": ("default_timeout_seconds", "maximum_timeout_seconds")}),
-        ("Containers", {"fields": ("working_dir", "env", "attributes", "storages")}),
-    )
+    fieldsets = QUEUE_FIELDSETS
 
-    @admin.action(description="Pause selected queues", permissions=["change"])
+    def get_inlines(self, request: HttpRequest, obj: Any) -> Any:
+        """A form that is sent without the grants leaves them alone."""
+        return [GrantInline] if request.method != "POST" or "grants-TOTAL_FORMS" in request.POST else []
+
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        super().save_formset(request, form, formset, change)
+        for warning in grants.openness_warnings(form.instance) if formset.deleted_objects else ():
+            self.message_user(request, warning, messages.WARNING)
+
+    def has_operate_permission(self, request: HttpRequest) -> bool:
+        return access.is_administrator(request.user) or access.operable_queues(request.user).exists()
+
+    @admin.action(description="Pause selected queues", permissions=["operate"])
     def pause(self, request: HttpRequest, queues: QuerySet[Queue]) -> None:
         self._switch(request, queues, QueueState.PAUSED)
 
-    @admin.action(description="Drain selected queues", permissions=["change"])
+    @admin.action(description="Drain selected queues", permissions=["operate"])
     def drain(self, request: HttpRequest, queues: QuerySet[Queue]) -> None:
         self._switch(request, queues, QueueState.DRAINING)
 
-    @admin.action(description="Resume selected queues", permissions=["change"])
+    @admin.action(description="Resume selected queues", permissions=["operate"])
     def resume(self, request: HttpRequest, queues: QuerySet[Queue]) -> None:
         self._switch(request, queues, QueueState.OPEN)
 
     def _switch(self, request: HttpRequest, queues: QuerySet[Queue], state: QueueState) -> None:
+        for queue in queues:
+            access.check_operate(request.user, queue, "pause, drain or resume it")
         control.set_queue_state([queue.pk for queue in queues], state)
         for queue in queues:
             self.log_change(request, queue, f"Now {state}.")
@@ -209,6 +199,11 @@ class QueueAdmin(CatalogueAdmin):
 
 @admin.register(Application)
 class ApplicationAdmin(CatalogueAdmin):
+    form = ApplicationForm
+    fieldsets = (
+        (None, {"fields": ("name", "version", "parent", "command", "env", "secret_env")}),
+        ("Advanced", {"fields": ("application_type", "attributes"), "classes": ("collapse",)}),
+    )
     list_display = ("name", "version", "id", "application_type", "parent")
     list_select_related = ("parent",)
     ordering = ("name", "-pk")
@@ -218,21 +213,22 @@ class ApplicationAdmin(CatalogueAdmin):
 
 @admin.register(RuntimeConfig)
 class RuntimeConfigAdmin(CatalogueAdmin):
+    form = RuntimeConfigForm
     list_display = ("application", "queue", "image", "resources")
     list_select_related = ("application", "queue")
     list_filter = (("queue", CurrentOnlyFilter),)
     ordering = ("application__name", "queue__name")
     search_fields = ("application__name", "queue__name")
     autocomplete_fields = ("application",)
-    fields = ("application", "queue", "attributes", "default_resources", "env", "service_port")
+    fieldsets = (
+        (None, {"fields": ("application", "queue", "image", "command", "default_resources")}),
+        ("Containers", {"fields": ("env", "secret_env", "mount")}),
+        ("Advanced", {"fields": ("pull_policy", "service_port", "attributes"), "classes": ("collapse",)}),
+    )
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         """The pair is its identity. Changing it would be a deletion that no rule had checked."""
         return ("application", "queue") if obj else ()
-
-    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
-        example = 'For example {"image": "busybox:1.37", "command": ["echo", "hello"]}'
-        return super().get_form(request, obj, change, help_texts={"attributes": example}, **kwargs)
 
     def image(self, config: RuntimeConfig) -> str | None:
         return (config.attributes or {}).get("image")

@@ -26,11 +26,11 @@ from jobs.models import (
     Workspace,
 )
 from resman.admin import display
-from resman.admin.base import ReadOnlyAdmin
+from resman.admin.base import AdministratorsAdmin, ReadOnlyAdmin
 
 
 @admin.register(Worker)
-class WorkerAdmin(ReadOnlyAdmin):
+class WorkerAdmin(AdministratorsAdmin):
     list_display = fields = ("name", "alive", "seen_at", "trouble")
     ordering = ("-seen_at",)
 
@@ -47,7 +47,7 @@ class WorkerAdmin(ReadOnlyAdmin):
 
 
 @admin.register(Engine)
-class EngineAdmin(ReadOnlyAdmin):
+class EngineAdmin(AdministratorsAdmin):
     list_display = ("name", "of_plugin", "version", "reached", "seen_at")
     fields = (*list_display, "identity", "places_containers", "scopes")
     list_select_related = ("plugin",)
@@ -110,7 +110,7 @@ class GpuLeaseAdmin(ReadOnlyAdmin):
 
 
 @admin.register(Lease)
-class LeaseAdmin(ReadOnlyAdmin):
+class LeaseAdmin(AdministratorsAdmin):
     list_display = ("duty", "holder", "epoch", "expires_at")
     ordering = ("duty",)
 
@@ -137,4 +137,4 @@ class TransferBlockAdmin(ReadOnlyAdmin):
         return super().get_queryset(request).defer("data")
 
 
-admin.site.register(Installation, ReadOnlyAdmin)
+admin.site.register(Installation, AdministratorsAdmin)

@@ -35,4 +35,4 @@ class DeliveryAdmin(ReadOnlyAdmin):
     list_select_related = ("webhook",)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
-        return super().get_queryset(request).filter(webhook__in=access.visible_webhooks(request.user))
+        return access.visible_deliveries(request.user).order_by(*self.ordering)

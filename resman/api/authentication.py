@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
 from jobs import access, controller_tokens
@@ -16,6 +17,8 @@ def require_caller(request: HttpRequest, ability: access.Ability | None = None) 
     """A job's token passes only where an ability is named."""
     caller = _identify(request)
     access.check_ability(caller, ability)
+    if request.method not in SAFE_METHODS:
+        access.check_writing(caller)
     return caller
 
 

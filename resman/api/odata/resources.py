@@ -146,12 +146,68 @@ WEBHOOKS = Resource(
     },
 )
 
+SECRETS = Resource(
+    "secrets",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name"),
+        **_columns(Kind.INTEGER, "queue_id", nullable=True),
+        "owner": Field(Kind.TEXT, "owner__username", nullable=True),
+        **_columns(Kind.BOOLEAN, "shared"),
+        **_columns(Kind.DATETIME, "created_at", "updated_at"),
+    },
+)
+
 DELIVERIES = Resource(
     "deliveries",
     {
         **_columns(Kind.INTEGER, "id", "job_id", "attempts"),
         **_columns(Kind.INTEGER, "response_status", nullable=True),
         **_columns(Kind.TEXT, "status"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
+USERS = Resource(
+    "users",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "username", "email"),
+        "active": Field(Kind.BOOLEAN, "is_active"),
+        "staff": Field(Kind.BOOLEAN, "is_staff"),
+        "administrator": Field(Kind.BOOLEAN, "is_superuser"),
+    },
+)
+
+GROUPS = Resource("groups", {**_columns(Kind.INTEGER, "id"), **_columns(Kind.TEXT, "name")})
+
+GRANTS = Resource(
+    "grants",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        "user": Field(Kind.TEXT, "user__username", nullable=True),
+        "group": Field(Kind.TEXT, "group__name", nullable=True),
+        **_columns(Kind.TEXT, "role"),
+    },
+)
+
+TOKENS = Resource(
+    "tokens",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name", "prefix"),
+        "user": Field(Kind.TEXT, "user__username"),
+        **_columns(Kind.BOOLEAN, "read_only"),
+        **_columns(Kind.DATETIME, "created_at"),
+        **_columns(Kind.DATETIME, "expires_at", "last_used_at", nullable=True),
+    },
+)
+
+AUDIT_ENTRIES = Resource(
+    "audit entries",
+    {
+        **_columns(Kind.INTEGER, "id", "target_id"),
+        **_columns(Kind.TEXT, "actor", "token", "action", "target_type", "target_name", "request_id", "address"),
         **_columns(Kind.DATETIME, "created_at"),
     },
 )

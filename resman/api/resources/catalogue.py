@@ -11,7 +11,7 @@ from rest_framework.permissions import IsAuthenticated
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import catalogue
+from jobs import access, catalogue
 from jobs.access import Ability
 from jobs.catalogue.fields import Record
 from jobs.errors import InvalidError
@@ -43,7 +43,8 @@ class CatalogueViewSet(ApiViewSet):
     def store(self, record: Record, body: BaseModel, **overrides: Any) -> int:
         """Replace the record's fields with the body's, where a field that was left out has its default."""
         for name, value in {**dict(body), **overrides}.items():
-            setattr(record, name, value)
+            if name != "secret_env" or name in body.model_fields_set:  # older clients do not know of it
+                setattr(record, name, value)
         self.warnings.extend(catalogue.save(record))
         return record.pk
 
@@ -55,11 +56,11 @@ class CatalogueViewSet(ApiViewSet):
 class Plugins(CatalogueViewSet):
     @operation("plugins-get_plugins", "List plugins", reply=PluginConfiguration)
     def list(self, request: Request) -> Response:
-        return Response([PluginConfiguration.of(plugin) for plugin in Plugin.objects.current().order_by("id")])
+        return Response([self._shown(plugin) for plugin in access.visible_plugins(self.user).order_by("id")])
 
     @reading("plugins-get_plugin", "Read a plugin", reply=PluginConfiguration)
     def retrieve(self, request: Request, name: str) -> Response:
-        return Response(PluginConfiguration.of(_plugin(name)))
+        return Response(self._shown(_plugin(self.user, name)))
 
     @creating("plugins-register_plugin", "Register a plugin", body=PluginConfiguration, reply=PluginConfiguration)
     def create(self, request: Request) -> Response:
@@ -70,18 +71,22 @@ class Plugins(CatalogueViewSet):
     )
     def update(self, request: Request) -> Response:
         body = self.body(PluginConfiguration)
-        return self._store(_plugin(body.name), body)
+        return self._store(_plugin(self.user, body.name), body)
 
     @changing("plugins-update_named_plugin", "Replace a plugin", body=PluginConfiguration, reply=PluginConfiguration)
     def update_named(self, request: Request, name: str) -> Response:
-        plugin, body = _plugin(name), self.body(PluginConfiguration)
+        plugin, body = _plugin(self.user, name), self.body(PluginConfiguration)
         if body.name != name:
             raise InvalidError.at("name", message=f"The name must be {name!r}, as in the path.")
         return self._store(plugin, body)
 
     @changing("plugins-delete_plugin", "Delete a plugin", reply=None)
     def destroy(self, request: Request, name: str) -> Response:
-        return self.remove(_plugin(name))
+        return self.remove(_plugin(self.user, name))
+
+    def _shown(self, plugin: Plugin) -> PluginConfiguration:
+        shown = PluginConfiguration.of(plugin)
+        return shown if access.is_administrator(self.user) else shown.model_copy(update={"attributes": {}})
 
     def _store(self, plugin: Plugin, body: PluginConfiguration) -> Response:
         self.store(plugin, body)
@@ -91,11 +96,11 @@ class Plugins(CatalogueViewSet):
 class Queues(CatalogueViewSet):
     @operation("queues-get_queues", "List queues", query=PageQuery, reply=QueueRead)
     def list(self, request: Request) -> Response:
-        return self.page(_queues(), QUEUES, partial(map, QueueRead.of))
+        return self.page(_queues(self.user), QUEUES, partial(map, QueueRead.of))
 
     @reading("queues-get_queue", "Read a queue", reply=QueueRead)
     def retrieve(self, request: Request, queue_id: str) -> Response:
-        return Response(QueueRead.of(find_queue(queue_id)))
+        return Response(QueueRead.of(find_queue(self.user, queue_id)))
 
     @creating("queues-create_queue", "Create a queue", body=QueueCreate, reply=NEW_ID)
     def create(self, request: Request) -> Response:
@@ -111,7 +116,7 @@ class Queues(CatalogueViewSet):
 
     @changing("queues-delete_queue", "Delete a queue and its runtime configs", reply=None)
     def destroy(self, request: Request, queue_id: str) -> Response:
-        return self.remove(find_queue(queue_id))
+        return self.remove(find_queue(self.user, queue_id))
 
     def _store(self, queue: Queue, body: QueueCreate) -> Response:
         plugin = Plugin.objects.current().filter(name=body.plugin).first()
@@ -168,7 +173,7 @@ class RuntimeConfigs(CatalogueViewSet):
         reply=AppRuntimeConfigRead,
     )
     def list(self, request: Request, app_id: str) -> Response:
-        configs = _configs().filter(application=_application(app_id))
+        configs = _configs(self.user).filter(application=_application(app_id))
         return self.page(configs, RUNTIME_CONFIGS, partial(map, AppRuntimeConfigRead.of))
 
     @reading(
@@ -179,7 +184,7 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def retrieve(self, request: Request) -> Response:
         pair = self.query(PairQuery)
-        return Response(AppRuntimeConfigRead.of(_config(pair.queue_id, pair.app_id)))
+        return Response(AppRuntimeConfigRead.of(_config(self.user, pair.queue_id, pair.app_id)))
 
     @changing(
         "app-runtime-config-register_application_to_queue",
@@ -189,7 +194,9 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def create(self, request: Request, queue_id: str, app_id: str) -> Response:
         body = self.body(AppRuntimeConfigCreate)
-        return Response(self.store(RuntimeConfig(queue=find_queue(queue_id), application=_application(app_id)), body))
+        return Response(
+            self.store(RuntimeConfig(queue=find_queue(self.user, queue_id), application=_application(app_id)), body)
+        )
 
     @changing(
         "app-runtime-config-update_application_to_queue",
@@ -199,36 +206,38 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def update(self, request: Request, queue_id: str, app_id: str) -> Response:
         body = self.body(AppRuntimeConfigCreate)
-        return Response(self.store(_config(parse_id("queue_id", queue_id), parse_id("app_id", app_id)), body))
+        return Response(
+            self.store(_config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id)), body)
+        )
 
     @changing("app-runtime-config-delete_app_runtime_config", "Delete a runtime config", reply=None)
     def destroy(self, request: Request, queue_id: str, app_id: str) -> Response:
-        return self.remove(_config(parse_id("queue_id", queue_id), parse_id("app_id", app_id)))
+        return self.remove(_config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id)))
 
 
-def _plugin(name: str) -> Plugin:
+def _plugin(caller: access.Caller, name: str) -> Plugin:
     what = f"plugin named {name!r}"
     if "\0" in name:  # PostgreSQL cannot even be asked for it
         raise NotFound(f"There is no {what}.")
-    return find(Plugin.objects.current(), what, name=name)
+    return find(access.visible_plugins(caller), what, name=name)
 
 
-def _queues() -> QuerySet[Queue]:
-    return Queue.objects.current().select_related("plugin")
+def _queues(caller: access.Caller) -> QuerySet[Queue]:
+    return access.visible_queues(caller).select_related("plugin")
 
 
-def find_queue(queue_id: str) -> Queue:
-    return find(_queues(), f"queue {queue_id}", pk=parse_id("queue_id", queue_id))
+def find_queue(caller: access.Caller, queue_id: str) -> Queue:
+    return find(_queues(caller), f"queue {queue_id}", pk=parse_id("queue_id", queue_id))
 
 
 def _application(app_id: str) -> Application:
     return find(Application.objects.current(), f"application {app_id}", pk=parse_id("app_id", app_id))
 
 
-def _configs() -> QuerySet[RuntimeConfig]:
-    return RuntimeConfig.objects.current().select_related("application", "queue__plugin")
+def _configs(caller: access.Caller) -> QuerySet[RuntimeConfig]:
+    return access.visible_runtime_configs(caller).select_related("application", "queue__plugin")
 
 
-def _config(queue_id: int, app_id: int) -> RuntimeConfig:
+def _config(caller: access.Caller, queue_id: int, app_id: int) -> RuntimeConfig:
     what = f"runtime config for application {app_id} on queue {queue_id}"
-    return find(_configs(), what, queue_id=queue_id, application_id=app_id)
+    return find(_configs(caller), what, queue_id=queue_id, application_id=app_id)

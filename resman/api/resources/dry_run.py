@@ -60,6 +60,6 @@ class DryRun(ApiViewSet):
         with transaction.atomic():
             job, steps = submission.resolve(self.user, asked)
             transaction.set_rollback(True)  # resolving may have made the built-in application
-        outcome = prospect(job)
+        outcome = prospect(job, self.user)
         specification = ResolvedJob.of(job, steps[0].workload)
         return Response(construct(DryRunResult, own_fields(DryRunResult, outcome, specification=specification)))

@@ -47,7 +47,7 @@ class Jobs(ApiViewSet):
 
     @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
     def list(self, request: Request) -> Response:
-        return self.page(_jobs(self.user), JOBS, render_jobs)
+        return self.page(_jobs(self.user), JOBS, partial(render_jobs, self.user))
 
     @takes_idempotency_key
     @operation("jobs-create_job", "Submit a job", body=JobCreate, reply=NEW_ID, refusals=(403, 409))
@@ -57,7 +57,7 @@ class Jobs(ApiViewSet):
 
     @reading("jobs-get_job", "Read a job", reply=JobRead)
     def retrieve(self, request: Request, job_id: str) -> Response:
-        return Response(render_jobs([find_job(self.user, job_id)])[0])
+        return Response(render_jobs(self.user, [find_job(self.user, job_id)])[0])
 
     @reading("jobs-get_job_status", "Read a job's status", reply=JobStatusRead)
     def status(self, request: Request, job_id: str) -> Response:
@@ -118,8 +118,8 @@ def _jobs(user: access.Caller) -> QuerySet[Job]:
     return access.visible_jobs(user).select_related("owner")
 
 
-def render_jobs(jobs: Sequence[Job]) -> list[JobRead]:
-    reasons, endpoints, replicas = pending_reasons(jobs), _endpoints(jobs), count_replicas(jobs)
+def render_jobs(reader: access.Caller, jobs: Sequence[Job]) -> list[JobRead]:
+    reasons, endpoints, replicas = pending_reasons(jobs, reader), _endpoints(jobs), count_replicas(jobs)
     return [JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk]) for job in jobs]
 
 

@@ -88,7 +88,9 @@ class LogStreams:
             while not reader.finished:
                 try:
                     if time.monotonic() - checked_at >= TOKEN_RECHECK_SECONDS:
-                        await self._threads.run(lambda: require_caller(request, Ability.READ_JOBS))
+                        await self._threads.run(
+                            lambda: find_job(require_caller(request, Ability.READ_JOBS), str(reader.job_id))
+                        )
                         checked_at = time.monotonic()
                     piece = await self._threads.run(reader.read)
                 except APIException as error:

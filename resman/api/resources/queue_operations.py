@@ -9,14 +9,15 @@ from pydantic import BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import control
+from jobs import access, control
 from jobs.models import QueueState
 from jobs.scheduling.occupancy import Occupancy, occupancy_by_owner
 from jobs.scheduling.snapshot import read_queues
 from jobs.scheduling.values import NO_BUDGET, Hours, Limits, Load
-from resman.api.resources.catalogue import CatalogueViewSet, find_queue
+from resman.api.resources.catalogue import find_queue
 from resman.api.resources.job_shapes import to_resources
 from resman.api.schema import ACCEPTED, operation
+from resman.api.views import ApiViewSet
 
 switching = partial(operation, reply=ACCEPTED, refusals=(403, 404))
 
@@ -68,34 +69,37 @@ class QueueStanding(Standing):
     owners: list[OwnerStanding] = Field(description="Each against the limits and the budget per owner.")
 
 
-class QueueOperations(CatalogueViewSet):
+class QueueOperations(ApiViewSet):
     @switching("queues-pause_queue", "Admit none of a queue's jobs")
     def pause(self, request: Request, queue_id: str) -> Response:
         """It still takes jobs, and what runs carries on."""
-        return _switch(queue_id, QueueState.PAUSED)
+        return _switch(self.user, queue_id, QueueState.PAUSED)
 
     @switching("queues-drain_queue", "Refuse new jobs, and run those that the queue has")
     def drain(self, request: Request, queue_id: str) -> Response:
-        return _switch(queue_id, QueueState.DRAINING)
+        return _switch(self.user, queue_id, QueueState.DRAINING)
 
     @switching("queues-resume_queue", "End a pause or a drain")
     def resume(self, request: Request, queue_id: str) -> Response:
-        return _switch(queue_id, QueueState.OPEN)
+        return _switch(self.user, queue_id, QueueState.OPEN)
 
     @operation("queues-get_queue_usage", "Read what is used, free and waiting", reply=QueueStanding, refusals=(404,))
     def usage(self, request: Request, queue_id: str) -> Response:
-        queue = find_queue(queue_id)
+        queue = find_queue(self.user, queue_id)
         view, by_owner = read_queues([queue.pk])[queue.pk], occupancy_by_owner(queue.pk)
+        users = User.objects.all() if access.sees_all_jobs(self.user, queue) else access.visible_users(self.user)
         owners = [
             OwnerStanding(owner=name, **dict(_standing(by_owner[pk], view.owner_limits, view.owner_budget)))
-            for pk, name in User.objects.filter(pk__in=by_owner).order_by("username").values_list("pk", "username")
+            for pk, name in users.filter(pk__in=by_owner).order_by("username").values_list("pk", "username")
         ]
         whole = _standing(sum(by_owner.values(), Occupancy()), view.limits, view.budget)
         return Response(QueueStanding(state=QueueState(queue.state), owners=owners, **dict(whole)))
 
 
-def _switch(queue_id: str, state: QueueState) -> Response:
-    control.set_queue_state([find_queue(queue_id).pk], state)
+def _switch(caller: access.Caller, queue_id: str, state: QueueState) -> Response:
+    queue = find_queue(caller, queue_id)
+    access.check_operate(caller, queue, "pause, drain or resume it")
+    control.set_queue_state([queue.pk], state)
     return Response(None)
 
 

@@ -6,13 +6,17 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs.access import Ability
+from resman.api.resources.accounts import Caller, Grants, Groups, Tokens, Users
 from resman.api.resources.bulk import Selections, Submissions
 from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
+from resman.api.resources.diagnosis import Diagnosis
 from resman.api.resources.dry_run import DryRun
 from resman.api.resources.files import ANY_PATH, Files
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
+from resman.api.resources.oversight import AuditTrail
 from resman.api.resources.queue_operations import QueueOperations
+from resman.api.resources.secrets import Secrets
 from resman.api.resources.usage import Usage
 from resman.api.resources.waiting import Waits
 from resman.api.resources.webhooks import Deliveries, Webhooks
@@ -51,6 +55,7 @@ RECORD = {"get": "retrieve", "delete": "destroy"}
 
 operations = [
     path("health", Health.as_view({"get": "retrieve"})),
+    path("diagnosis", Diagnosis.as_view({"get": "retrieve"})),
     path("plugins", Plugins.as_view({**COLLECTION})),
     path("plugins/<str:name>", Plugins.as_view({**RECORD, "put": "update_named"})),
     path("queues", Queues.as_view({**COLLECTION})),
@@ -59,6 +64,8 @@ operations = [
     path("queues/<id:queue_id>/pause", QueueOperations.as_view({"post": "pause"})),
     path("queues/<id:queue_id>/drain", QueueOperations.as_view({"post": "drain"})),
     path("queues/<id:queue_id>/resume", QueueOperations.as_view({"post": "resume"})),
+    path("queues/<id:queue_id>/grants", Grants.as_view({"get": "list", "post": "create"})),
+    path("queues/<id:queue_id>/grants/<id:grant_id>", Grants.as_view({"delete": "destroy"})),
     path("applications", Applications.as_view({**COLLECTION})),
     path("applications/<id:app_id>", Applications.as_view({**RECORD})),
     path("app-runtime-config", RuntimeConfigs.as_view({"get": "retrieve"})),
@@ -88,6 +95,16 @@ operations = [
     path("jobs/<id:job_id>/usage", Usage.as_view({"get": "of_job"})),
     path("applications/<id:app_id>/suggestion", Usage.as_view({"get": "suggestion"})),
     path("usage", Usage.as_view({"get": "report"})),
+    path("secrets", Secrets.as_view({"get": "list", "post": "create"})),
+    path("secrets/<id:secret_id>", Secrets.as_view({**RECORD, "put": "update"})),
+    path("me", Caller.as_view({"get": "retrieve"})),
+    path("users", Users.as_view({"get": "list", "post": "create"})),
+    path("users/<id:user_id>", Users.as_view({"get": "retrieve", "put": "update"})),
+    path("groups", Groups.as_view({"get": "list", "post": "create"})),
+    path("groups/<id:group_id>", Groups.as_view({**RECORD, "put": "update"})),
+    path("tokens", Tokens.as_view({"get": "list", "post": "create"})),
+    path("tokens/<id:token_id>", Tokens.as_view({"delete": "destroy"})),
+    path("audit", AuditTrail.as_view({"get": "list"})),
     path("webhooks", Webhooks.as_view({"get": "list", "post": "create"})),
     path("webhooks/<id:webhook_id>", Webhooks.as_view({**RECORD, "put": "update"})),
     path("webhooks/<id:webhook_id>/deliveries", Deliveries.as_view({"get": "list"})),

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from starlette import requests, responses
 
-from jobs.access import Ability
+from jobs.access import Ability, Caller
 from jobs.models import Job
 from resman.api.authentication import require_caller
 from resman.api.errors import reply_to
@@ -42,7 +42,7 @@ class Waits(ApiViewSet):
         job, deadline = find_job(self.user, job_id), time.monotonic() + self.query(WaitQuery).timeout
         while (left := deadline - time.monotonic()) > 0 and is_live(job.pk):
             time.sleep(min(left, BLOCKING_POLL_SECONDS))
-        return Response(render_jobs([_find(request, job_id)])[0], headers=HEADERS)
+        return Response(render_jobs(self.user, [_find(request, job_id)[1]])[0], headers=HEADERS)
 
 
 class LongPolls:
@@ -55,11 +55,11 @@ class LongPolls:
     async def serve(self, request: requests.Request) -> responses.Response:
         try:
             asked, job_id = django_request(request.scope), request.path_params["job_id"]
-            job = await self._threads.run(lambda: _find(asked, job_id))
+            caller, job = await self._threads.run(lambda: _find(asked, job_id))
             if (timeout := parse_query(WaitQuery, asked).timeout) and job.is_live:
                 await self._wait(request, job.pk, timeout)
-                job = await self._threads.run(lambda: _find(asked, job_id))  # checks the token again too
-            body = await self._threads.run(lambda: JsonRenderer().render(render_jobs([job])[0]))
+                caller, job = await self._threads.run(lambda: _find(asked, job_id))  # checks the token again too
+            body = await self._threads.run(lambda: JsonRenderer().render(render_jobs(caller, [job])[0]))
         except Exception as error:
             if (reply := reply_to(error)) is None:
                 raise
@@ -77,8 +77,9 @@ class LongPolls:
             leaving.cancel()
 
 
-def _find(request: HttpRequest, job_id: str) -> Job:
-    return find_job(require_caller(request, Ability.READ_JOBS), job_id)
+def _find(request: HttpRequest, job_id: str) -> tuple[Caller, Job]:
+    caller = require_caller(request, Ability.READ_JOBS)
+    return caller, find_job(caller, job_id)
 
 
 async def _until_client_leaves(request: requests.Request) -> None:

@@ -95,11 +95,12 @@ class Webhooks(WebhookViewSet):
         return Response(status=204)
 
     def _store(self, webhook: Webhook) -> Response:
-        made_secret = subscriptions.save(webhook, **dict(self.body(WebhookCreate)))
+        made_secret = subscriptions.save(self.user, webhook, **dict(self.body(WebhookCreate)))
         return Response(WebhookRead.of(webhook, made_secret))
 
 
 class Deliveries(WebhookViewSet):
     @addressing("webhooks-get_deliveries", "List a webhook's deliveries", query=PageQuery, reply=DeliveryRead)
     def list(self, request: Request, webhook_id: str) -> Response:
-        return self.page(self.webhook(webhook_id).deliveries.all(), DELIVERIES, partial(map, DeliveryRead.of))
+        deliveries = access.visible_deliveries(self.user).filter(webhook=self.webhook(webhook_id))
+        return self.page(deliveries, DELIVERIES, partial(map, DeliveryRead.of))

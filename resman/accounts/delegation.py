@@ -1,0 +1,66 @@
+"""The tokens that a caller may see, revoke and issue."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from jobs import access
+from jobs.errors import ConflictError, ForbiddenError, InvalidError
+from resman.accounts import tokens
+from resman.accounts.models import Token
+
+MAX_USABLE_PER_USER = 1000
+
+
+def visible_tokens(caller: access.Caller) -> QuerySet[Token]:
+    """Whoever sees a token may revoke it."""
+    seen = Token.objects.filter(user__in=access.visible_users(caller))
+    queue_ids = access.scope_of(caller).queue_list
+    return seen if queue_ids is None else seen.filter(queue_ids__contained_by=queue_ids)
+
+
+def issue_as(
+    caller: User,
+    name: str,
+    *,
+    username: str | None = None,
+    expires_at: datetime | None = None,
+    queues: Sequence[int | str] | None = None,
+    read_only: bool = False,
+) -> tuple[Token, str]:
+    """What a narrowed caller leaves out, the new token inherits. `queues` holds ids or names."""
+    access.check_writing(caller)
+    user, own = _holder(caller, username), access.scope_of(caller)
+    if expires_at and expires_at <= timezone.now():
+        raise InvalidError.at("expires_at", message="This time has passed, so the token would never work.")
+    if own != access.WHOLE and own.expires_at:
+        if expires_at and expires_at > own.expires_at:
+            raise ForbiddenError(
+                f"A narrowed token cannot issue one that outlives it, at {own.expires_at.isoformat()}."
+            )
+        expires_at = expires_at or own.expires_at
+    queue_ids = own.queue_ids if queues is None else _queue_ids(caller, queues)
+    if Token.objects.usable().filter(user=user).count() >= MAX_USABLE_PER_USER:
+        raise ConflictError(f"A user may have at most {MAX_USABLE_PER_USER:,} tokens that work. Revoke some.")
+    return tokens.issue(user, name, expires_at, access.Scope.of(queue_ids, read_only=read_only))
+
+
+def _holder(caller: User, username: str | None) -> User:
+    if username in (None, caller.username):
+        return caller
+    access.check_administrator(caller, "issue a token for another user")
+    if (user := User.objects.filter(username=username, is_active=True).first()) is None:
+        raise InvalidError.at("user", message=f"There is no active user {username!r}.")
+    return user
+
+
+def _queue_ids(caller: User, queues: Sequence[int | str]) -> list[int]:
+    visible = access.visible_queues(caller).values_list("pk", "name")
+    known: dict[int | str, int] = {key: pk for pk, name in visible for key in (pk, name)}
+    for index, queue in enumerate(queues):
+        if queue not in known:
+            raise InvalidError.at("queues", index, message=f"There is no queue {queue!r}.")
+    return [known[queue] for queue in queues]

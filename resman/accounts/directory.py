@@ -1,0 +1,51 @@
+"""Saving users and groups."""
+
+from collections.abc import Sequence
+
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, transaction
+
+from jobs.errors import ConflictError, InvalidError, Problem
+
+
+def lock_administrators() -> list[int]:
+    """Before any other user's row, so that two who demote each other at once take turns."""
+    administrators = User.objects.filter(is_active=True, is_superuser=True).order_by("pk")
+    return list(administrators.select_for_update(no_key=True).values_list("pk", flat=True))
+
+
+def check_an_administrator_stays(changed: User) -> None:
+    if not (changed.is_active and changed.is_superuser) and lock_administrators() == [changed.pk]:
+        raise ConflictError(f"{changed} is the last administrator. Make another first.")
+
+
+@transaction.atomic
+def save_user(user: User) -> None:
+    check_an_administrator_stays(user)
+    if user.pk is None:
+        user.set_unusable_password()
+    _save(user, f"A user named {user.username!r} exists.")
+
+
+@transaction.atomic
+def save_group(group: Group, members: Sequence[str] | None) -> None:
+    """None keeps its members."""
+    _save(group, f"A group named {group.name!r} exists.")
+    if members is not None:
+        users = User.objects.in_bulk(members, field_name="username")
+        if unknown := [(index, name) for index, name in enumerate(members) if name not in users]:
+            raise InvalidError([Problem(("members", index), f"There is no user {name!r}.") for index, name in unknown])
+        group.user_set.set(users.values())
+
+
+def _save(record: User | Group, if_taken: str) -> None:
+    try:
+        record.full_clean(exclude=["password"], validate_unique=False)
+        with transaction.atomic():
+            record.save()
+    except ValidationError as error:
+        problems = [Problem((field,), " ".join(words)) for field, words in error.message_dict.items()]
+        raise InvalidError(problems) from None
+    except IntegrityError:
+        raise ConflictError(if_taken) from None

@@ -1,0 +1,42 @@
+"""Which of a model's rows a user may see, for the lists, filters and menus of every page."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db.models import Model, Q, QuerySet
+
+from jobs import access, models
+
+
+def _within(**visible: Callable[[Any], QuerySet]) -> Callable[[Any], Q]:
+    return lambda user: Q(**{f"{path}__in": rows(user) for path, rows in visible.items()})
+
+
+def _workspaces(user: access.Caller) -> QuerySet:
+    return access.visible_jobs(user).values("workspace")
+
+
+def _owners(user: access.Caller) -> Q:
+    return Q(pk=getattr(user, "pk", None)) | Q(pk__in=access.visible_jobs(user).values("owner"))
+
+
+RULES: dict[type[Model], Callable[[Any], Q]] = {
+    User: _owners,
+    models.Plugin: _within(pk=access.visible_plugins),
+    models.Host: _within(engine__plugin=access.visible_plugins),
+    models.Queue: _within(pk=access.visible_queues),
+    models.RuntimeConfig: _within(pk=access.visible_runtime_configs),
+    models.Share: access.seen_by,
+    models.Allocation: access.seen_by,
+    models.GpuLease: _within(allocation__attempt__job=access.visible_jobs),
+    models.Dependency: _within(job=access.visible_jobs, prerequisite=access.visible_jobs),
+    models.Workspace: _within(pk=_workspaces),
+    models.Transfer: _within(workspace=_workspaces),
+    models.TransferBlock: _within(transfer__workspace=_workspaces),
+}
+
+
+def visible(model: type[Model], user: access.Caller) -> Q:
+    """A model that is not among the rules is everyone's to see, unless its own page says otherwise."""
+    return Q() if access.is_administrator(user) or model not in RULES else RULES[model](user)

@@ -1,0 +1,134 @@
+"""The bodies of requests and replies about users, groups, grants and tokens."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from django.contrib.auth.models import Group, User
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+
+from jobs.models import Grant, Role
+from resman.accounts.models import Token
+from resman.api.parsing import Body
+from resman.api.resources.shapes import own_fields
+
+MAX_MEMBERS = 10_000
+MAX_TOKEN_QUEUES = 1000
+
+
+class RightsBody(Body):
+    model_config = ConfigDict(extra="forbid")  # a misspelt `read_only` would give more than was meant
+
+
+class UserChange(RightsBody):
+    """What is left out stays as it is. A new user is active, and has no password."""
+
+    email: str | None = None
+    active: bool | None = Field(None, description="False ends their login and their tokens.")
+    staff: bool | None = Field(None, description="Whether they may log in to the admin.")
+    administrator: bool | None = None
+
+    def apply_to(self, user: User) -> None:
+        columns = {"active": "is_active", "staff": "is_staff", "administrator": "is_superuser"}
+        for name, value in self.model_dump(exclude_none=True).items():
+            setattr(user, columns.get(name, name), value)
+
+
+class UserCreate(UserChange):
+    username: str
+
+
+class UserRead(BaseModel):
+    id: int
+    username: str
+    email: str
+    active: bool
+    staff: bool
+    administrator: bool
+    groups: list[str]
+
+    @classmethod
+    def of(cls, user: User, **others: object) -> Self:
+        flags = {"active": user.is_active, "staff": user.is_staff, "administrator": user.is_superuser}
+        groups = sorted(group.name for group in user.groups.all())
+        return cls(**own_fields(cls, user, **{**flags, "groups": groups, **others}))
+
+
+class QueueRole(BaseModel):
+    queue_id: int
+    queue: str
+    role: Role
+
+
+class TokenScope(BaseModel):
+    queues: list[int] | None = Field(description="The ids of the queues that it is narrowed to. Null is all.")
+    read_only: bool
+    expires_at: datetime | None
+
+
+class Me(UserRead):
+    """The roles and `administrator` are what the token leaves of the user's."""
+
+    roles: list[QueueRole]
+    token: TokenScope
+
+
+class GroupCreate(RightsBody):
+    name: str
+    members: list[str] | None = Field(None, max_length=MAX_MEMBERS, description="Usernames. Left out, they stay.")
+
+
+class GroupRead(BaseModel):
+    id: int
+    name: str
+    members: list[str]
+
+    @classmethod
+    def of(cls, group: Group) -> Self:
+        return cls(**own_fields(cls, group, members=sorted(user.username for user in group.user_set.all())))
+
+
+class GrantCreate(RightsBody):
+    """Name a user or a group."""
+
+    user: str | None = None
+    group: str | None = None
+    role: Literal["viewer", "submitter", "operator"]
+
+
+class GrantRead(BaseModel):
+    id: int
+    queue_id: int
+    user: str | None
+    group: str | None
+    role: Role
+
+    @classmethod
+    def of(cls, grant: Grant) -> Self:
+        user, group = grant.user and grant.user.username, grant.group and grant.group.name
+        return cls(**own_fields(cls, grant, user=user, group=group))
+
+
+class TokenCreate(RightsBody):
+    name: str = Field(min_length=1, max_length=255, description="What it is for.")
+    user: str | None = Field(None, description="Whose it is. Only an administrator may name another.")
+    expires_at: Annotated[AwareDatetime, Field(strict=False, lt=datetime.fromisoformat("9999-01-01T00:00Z"))] | None = (
+        None
+    )
+    queues: list[int | str] | None = Field(
+        None, min_length=1, max_length=MAX_TOKEN_QUEUES, description="Narrow it to these, by id or name."
+    )
+    read_only: bool = False
+
+
+class TokenRead(TokenScope):
+    id: int
+    name: str
+    user: str
+    prefix: str = Field(description="How the secret begins.")
+    secret: str | None = Field(description="Only in the reply that made it.")
+    created_at: datetime
+    last_used_at: datetime | None
+
+    @classmethod
+    def of(cls, token: Token, secret: str | None = None) -> Self:
+        return cls(**own_fields(cls, token, user=token.user.username, queues=token.queue_ids, secret=secret))

@@ -1,0 +1,177 @@
+"""The caller, users, groups, grants and tokens."""
+
+from functools import partial
+
+from django.contrib.auth.models import Group, User
+from django.db import transaction
+from django.db.models import QuerySet
+from rest_framework.permissions import BasePermission, IsAuthenticated
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs import access, grants
+from jobs.errors import InvalidError
+from jobs.models import Grant
+from resman.accounts import delegation, directory, tokens
+from resman.api.odata.resources import GRANTS, GROUPS, TOKENS, USERS
+from resman.api.paging import PageQuery
+from resman.api.parsing import parse_id
+from resman.api.resources.account_shapes import (
+    GrantCreate,
+    GrantRead,
+    GroupCreate,
+    GroupRead,
+    Me,
+    QueueRole,
+    TokenCreate,
+    TokenRead,
+    TokenScope,
+    UserChange,
+    UserCreate,
+    UserRead,
+)
+from resman.api.resources.catalogue import find_queue
+from resman.api.schema import operation
+from resman.api.views import ApiViewSet, find
+
+reading = partial(operation, refusals=(403, 404))
+changing = partial(operation, refusals=(403, 404, 409))
+
+
+class AdministratorsOnly(BasePermission):
+    def has_permission(self, request: Request, view: ApiViewSet) -> bool:  # type: ignore[override]
+        access.check_administrator(view.user, "manage users and groups")
+        return True
+
+
+class Caller(ApiViewSet):
+    @operation("users-get_me", "Read who the token's user is, and what the token may do", reply=Me)
+    def retrieve(self, request: Request) -> Response:
+        held, scope = access.roles(self.user), access.scope_of(self.user)
+        queues = access.visible_queues(self.user).filter(pk__in=held).order_by("pk").values_list("pk", "name")
+        return Response(
+            Me.of(
+                access.user_behind(self.user),
+                administrator=access.is_administrator(self.user),
+                roles=[QueueRole(queue_id=pk, queue=name, role=held[pk]) for pk, name in queues],
+                token=TokenScope(queues=scope.queue_list, read_only=scope.read_only, expires_at=scope.expires_at),
+            )
+        )
+
+
+class Users(ApiViewSet):
+    permission_classes = [IsAuthenticated, AdministratorsOnly]
+
+    @reading("users-get_users", "List users", query=PageQuery, reply=UserRead)
+    def list(self, request: Request) -> Response:
+        return self.page(User.objects.prefetch_related("groups"), USERS, partial(map, UserRead.of))
+
+    @changing("users-create_user", "Create a user", body=UserCreate, reply=UserRead)
+    def create(self, request: Request) -> Response:
+        return self._store(User(), self.body(UserCreate))
+
+    @reading("users-get_user", "Read a user", reply=UserRead)
+    def retrieve(self, request: Request, user_id: str) -> Response:
+        return Response(UserRead.of(_user(User.objects.all(), user_id)))
+
+    @changing("users-update_user", "Change a user", body=UserChange, reply=UserRead)
+    def update(self, request: Request, user_id: str) -> Response:
+        """Users are not deleted, since jobs keep their owners: make one inactive."""
+        body = self.body(UserChange)
+        with transaction.atomic():
+            directory.lock_administrators()
+            return self._store(_user(User.objects.select_for_update(no_key=True), user_id), body)
+
+    def _store(self, user: User, body: UserChange) -> Response:
+        body.apply_to(user)
+        directory.save_user(user)
+        return Response(UserRead.of(user))
+
+
+class Groups(ApiViewSet):
+    permission_classes = [IsAuthenticated, AdministratorsOnly]
+
+    @reading("groups-get_groups", "List groups", query=PageQuery, reply=GroupRead)
+    def list(self, request: Request) -> Response:
+        return self.page(Group.objects.prefetch_related("user_set"), GROUPS, partial(map, GroupRead.of))
+
+    @changing("groups-create_group", "Create a group", body=GroupCreate, reply=GroupRead)
+    def create(self, request: Request) -> Response:
+        return self._store(Group())
+
+    @reading("groups-get_group", "Read a group", reply=GroupRead)
+    def retrieve(self, request: Request, group_id: str) -> Response:
+        return Response(GroupRead.of(_group(group_id)))
+
+    @changing("groups-update_group", "Rename a group, or replace its members", body=GroupCreate, reply=GroupRead)
+    def update(self, request: Request, group_id: str) -> Response:
+        return self._store(_group(group_id))
+
+    @changing("groups-delete_group", "Delete a group that has no grants", reply=None)
+    def destroy(self, request: Request, group_id: str) -> Response:
+        grants.delete_group(_group(group_id))
+        return Response(status=204)
+
+    def _store(self, group: Group) -> Response:
+        body = self.body(GroupCreate)
+        group.name = body.name
+        directory.save_group(group, body.members)
+        return Response(GroupRead.of(group))
+
+
+class Grants(ApiViewSet):
+    @reading("queues-get_grants", "List who has a role on a queue", query=PageQuery, reply=GrantRead)
+    def list(self, request: Request, queue_id: str) -> Response:
+        queue = find_queue(self.user, queue_id)
+        access.check_grants_readable(self.user, queue)
+        return self.page(queue.grants.select_related("user", "group"), GRANTS, partial(map, GrantRead.of))
+
+    @reading("queues-create_grant", "Give a user or a group a role on a queue", body=GrantCreate, reply=GrantRead)
+    def create(self, request: Request, queue_id: str) -> Response:
+        """It replaces the grantee's role there. A queue's first grant closes it to everyone else."""
+        queue = find_queue(self.user, queue_id)
+        access.check_administrator(self.user, "change grants")
+        body = self.body(GrantCreate)
+        user, group = User.objects.filter(username=body.user).first(), Group.objects.filter(name=body.group).first()
+        for field, name, found in (("user", body.user, user), ("group", body.group, group)):
+            if name is not None and found is None:
+                raise InvalidError.at(field, message=f"There is no {field} {name!r}.")
+        return Response(GrantRead.of(grants.give(queue, body.role, user=user, group=group)))
+
+    @reading("queues-delete_grant", "Take a role away", reply=None)
+    def destroy(self, request: Request, queue_id: str, grant_id: str) -> Response:
+        """Without its last grant, the queue is open to every user."""
+        queue = find_queue(self.user, queue_id)
+        access.check_administrator(self.user, "change grants")
+        what = f"grant {grant_id} on queue {queue_id}"
+        find(Grant.objects.filter(queue=queue), what, pk=parse_id("grant_id", grant_id)).delete()
+        self.warnings += grants.openness_warnings(queue)
+        return Response(status=204)
+
+
+class Tokens(ApiViewSet):
+    @operation("tokens-get_tokens", "List the tokens that are not revoked", query=PageQuery, reply=TokenRead)
+    def list(self, request: Request) -> Response:
+        kept = delegation.visible_tokens(self.user).filter(revoked_at=None).select_related("user")
+        return self.page(kept, TOKENS, partial(map, TokenRead.of))
+
+    @operation("tokens-create_token", "Issue a token", body=TokenCreate, reply=TokenRead, refusals=(403, 409))
+    def create(self, request: Request) -> Response:
+        """The secret is in this reply alone."""
+        asked = dict(self.body(TokenCreate))
+        issued = delegation.issue_as(access.user_behind(self.user), username=asked.pop("user"), **asked)
+        return Response(TokenRead.of(*issued), headers={"Cache-Control": "no-store"})
+
+    @reading("tokens-delete_token", "Revoke a token", reply=None)
+    def destroy(self, request: Request, token_id: str) -> Response:
+        visible = delegation.visible_tokens(self.user)
+        tokens.revoke(visible.filter(pk=find(visible, f"token {token_id}", pk=parse_id("token_id", token_id)).pk))
+        return Response(status=204)
+
+
+def _user(users: QuerySet[User], user_id: str) -> User:
+    return find(users, f"user {user_id}", pk=parse_id("user_id", user_id))
+
+
+def _group(group_id: str) -> Group:
+    return find(Group.objects.all(), f"group {group_id}", pk=parse_id("group_id", group_id))
