@@ -48,6 +48,10 @@ class Duties(bootsteps.StartStopStep):
 
         return Crew(parent.hostname, on_turn=heartbeat.beat)
 
+    def stop(self, parent: Any) -> None:
+        super().stop(parent)
+        heartbeat.stop()
+
 
 @signals.setup_logging.connect
 def keep_django_logging(**_: object) -> None:

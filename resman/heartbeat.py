@@ -3,6 +3,7 @@
 import os
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 FRESH_SECONDS = 60
@@ -10,6 +11,12 @@ FRESH_SECONDS = 60
 
 def beat() -> None:
     os.close(os.open(_path(), os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW | os.O_TRUNC, 0o600))
+
+
+def stop() -> None:
+    """Another worker of this user puts the file back within seconds."""
+    with suppress(OSError):
+        _path().unlink()
 
 
 def is_fresh() -> bool:

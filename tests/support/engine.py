@@ -1,6 +1,6 @@
 """Runs the engine inside the test's own process, where a test can reach into it."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from docker.errors import APIError
@@ -58,7 +58,9 @@ def removing_containers(*labs):
                 remove_container(lab, container["Id"])
             for volume in lab.client.volumes.list(filters={"name": prefix}):
                 volume.remove(force=True)
-            lab.client.api.prune_networks({"label": f"resman.installation={key}"})
+            for network in lab.client.api.networks(filters={"label": f"resman.installation={key}"}):
+                with suppress(APIError):  # a crew may be removing it too; and Docker runs only one prune at a time
+                    lab.client.api.remove_network(network["Id"])
 
 
 def remove_container(lab, container_id):
