@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from jobs import state
 from jobs.database import bounded_transaction
-from jobs.models import Attempt, Event, Job, LogChunk, Queue, Sample, Workspace
+from jobs.models import Attempt, AuditEntry, Event, Job, LogChunk, Queue, Sample, Workspace
 from jobs.models.workspace import TO_REMOVE
 
 DAY_SECONDS = 24 * 3600
@@ -23,12 +23,12 @@ TURN_SECONDS = 15  # of each kind, so that a backlog of one does not hold up the
 
 
 def apply_retention() -> None:
-    for remove_batch in (remove_samples, remove_logs, clean_jobs, delete_jobs):
+    for remove_batch in (remove_samples, remove_logs, clean_jobs, delete_jobs, remove_audit_entries):
         _repeat(remove_batch)
 
 
 def remove_samples() -> bool:
-    """Like the other three, it does one batch and returns whether it found any work."""
+    """Like the others, it does one batch and returns whether it found any work."""
     cutoff = _cutoff(settings.RESMAN_SAMPLE_RETENTION_DAYS * DAY_SECONDS)
     return bool(cutoff and _delete_some(Sample.objects.filter(measured_at__lt=cutoff).order_by("measured_at")))
 
@@ -82,6 +82,11 @@ def delete_jobs() -> bool:
             old.filter(pk__in=job_ids).only("pk").delete()
             Workspace.objects.filter(pk__in=workspaces, jobs=None).delete()
     return True
+
+
+def remove_audit_entries() -> bool:
+    cutoff = _cutoff(settings.RESMAN_AUDIT_RETENTION_DAYS * DAY_SECONDS)
+    return bool(cutoff and _delete_some(AuditEntry.objects.filter(created_at__lt=cutoff).order_by("created_at")))
 
 
 def _repeat(remove_batch: Callable[[], bool]) -> None:

@@ -1,3 +1,4 @@
+import logging
 from importlib import import_module
 
 from django.apps import AppConfig
@@ -9,3 +10,5 @@ class ServiceConfig(AppConfig):
     def ready(self) -> None:
         # Not in resman/__init__.py, as is usual: client commands import that package and must start at once.
         import_module("resman.celery")
+        import_module("resman.audit").watch_models()
+        logging.captureWarnings(True)

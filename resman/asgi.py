@@ -24,6 +24,7 @@ def build() -> ASGIApp:
     from resman.api.streaming.bridge import HandlersFirst, WholeRequests, starlette_response
     from resman.api.streaming.threads import DatabaseThreads
     from resman.api.streaming.wakeups import Wakeups
+    from resman.request_ids import RequestIds
 
     # Every thread has a connection to itself, so none waits for the pool. One is the probe's, even under full load.
     connections = settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - 1
@@ -46,7 +47,7 @@ def build() -> ASGIApp:
         Route(f"/{BASE}jobs/{{job_id}}/wait", LongPolls(threads, wakeups).serve),
     ]
     whole = WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
-    return HandlersFirst(FileStreams(threads).routes(BASE), whole)
+    return RequestIds(HandlersFirst(FileStreams(threads).routes(BASE), whole))
 
 
 application = build()

@@ -30,6 +30,22 @@ def number(name: str, default: int, *, least: int = 1) -> int:
     return int(value)
 
 
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def choice(name: str, default: str, *others: str) -> str:
+    if (value := text(name, default).lower()) not in (default, *others):
+        raise ImproperlyConfigured(f"{name} must be {' or '.join((default, *others))}, not {value!r}.")
+    return value
+
+
+def web_address(name: str) -> str:
+    if (value := text(name)) and not value.startswith(("https://", "http://")):
+        raise ImproperlyConfigured(f"{name} must begin with https:// or http://.")
+    return value
+
+
 def url(name: str) -> str:
     if (value := os.environ.get(name, "").strip()) and not is_api_url(value):
         raise ImproperlyConfigured(f"{name} must be {API_URL_FORM}.")

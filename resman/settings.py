@@ -23,7 +23,7 @@ if _container_host := urlsplit(RESMAN_CONTAINER_API_URL).hostname:
 
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = environment.flag("RESMAN_HTTPS", default=True)
 # A program has sent its token before a redirect could protect it, and inside a cluster it comes by plain HTTP.
-SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz)$"]
+SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
 SECURE_HSTS_SECONDS = 3600 if SECURE_SSL_REDIRECT else 0  # short, so that a mistake can be undone
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
@@ -38,6 +38,18 @@ RESMAN_SAMPLE_RETENTION_DAYS = environment.number("RESMAN_SAMPLE_RETENTION_DAYS"
 RESMAN_LOG_RETENTION_DAYS = environment.number("RESMAN_LOG_RETENTION_DAYS", 90, least=0)
 RESMAN_CONTAINER_RETENTION_DAYS = environment.number("RESMAN_CONTAINER_RETENTION_DAYS", 7, least=0)
 RESMAN_JOB_RETENTION_DAYS = environment.number("RESMAN_JOB_RETENTION_DAYS", 0, least=0)
+RESMAN_AUDIT_RETENTION_DAYS = environment.number("RESMAN_AUDIT_RETENTION_DAYS", 365, least=0)
+
+RESMAN_TOKEN_REQUESTS_PER_SECOND = environment.number("RESMAN_TOKEN_REQUESTS_PER_SECOND", 1000, least=0)
+RESMAN_FAILED_TOKENS_PER_MINUTE = environment.number("RESMAN_FAILED_TOKENS_PER_MINUTE", 120, least=0)
+RESMAN_FAILED_LOGINS = environment.number("RESMAN_FAILED_LOGINS", 10, least=0)
+
+RESMAN_OIDC_ISSUER = environment.web_address("RESMAN_OIDC_ISSUER")
+RESMAN_OIDC_AUDIENCE = environment.text("RESMAN_OIDC_AUDIENCE", "resman")
+RESMAN_OIDC_JWKS_URL = environment.web_address("RESMAN_OIDC_JWKS_URL")
+RESMAN_OIDC_USERNAME_CLAIM = environment.text("RESMAN_OIDC_USERNAME_CLAIM", "preferred_username")
+RESMAN_OIDC_GROUPS_CLAIM = environment.text("RESMAN_OIDC_GROUPS_CLAIM", "groups")
+RESMAN_OIDC_ADMIN_GROUP = environment.text("RESMAN_OIDC_ADMIN_GROUP")
 
 DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}
 DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True  # they outlive a transaction, which a pooler cannot allow
@@ -64,6 +76,7 @@ INSTALLED_APPS = [
 ]
 
 MIDDLEWARE = [
+    "resman.request_ids.OriginMiddleware",
     "resman.loopback.PlainLoopbackMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -73,6 +86,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "resman.throttling.LoginThrottleMiddleware",
 ]
 
 ROOT_URLCONF = "resman.urls"
@@ -98,6 +112,7 @@ TEMPLATES = [
 
 # Static files are served from the installed packages, so there is no collectstatic step.
 STATIC_URL = "/static/"
+STATICFILES_DIRS = [PACKAGE_DIR / "admin" / "static"]
 WHITENOISE_USE_FINDERS = True
 
 AUTH_PASSWORD_VALIDATORS = [
@@ -136,8 +151,17 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "text": {"()": "resman.log_formats.TextFormatter"},
+        "json": {"()": "resman.log_formats.JsonFormatter"},
+    },
+    "handlers": {
+        "console": {
+            "class": "logging.StreamHandler",
+            "formatter": environment.choice("RESMAN_LOG_FORMAT", "text", "json"),
+        }
+    },
     "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {name: {"level": os.environ.get("RESMAN_LOG_LEVEL", "INFO")} for name in ("resman", "jobs", "plugins")},
+    "loggers": {name: {"level": os.environ.get("RESMAN_LOG_LEVEL", "INFO")} for name in ("resman", "jobs", "plugins")}
+    | {"uvicorn": {"level": "INFO"}},
 }

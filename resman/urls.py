@@ -4,6 +4,7 @@ from django.views.generic import RedirectView
 
 from resman.api import errors, health
 from resman.api.resources import urls as resources
+from resman.api.resources.oversight import Metrics
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
@@ -11,6 +12,7 @@ urlpatterns = [
     # Under ASGI, resman.asgi answers the probes before they get here.
     path("healthz", health.liveness),
     path("readyz", health.readiness),
+    path("metrics", Metrics.as_view({"get": "retrieve"})),
     path(resources.BASE, include(resources)),
     re_path(r"^api/docs/?$", RedirectView.as_view(pattern_name="resources-docs")),
     re_path(r"^api/schema/?$", RedirectView.as_view(pattern_name="resources-openapi")),

@@ -13,3 +13,4 @@ from resman.settings import *  # noqa: F403
 
 ALLOWED_HOSTS = ["testserver", "localhost", "127.0.0.1"]
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+RESMAN_FAILED_TOKENS_PER_MINUTE = RESMAN_FAILED_LOGINS = 0  # all tests share one address

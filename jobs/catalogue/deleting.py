@@ -3,7 +3,7 @@
 from django.db import transaction
 from django.utils import timezone
 
-from jobs import hints
+from jobs import audit, hints
 from jobs.catalogue.fields import Record
 from jobs.catalogue.usage import users_of
 from jobs.errors import ConflictError
@@ -16,7 +16,7 @@ def check_deletable(record: Record) -> None:
 
 
 def delete(record: Record) -> None:
-    """Delete the record with its runtime configs or credentials, or raise `ConflictError`. Repeatable."""
+    """Delete the record with its runtime configs, secrets or credentials, or raise `ConflictError`. Repeatable."""
     stored = type(record).objects.current().filter(pk=record.pk)
     with transaction.atomic():
         # This waits for the submissions that hold the record, so that their jobs are counted.
@@ -29,5 +29,8 @@ def delete(record: Record) -> None:
             hints.plugins_changed()
         elif isinstance(record, Queue | Application):
             record.runtime_configs.filter(deleted_at=None).update(deleted_at=now)
+        if isinstance(record, Queue):
+            record.secrets.all().delete()
         stored.update(deleted_at=now)
+        audit.record("delete", [record])
     record.deleted_at = now

@@ -10,6 +10,7 @@ from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
 from jobs.retention import apply_retention
 from jobs.submission.idempotency import forget_old_keys
+from jobs.tallies import fold_tallies
 from jobs.webhooks.outbox import prune_deliveries
 from jobs.workspaces.relay import sweep_transfers
 
@@ -26,6 +27,7 @@ CHORES: list[Chore] = [
     Chore(sweep_transfers, every_seconds=60),
     Chore(forget_old_keys, 3600),
     Chore(apply_retention, every_seconds=30),
+    Chore(fold_tallies, every_seconds=30),
     Chore(prune_deliveries, every_seconds=600),
 ]
 

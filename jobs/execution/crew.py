@@ -11,9 +11,10 @@ from threading import Event, Thread
 from django.db import OperationalError
 from django.db.models.functions import Now
 
-from jobs import hints, installation
+from jobs import hints, installation, tallies
 from jobs.catalogue import load_plugin
 from jobs.database import borrowed_connection, is_migrated, storable
+from jobs.execution import probing
 from jobs.execution.courier import Courier
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.steward import Steward
@@ -83,6 +84,7 @@ class Crew:
                     self._on_turn()
                 with borrowed_connection():
                     self._muster()
+                    tallies.flush_timings()
             except Exception as error:
                 troubles.note(error)
             self._muster_due.wait(heartbeat_seconds())
@@ -148,6 +150,8 @@ class Crew:
     def _pass_on(self, topic: str) -> None:
         if topic == hints.DELIVERIES_TOPIC:
             self._courier.wake()
+        if topic.startswith(probing.TOPIC):
+            Thread(target=probing.answer, args=(self.name, topic), name="probe", daemon=True).start()
         if topic == hints.PLUGINS_TOPIC:
             self._muster_due.set()
         for steward in self._all_stewards():

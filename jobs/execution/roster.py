@@ -120,7 +120,7 @@ class Roster:
         except OutdatedError:
             return False
         except Exception as error:
-            self._troubles.note(error)
+            self._troubles.note(error, entry.driver.attempt.job_id)
             entry.retry_pause = min(2 * entry.retry_pause, RETRY_SECONDS[1])
             if entry.collecting:
                 entry.logs_at = now + entry.retry_pause

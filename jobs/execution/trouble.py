@@ -19,11 +19,12 @@ class Troubles:
         self._logger, self._subject = logger, subject
         self._quiet_until: dict[type, float] = {}
 
-    def note(self, error: BaseException) -> None:
+    def note(self, error: BaseException, job_id: int | None = None) -> None:
         if time.monotonic() < self._quiet_until.get(type(error), 0):
             return
         self._quiet_until[type(error)] = time.monotonic() + REPEAT_SECONDS
+        subject, extra = f"{self._subject}, job {job_id}" if job_id else self._subject, {"job_id": job_id}
         if isinstance(error, OUTAGES):
-            self._logger.warning("%s: %s; trying again", self._subject, " ".join(str(error).split()))
+            self._logger.warning("%s: %s; trying again", subject, " ".join(str(error).split()), extra=extra)
         else:
-            self._logger.error("%s: unexpected error; trying again", self._subject, exc_info=error)
+            self._logger.error("%s: unexpected error; trying again", subject, exc_info=error, extra=extra)

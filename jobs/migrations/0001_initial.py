@@ -1,5 +1,6 @@
 import django.contrib.postgres.fields
 import django.contrib.postgres.indexes
+import django.core.serializers.json
 import django.db.models.deletion
 import django.db.models.functions.datetime
 import django.utils.timezone
@@ -124,6 +125,7 @@ class Migration(migrations.Migration):
                 ("auto_clean", models.BooleanField(default=False)),
                 ("resources_requested", models.JSONField(blank=True, null=True)),
                 ("env", models.JSONField(blank=True, default=dict)),
+                ("secret_env", models.JSONField(blank=True, default=dict)),
                 ("labels", models.JSONField(blank=True, default=dict)),
                 ("attributes", models.JSONField(blank=True, default=dict)),
                 ("priority", models.IntegerField(default=0)),
@@ -249,6 +251,19 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Tally",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.TextField()),
+                ("queue_id", models.BigIntegerField(null=True)),
+                ("label", models.TextField(blank=True)),
+                ("amount", models.FloatField()),
+            ],
+            options={
+                "verbose_name_plural": "tallies",
+            },
+        ),
+        migrations.CreateModel(
             name="Transfer",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -302,6 +317,7 @@ class Migration(migrations.Migration):
                 ("version", models.CharField(max_length=255)),
                 ("application_type", models.CharField(blank=True, max_length=255, null=True)),
                 ("env", models.JSONField(blank=True, default=dict)),
+                ("secret_env", models.JSONField(blank=True, default=dict)),
                 ("attributes", models.JSONField(blank=True, null=True)),
                 (
                     "parent",
@@ -339,6 +355,26 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("created_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now)),
+                ("actor", models.TextField()),
+                ("token", models.TextField(blank=True)),
+                ("action", models.TextField()),
+                ("target_type", models.TextField()),
+                ("target_id", models.BigIntegerField()),
+                ("target_name", models.TextField(blank=True)),
+                ("changes", models.JSONField(default=dict, encoder=django.core.serializers.json.DjangoJSONEncoder)),
+                ("request_id", models.TextField(blank=True)),
+                ("address", models.TextField(blank=True)),
+            ],
+            options={
+                "verbose_name_plural": "audit trail",
+                "indexes": [models.Index(fields=["target_type", "target_id"], name="audit_by_target")],
+            },
         ),
         migrations.CreateModel(
             name="ControllerScope",
@@ -643,6 +679,7 @@ class Migration(migrations.Migration):
                 ("monthly_budget_per_owner", models.JSONField(blank=True, null=True)),
                 ("storages", models.JSONField(blank=True, default=list)),
                 ("env", models.JSONField(blank=True, default=dict)),
+                ("secret_env", models.JSONField(blank=True, default=dict)),
                 (
                     "plugin",
                     models.ForeignKey(
@@ -763,6 +800,7 @@ class Migration(migrations.Migration):
                 ("updated_at", models.DateTimeField(auto_now=True)),
                 ("deleted_at", models.DateTimeField(editable=False, null=True)),
                 ("env", models.JSONField(blank=True, default=dict)),
+                ("secret_env", models.JSONField(blank=True, default=dict)),
                 ("default_resources", models.JSONField(blank=True, null=True)),
                 ("attributes", models.JSONField(blank=True, null=True)),
                 ("service_port", models.IntegerField(blank=True, null=True)),
@@ -806,6 +844,43 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Secret",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=255)),
+                (
+                    "shared",
+                    models.BooleanField(
+                        default=False, help_text="Whether the queue's submitters may name it, and so read it."
+                    ),
+                ),
+                ("server", models.CharField(blank=True, max_length=255)),
+                ("encrypted_value", models.TextField(editable=False)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("updated_at", models.DateTimeField(auto_now=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="secrets",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="secrets",
+                        to="jobs.queue",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Share",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -843,6 +918,7 @@ class Migration(migrations.Migration):
                 ("index", models.PositiveSmallIntegerField(default=0)),
                 ("name", models.CharField(max_length=255)),
                 ("specification", models.JSONField()),
+                ("secret_references", models.JSONField(default=list)),
                 (
                     "job",
                     models.ForeignKey(
@@ -1056,6 +1132,20 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="sample",
             constraint=models.UniqueConstraint(fields=("attempt", "measured_at"), name="sample_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.UniqueConstraint(fields=("owner", "name"), name="secret_unique_for_owner"),
+        ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.UniqueConstraint(fields=("queue", "name"), name="secret_unique_in_queue"),
+        ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("owner", None), ("queue", None), _connector="XOR"), name="secret_has_one_scope"
+            ),
         ),
         migrations.AddConstraint(
             model_name="share",

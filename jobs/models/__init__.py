@@ -1,11 +1,14 @@
 from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, LogChunk
+from jobs.models.audit import AuditEntry
 from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
 from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
+from jobs.models.secret import Secret
 from jobs.models.share import Share
+from jobs.models.tally import Tally
 from jobs.models.usage import DailyUsage, Sample
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
 from jobs.models.workspace import Transfer, TransferBlock, Workspace
@@ -15,6 +18,7 @@ __all__ = [
     "Application",
     "Attempt",
     "AttemptState",
+    "AuditEntry",
     "Condition",
     "ControllerScope",
     "DailyUsage",
@@ -40,8 +44,10 @@ __all__ = [
     "Role",
     "RuntimeConfig",
     "Sample",
+    "Secret",
     "Share",
     "Step",
+    "Tally",
     "Transfer",
     "TransferBlock",
     "Webhook",

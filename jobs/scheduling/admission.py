@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from django.utils import timezone
 
-from jobs import hints, sql, state
+from jobs import hints, sql, state, tallies
 from jobs.database import bounded_transaction
 from jobs.scheduling import candidates
 from jobs.scheduling.policy import plan
@@ -24,7 +24,7 @@ def admission_lock() -> Iterator[None]:
 
 def admit_waiting_jobs() -> int:
     """Run one pass, and return how many jobs it admitted."""
-    with admission_lock():
+    with tallies.timed(tallies.SCHEDULER_PASS), admission_lock():
         if not (waiting := candidates.heads_and_windows()):
             return 0
         now = timezone.now()

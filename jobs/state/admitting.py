@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from jobs import sql
+from jobs import sql, tallies
 from jobs.database import reserve_ids
 from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus, Reason, Workspace
 from jobs.scheduling.values import Admission, Plan, Preemption, Slot
@@ -75,6 +75,7 @@ def _admit(ledger: Ledger, admission: Admission, step_id: int, only_replicas: li
     job.blocked_since = None
     ledger.change(job)
     if job.status == JobStatus.PENDING:
+        ledger.tallies.observe(tallies.WAIT, job.queue_id, (ledger.now - job.status_updated_at).total_seconds())
         set_status(ledger, job, JobStatus.SCHEDULED, _placed_on(slots))
     if job.workspace_id and admission.job.engine_id is None:
         Workspace.objects.filter(pk=job.workspace_id, engine=None).update(engine=slots[0].engine_id)

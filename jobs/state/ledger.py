@@ -1,18 +1,24 @@
 """The unit of work behind every change of state."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from django.db import transaction
 from django.utils import timezone
 
-from jobs import hints, sql
+from jobs import hints, sql, tallies
 from jobs.database import bounded_transaction
 from jobs.models import Attempt, Event, Job
 from jobs.models.attempt import LIVE_SQL
+from jobs.models.job import FINAL_STATUSES
 from jobs.scheduling import shares
 from jobs.usage.accounting import account
 from jobs.webhooks import outbox
+
+logger = logging.getLogger(__name__)
 
 JOB_COLUMNS = (
     "id",
@@ -45,6 +51,7 @@ WRITE = f"""
     WITH jobs AS ({sql.updating(Job, JOB_COLUMNS, "jobs")} RETURNING {outbox.JOB_COLUMNS}),
          attempts AS ({sql.updating(Attempt, ATTEMPT_COLUMNS, "attempts")}),
          events AS ({sql.inserting(Event, EVENT_COLUMNS, "events")} RETURNING {outbox.EVENT_COLUMNS}),
+         tallies AS ({tallies.INSERT}),
          released AS (DELETE FROM jobs_allocation WHERE attempt_id = ANY(%(released)s::bigint[]) RETURNING id),
          leases AS (DELETE FROM jobs_gpulease WHERE allocation_id IN (SELECT id FROM released))
     {outbox.ENQUEUE}
@@ -78,6 +85,7 @@ class Ledger:
         self.to_stop: dict[int, str] = {}  # by job id: why its other replicas must stop
         self.ended_attempts: list[Attempt] = []
         self.events: list[Event] = []
+        self.tallies = tallies.Tallies()
         self._attempts: dict[int, Attempt] = {}
         self._changed_jobs: set[int] = set()
         self._changed_attempts: set[int] = set()
@@ -133,6 +141,7 @@ class Ledger:
         self.wants_admission = True
 
     def write(self) -> None:
+        self._count_endings()
         deliveries = sql.run(
             WRITE,
             jobs=sql.json_rows([self.jobs[pk] for pk in self._changed_jobs], JOB_COLUMNS),
@@ -140,6 +149,7 @@ class Ledger:
             attempts=sql.json_rows([self._attempts[pk] for pk in self._changed_attempts], ATTEMPT_COLUMNS),
             attempts_ids=sql.id_array(self._changed_attempts),
             events=sql.json_rows(self.events, EVENT_COLUMNS),
+            tallies=self.tallies.json_rows(),
             released=sql.id_array(self._released_attempts),
         )
         ended = [(self.jobs[attempt.job_id], attempt) for attempt in self.ended_attempts]
@@ -150,6 +160,24 @@ class Ledger:
             hints.deliveries_due()
         if self.wants_admission:
             hints.admit()
+
+    def _count_endings(self) -> None:
+        for attempt in self.ended_attempts:
+            queue_id = self.jobs[attempt.job_id].queue_id
+            self.tallies.count(tallies.ATTEMPTS_ENDED, queue_id, attempt.reason_code or tallies.SUCCEEDED)
+        for event in self.events:
+            if event.kind in FINAL_STATUSES and event.replica is None:
+                job = self.jobs[event.job_id]
+                self.tallies.count(tallies.JOBS_ENDED, job.queue_id, job.reason_code or tallies.SUCCEEDED)
+                transaction.on_commit(partial(_log_ending, job))
+
+
+def _log_ending(job: Job) -> None:
+    """Without the reason's text, which may quote what a user sent."""
+    if job.reason_code:
+        logger.info("Job %s failed: %s", job.pk, job.reason_code, extra={"job_id": job.pk})
+    else:
+        logger.debug("Job %s succeeded", job.pk, extra={"job_id": job.pk})
 
 
 @contextmanager

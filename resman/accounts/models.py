@@ -7,6 +7,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from jobs.access import Scope
+from resman.accounts.identity import Identity
+
+__all__ = ["Identity", "Token"]
 
 
 class TokenQuerySet(models.QuerySet["Token"]):

@@ -5,10 +5,11 @@ import secrets
 from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from jobs import access
+from jobs import access, audit
 from resman.accounts.models import Token
 
 SECRET_PREFIX = "resman_"  # lets people and secret scanners recognise one
@@ -33,9 +34,12 @@ def issue(
     return token, secret
 
 
+@transaction.atomic
 def revoke(tokens: QuerySet[Token]) -> int:
     """Return how many were not revoked before."""
-    return tokens.filter(revoked_at=None).update(revoked_at=timezone.now())
+    usable = list(tokens.filter(revoked_at=None))
+    audit.record("revoke", usable)
+    return Token.objects.filter(pk__in=[each.pk for each in usable], revoked_at=None).update(revoked_at=timezone.now())
 
 
 def authenticate(secret: str) -> Token | None:

@@ -2,10 +2,36 @@
 
 from django.contrib import admin
 
-from resman.admin import accounts, catalogue, history, idempotency, jobs, machines, scheduling, usage, webhooks
+from resman.admin import (
+    accounts,
+    catalogue,
+    history,
+    idempotency,
+    jobs,
+    machines,
+    oversight,
+    scheduling,
+    secrets,
+    usage,
+    webhooks,
+)
 
-__all__ = ["accounts", "catalogue", "history", "idempotency", "jobs", "machines", "scheduling", "usage", "webhooks"]
+__all__ = [
+    "accounts",
+    "catalogue",
+    "history",
+    "idempotency",
+    "jobs",
+    "machines",
+    "oversight",
+    "scheduling",
+    "secrets",
+    "usage",
+    "webhooks",
+]
 
 admin.site.site_header = admin.site.site_title = "resman"
-admin.site.index_title = "Administration"
+admin.site.index_title = "Dashboard"
+admin.site.index_template = "admin/resman/dashboard.html"
+admin.site.enable_nav_sidebar = False  # the header lists the pages
 admin.site.site_url = None

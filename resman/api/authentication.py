@@ -1,5 +1,6 @@
 """The token check of every API route."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from django.http import HttpRequest
@@ -9,8 +10,13 @@ from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
-from jobs import access, controller_tokens
+from jobs import access, controller_tokens, origin
+from resman import throttling
 from resman.accounts import tokens
+from resman.oidc import claims
+from resman.oidc.users import user_for
+
+COUNTED = "resman.counted"
 
 
 def require_caller(request: HttpRequest, ability: access.Ability | None = None) -> access.Submitter:
@@ -26,13 +32,33 @@ def _identify(request: HttpRequest) -> access.Submitter:
     scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         raise NotAuthenticated("Send a token in the header `Authorization: Bearer TOKEN`.")
-    if (secret := rest.strip()).startswith(controller_tokens.PREFIX):
+    try:
+        caller, token_name, rate_key = _check(rest.strip())
+    except AuthenticationFailed:
+        throttling.count_failed_token(request)
+        raise
+    if not request.META.get(COUNTED):  # a stream checks its token again and again
+        throttling.count_request(rate_key)
+        request.META[COUNTED] = True
+    origin.attribute(caller.username, token_name)
+    return caller
+
+
+def _check(secret: str) -> tuple[access.Submitter, str, Hashable]:
+    """The caller, how the audit trail names the token, and what its requests are counted under."""
+    if secret.startswith(controller_tokens.PREFIX):
         if (controller := controller_tokens.authenticate(secret)) is None:
             raise AuthenticationFailed("The token is unknown, its job has ended, or the job's owner is not active.")
-        return controller
+        return controller, "job", ("job", controller.job_id)
+    if claims.is_meant(secret):
+        try:
+            user = user_for(claims.verify(secret))
+        except claims.RefusedError as error:
+            raise AuthenticationFailed(f"The OIDC token is refused: {error}.") from None
+        return user, "oidc", ("oidc", user.pk)
     if (token := tokens.authenticate(secret)) is None:
         raise AuthenticationFailed("The token is unknown, expired or revoked, or its user is not active.")
-    return token.user
+    return token.user, token.prefix, ("token", token.pk)
 
 
 class BearerAuthentication(BaseAuthentication):

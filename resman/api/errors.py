@@ -16,6 +16,8 @@ from rest_framework.exceptions import APIException
 from jobs.errors import ConflictError, ForbiddenError, InvalidError, Problem
 from jobs.limits import MAX_PROBLEMS
 from jobs.workspaces.files import MissingError, TooLargeError, UnavailableError
+from resman.oidc.keys import PAUSE_SECONDS, IssuerAwayError
+from resman.throttling import TooManyRequestsError
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +75,11 @@ def reply_to(error: Exception, context: dict[str, Any] | None = None) -> JsonRes
             return too_large()
         case DisallowedHost():
             return refusal(400, "The request's Host is not among RESMAN_ALLOWED_HOSTS.")
+        case TooManyRequestsError():
+            return refusal(429, str(error.detail), error.headers)
+        case IssuerAwayError():
+            detail = "The OIDC issuer's keys cannot be read, so the token cannot be checked. Try again."
+            return refusal(503, detail, {"Retry-After": str(PAUSE_SECONDS)})
         case APIException(status_code=401):
             return refusal(401, str(error.detail), {"WWW-Authenticate": "Bearer"})
         case APIException():

@@ -16,7 +16,8 @@ REFUSALS = {
     404: "What the request addresses does not exist.",
     409: "What is stored stands in the way: a name or key is taken, or a record is in use or in the wrong state.",
     413: "The body is too large.",
-    503: "The database is not available. See `Retry-After`.",
+    429: "The token is over its rate limit, or too many tokens have failed. See `Retry-After`.",
+    503: "The database or the OIDC issuer is not available. See `Retry-After`.",
 }
 OPTIONAL_BODY = "x-optional-body"  # a mark for `require_bodies`, which removes it
 NEW_ID = OpenApiResponse({"type": "integer"}, "The record's id.")
@@ -37,7 +38,7 @@ def operation(
     """`operation_id` is `TAG-name`. A `reply` of None is a 204."""
     responses: dict[Any, Any] = {(200, media_type): reply} if reply is not None else {204: None}
     responses[422] = OpenApiResponse(HTTPValidationError, "The input is wrong.")
-    for status in (401, 503, *refusals, *([413] if body else [])):
+    for status in (401, 429, 503, *refusals, *([413] if body else [])):
         responses[status] = OpenApiResponse(Error, REFUSALS[status])
     return extend_schema(
         operation_id=operation_id,

@@ -50,4 +50,27 @@ class Migration(migrations.Migration):
                 ),
             ],
         ),
+        migrations.CreateModel(
+            name="Identity",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("issuer", models.TextField()),
+                ("subject", models.CharField(max_length=255)),
+                ("claimed_groups", models.JSONField(default=list)),
+                ("claimed_at", models.BigIntegerField(default=0)),
+                (
+                    "user",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="identity",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name": "OIDC identity",
+                "verbose_name_plural": "OIDC identities",
+                "constraints": [models.UniqueConstraint(fields=("issuer", "subject"), name="identity_unique")],
+            },
+        ),
     ]

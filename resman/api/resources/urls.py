@@ -9,6 +9,7 @@ from jobs.access import Ability
 from resman.api.resources.accounts import Caller, Grants, Groups, Tokens, Users
 from resman.api.resources.bulk import Selections, Submissions
 from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
+from resman.api.resources.declarations import Declarations
 from resman.api.resources.diagnosis import Diagnosis
 from resman.api.resources.dry_run import DryRun
 from resman.api.resources.files import ANY_PATH, Files
@@ -74,6 +75,8 @@ operations = [
         "app-runtime-config/<id:queue_id>/application/<id:app_id>",
         RuntimeConfigs.as_view({"post": "create", "put": "update", "delete": "destroy"}),
     ),
+    path("apply", Declarations.as_view({"post": "apply"})),
+    path("export", Declarations.as_view({"get": "export"})),
     path("jobs", Jobs.as_view({"get": "list", "post": "create"})),
     path("jobs/dry-run", DryRun.as_view({"post": "create"})),
     path("jobs/batch", Submissions.as_view({"post": "batch"})),

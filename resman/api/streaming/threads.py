@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 from django.db import connections
@@ -16,7 +17,8 @@ class DatabaseThreads:
         self._shared: dict[Callable[[], Any], asyncio.Task[Any]] = {}
 
     async def run(self, work: Callable[[], Result]) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._executor, _then_return_connection, work)
+        loop, context = asyncio.get_running_loop(), copy_context()  # it carries the request's id
+        return await loop.run_in_executor(self._executor, lambda: context.run(_then_return_connection, work))
 
     async def run_shared(self, work: Callable[[], Result]) -> Result:
         """Callers share a run that is under way, so that calls cannot pile up while the database is slow."""
