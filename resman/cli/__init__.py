@@ -1,34 +1,56 @@
-"""The `resman` command. A command imports what it needs when it runs, so that the others start at once."""
+"""The `resman` command. A command's module is imported when it is asked for, and Django only when it runs."""
 
+from importlib import import_module
 from typing import Any
 
 import click
 
-from resman.cli.demo import demo
-from resman.cli.manage import manage
-from resman.cli.ping import ping
-from resman.cli.up import up
-from resman.cli.web import web
-from resman.cli.worker import worker
-from resman.local.errors import LocalError
+from resman.cli.errors import in_one_line
+
+# Each command, and the module that has a function of its name.
+_MODULES = {
+    "cancel": "control",
+    "clean": "control",
+    "completion": "completion",
+    "cp": "cp",
+    "demo": "demo",
+    "describe": "jobs",
+    "doctor": "doctor",
+    "jobs": "jobs",
+    "login": "account",
+    "logs": "jobs",
+    "manage": "manage",
+    "ping": "ping",
+    "queues": "reports",
+    "release": "control",
+    "run": "run",
+    "token": "account",
+    "up": "up",
+    "usage": "reports",
+    "wait": "control",
+    "web": "web",
+    "worker": "worker",
+}
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _MODULES.get(cmd_name)
+        return getattr(import_module(f"{__name__}.{module}"), cmd_name) if module else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with in_one_line():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Shows a fault of the set-up as a message, without a traceback."""
-        try:
+        with in_one_line():
             return super().invoke(ctx)
-        except (click.ClickException, click.Abort, click.exceptions.Exit):
-            raise
-        except Exception as error:
-            from django.core.exceptions import ImproperlyConfigured
-
-            if isinstance(error, LocalError | ImproperlyConfigured):
-                raise click.ClickException(str(error)) from error
-            raise
 
 
-@click.group(cls=_Commands, commands=[demo, manage, ping, up, web, worker], context_settings={"max_content_width": 100})
+@click.group(cls=_Commands, context_settings={"max_content_width": 100})
 @click.version_option(package_name="resman")
 def main() -> None:
     """Share a team's machines: queues with CPU, memory and GPU limits for container jobs."""

@@ -140,7 +140,7 @@ class Client:
             if latest.ended:
                 return latest
             if time.monotonic() >= deadline:
-                raise WaitTimeoutError(f"Job {job_id} is still {latest.status}.")
+                raise WaitTimeoutError(latest)
 
     def cancel(self, job: JobLike) -> None:
         self._control(job, "cancel")
@@ -167,8 +167,13 @@ class Client:
         tail: int | None = None,
         follow: bool = False,
     ) -> Iterator[bytes]:
-        """A replica's output, in pieces. A dropped connection is resumed at the very byte."""
-        query = {"replica": replica, "attempt": attempt, "tail": tail, "follow": follow}
+        """A replica's output, in pieces. A dropped connection is resumed at the very byte.
+
+        It is the latest attempt's, but following with no `attempt` and no `tail` covers them all, from the first.
+        """
+        query: dict[str, Any] = {"replica": replica, "attempt": attempt, "tail": tail, "follow": follow}
+        if follow and attempt is None and tail is None:
+            query["position"] = "1:0"
         return read_log(self._transport, self._id(job), query)
 
     def files(self, job: JobLike, path: str = "") -> list[File]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import httpx
 
+from resman.client.records import Job
+
 
 class ResmanError(Exception):
     """The base of all the others."""
@@ -20,6 +22,10 @@ class UnreachableError(ResmanError):
 
 class WaitTimeoutError(ResmanError, TimeoutError):
     """The job had not ended in time. It carries on."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(f"Job {job.id} is still {job.status}.")
+        self.job = job
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,7 @@ def download(transport: Transport, job_id: int, path: str, target: Path) -> None
         with target.open("wb") as file:
             _fetch(transport, route, file)
         return
+    target = target.resolve()  # a link stays a link
     partial = target.with_name(f".resman-{uuid.uuid4().hex}")
     try:
         with partial.open("xb") as file:

@@ -1,8 +1,12 @@
 """Writing OData filters."""
 
 
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def equals(field: str, text: str) -> str:
-    return f"{field} eq '" + text.replace("'", "''") + "'"
+    return f"{field} eq {quoted(text)}"
 
 
 def all_of(*conditions: str | None) -> str | None:

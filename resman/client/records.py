@@ -1,6 +1,7 @@
 """What the server sends. Fields that are not named here are kept, and read as attributes too."""
 
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -35,6 +36,7 @@ class Job(Record):
     arguments: list[str]
     env: dict[str, str]
     labels: dict[str, str]
+    attributes: dict[str, Any]
     resources: Resources
     replica_count: int
     replicas: ReplicaCounts

@@ -1,13 +1,17 @@
 """Which logs a request asks for, and reading them a piece at a time."""
 
-from typing import Annotated
+import json
+from base64 import b64encode
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 from rest_framework.exceptions import NotFound
 
 from jobs import logs
+from jobs.errors import Problem
 from jobs.limits import MAX_ID
 from jobs.models import Attempt, AttemptState, Job
+from resman.api.errors import InvalidRequestError
 from resman.api.parsing import DIGITS, Natural
 
 
@@ -18,6 +22,12 @@ class LogQuery(BaseModel):
     )
     tail: Natural | None = Field(None, description="Begin this many lines before the end.")
     follow: bool = Field(False, description="Keep sending until the replica ends, or the attempt if one is named.")
+    position: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,8}:[0-9]{1,18}$")] | None = Field(
+        None, description="Begin here, whatever `tail` says: an `ndjson` line's `position`, or `1:0` for the start."
+    )
+    format: Literal["text", "ndjson"] = Field(
+        "text", description="With `ndjson`, each line has `data` in Base64, the `position` after it, and `done`."
+    )
 
 
 class LogReader:
@@ -28,20 +38,37 @@ class LogReader:
             raise NotFound(f"Job {job.pk} has no replica {query.replica}: its last is {job.replica_count - 1}.")
         self.job_id = job.pk
         self.follows = query.follow
+        self.is_framed = query.format == "ndjson"
+        self._has_told_position = False
         self._attempt_is_named = query.attempt is not None
         self._attempts = Attempt.objects.filter(job=job.pk, replica=query.replica).order_by("id")
 
-        chosen = (self._attempts.filter(number=query.attempt) if query.attempt else self._attempts).last()
-        if chosen is None and query.attempt not in {None, 1}:
-            raise NotFound(f"Replica {query.replica} of job {job.pk} has no attempt {query.attempt}.")
-        self._attempt_id = chosen.pk if chosen else 0
+        number, offset = map(int, query.position.split(":")) if query.position else (query.attempt, 0)
+        if query.attempt not in {None, number}:
+            raise InvalidRequestError("query", [Problem(("position",), f"It is not in attempt {query.attempt}.")])
+        chosen = (self._attempts.filter(number=number) if number else self._attempts).last()
+        if chosen is None and number not in {None, 1}:
+            raise NotFound(f"Replica {query.replica} of job {job.pk} has no attempt {number}.")
+        if chosen and query.tail is not None and not query.position:
+            offset = logs.tail_position(chosen.pk, query.tail)
+        self._attempt_id, self._number = (chosen.pk, chosen.number) if chosen else (0, 1)
         self._between_attempts = chosen is None
-        self._position = logs.tail_position(chosen.pk, query.tail) if chosen and query.tail is not None else 0
+        self._position = offset if chosen else 0
         self._length_at_first = chosen.log_bytes if chosen else 0
-        self.finished = chosen is None and not self.follows
+        self.finished = False
 
     def read(self) -> bytes:
         """The next piece. An empty one, while not `finished`, means that there is nothing new yet."""
+        data = self._read_bytes()
+        if not self.is_framed or (self._has_told_position and not data and not self.finished):
+            return data
+        # Counting bytes would not give the position: `tail`, gaps and retries all move it.
+        self._has_told_position = True
+        line = {"data": b64encode(data).decode(), "position": f"{self._number}:{self._position}", "done": self.finished}
+        return f"{json.dumps(line)}\n".encode()
+
+    def _read_bytes(self) -> bytes:
+        self.finished |= self._between_attempts and not self.follows
         while not self.finished:
             if self._between_attempts and not self._move_on():
                 break
@@ -59,8 +86,9 @@ class LogReader:
     def _move_on(self) -> bool:
         # Asked first: admission lowers this count and makes the attempt in one transaction.
         more_may_come = Job.objects.filter(pk=self.job_id, waiting_replicas__gt=0).exists()
-        if following := self._attempts.filter(id__gt=self._attempt_id).values_list("id", flat=True).first():
-            self._attempt_id, self._position, self._between_attempts = following, 0, False
+        if following := self._attempts.filter(id__gt=self._attempt_id).values_list("id", "number").first():
+            self._attempt_id, self._number = following
+            self._position, self._between_attempts = 0, False
             return True
         self.finished = not more_may_come or self._attempts.filter(state=AttemptState.SUCCEEDED).exists()
         return False

@@ -44,7 +44,8 @@ class Logs(ApiViewSet):
     )
     def retrieve(self, request: Request, job_id: str) -> StreamingHttpResponse:
         reader = LogReader(find_job(self.user, job_id), parse_query(LogQuery, request))
-        return StreamingHttpResponse(() if request.method == "HEAD" else self._pieces(reader), headers=HEADERS)
+        pieces = () if request.method == "HEAD" else self._pieces(reader)
+        return StreamingHttpResponse(pieces, headers=_headers(reader))
 
     def _pieces(self, reader: LogReader) -> Iterator[bytes]:
         while not reader.finished:
@@ -66,15 +67,15 @@ class LogStreams:
             asked = django_request(request.scope)
             reader = await self._threads.run(lambda: _open(asked, request.path_params["job_id"]))
             if request.method == "HEAD":
-                return responses.StreamingResponse([], headers=HEADERS)
+                return responses.StreamingResponse([], headers=_headers(reader))
             if not reader.follows:
-                return Stream(self._pieces(reader), HEADERS)
+                return Stream(self._pieces(reader), _headers(reader))
             channels = await self._threads.run(lambda: (hints.job_channel(reader.job_id), hints.job_channel_pattern()))
         except Exception as error:
             if (reply := reply_to(error)) is None:
                 raise
             return starlette_response(reply)
-        return Stream(self._follow(reader, asked, *channels), HEADERS)
+        return Stream(self._follow(reader, asked, *channels), _headers(reader))
 
     async def _pieces(self, reader: LogReader) -> AsyncGenerator[bytes, None]:
         while not reader.finished:
@@ -94,7 +95,8 @@ class LogStreams:
                         checked_at = time.monotonic()
                     piece = await self._threads.run(reader.read)
                 except APIException as error:
-                    yield f"\n[resman: {error.detail}]\n".encode()
+                    if not reader.is_framed:  # a program comes back for the rest, and is refused then
+                        yield f"\n[resman: {error.detail}]\n".encode()
                     return
                 except DATABASE_ERRORS:
                     piece = b""  # the job outlives a restart of the database, and so does its stream
@@ -102,6 +104,10 @@ class LogStreams:
                     yield piece
                 elif not reader.finished:
                     await waiter.wait()
+
+
+def _headers(reader: LogReader) -> dict[str, str]:
+    return HEADERS | {"Content-Type": "application/x-ndjson"} if reader.is_framed else HEADERS
 
 
 def _open(request: HttpRequest, job_id: str) -> LogReader:

@@ -1,3 +1,5 @@
+import json
+from base64 import b64decode
 from contextlib import ExitStack
 
 import pytest
@@ -136,3 +138,31 @@ def test_following_outlives_lost_database_connections(http):
         prints(attempt, b"still here\n")
         exits(attempt, 0)
         assert response.read() == b"still here\n"
+
+
+def test_a_position_resumes_past_a_tail_and_into_later_attempts(get):
+    def lines(**query):
+        response = get(job.pk, format="ndjson", **query)
+        body = response.getvalue() if hasattr(response, "getvalue") else response.content
+        return [
+            (b64decode(each["data"]), each["position"], each["done"]) for each in map(json.loads, body.splitlines())
+        ]
+
+    job = make_job()
+    assert lines() == [(b"", "1:0", True)]
+    [first] = start(job)
+    prints(first, b"a\nb\n")
+    assert lines(tail=1) == [(b"b\n", "1:4", True)]
+    prints(first, b"c")
+    is_interrupted(first)
+    [second] = start(job)
+    prints(second, b"\xff")
+    exits(second, 0)
+    assert lines(position="1:4", tail=9, follow="true") == [
+        (b"c", "1:5", False),
+        (b"\xff", "2:1", False),
+        (b"", "2:1", True),
+    ]
+    assert (
+        faults(get(job.pk, position="4")) == faults(get(job.pk, position="1:0", attempt=2)) == [["query", "position"]]
+    )

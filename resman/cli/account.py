@@ -1,0 +1,105 @@
+"""Signing in, and tokens."""
+
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from resman.cli.connection import connect, login_path, save_login
+from resman.cli.errors import CommandError
+from resman.cli.output import json_option, print_json, print_table, printable
+from resman.cli.parameters import complete_queue, id_or_name
+from resman.client import Client
+
+MOST_DAYS = 36_500
+
+
+@click.command()
+@click.argument("url", envvar="RESMAN_URL")
+def login(url: str) -> None:
+    """Save an address and a token for the other commands.
+
+    The token is asked for, or read from standard input.
+    """
+    secret = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
+    if not (secret := secret.removeprefix("\ufeff").strip()):
+        raise CommandError("No token was given. Make one in the admin, or with `resman token create`.")
+    with Client(url, secret) as client:
+        caller = client.request("GET", "/me")
+    save_login(client.url, secret)
+    click.echo(printable(f"Logged in to {client.url} as {caller['username']}. The token is in {login_path()}."))
+    if os.environ.get("RESMAN_TOKEN", secret) not in {secret, ""}:
+        click.echo("RESMAN_TOKEN is set, and wins over this login.", err=True)
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke tokens."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--days", type=click.IntRange(1, MOST_DAYS), metavar="N", help="Let it expire.")
+@click.option("--user", help="Whose it is, if not yours. For administrators.")
+@click.option(
+    "-q",
+    "--queue",
+    "queues",
+    multiple=True,
+    type=id_or_name,
+    metavar="QUEUE",
+    shell_complete=complete_queue,
+    help="Narrow it to this queue. Repeatable.",
+)
+@click.option("--read-only", is_flag=True, help="Narrow it to reading.")
+@json_option
+def create(
+    name: str, days: int | None, user: str | None, queues: tuple[int | str, ...], read_only: bool, as_json: bool
+) -> None:
+    """Make a token, and print its secret, once."""
+    client = connect()
+    body = {
+        "name": name,
+        "user": user,
+        "expires_at": days and (datetime.now(UTC) + timedelta(days)).isoformat(),
+        "queues": [client.queue(queue).id for queue in queues],
+        "read_only": read_only,
+    }
+    made = client.request("POST", "/tokens", json={key: value for key, value in body.items() if value})
+    if as_json:
+        print_json(made)
+    else:
+        click.echo(made["secret"])
+
+
+@token.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """List tokens, without their secrets."""
+    client = connect()
+    tokens = list(client.iterate("/tokens"))
+    if as_json:
+        print_json(tokens)
+        return
+    names = {queue.id: queue.name for queue in client.queues()}
+    print_table(("ID", "NAME", "USER", "QUEUES", "RIGHTS", "EXPIRES", "LAST USED"), [_row(t, names) for t in tokens])
+
+
+def _row(token: dict[str, Any], queue_names: dict[int, str]) -> list[object]:
+    queues = "all" if token["queues"] is None else ", ".join(queue_names.get(q, str(q)) for q in token["queues"])
+    times = [token[key] and datetime.fromisoformat(token[key]) for key in ("expires_at", "last_used_at")]
+    return [token["id"], token["name"], token["user"], queues, "read" if token["read_only"] else "all", *times]
+
+
+@token.command()
+@click.argument("which", metavar="TOKEN", type=id_or_name)
+def revoke(which: int | str) -> None:
+    """Revoke a token, by its id or its name."""
+    client = connect()
+    ids = [which] if isinstance(which, int) else [t["id"] for t in client.iterate("/tokens") if t["name"] == which]
+    if len(ids) != 1:
+        raise CommandError(f"{len(ids)} tokens are named {which}. Give an id from `resman token list`.")
+    client.request("DELETE", f"/tokens/{ids[0]}")
+    click.echo(ids[0])

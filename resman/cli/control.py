@@ -1,0 +1,66 @@
+"""The commands that wait for jobs, or change them."""
+
+import time
+from collections.abc import Callable
+
+import click
+
+from resman.cli.connection import connect
+from resman.cli.errors import in_one_line
+from resman.cli.exit_codes import RESMAN_FAILED, STILL_LIVE, exit_code_of
+from resman.cli.following import latest_within
+from resman.cli.output import json_option, print_json, print_table
+from resman.cli.parameters import SECONDS, jobs_argument
+from resman.client import Client, Job
+
+
+@click.command()
+@jobs_argument
+@click.option("--timeout", type=SECONDS, help=f"Give up after this long, with exit code {STILL_LIVE}.")
+@json_option
+def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> None:
+    """Wait for jobs to end.
+
+    Exits as `resman run` would for the first of them that did not succeed.
+    """
+    deadline = time.monotonic() + (timeout or float("inf"))
+    with in_one_line(RESMAN_FAILED):
+        client = connect()
+        found = [client.job(job) for job in jobs]
+        found = [latest_within(client, job, deadline - time.monotonic()) for job in found]
+        if as_json:
+            print_json(found)
+        else:
+            rows = [(job.id, job.name, job.status, job.pending_reason or job.failed_reason) for job in found]
+            print_table(("ID", "NAME", "STATUS", "REASON"), rows)
+        if unlucky := next((job for job in found if not job.succeeded), None):
+            raise click.exceptions.Exit(exit_code_of(client, unlucky) if unlucky.ended else STILL_LIVE)
+
+
+@click.command()
+@jobs_argument
+def cancel(jobs: tuple[int | str, ...]) -> None:
+    """Stop jobs and their descendants."""
+    _apply(Client.cancel, jobs)
+
+
+@click.command()
+@jobs_argument
+def clean(jobs: tuple[int | str, ...]) -> None:
+    """Stop jobs, and remove their containers and workspaces."""
+    _apply(Client.clean, jobs)
+
+
+@click.command()
+@jobs_argument
+def release(jobs: tuple[int | str, ...]) -> None:
+    """Let jobs that are on hold start."""
+    _apply(Client.release, jobs)
+
+
+def _apply(action: Callable[[Client, Job], None], jobs: tuple[int | str, ...]) -> None:
+    """Finds them all first, so that a wrong name changes nothing."""
+    client = connect()
+    for job in [client.job(each, unique=True) for each in jobs]:
+        action(client, job)
+        click.echo(job.id)

@@ -1,0 +1,152 @@
+"""The commands that read jobs."""
+
+import shlex
+from itertools import islice
+
+import click
+
+from resman.cli.connection import connect
+from resman.cli.console import Console
+from resman.cli.following import follow, prefix_of
+from resman.cli.output import duration, json_option, number, pairs, print_json, print_table
+from resman.cli.parameters import assignments, complete_queue, id_or_name, job_argument
+from resman.client import Client, Job, NotFoundError
+from resman.client.filters import all_of, equals, quoted
+
+STATUSES = ("pending", "scheduled", "running", "succeeded", "failed")
+HISTORY_ROWS = 20
+NATURAL = click.IntRange(min=0)
+
+
+@click.command()
+@click.option("-q", "--queue", type=id_or_name, metavar="QUEUE", shell_complete=complete_queue)
+@click.option("-s", "--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Repeatable.")
+@click.option("--owner", metavar="USER")
+@click.option("--name")
+@click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Repeatable.")
+@click.option("--filter", "where", metavar="ODATA", help='Such as "priority gt 0".')
+@click.option("-n", "--limit", type=NATURAL, metavar="N", default=50, show_default=True, help="0 lists all.")
+@json_option
+def jobs(
+    queue: int | str | None,
+    statuses: tuple[str, ...],
+    owner: str | None,
+    name: str | None,
+    labels: dict[str, str],
+    where: str | None,
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List jobs, newest first."""
+    client = connect()
+    conditions = all_of(
+        where,
+        None if queue is None else f"queue_id eq {client.queue(queue).id}",
+        " or ".join(equals("status", status) for status in statuses),
+        owner and equals("owner", owner),
+        name and equals("name", name),
+        *(equals(f"labels[{quoted(key)}]", value) for key, value in labels.items()),
+    )
+    matches = client.jobs(conditions, newest_first=True)
+    found = list(islice(matches, limit or None))
+    if as_json:
+        print_json(found)
+    else:
+        queues = {each.id: each.name for each in client.queues()}
+        header = ("ID", "NAME", "QUEUE", "OWNER", "STATUS", "DONE", "AGE", "RAN", "REASON")
+        print_table(header, (_row(job, queues.get(job.queue_id, job.queue_id)) for job in found))
+    if next(matches, None):
+        click.echo(f"These are the newest {limit}. --limit 0 lists all.", err=True)
+
+
+def _row(job: Job, queue: object) -> tuple[object, ...]:
+    done = f"{job.replicas.succeeded}/{job.replica_count}"
+    times = duration(job.created_at), duration(job.started_at, job.finished_at)
+    return job.id, job.name, queue, job.owner, job.status, done, *times, job.pending_reason or job.failed_reason
+
+
+@click.command()
+@job_argument
+@json_option
+def describe(job: int | str, as_json: bool) -> None:
+    """Show a job: why it waits or failed, and its history."""
+    client = connect()
+    found = client.job(job)
+    attempts, events = list(client.attempts(found)), list(client.events(found))
+    if as_json:
+        print_json(found.model_dump(mode="json") | {"attempts": attempts, "events": events})
+        return
+    print_table(None, [(f"{label}:", value) for label, value in _facts(client, found).items() if value])
+    attempts.sort(key=lambda each: each.status != "failed")
+    _print_history(
+        ("REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
+        [
+            (a.replica, a.attempt, a.status, a.host, a.exit_code, duration(a.started_at, a.finished_at), a.message)
+            for a in attempts[:HISTORY_ROWS]
+        ],
+        len(attempts),
+    )
+    rows = [(each.created_at, each.kind, each.replica, each.message) for each in events[-HISTORY_ROWS:]]
+    _print_history(("TIME", "EVENT", "REPLICA", "MESSAGE"), [*rows], len(events))
+
+
+def _facts(client: Client, job: Job) -> dict[str, object]:
+    try:
+        queue = client.queue(job.queue_id).name
+    except NotFoundError:
+        queue = f"{job.queue_id} (deleted)"
+    try:
+        application = "{0.name}:{0.version}".format(client.application(job.application_id))
+    except NotFoundError:
+        application = f"{job.application_id} (deleted)"
+    amounts = {"CPU": job.resources.cpu, "GiB of memory": job.resources.memory_gb, "GPU": job.resources.nvidia_gpu}
+    return {
+        "Job": f"{job.id} ({job.name})",
+        "Status": job.status + (", cleaned" if job.cleaned else ""),
+        "Waits": job.pending_reason,
+        "Failed": job.failed_reason and f"{job.failed_reason} ({job.reason_code})",
+        "Owner": job.owner,
+        "Queue": queue,
+        "Application": application,
+        "Image": job.attributes.get("image"),
+        "Arguments": shlex.join(job.arguments),
+        "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
+        "Replicas": ", ".join(f"{count} {state}" for state, count in job.replicas if count),
+        "Parallelism": job.parallelism,
+        "Priority": job.priority,
+        "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",
+        "Parent": job.parent_job_id,
+        "Workspace": job.workspace and "yes",
+        "Labels": pairs(job.labels),
+        "Environment": pairs(job.env),
+        "Submitted": job.created_at,
+        "Started": job.started_at,
+        "Ended": job.finished_at,
+    }
+
+
+def _print_history(header: tuple[str, ...], rows: list[tuple[object, ...]], total: int) -> None:
+    if rows:
+        click.echo()
+        print_table(header, rows)
+    if total > len(rows):
+        click.echo(f"--json has all {total}.")
+
+
+@click.command()
+@job_argument
+@click.option("-f", "--follow", "follows", is_flag=True, help="Keep on until the job ends.")
+@click.option("-r", "--replica", type=NATURAL, metavar="N", help="Only this one, with no prefix. Counts from 0.")
+@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Of --replica, or of replica 0.")
+@click.option("-n", "--tail", type=NATURAL, metavar="N", help="Begin N lines before the end.")
+def logs(job: int | str, follows: bool, replica: int | None, attempt: int | None, tail: int | None) -> None:
+    """Print a job's output."""
+    client, console = connect(), Console()
+    found = client.job(job)
+    if replica is not None or attempt is not None:
+        console.relay(client.logs(found, replica=replica or 0, attempt=attempt, tail=tail, follow=follows))
+    elif follows:
+        follow(client, found, console, tail)
+    else:
+        for each in sorted({attempt.replica for attempt in client.attempts(found)}):
+            console.relay(client.logs(found, replica=each, tail=tail), prefix_of(found, each))

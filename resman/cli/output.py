@@ -1,0 +1,63 @@
+"""Tables for people and JSON for programs. Users' text cannot drive the terminal."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+NOTHING = "-"
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def printable(text: str) -> str:
+    """Spells out escapes, line breaks and changes of direction."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, default=lambda record: record.model_dump(mode="json")))
+
+
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    lines = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
+        click.echo("  ".join(padded).rstrip())
+
+
+def pairs(mapping: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in mapping.items())
+
+
+def duration(start: datetime | None, end: datetime | None = None) -> str | None:
+    """Such as `3h05m`. With no end, until now."""
+    if start is None:
+        return None
+    seconds = max(0, int(((end or datetime.now(UTC)) - start).total_seconds()))
+    for (unit, size), (smaller, smaller_size) in pairwise(_UNITS):
+        if seconds >= size:
+            return f"{seconds // size}{unit}{seconds % size // smaller_size:02}{smaller}"
+    return f"{seconds}s"
+
+
+def number(value: float) -> str:
+    return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def _cell(value: object) -> str:
+    if value is None or value == "":
+        return NOTHING
+    if isinstance(value, datetime):
+        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    return number(value) if isinstance(value, float) else printable(str(value))
+
+
+def _width(text: str) -> int:
+    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)

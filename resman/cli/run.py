@@ -1,0 +1,155 @@
+import math
+import signal
+import threading
+from typing import Any
+
+import click
+
+from resman.cli import parameters
+from resman.cli.connection import connect
+from resman.cli.console import Console
+from resman.cli.errors import SIGNALLED, CommandError, in_one_line
+from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
+from resman.cli.following import follow
+from resman.cli.parameters import assignments, id_or_name
+from resman.client import Client, InvalidError, Job, ResmanError
+
+NAME_LENGTH = 63
+COUNT = click.IntRange(min=1)
+
+# The API's words for what the options set.
+_OPTIONS = {
+    ("resources_requested", "cpu"): "--cpu",
+    ("resources_requested", "memory_gb"): "--memory",
+    ("resources_requested", "nvidia_gpu"): "--gpu",
+    ("attributes", "image"): "--image",
+    ("application_id",): "--app",
+    ("queue_id",): "--queue",
+    ("replica_count",): "--replicas",
+    ("timeout_seconds",): "--timeout",
+    ("retry", "max_attempts"): "--retries, plus the first attempt",
+}
+_HOW_TO_ALLOW = (
+    ". To allow it, an administrator adds the image, or a pattern such as NAME:*, to the queue's"
+    " attributes.allowed_images: in the admin, or with `resman export` and `resman apply`."
+)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-q",
+    "--queue",
+    required=True,
+    envvar="RESMAN_QUEUE",
+    show_envvar=True,
+    type=id_or_name,
+    metavar="QUEUE",
+    shell_complete=parameters.complete_queue,
+)
+@click.option(
+    "--app",
+    type=id_or_name,
+    metavar="NAME[:VERSION]",
+    shell_complete=parameters.complete_application,
+    help="An application. Without a version, the one that was added last.",
+)
+@click.option("--image", metavar="IMAGE", help="An image that the queue allows. ARGS follow its entrypoint.")
+@click.option("--name", help="By default, the application's or the image's.")
+@click.option("--cpu", type=parameters.CPU, help="For each replica: 2, 0.5 or 500m.")
+@click.option("--memory", "memory_gb", type=parameters.MEMORY, help="For each replica: 512Mi or 2Gi.")
+@click.option("--gpu", "gpus", type=click.IntRange(min=0), metavar="N", help="For each replica.")
+@click.option("--replicas", "replica_count", type=COUNT, metavar="N", help="They start together, unless an array.")
+@click.option("--parallelism", type=COUNT, metavar="N", help="Make it an array, with at most N replicas at once.")
+@click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", callback=parameters.variables, help="Repeatable.")
+@click.option(
+    "--secret", "secret_env", multiple=True, metavar="VARIABLE=SECRET", callback=assignments, help="Repeatable."
+)
+@click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Repeatable.")
+@click.option("--priority", type=int, metavar="N", help="Higher goes first.")
+@click.option("--timeout", type=parameters.SECONDS, help="For each attempt: 90s, 10m or 2h.")
+@click.option("--retries", type=click.IntRange(min=0), metavar="N", help="Run a failed replica up to N more times.")
+@click.option("--workspace", is_flag=True, default=None, help="Give it a folder for `resman cp`.")
+@click.option("--hold", is_flag=True, default=None, help="Wait for `resman release`.")
+@click.option("--rm", "auto_clean", is_flag=True, default=None, help="Remove containers and workspace at the end.")
+@click.option("-d", "--detach", is_flag=True, help="Print the job's id, and return.")
+@click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
+def run(
+    queue: int | str,
+    app: int | str | None,
+    name: str | None,
+    timeout: float | None,
+    retries: int | None,
+    detach: bool,
+    **fields: Any,
+) -> None:
+    """Run a job, show its logs, and exit as it does.
+
+    SIGINT or SIGTERM cancels the job. The exit code is the first failed replica's, or 124 for a timeout, 125 for an
+    error of resman's, 126 if it could not start, 130 if it was cancelled, and 137 if it ran out of memory.
+    """
+    if (app is None) == (not fields["image"]):
+        raise click.UsageError("Give either --app or --image.")
+    fields["timeout_seconds"] = timeout and math.ceil(timeout)
+    fields["retry"] = {"max_attempts": retries + 1} if retries else None
+    fields = {key: value for key, value in fields.items() if value not in (None, {})}
+
+    with in_one_line(RESMAN_FAILED):
+        client, console = connect(), Console()
+        fields["queue"] = client.queue(queue).id
+        if app is None:
+            name = name or fields["image"].partition("@")[0].rpartition("/")[2].partition(":")[0][:NAME_LENGTH]
+        else:
+            application = client.application(app)
+            fields["application"], name = application.id, name or application.name
+
+        canceller = _Canceller(client, console)
+        job = _submit(client, name or "job", fields)
+        canceller.aim_at(job)
+        if detach and not canceller.signal:
+            click.echo(job.id)
+            return
+        console.say(f"job {job.id} is submitted")
+        job = follow(client, job, console)
+        if not job.succeeded:
+            console.say(f"job {job.id} failed: {job.failed_reason}")
+        code = SIGNALLED + canceller.signal if canceller.signal else exit_code_of(client, job)
+    raise click.exceptions.Exit(code)
+
+
+def _submit(client: Client, name: str, fields: dict[str, Any]) -> Job:
+    try:
+        return client.submit(name, **fields)
+    except InvalidError as error:
+        options = [(_OPTIONS.get(problem.location[1:]), problem) for problem in error.problems]  # type: ignore[arg-type]
+        message = "; ".join(f"{option}: {problem.message}" if option else str(problem) for option, problem in options)
+        advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
+        raise CommandError((message or str(error)) + advice, RESMAN_FAILED) from error
+
+
+class _Canceller:
+    """The first signal cancels the job, even one whose submission is under way. The second gives up waiting."""
+
+    def __init__(self, client: Client, console: Console) -> None:
+        self.signal = 0
+        self._client, self._console = client, console
+        self._signalled = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._handle)
+
+    def aim_at(self, job: Job) -> None:
+        threading.Thread(target=self._cancel_when_signalled, args=[job], daemon=True).start()
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.signal:
+            raise SystemExit(SIGNALLED + number)
+        self.signal = number
+        self._signalled.set()
+
+    def _cancel_when_signalled(self, job: Job) -> None:
+        self._signalled.wait()
+        try:
+            self._client.cancel(job)
+        except ResmanError as error:
+            self._console.say(f"job {job.id} could not be cancelled: {error} Interrupt again to leave it running.")
+        else:
+            self._console.say(f"job {job.id} is being cancelled; interrupt again to stop waiting for it")

@@ -1,0 +1,259 @@
+"""The Python client and the command line. They are in one file so that they share one `resman up`."""
+
+import json
+import os
+import pty
+import random
+import signal
+import stat
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from resman.cli import main
+from resman.client import (
+    ApiError,
+    AuthenticationError,
+    Client,
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    UnreachableError,
+    WaitTimeoutError,
+)
+from resman.client import client as client_module
+from tests.support.commands import RESMAN, Up, plain_environment
+from tests.support.relay import Relay
+
+SH = ("run", "-q", "local", "--app", "shell")
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        Up(tmp_path_factory.mktemp("up"), RESMAN_ALLOW_PROCESS_PLUGIN="1") as up,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name in ("RESMAN_URL", "RESMAN_TOKEN"):
+            patch.setenv(name, up.env[name])
+        with Client() as client:
+            plugin = {"name": "local", "module_name": "plugins.process", "class_name": "ProcessPlugin"}
+            client.request("POST", "/plugins", json=plugin | {"attributes": {"cpu": 4}})
+            queue = {"name": "local", "description": "", "plugin": "local", "maximum_allowed_resources": {"cpu": 4}}
+            client.request("POST", "/queues", json=queue | {"default_resources": {"cpu": 1}})
+            for name, command in {"shell": ["sh", "-c"], "absent": ["/no/such/program"]}.items():
+                app = client.request("POST", "/applications", json={"name": name, "version": "1"})
+                config = {"attributes": {"command": command}}
+                client.request("POST", f"/app-runtime-config/1/application/{app}", json=config)
+            yield client
+
+
+@pytest.fixture
+def relay(client):
+    with Relay(client.url) as relay:
+        yield relay
+    assert relay.faults == []
+
+
+def submit(client, name, script="true", **fields):
+    return client.submit(name, queue="local", application="shell", arguments=[script], **fields)
+
+
+def start(*arguments, url=None, stderr=subprocess.PIPE):
+    env = plain_environment(RESMAN_URL=url or os.environ["RESMAN_URL"], RESMAN_TOKEN=os.environ["RESMAN_TOKEN"])
+    return subprocess.Popen([*RESMAN, *arguments], env=env, stdout=subprocess.PIPE, stderr=stderr)
+
+
+def finish(process):
+    output, errors = process.communicate(timeout=120)
+    return process.returncode, output, (errors or b"").decode()
+
+
+def resman(*arguments, code=0, **options):
+    """In this process, which is quicker. `run` and `logs` need one of their own."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+    assert result.exit_code == code, result.output
+    if result.stderr.startswith("Error"):
+        assert result.stderr.count("\n") == 1
+    return result.output
+
+
+def test_pages_are_not_shifted_by_inserts(client):
+    body = {"name": "paged", "queue_id": 1, "application_id": 1, "hold": True}
+    ids = client.submit_batch([body] * (client_module.PAGE + 5))
+    jobs = client.jobs("name eq 'paged' or id eq 0", newest_first=True)
+    first = next(jobs)
+    late = submit(client, "paged", hold=True)
+    assert [first.id, *(job.id for job in jobs)] == ids[::-1]
+    assert [job.id for job in client.jobs("name eq 'paged'")] == [*ids, late.id]
+
+
+def test_a_submission_whose_reply_is_lost_makes_one_job(client, relay):
+    relay.cut("POST", after=0)
+    relay.answer("POST", 503)
+    relay.answer("POST", 429)
+    job = submit(Client(relay.url), "o'nce", hold=True)
+    assert client.job("o'nce", unique=True).id == job.id
+    assert sum(line.startswith("POST") for line in relay.requests) == 4
+
+
+def test_what_is_unsafe_or_hopeless_is_not_sent_again(relay):
+    relay.cut("POST", after=0)
+    relay.answer("GET", 503, retry_after=3600)
+    with pytest.raises(UnreachableError):
+        Client(relay.url).request("POST", "/applications", json={"name": "single", "version": "1"})
+    with pytest.raises(ApiError, match="answered 503"):
+        Client(relay.url).job(1)
+    assert len(relay.requests) == 2
+
+
+def test_errors_are_exceptions(client):
+    with pytest.raises(AuthenticationError):
+        Client(token="resman_wrong").job(1)
+    with pytest.raises(NotFoundError, match="queues include: local"):
+        client.queue("remote")
+    with pytest.raises(InvalidError) as invalid:
+        submit(client, "none", replica_count=0)
+    assert [problem.location for problem in invalid.value.problems] == [("body", "replica_count")]
+    with pytest.raises(InvalidError):
+        client.upload(1, b"", "../cancel")
+    with pytest.raises(WaitTimeoutError) as timeout:
+        client.wait(submit(client, "held", hold=True), timeout=0.01)
+    assert timeout.value.job.status == "pending"
+
+
+def test_files_go_in_and_out_despite_dropped_connections(client, relay, tmp_path):
+    content = random.Random(1).randbytes(1_500_000)
+    (tmp_path / "in/deep").mkdir(parents=True)
+    (tmp_path / "in/deep/a #?%.bin").write_bytes(content)
+    job = submit(client, "files", 'cd "$RESMAN_WORKSPACE" && cp -r in out', workspace=True, hold=True)
+    relay.cut("PUT", after=0)
+    relay.cut("/files/out/", after=100_000)
+    through = {"env": {"RESMAN_URL": relay.url}}
+    resman("cp", tmp_path / "in", "files:in", **through)
+    resman("release", "files")
+    assert "succeeded" in resman("wait", "files")
+    resman("cp", "files:out", tmp_path / "got", **through)
+    resman("cp", f"{job.id}:out/deep/a #?%.bin", tmp_path / "got")
+    assert [path.read_bytes() for path in (tmp_path / "got").rglob("*") if path.is_file()] == [content] * 2
+    assert "No such file" in resman("cp", tmp_path / "absent", "files:", code=1)
+    assert "absent" in resman("cp", "files:absent", tmp_path, code=1)
+
+
+def test_run_relays_every_byte_of_every_attempt_across_dropped_connections(client, relay, tmp_path):
+    content = random.Random(2).randbytes(1_200_000)
+    (tmp_path / "data").write_bytes(content)
+    for after in (0, 500, 1_500_000, 1_500_000):  # before the reply, inside a line, and after whole lines
+        relay.cut("/logs", after)
+    options = [
+        "--cpu",
+        "500m",
+        "--memory",
+        "512Mi",
+        "--retries",
+        "1",
+        "--timeout",
+        "2m",
+        "-l",
+        "a=b",
+        "--name",
+        "bytes",
+    ]
+    process = start(*SH, *options, "-e", f"FILE={tmp_path / 'data'}", "--", 'cat "$FILE"; exit 7', url=relay.url)
+    code, output, errors = finish(process)
+    assert (code, output == content * 2) == (7, True), errors
+    job = client.job("bytes")
+    assert (job.resources.cpu, job.resources.memory_gb, job.timeout_seconds, job.labels) == (0.5, 0.5, 120, {"a": "b"})
+
+    reader = start("logs", "bytes")
+    assert reader.stdout.read(10) == content[:10]
+    reader.stdout.close()
+    assert (reader.stderr.read(), reader.wait()) == (b"", 141)
+
+
+def test_replicas_are_prefixed_and_the_first_failure_gives_the_code(client):
+    script = 'printf "a\\nb"; [ "$RESMAN_REPLICA_INDEX" = 0 ] || exit 5'
+    code, output, _ = finish(start(*SH, "--replicas", "2", "--name", "gang", "--", script))
+    assert (code, sorted(output.splitlines())) == (5, [b"[0] a", b"[0] b", b"[1] a", b"[1] b"])
+    assert finish(start("logs", "-f", "gang", "--replica", "1", "--tail", "1"))[:2] == (0, b"b")
+
+
+def test_a_large_array_gets_a_bar_and_all_its_logs(client):
+    terminal, stderr = pty.openpty()
+    array = ["--replicas", "33", "--parallelism", "16", "--cpu", "250m"]
+    code, output, _ = finish(start(*SH, *array, "--", "echo $RESMAN_REPLICA_INDEX", stderr=stderr))
+    assert (code, set(output.decode().splitlines())) == (0, {f"[{n}] {n}" for n in range(33)})
+    os.write(stderr, b"END")
+    shown = b""
+    while not shown.endswith(b"END"):
+        shown += os.read(terminal, 65536)
+    os.close(stderr)
+    os.close(terminal)
+    assert b"33/33 done, 0 failed" in shown
+
+
+def test_a_second_job_says_why_it_waits_and_signals_cancel(client):
+    first = start(*SH, "--cpu", "4", "--name", "first", "--", "echo up; exec sleep 300")
+    assert first.stdout.readline() == b"up\n"
+    second = start(*SH, "--name", "second", "--", "true")
+    assert any(b"free in queue local" in line for line in second.stderr)
+    assert "free in queue local" in resman("describe", "second")
+    assert "4/4" in resman("queues")
+    resman("wait", "second", "--timeout", "0.01", code=123)
+    for process, name, how in [(second, "second", signal.SIGTERM), (first, "first", signal.SIGINT)]:
+        process.send_signal(how)
+        assert finish(process)[0] == 128 + how
+        assert client.job(name).reason_code == "cancelled"
+
+
+def test_other_endings_have_their_codes(client):
+    slow = submit(client, "slow", "exec sleep 300", timeout_seconds=1)
+    unstartable = client.submit("unstartable", queue=1, application="absent:1")
+    dependent = submit(client, "dependent", depends_on=[{"job_id": unstartable.id}])
+    for job, code in [(slow, 124), (unstartable, 126), (dependent, 125)]:
+        assert json.loads(resman("wait", job.id, "--json", code=code))[0]["status"] == "failed"
+    assert "local" in resman("usage")
+    code, output, errors = finish(start("run", "-q", "local", "--image", "busybox", "echo", "-n"))
+    assert (code, output, errors.count("\n")) == (125, b"", 1)
+    assert "an administrator adds the image" in errors
+
+
+def test_a_shared_name_reads_the_newest_and_changes_nothing(client):
+    older = submit(client, "twin", hold=True, labels={"it's": "\x1b[2J"})
+    newer = int(finish(start(*SH, "--name", "twin", "--hold", "--detach", "--", "\x1b]0;title\x07"))[1])
+    assert json.loads(resman("describe", "twin", "--json"))["id"] == newer
+    assert "Several jobs" in resman("clean", older.id, "twin", code=1)
+    with pytest.raises(ConflictError):
+        client.cancel("twin")
+    assert not client.job(older).ended
+    assert "\\x1b]0;title\\x07" in resman("describe", "twin")
+    assert [job["id"] for job in json.loads(resman("jobs", "-l", "it's=\x1b[2J", "--json"))] == [older.id]
+    resman("cancel", older.id)
+    resman("wait", older.id, code=130)
+    table = resman("jobs", "-q", "local", "--name", "twin", "-s", "pending", "-s", "running")
+    assert [line.split()[:3] for line in table.splitlines()] == [["ID", "NAME", "QUEUE"], [str(newer), "twin", "local"]]
+
+
+def test_login_keeps_a_private_token_for_its_own_server(client, relay, tmp_path):
+    secret = resman("token", "create", "laptop", "--days", "1", "--queue", "local", "--read-only")
+    fresh = {"RESMAN_URL": None, "RESMAN_TOKEN": None, "XDG_CONFIG_HOME": str(tmp_path)}
+    resman("login", client.url, input="resman_wrong\n", env=fresh, code=1)
+    assert "resman login" in resman("jobs", env=fresh, code=1)
+    assert secret.strip() not in resman("login", f"{client.url}/", input=secret, env=fresh)
+    assert stat.S_IMODE((tmp_path / "resman/login.json").stat().st_mode) == 0o600
+    assert "local" in resman("queues", env=fresh)
+    resman("queues", env=fresh | {"RESMAN_URL": relay.url}, code=1)
+    assert relay.requests == []
+    assert "laptop" in resman("token", "list")
+    resman("token", "revoke", "laptop")
+    resman("queues", env=fresh, code=1)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("ru", ["run"]), ("run -q l", ["local"]), ("run --app sh", ["shell", "shell:1"])]
+)
+def test_the_shell_completes_names(client, typed, offered):
+    env = {"_RESMAN_COMPLETE": "bash_complete", "COMP_WORDS": f"resman {typed}", "COMP_CWORD": str(len(typed.split()))}
+    assert resman(prog_name="resman", env=env).split() == [f"plain,{name}" for name in offered]
+    assert "_RESMAN_COMPLETE" in resman("completion", "zsh")
