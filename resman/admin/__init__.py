@@ -5,6 +5,7 @@ from django.contrib import admin
 from resman.admin import (
     accounts,
     catalogue,
+    grants,
     history,
     idempotency,
     jobs,
@@ -19,6 +20,7 @@ from resman.admin import (
 __all__ = [
     "accounts",
     "catalogue",
+    "grants",
     "history",
     "idempotency",
     "jobs",

@@ -1,20 +1,15 @@
 """Values as the pages show them. All that users wrote is escaped."""
 
 import json
-import re
 
 from django.contrib.admin.utils import quote
 from django.db.models import Model
 from django.urls import reverse
 from django.utils.html import format_html
 
-from jobs import logs
 from jobs.catalogue.amounts import Amounts, format_cpu, format_memory
-from jobs.models import Attempt
-
-LOG_LINES = 100
-LOG_BYTES = 64 * 1024
-TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
+from jobs.models import Attempt, Job, Reason
+from resman.admin.console import log_text
 
 
 def page_of(record: Model) -> str:
@@ -46,10 +41,11 @@ def indented(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def badge(job: Job) -> str:
+    word = "cancelled" if job.reason_code == Reason.CANCELLED else "held" if job.held and job.is_live else job.status
+    return format_html('<span class="badge {}">{}</span>', word, word)
+
+
 def log_tail(attempt: Attempt) -> str:
-    position = max(logs.tail_position(attempt.pk, LOG_LINES), attempt.log_bytes - LOG_BYTES)
-    data = b""
-    while position < attempt.log_bytes and (page := logs.read(attempt.pk, position)).data:
-        data, position = data + page.data, page.position
-    text = TERMINAL_CODES.sub("", data[-LOG_BYTES:].decode(errors="replace"))
+    text = log_text.tail(attempt).text
     return preformatted(text) if text else "It has printed nothing."

@@ -1,68 +1,17 @@
 """What a job is made of: steps, attempts, events and logs. Only the engine writes these."""
 
-from functools import cached_property
 from typing import Any, ClassVar
 
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.db.models.functions import Length
-from django.forms import BaseInlineFormSet
 from django.http import HttpRequest
 
 from jobs import access
 from jobs.models import Attempt, Event, LogChunk, Step
 from resman.admin import display
 from resman.admin.base import ReadOnlyAdmin
-
-INLINE_ROWS = 50
-
-
-class FirstRows(BaseInlineFormSet):
-    """A job may have thousands. Its page links to the full lists."""
-
-    @cached_property
-    def rows(self) -> QuerySet:
-        return super().get_queryset()[:INLINE_ROWS]
-
-    def get_queryset(self) -> QuerySet:
-        return self.rows
-
-
-class ReadOnlyInline(admin.TabularInline):
-    formset = FirstRows
-
-    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return request.user.is_active
-
-    def has_add_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return False
-
-
-class AttemptInline(ReadOnlyInline):
-    model = Attempt
-    verbose_name_plural = f"Attempts (the newest {INLINE_ROWS})"
-    ordering = ("-pk",)
-    fields = ("container", "replica", "number", "state", "host", "exit_code", "message", "started_at", "finished_at")
-    readonly_fields = ("container",)
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet:
-        return super().get_queryset(request).select_related("host")
-
-    def container(self, attempt: Attempt) -> str:
-        return display.link(attempt)
-
-
-class EventInline(ReadOnlyInline):
-    model = Event
-    verbose_name_plural = f"Events (the newest {INLINE_ROWS})"
-    ordering = ("-number",)
-    fields = ("number", "created_at", "kind", "replica", "attempt", "message")
+from resman.admin.console.log_text import LOG_LINES
 
 
 class JobPartAdmin(ReadOnlyAdmin):
@@ -98,7 +47,7 @@ class AttemptAdmin(JobPartAdmin):
         ("Container", {"fields": ("container_name", "container_id", "image_digest", "enforcement", "removed")}),
     )
 
-    @admin.display(description=f"Last {display.LOG_LINES} lines")
+    @admin.display(description=f"Last {LOG_LINES} lines")
     def log(self, attempt: Attempt) -> str:
         return display.log_tail(attempt)
 

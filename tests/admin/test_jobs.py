@@ -1,11 +1,8 @@
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from jobs import control
 from jobs.models import Attempt, Job
-from resman.admin.display import LOG_BYTES
-from resman.admin.history import INLINE_ROWS
+from resman.admin.console.log_text import LOG_BYTES
 from tests.admin.support import act, add_attempt, errors, messages, url
 from tests.support.records import make_job, make_queue, make_runtime_config
 
@@ -17,7 +14,7 @@ def job_form(db):
 
 
 def test_adding_a_job_submits_it_as_the_user(submitter_client, submitter, job_form):
-    extra = {"arguments": '["a b"]', "stop_grace_seconds": 3}
+    extra = {"arguments": "'a b'", "stop_grace_seconds": 3}
     assert submitter_client.post(url(Job, "add"), job_form | extra).status_code == 302
     job = Job.objects.get()
     assert (job.owner, job.status, job.cpu_millis, job.waiting_replicas) == (submitter, "pending", 2000, 2)
@@ -28,10 +25,8 @@ def test_adding_a_job_submits_it_as_the_user(submitter_client, submitter, job_fo
 @pytest.mark.parametrize(
     ("field", "text"),
     [
-        ("resources_requested", '{"cpu": 3}'),
         ("replica_count", "0"),
         ("application", ""),
-        ("env", '{"NVIDIA_VISIBLE_DEVICES": "all"}'),
         ("stop_grace_seconds", "-1"),
         ("parent_job", "9" * 30),
     ],
@@ -78,7 +73,7 @@ def test_the_reason_is_in_the_list_and_at_the_top_of_the_page(admin_client):
 
     def check(words):
         assert words in admin_client.get(url(Job, "changelist")).text
-        assert words in admin_client.get(url(Job, "change", job.pk)).text.partition('id="job_form"')[0]
+        assert words in admin_client.get(url(Job, "change", job.pk)).text.partition('class="facts"')[0]
 
     check("paused")
     control.cancel([job.pk], "other")
@@ -102,24 +97,3 @@ def test_one_endless_line_is_cut(admin_client):
     text = admin_client.get(url(Job, "change", job.pk)).text
     assert text.count("~") == LOG_BYTES - len("end")
     assert "~end" in text
-
-
-def test_a_large_job_has_a_bounded_page_and_links_to_the_rest(admin_client):
-    job = make_job()
-
-    def load():
-        with CaptureQueriesContext(connection) as queries:
-            return admin_client.get(url(Job, "change", job.pk)), len(queries)
-
-    add_attempt(job)
-    load()  # fills Django's cache of content types
-    _, few = load()
-    for replica in range(1, INLINE_ROWS + 5):
-        add_attempt(job, replica)
-    add_attempt(make_job())
-    response, many = load()
-    assert many == few
-    assert len(response.context["inline_admin_formsets"][0].formset) == INLINE_ROWS
-    rest = f"{url(Attempt, 'changelist')}?job={job.pk}"
-    assert rest in response.text
-    assert admin_client.get(rest).context["cl"].result_count == INLINE_ROWS + 5

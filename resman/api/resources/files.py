@@ -101,7 +101,7 @@ class Files(ApiViewSet):
     def list(self, request: Request, job_id: str) -> Response:
         listing, limit = open_listing(self.user, job_id, request)
         with closing(listing):
-            return Response(FileList.of(_await(listing.poll), limit))
+            return Response(FileList.of(wait_for(listing.poll), limit))
 
     @operation(
         "jobs-get_job_file",
@@ -113,11 +113,11 @@ class Files(ApiViewSet):
     def retrieve(self, request: Request, job_id: str, path: str) -> StreamingHttpResponse:
         with ExitStack() as stack:
             download = stack.enter_context(closing(open_download(self.user, job_id, path)))
-            headers = download_headers(path, _await(download.poll))
+            headers = download_headers(path, wait_for(download.poll))
             if request.method == "HEAD":
                 return StreamingHttpResponse((), headers=headers)
             stack.pop_all()
-        return StreamingHttpResponse(_blocks(download), headers=headers)
+        return StreamingHttpResponse(blocks_of(download), headers=headers)
 
     @extend_schema(request={BINARY: OpenApiTypes.BINARY})
     @operation("jobs-put_job_file", "Upload a file to a workspace", reply=FileStored, refusals=(403, 404, 409, 413))
@@ -126,16 +126,16 @@ class Files(ApiViewSet):
             while block := request.read(BLOCK_BYTES):
                 upload.add(block)
             upload.finish()
-            return Response(FileStored(path=path, size=_await(upload.poll)))
+            return Response(FileStored(path=path, size=wait_for(upload.poll)))
 
 
-def _blocks(download: Download) -> Iterator[bytes]:
+def blocks_of(download: Download) -> Iterator[bytes]:
     with closing(download):
         while not download.finished:
-            yield _await(download.read)
+            yield wait_for(download.read)
 
 
-def _await(poll: Callable[[], Result | None]) -> Result:
+def wait_for(poll: Callable[[], Result | None]) -> Result:
     waits = pauses()
     while (result := poll()) is None:
         time.sleep(next(waits))

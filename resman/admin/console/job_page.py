@@ -1,0 +1,133 @@
+"""What a job's page shows. Every list is cut or paged, since a job may have 100,000 replicas."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Count, Min
+from django.http import QueryDict
+from django.utils import timezone
+
+from jobs import access
+from jobs.catalogue.amounts import Amounts, format_cpu
+from jobs.models import Attempt, AttemptState, Job
+from jobs.replicas import count_replicas
+from jobs.scheduling.explain import pending_reasons
+from jobs.usage import samples
+from resman.admin import display
+from resman.admin.console import log_text
+from resman.admin.console.charts import duration, line_chart, size
+
+ATTEMPTS_PER_PAGE = 20
+EVENTS_SHOWN = 12
+RELATIVES_SHOWN = 20
+ENDINGS_SHOWN = 8
+CHART_POINTS = 200
+MAX_DIGITS = 18
+REQUEST_FIELDS = (
+    *("arguments", "resources_requested", "env", "secret_env", "labels", "attributes", "priority", "parallelism"),
+    *("on_failure", "retry", "timeout_seconds", "stop_grace_seconds", "preemptible", "auto_clean", "internal_id"),
+)
+
+
+def natural(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) <= MAX_DIGITS else None
+
+
+def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
+    counts = asdict(count_replicas([job])[job.pk])
+    return {
+        "job": job,
+        "pending_reason": pending_reasons([job], user).get(job.pk),
+        "can_control": access.can_control(user, job),
+        "queue": display.link(job.queue),
+        "application": display.link(job.application),
+        "resources": display.amounts(Amounts(job.cpu_millis, job.memory_bytes, job.gpus or None)),
+        "replicas": [(word, counts[word]) for word in ("succeeded", "failed", "live", "waiting") if counts[word]],
+        "phases": _phases(job),
+        "events": job.events.order_by("-number")[:EVENTS_SHOWN],
+        "submitted": [
+            (name, display.indented(value))
+            for name in REQUEST_FIELDS
+            if (value := getattr(job, name, None)) not in (None, [], {})
+        ],
+        **_attempts(job, query),
+        **_chosen_attempt(job, query),
+        **_relatives(user, job),
+    }
+
+
+def _phases(job: Job) -> list[dict[str, Any]]:
+    end = job.finished_at or timezone.now()
+    spans = [("waiting", "waited", job.created_at, job.started_at or end)]
+    if job.started_at:
+        spans.append(("live", "ran", job.started_at, end))
+    return [
+        {"tone": tone, "words": f"{verb} {duration(seconds)}", "weight": max(1, round(1000 * seconds))}
+        for tone, verb, start, stop in spans
+        for seconds in [(stop - start).total_seconds()]
+    ]
+
+
+def _attempts(job: Job, query: QueryDict) -> dict[str, Any]:
+    attempts = job.attempts.select_related("host").order_by("replica", "-number")
+    if (state := query.get("state")) in AttemptState.values:
+        attempts = attempts.filter(state=state)
+    ended = job.attempts.exclude(finished_at=None).values("state", "exit_code", "reason_code")
+    return {
+        "attempts": Paginator(attempts, ATTEMPTS_PER_PAGE).get_page(query.get("page")),
+        "endings": ended.annotate(count=Count("pk"), first=Min("replica")).order_by("-count", "first")[:ENDINGS_SHOWN],
+        "attempt_states": [AttemptState.RUNNING, AttemptState.FAILED, AttemptState.SUCCEEDED],
+    }
+
+
+def _choose(job: Job, query: QueryDict) -> Attempt | None:
+    """Unless asked, the one that an operator would open first: whose failure is the job's, else the first replica's."""
+    attempts = job.attempts.order_by("replica", "-number")
+    if query.get("replica"):
+        replica, number = natural(query.get("replica", "")), natural(query.get("attempt", ""))
+        if replica is None:
+            return None
+        return attempts.filter(replica=replica, **({"number": number} if number else {})).first()
+    if job.reason_code:
+        failures = job.attempts.filter(state=AttemptState.FAILED, reason_code=job.reason_code, awaits_retry=False)
+        if culprit := failures.order_by("-number", "finished_at", "pk").first():
+            return culprit
+    return attempts.first()
+
+
+def _chosen_attempt(job: Job, query: QueryDict) -> dict[str, Any]:
+    attempt = _choose(job, query)
+    if attempt is None:
+        return {}
+    context: dict[str, Any] = {"attempt": attempt, "log": log_text.tail(attempt)}
+    if series := samples.series(attempt, CHART_POINTS):
+        cpu = [(sample.measured_at, sample.cpu_millis) for sample in series]
+        memory = [(sample.measured_at, sample.memory_bytes) for sample in series]
+        context["charts"] = [
+            line_chart("CPU", cpu, job.cpu_millis, format_cpu),
+            line_chart("Memory", memory, attempt.memory_bytes or job.memory_bytes, size),
+        ]
+    else:
+        context["why_no_charts"] = samples.why_none(attempt)
+    return context
+
+
+def _relatives(user: access.Caller, job: Job) -> dict[str, Any]:
+    visible = access.visible_jobs(user).only("name", "status", "reason_code", "held", "finished_at")
+    named = [
+        ("parent", job.parent_job_id),
+        ("rerun of", job.rerun_of),
+        *((f"needs it {each['condition']}", each["job_id"]) for each in job.depends_on[:RELATIVES_SHOWN]),
+    ]
+    found = visible.in_bulk([pk for _, pk in named if pk])
+    children = visible.filter(parent_job=job)
+    dependents = visible.filter(dependencies__prerequisite=job).distinct()
+    return {
+        "relatives": [
+            *((relation, found[pk]) for relation, pk in named if pk in found),
+            *(("child", child) for child in children.order_by("-pk")[:RELATIVES_SHOWN]),
+            *(("waits for this", dependent) for dependent in dependents.order_by("pk")[:RELATIVES_SHOWN]),
+        ],
+        "child_count": children.count(),
+    }

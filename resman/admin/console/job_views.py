@@ -1,0 +1,107 @@
+"""A job's page, and the logs and files that it fetches. All go by the admin's session."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import Any
+
+from django.contrib import admin, messages
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse, StreamingHttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.views.decorators.http import require_GET
+
+from jobs import access, logs
+from jobs.errors import DomainError
+from jobs.models import Attempt, Job
+from jobs.workspaces.files import Download, Listing, TooLargeError, check_path
+from resman.admin import display
+from resman.admin.base import ReadOnlyAdmin
+from resman.admin.console import log_text
+from resman.admin.console.charts import size
+from resman.admin.console.job_page import job_page, natural
+from resman.api.resources import files
+
+FILES_SHOWN = 200
+MAX_DOWNLOAD_BYTES = 64 * 1024**2  # a download here holds one of the web process's few threads
+
+
+class JobViews(ReadOnlyAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        views: list[tuple[str, Any]] = [
+            ("log", log),
+            ("output", whole_log),
+            ("files", file_list),
+            ("file", download),
+        ]
+        own = [
+            path(f"<int:object_id>/{name}/", admin.site.admin_view(require_GET(view)), name=f"jobs_job_{name}")
+            for name, view in views
+        ]
+        return [*own, *super().get_urls()]
+
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
+        job = _find_job(request, natural(object_id) or 0)
+        if request.method == "POST":
+            return super().change_view(request, object_id, *args, **kwargs)  # which refuses
+        context = {**self.admin_site.each_context(request), "opts": self.opts, "title": str(job)}
+        return TemplateResponse(request, "admin/resman/job.html", context | job_page(request.user, job, request.GET))
+
+
+def log(request: HttpRequest, object_id: int) -> HttpResponse:
+    attempt = _find_attempt(request, object_id)
+    if (position := natural(request.GET.get("position", "0"))) is None:
+        return JsonResponse({"detail": "The position is a count of bytes."}, status=400)
+    return JsonResponse(asdict(log_text.read(attempt.pk, position)))
+
+
+def whole_log(request: HttpRequest, object_id: int) -> HttpResponseBase:
+    attempt = _find_attempt(request, object_id)
+
+    def pieces() -> Iterator[bytes]:
+        position = 0
+        while position < attempt.log_bytes and (page := logs.read(attempt.pk, position)).data:
+            position = page.position
+            yield page.data
+
+    headers = files.download_headers(f"job-{object_id}-{attempt.replica}-{attempt.number}.log", 0)
+    del headers["Content-Length"]
+    return StreamingHttpResponse(pieces(), headers=headers)
+
+
+def file_list(request: HttpRequest, object_id: int) -> HttpResponse:
+    job = _find_job(request, object_id)
+    context: dict[str, Any] = {"job": job}
+    try:
+        with closing(Listing(job, "", FILES_SHOWN + 1)) as listing:
+            context["listing"] = files.FileList.of(files.wait_for(listing.poll), FILES_SHOWN)
+    except DomainError as error:
+        context["problem"] = str(error)
+    return TemplateResponse(request, "admin/resman/console/files.html", context)
+
+
+def download(request: HttpRequest, object_id: int) -> HttpResponseBase:
+    job, name = _find_job(request, object_id), request.GET.get("path", "")
+    try:
+        with ExitStack() as stack:
+            transfer = stack.enter_context(closing(Download(job, check_path(name))))
+            if (length := files.wait_for(transfer.poll)) > MAX_DOWNLOAD_BYTES:
+                raise TooLargeError(f"It is larger than {size(MAX_DOWNLOAD_BYTES)}: fetch it with `resman cp`.")
+            stack.pop_all()
+    except (DomainError, ValueError) as error:
+        messages.error(request, f"The file was not fetched. {error}")
+        return HttpResponseRedirect(display.page_of(job))
+    return StreamingHttpResponse(files.blocks_of(transfer), headers=files.download_headers(name, length))
+
+
+def _find_job(request: HttpRequest, job_id: int) -> Job:
+    jobs = access.visible_jobs(request.user).select_related("owner", "queue", "application")
+    return get_object_or_404(jobs, pk=job_id)
+
+
+def _find_attempt(request: HttpRequest, job_id: int) -> Attempt:
+    if (attempt_id := natural(request.GET.get("attempt", ""))) is None:
+        raise Http404
+    return get_object_or_404(Attempt, pk=attempt_id, job__in=access.visible_jobs(request.user).filter(pk=job_id))
