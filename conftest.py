@@ -4,6 +4,7 @@ pytest_plugins = [
     "tests.support.cluster",
     "tests.support.endpoint",
     "tests.support.engine",
+    "tests.support.registry",
     "tests.support.stack",
     "tests.support.workspaces",
 ]

@@ -12,7 +12,19 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
 from jobs.errors import ForbiddenError, InvalidError
-from jobs.models import ControllerScope, DailyUsage, Delivery, Grant, Job, Plugin, Queue, Role, RuntimeConfig, Webhook
+from jobs.models import (
+    ControllerScope,
+    DailyUsage,
+    Delivery,
+    Grant,
+    Job,
+    Plugin,
+    Queue,
+    Role,
+    RuntimeConfig,
+    Secret,
+    Webhook,
+)
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -256,6 +268,25 @@ def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
 def visible_deliveries(user: Caller) -> QuerySet[Delivery]:
     hidden = Job.objects.filter(pk=OuterRef("job_id")).exclude(pk__in=visible_jobs(user))
     return Delivery.objects.filter(~Exists(hidden), webhook__in=visible_webhooks(user))
+
+
+def visible_secrets(caller: Caller) -> QuerySet[Secret]:
+    """Their names. Nobody sees a value."""
+    if is_administrator(caller):
+        return Secret.objects.all()
+    if isinstance(caller, Controller) or not caller.is_active:
+        return Secret.objects.none()
+    own = Q(owner=caller.pk) & _in_scope(caller, "queue")
+    shared = Q(shared=True) & _where(caller, "queue", Role.VIEWER, if_open=Q())
+    return Secret.objects.filter(own | shared | _where(caller, "queue", Role.OPERATOR))
+
+
+def can_manage_secret(caller: Caller, secret: Secret) -> bool:
+    if secret.queue is not None:
+        return can_operate(caller, secret.queue)
+    if isinstance(caller, Controller) or scope_of(caller) != WHOLE:
+        return False
+    return is_administrator(caller) or (caller.is_active and secret.owner_id == caller.pk)
 
 
 def visible_users(caller: Caller) -> QuerySet[User]:

@@ -24,6 +24,11 @@ def decrypt(token: str) -> str:
         raise UndecryptableError("neither RESMAN_ENCRYPTION_KEYS nor RESMAN_SECRET_KEY holds its key") from None
 
 
+def rotate(token: str) -> str:
+    """The same text under the first key."""
+    return encrypt(decrypt(token))
+
+
 def _cipher() -> MultiFernet:
     """The first key encrypts and any decrypts. All are derived alike, so a retired secret key can join the list."""
     secrets = [*settings.RESMAN_ENCRYPTION_KEYS, settings.SECRET_KEY]

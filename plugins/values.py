@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 LOOPBACK = "127.0.0.1"
+DOCKER_HUB = "docker.io"
 
 
 class PullPolicy(StrEnum):
@@ -50,6 +51,18 @@ class Mount:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class RegistryLogin:
+    server: str  # host[:port]. The login is for this registry alone.
+    username: str = field(repr=False)
+    password: str = field(repr=False)
+
+
+def registry_key(server: str) -> str:
+    """The same for all spellings of one registry. Empty is Docker Hub, as in an image's name."""
+    return DOCKER_HUB if server.lower() in {"", "index.docker.io"} else server.lower()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Workload:
     """What to run. It is frozen when a job is submitted, and stored."""
 
@@ -57,7 +70,8 @@ class Workload:
     pull_policy: PullPolicy = PullPolicy.IF_MISSING
     command: tuple[str, ...] = ()  # replaces the image's entrypoint, unless empty
     arguments: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # secrets join it for `Engine.create`
+    registry_login: RegistryLogin | None = None  # set only for `Engine.pull` and `Engine.create`
     working_dir: str = ""  # empty keeps the image's own
     resources: Resources = Resources()
     shm_bytes: int | None = None
@@ -89,6 +103,7 @@ class ContainerSpec:
     name: str  # a DNS label that no other container of any installation has
     job_id: int
     workload: Workload
+    secret_variables: frozenset[str] = frozenset()  # those of `workload.env` to hide from the runtime's other users
     gpu_ids: tuple[str, ...] = ()
     gang: Gang | None = None
 

@@ -45,6 +45,14 @@ def join(attributes: Mapping[str, Any], encrypted: str, secret_paths: Sequence[t
     return whole
 
 
+def opened(encrypted: str) -> dict[Address, Any]:
+    return {tuple(address): _decrypt(token, address) for address, token in json.loads(encrypted or "[]")}
+
+
+def rotate(encrypted: str) -> str:
+    return json.dumps([(address, crypto.rotate(token)) for address, token in json.loads(encrypted)])
+
+
 def _decrypt(token: str, address: Address) -> Any:
     try:
         return json.loads(crypto.decrypt(token))

@@ -40,6 +40,7 @@ class QueueFields(TypedDict):
     attributes: shapes.QueueAttributes
     storages: shapes.Storages
     env: shapes.Env
+    secret_env: shapes.SecretEnv
     state: Literal["open", "paused", "draining"]
     maximum_priority: Annotated[int, Field(ge=0, le=limits.MAX_PRIORITY), shapes.WHOLE] | None
     default_timeout_seconds: shapes.Seconds | None
@@ -58,12 +59,14 @@ class ApplicationFields(TypedDict):
     version: shapes.Name
     application_type: Annotated[str, Field(max_length=NAME_LENGTH)] | None
     env: shapes.Env
+    secret_env: shapes.SecretEnv
     attributes: shapes.ApplicationAttributes | None
 
 
 @with_config(shapes.STRICT)
 class RuntimeConfigFields(TypedDict):
     env: shapes.Env
+    secret_env: shapes.SecretEnv
     default_resources: shapes.ResourcesDefinition | None
     attributes: shapes.RuntimeConfigAttributes | None
     service_port: shapes.Port | None
@@ -78,9 +81,14 @@ _FIELDS: dict[type[Record], Any] = {
 _ADAPTERS = {model: TypeAdapter(fields) for model, fields in _FIELDS.items()}
 
 
+def field_names(model: type[Record]) -> list[str]:
+    """All that can be written, but for references to other records."""
+    return list(_FIELDS[model].__annotations__)
+
+
 def normalise(record: Record) -> list[str]:
     """Put the record's fields into their normal form, or raise `InvalidError`. Return warnings of what is ignored."""
-    given = {name: getattr(record, name) for name in _FIELDS[type(record)].__annotations__}
+    given = {name: getattr(record, name) for name in field_names(type(record))}
     for name, value in shapes.parse(_ADAPTERS[type(record)], given).items():
         setattr(record, name, value)
 

@@ -64,6 +64,19 @@ def _check_variable_name(name: str) -> None:
         raise ValueError("A variable's name must not contain '='")
 
 
+def _check_secret_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", name):
+        raise ValueError("A secret's name is made of letters, digits, '_', '.' and '-'")
+
+
+def _check_secret_variables(secret_env: Mapping[str, str]) -> None:
+    for name in secret_env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,252}", name):
+            raise ValueError(f"The variable {name!r} must be named with letters, digits and '_', and no digit first")
+        if name == GPU_VARIABLE or (name.startswith("RESMAN_") and name != "RESMAN_TOKEN"):
+            raise ValueError(f"resman sets {name} itself")
+
+
 def _check_env(env: Mapping[str, str]) -> None:
     for name, value in env.items():
         _check_exec_string(f"{name}={value}", f"The variable {name}, with its name,")
@@ -86,6 +99,10 @@ Seconds = Annotated[int, Field(ge=1, le=limits.MAX_SECONDS), WHOLE]
 Gibibytes = Annotated[float, Field(gt=0, le=limits.MAX_MEMORY_GB)]
 Arguments = list[Annotated[str, checked_by(_check_exec_string)]]
 Env = Annotated[dict[Annotated[Name, checked_by(_check_variable_name)], str], checked_by(_check_env)]
+SecretName = Annotated[Name, checked_by(_check_secret_name)]
+SecretEnv = Annotated[
+    dict[str, SecretName], Field(max_length=limits.MAX_SECRET_VARIABLES), checked_by(_check_secret_variables)
+]
 ImageText = Annotated[str, Field(min_length=1, max_length=limits.MAX_IMAGE_LENGTH)]
 ImageReference = Annotated[ImageText, checked_by(Image.parse)]
 PathText = Annotated[str, Field(max_length=limits.MAX_PATH_LENGTH)]
@@ -108,11 +125,14 @@ class Budget(TypedDict, total=False):
     gpu_hours: Annotated[float, Field(ge=0, le=limits.MAX_BUDGET_HOURS)] | None
 
 
+def unknown_resources(resources: object) -> list[str]:
+    keys = resources if isinstance(resources, Mapping) else ()
+    return [key for key in keys if key not in ResourcesDefinition.__annotations__][: limits.MAX_PROBLEMS]
+
+
 def ignored_resources(field: str, resources: object) -> list[str]:
     """A warning for each unknown key, so that `memory` for `memory_gb` is seen."""
-    keys = resources if isinstance(resources, Mapping) else ()
-    unknown = [key for key in keys if key not in ResourcesDefinition.__annotations__]
-    return [f"Unknown field ignored: {field}.{key}" for key in unknown[: limits.MAX_PROBLEMS]]
+    return [f"Unknown field ignored: {field}.{key}" for key in unknown_resources(resources)]
 
 
 # A misspelt `read_only` would leave the data writable, so other keys are refused here.
@@ -167,6 +187,7 @@ Storages = Annotated[
 class _AnyonesAttributes(TypedDict, total=False):
     pull_policy: Annotated[str, checked_by(parse_pull_policy)]
     shm_size_gb: Gibibytes
+    registry_secret: SecretName
 
 
 class _AdministratorsAttributes(_AnyonesAttributes, total=False):

@@ -3,16 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pydantic import TypeAdapter
+
 from jobs import sql
 from jobs.models import Attempt
 from jobs.models.attempt import LIVE_SQL
 from jobs.models.job import WORKLOAD
+from jobs.secrets.references import Reference
 from plugins.values import Workload
 
 ATTEMPTS = sql.Loader(Attempt)
+REFERENCES = TypeAdapter(list[Reference])
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
-    SELECT step.id, step.specification, job.replica_count, job.parallelism IS NULL, job.timeout_seconds,
+    SELECT step.id, step.specification, step.secret_references,
+           job.replica_count, job.parallelism IS NULL, job.timeout_seconds,
            CASE WHEN job.is_controller THEN job.internal_id END
     FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id WHERE step.id = ANY(%(ids)s::bigint[])
 """
@@ -22,6 +27,7 @@ STEPS = """
 class Assignment:
     attempt: Attempt
     workload: Workload
+    secrets: list[Reference]
     replica_count: int
     is_gang: bool
     timeout_seconds: int | None
@@ -32,5 +38,8 @@ def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
     """Those of the attempts that are still live or to be removed."""
     attempts = ATTEMPTS.where(UNSETTLED, ids=sql.id_array(attempt_ids))
     rows = sql.run(STEPS, ids=sql.id_array({attempt.step_id for attempt in attempts}))
-    steps = {pk: (WORKLOAD.validate_python(specification), *rest) for pk, specification, *rest in rows}
+    steps = {
+        pk: (WORKLOAD.validate_python(specification), REFERENCES.validate_python(secrets), *rest)
+        for pk, specification, secrets, *rest in rows
+    }
     return [Assignment(attempt, *steps[attempt.step_id]) for attempt in attempts]

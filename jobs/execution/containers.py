@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from jobs import controller_tokens
 from jobs.catalogue.amounts import format_memory
+from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
 from jobs.execution.gangs import gang_of
 from jobs.models import Attempt, Reason
+from jobs.secrets.references import reveal
 from jobs.state import Ended
 from plugins.values import ContainerSpec, ContainerState, Failure, Workload
 
@@ -17,8 +19,17 @@ FAILURE_WORDS = {
 }
 
 
+def revealed_workload(assignment: Assignment) -> Workload:
+    """With its secrets as they are now. Raises `CannotRunError`."""
+    if not assignment.secrets:
+        return assignment.workload
+    with borrowed_connection():
+        return reveal(assignment.workload, assignment.secrets)
+
+
 def container_spec(assignment: Assignment) -> ContainerSpec:
-    attempt, workload = assignment.attempt, assignment.workload
+    attempt, workload = assignment.attempt, revealed_workload(assignment)
+    hidden = {each.variable for each in assignment.secrets if each.variable}
     identity = {
         "RESMAN_JOB_ID": attempt.job_id,
         "RESMAN_REPLICA_INDEX": attempt.replica,
@@ -28,10 +39,12 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
     env = {**workload.env, **{name: str(value) for name, value in identity.items()}}
     if assignment.controller_name:
         env["RESMAN_TOKEN"] = controller_tokens.issue(attempt.job_id, assignment.controller_name)
+        hidden.add("RESMAN_TOKEN")
     return ContainerSpec(
         name=attempt.container_name,
         job_id=attempt.job_id,
         workload=replace(_with_memory(workload, attempt.memory_bytes), env=env),
+        secret_variables=frozenset(hidden),
         gpu_ids=tuple(attempt.gpu_ids),
         gang=gang_of(assignment),
     )

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
-from jobs.execution.containers import container_spec, failed, judge
+from jobs.execution.containers import container_spec, failed, judge, revealed_workload
 from jobs.execution.election import DeposedError
 from jobs.execution.keeper import Keeper
 from jobs.execution.puller import Puller
@@ -129,7 +129,7 @@ class Driver:
         if self.workload.workspace and not self._has_workspace():
             return None
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
-            self._await_pull(self._site.puller.pull_once_for(self.attempt.job_id, self.workload))
+            self._await_pull(self._site.puller.pull_once_for(self.attempt.job_id, revealed_workload(self._assignment)))
         if self._pull and not self._has_pulled(self._pull):
             return None
         try:
@@ -137,7 +137,7 @@ class Driver:
         except ImageMissingError as error:
             if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
                 raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
-        self._await_pull(self._site.puller.pull(self.workload))
+        self._await_pull(self._site.puller.pull(revealed_workload(self._assignment)))
         return self._create()
 
     def _has_workspace(self) -> bool:

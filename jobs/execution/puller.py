@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from threading import Lock, Semaphore, Thread
 
 from plugins.base import Engine
-from plugins.values import Workload
+from plugins.values import RegistryLogin, Workload
 
 CONCURRENT_PULLS = 8
 JOBS_REMEMBERED = 1000
@@ -16,17 +16,18 @@ class Puller:
         self._engine = engine
         self._lock = Lock()
         self._turns = Semaphore(CONCURRENT_PULLS)
-        self._under_way: dict[str | None, Future[None]] = {}
+        self._under_way: dict[tuple[str | None, RegistryLogin | None], Future[None]] = {}
         self._by_job: OrderedDict[int, Future[None]] = OrderedDict()
 
     def pull(self, workload: Workload) -> Future[None]:
-        """Begin a pull, or join the one of this image that is under way."""
+        """Begin a pull, or join the one of this image that is under way with the same login."""
+        key = workload.image, workload.registry_login
         with self._lock:
-            if workload.image not in self._under_way:
-                self._under_way[workload.image] = Future()
+            if key not in self._under_way:
+                self._under_way[key] = Future()
                 # A daemon, because a pull may take far longer than a worker may take to stop.
                 Thread(target=self._run, args=[workload], name="pull", daemon=True).start()
-            return self._under_way[workload.image]
+            return self._under_way[key]
 
     def pull_once_for(self, job_id: int, workload: Workload) -> Future[None]:
         """All replicas of a job share one pull, unless it failed."""
@@ -48,7 +49,7 @@ class Puller:
         except Exception as error:
             failure = error
         with self._lock:
-            outcome = self._under_way.pop(workload.image)
+            outcome = self._under_way.pop((workload.image, workload.registry_login))
         if failure:
             outcome.set_exception(failure)
         else:

@@ -75,6 +75,7 @@ class Queue(CatalogueRecord):
     monthly_budget_per_owner = models.JSONField(null=True, blank=True)
     storages = models.JSONField(default=list, blank=True)
     env = models.JSONField(default=dict, blank=True)
+    secret_env = models.JSONField(default=dict, blank=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["name"], condition=NOT_DELETED, name="queue_name_unique")]
@@ -89,6 +90,7 @@ class Application(CatalogueRecord):
     parent = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
     application_type = models.CharField(max_length=NAME_LENGTH, null=True, blank=True)  # noqa: DJ001 - unset is not ""
     env = models.JSONField(default=dict, blank=True)
+    secret_env = models.JSONField(default=dict, blank=True)
     attributes = models.JSONField(null=True, blank=True)
 
     class Meta:
@@ -106,6 +108,7 @@ class RuntimeConfig(CatalogueRecord):
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="runtime_configs")
     application = models.ForeignKey(Application, models.PROTECT, related_name="runtime_configs")
     env = models.JSONField(default=dict, blank=True)
+    secret_env = models.JSONField(default=dict, blank=True)
     default_resources = models.JSONField(null=True, blank=True)
     attributes = models.JSONField(null=True, blank=True)
     service_port = models.IntegerField(null=True, blank=True)

@@ -79,6 +79,7 @@ class Job(models.Model):
     auto_clean = models.BooleanField(default=False)
     resources_requested = models.JSONField(null=True, blank=True)
     env = models.JSONField(default=dict, blank=True)
+    secret_env = models.JSONField(default=dict, blank=True)
     labels = models.JSONField(default=dict, blank=True)
     attributes = models.JSONField(default=dict, blank=True)
     priority = models.IntegerField(default=0)
@@ -181,6 +182,7 @@ class Step(models.Model):
     index = models.PositiveSmallIntegerField(default=0)
     name = models.CharField(max_length=NAME_LENGTH)
     specification = models.JSONField()
+    secret_references = models.JSONField(default=list)  # names, never values
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["job", "index"], name="step_unique")]

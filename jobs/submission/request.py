@@ -49,6 +49,7 @@ class JobRequest(BaseModel):
     auto_clean: bool = False
     resources_requested: shapes.ResourcesDefinition | None = None
     env: shapes.Env = {}
+    secret_env: shapes.SecretEnv = {}
     labels: Annotated[dict[shapes.Name, LabelValue], Field(max_length=limits.MAX_LABELS)] = {}
     attributes: shapes.JobAttributes = {}
     stop_grace_seconds: Annotated[int, Field(ge=0, le=limits.MAX_STOP_GRACE_SECONDS), shapes.WHOLE] | None = None

@@ -11,6 +11,7 @@ from jobs.errors import InvalidError
 from jobs.models import Queue
 from jobs.submission.controllers import controller_env
 from jobs.submission.request import JobRequest
+from jobs.submission.secrets import layered_env
 from jobs.submission.sources import Sources
 from plugins.attributes import to_bytes
 from plugins.values import Mount, PullPolicy, Resources, Workload
@@ -72,8 +73,8 @@ def _shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | Non
 
 
 def _env(request: JobRequest, sources: Sources) -> dict[str, str]:
-    layers = [sources.queue.env, *(each.env for each in sources.lineage), sources.config.env, request.env]
-    env = {name: value for layer in layers for name, value in layer.items() if name != shapes.GPU_VARIABLE}
+    layered = layered_env(request, sources)
+    env = {name: value for name, value in layered.items() if isinstance(value, str) and name != shapes.GPU_VARIABLE}
     return env | {shapes.STORAGES_VARIABLE: shapes.encode_storages(sources.queue.storages)} | controller_env(sources)
 
 

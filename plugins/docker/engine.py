@@ -76,7 +76,7 @@ class DockerEngine(Engine):
     def pull(self, workload: Workload) -> None:
         assert workload.image
         with self._calling() as client:
-            images.pull_image(client, workload.image, self._attributes.registries)
+            images.pull_image(client, workload.image, images.logins(workload, self._attributes.registries))
         self._digest.cache_clear()
 
     def create(self, spec: ContainerSpec) -> str:

@@ -9,9 +9,18 @@ from docker.utils import parse_repository_tag
 from plugins.docker.attributes import Login
 from plugins.docker.client import Client, describe_error, json_lines
 from plugins.errors import CannotRunError
-from plugins.values import Failure
+from plugins.values import Failure, Workload, registry_key
 
 PULL_SILENCE_SECONDS = 300
+
+
+def logins(workload: Workload, registries: Mapping[str, Login]) -> Mapping[str, Login]:
+    """The workload's own comes first, and so wins over the plugin's for the same registry."""
+    if (own := workload.registry_login) is None:
+        return registries
+    server = registry_key(own.server)
+    others = {name: login for name, login in registries.items() if name != server}
+    return {server: Login(username=own.username, password=own.password), **others}
 
 
 def pull_image(client: Client, image: str, registries: Mapping[str, Login]) -> None:

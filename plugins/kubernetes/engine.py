@@ -11,7 +11,7 @@ from threading import Event
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import logs, nodes, peers, services, states
+from plugins.kubernetes import logs, nodes, peers, secrets, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.client import ApiError, Client, Json
 from plugins.kubernetes.manifests import GATE, INSTALLATION_LABEL, MAIN, PodId, collection, pod_manifest
@@ -73,6 +73,7 @@ class KubernetesEngine(Engine):
         self._note(pod)
         if states.read_state(pod).phase == Phase.CREATED:
             try:
+                secrets.provide(self._client, pod, spec)
                 if spec.gang:
                     self._gang_services.join(pod, spec.gang)
                 if spec.workload.ports:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from posixpath import normpath
+from secrets import token_hex
 from typing import NamedTuple, Self
 
 from plugins import workspaces
@@ -12,6 +13,7 @@ INSTALLATION_LABEL = "resman.installation"
 JOB_LABEL = "resman.job"
 ATTEMPT_LABEL = "resman.attempt"
 GANG_LABEL = "resman.gang"
+SECRET_ANNOTATION = "resman/secret"
 GATE = "resman/start"
 MAIN = "main"
 GPU = "nvidia.com/gpu"
@@ -55,13 +57,20 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         env[workspaces.VARIABLE] = workspaces.MOUNT_PATH
         volumes.append({"name": "workspace", "persistentVolumeClaim": {"claimName": workload.workspace}})
         mounts.append({"name": "workspace", "mountPath": workspaces.MOUNT_PATH})
+    # Random, so that a Secret of this name is this very Pod's, and never that of an earlier Pod of its name.
+    secret = f"{spec.name}-{token_hex(4)}"
     container = {
         "name": MAIN,
         "image": workload.image,
         "imagePullPolicy": PULL_POLICIES[workload.pull_policy],
         "command": _literal(workload.command),
         "args": _literal(workload.arguments),
-        "env": [{"name": name, "value": value} for name, value in zip(env, _literal(env.values()), strict=True)],
+        "env": [
+            {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
+            if name in spec.secret_variables
+            else {"name": name, "value": value}
+            for name, value in zip(env, _literal(env.values()), strict=True)
+        ],
         "workingDir": workload.working_dir,
         "resources": _resources(workload.resources),
         "securityContext": _restricted(user) if (user := options.get("run_as_user")) else None,
@@ -91,6 +100,10 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
             "imagePullSecrets": [{"name": name} for name in options.get("image_pull_secrets", ())],
         },
     }
+    if spec.secret_variables or workload.registry_login:
+        pod["metadata"]["annotations"][SECRET_ANNOTATION] = secret
+    if workload.registry_login:
+        pod["spec"]["imagePullSecrets"].insert(0, {"name": secret})
     if gang := spec.gang:
         pod["metadata"]["labels"][GANG_LABEL] = gang.name
         pod["spec"] |= {"hostname": member_hostname(gang.replica), "subdomain": gang.name}
@@ -119,17 +132,23 @@ def member_hostname(replica: int) -> str:
     return f"replica-{replica}"
 
 
-def service_manifest(pod: Json, workload: Workload) -> Json:
+def owned_by(pod: Json) -> Json:
+    """The metadata of an object that goes with the Pod."""
     pod_id = PodId.of(pod)
     labels = {key: pod["metadata"]["labels"][key] for key in (INSTALLATION_LABEL, JOB_LABEL, ATTEMPT_LABEL)}
     owner = {"apiVersion": "v1", "kind": "Pod", "name": pod_id.name, "uid": pod_id.uid}
+    return {"labels": labels, "ownerReferences": [owner]}
+
+
+def service_manifest(pod: Json, workload: Workload) -> Json:
+    metadata = owned_by(pod)
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": pod_id.name, "labels": labels, "ownerReferences": [owner]},
+        "metadata": {"name": PodId.of(pod).name, **metadata},
         "spec": {
             "type": workload.options.get("service_type", "ClusterIP"),
-            "selector": labels,
+            "selector": metadata["labels"],
             "ports": [{"name": f"port-{port}", "port": port} for port in dict.fromkeys(workload.ports)],
             "publishNotReadyAddresses": True,
         },

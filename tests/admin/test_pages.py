@@ -11,6 +11,7 @@ from jobs import installation
 from jobs.models import (
     Allocation,
     Application,
+    AuditEntry,
     DailyUsage,
     Dependency,
     GpuLease,
@@ -21,17 +22,20 @@ from jobs.models import (
     Queue,
     RuntimeConfig,
     Sample,
+    Secret,
     Share,
+    Tally,
     Webhook,
     Worker,
     Workspace,
 )
 from resman.accounts import tokens
-from resman.accounts.models import Token
+from resman.accounts.models import Identity, Token
 from tests.admin.support import add_attempt, url
 from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
+FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -56,6 +60,10 @@ def add_one_of_everything(number, owner=None):
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
     workspace = Workspace.objects.create(name=name, made_by=job.pk, specification={}, engine=attempt.engine)
     workspace.transfers.create(kind="upload", state="staged", path=MARKUP).blocks.create(offset=0, data=b"x")
+    Secret.objects.create(owner=job.owner, name=name, server=MARKUP)
+    AuditEntry.objects.create(actor=MARKUP, target_id=job.pk, target_name=name, changes={MARKUP: None})
+    Tally.objects.create(name=name, amount=1)
+    Identity.objects.create(user=job.owner, issuer=MARKUP, subject=name)
     tokens.issue(job.owner, name)
     installation.key()
 
@@ -64,7 +72,7 @@ def add_one_of_everything(number, owner=None):
 def test_every_model_has_pages_that_escape_what_users_wrote(request, client_name, submitter):
     client = request.getfixturevalue(client_name)
     add_one_of_everything(0, submitter)
-    for model in MODELS if client_name == "admin_client" else MODELS[1:]:
+    for model in MODELS if client_name == "admin_client" else set(MODELS) - FOR_ADMINISTRATORS:
         record = model.objects.last()
         for page in (url(model, "changelist"), url(model, "changelist") + "?q=1", url(model, "change", record.pk)):
             response = client.get(page)
@@ -87,7 +95,7 @@ def test_a_list_takes_the_same_queries_however_long(admin_client):
 
 def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
-    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig}:
+    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig, Secret}:
         pk = model.objects.first().pk
         assert admin_client.post(url(model, "change", pk)).status_code == 403, model
         assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model

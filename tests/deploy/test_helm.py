@@ -14,6 +14,7 @@ NEEDED = {
     "pods": "create get list watch patch delete",
     "pods/log": "get",
     "services": "create get patch delete",
+    "secrets": "create",
     "events": "list",
 }
 COUNT_UNTIL_TOLD = 'n=0; until [ -e /tmp/stop ]; do n=$((n + 1)); echo $n; sleep 0.2; done; echo "counted $n"'

@@ -5,7 +5,8 @@ from itertools import count
 from django.contrib.auth.models import User
 
 from jobs import catalogue
-from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from jobs.models import Application, Plugin, Queue, RuntimeConfig, Secret
+from jobs.secrets import storing
 from jobs.submission import parse_request, submit
 
 PROCESS = {"module_name": "plugins.process", "class_name": "ProcessPlugin"}
@@ -50,6 +51,13 @@ def make_job(owner=None, queue=None, application=None, **request):
     return submit(
         owner or make_user(), parse_request({"name": f"job-{next(_serial)}", "queue_id": queue.pk, **request})
     )
+
+
+def make_secret(queue_or_owner, name, value="hunter2", *, registry=None, shared=False):
+    scope = "queue" if isinstance(queue_or_owner, Queue) else "owner"
+    secret = Secret(name=name, shared=shared, **{scope: queue_or_owner})
+    storing.save(User(pk=0, is_superuser=True), secret, value=None if registry else value, registry=registry)
+    return secret
 
 
 def _saved(record):

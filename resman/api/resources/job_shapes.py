@@ -58,6 +58,7 @@ class JobRead(JobOptions):
     auto_clean: bool
     resources_requested: ResourcesDefinition | None
     env: dict[str, str]
+    secret_env: dict[str, str] = Field(description="The names of secrets, by variable.")
     labels: dict[str, str]
     attributes: Object
     rerun_of: int | None

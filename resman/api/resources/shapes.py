@@ -10,6 +10,9 @@ from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from resman.api.parsing import Body, Shape
 
 Object = dict[str, Any]
+SecretEnv = Annotated[
+    dict[str, str], Field(description="The queue's secrets, by variable. A PUT that leaves this out keeps them.")
+]
 Integer = Annotated[int, shapes.WHOLE]
 
 
@@ -60,6 +63,7 @@ class QueueCreate(QueuePolicy):
     attributes: shapes.QueueAttributes = {}
     storages: list[Any] = []
     env: dict[str, str] = {}
+    secret_env: SecretEnv = {}
 
 
 class QueueRead(QueueCreate):
@@ -74,6 +78,7 @@ class ApplicationCreate(Body):
     name: str
     version: str
     env: dict[str, str] = {}
+    secret_env: SecretEnv = {}
     parent: Integer | None = Field(None, description="The id of the application whose env and attributes it inherits.")
     application_type: str = Field(default_factory=lambda: None)  # type: ignore[assignment]  # may be absent, not null
     attributes: shapes.ApplicationAttributes | None = None
@@ -92,6 +97,7 @@ class ApplicationRead(ApplicationCreate):
 
 class AppRuntimeConfigCreate(Body):
     env: dict[str, str] = {}
+    secret_env: SecretEnv = {}
     default_resources: ResourcesDefinition | None = None
     attributes: shapes.RuntimeConfigAttributes | None = Field(
         None, examples=[{"image": "busybox:1.37", "command": ["echo", "hello"]}]

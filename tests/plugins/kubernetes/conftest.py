@@ -7,7 +7,12 @@ from plugins.conformance import Harness
 from plugins.kubernetes import KubernetesPlugin
 from plugins.values import Workload
 
-ROLE = {"pods": "create,get,list,watch,patch,delete", "pods/log": "get", "services": "create,get,patch,delete"}
+ROLE = {
+    "pods": "create,get,list,watch,patch,delete",
+    "pods/log": "get",
+    "services": "create,get,patch,delete",
+    "secrets": "create",
+}
 
 
 @pytest.fixture

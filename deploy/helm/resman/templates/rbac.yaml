@@ -31,6 +31,7 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, delete]}
   - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

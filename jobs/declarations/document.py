@@ -1,0 +1,153 @@
+"""The outline of a document. The rules of the values in it are the catalogue's."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+from typing_extensions import TypedDict
+
+from jobs import limits
+from jobs.catalogue import shapes
+from jobs.catalogue.fields import Record, field_names
+from jobs.errors import InvalidError, Problem
+from jobs.models import Application, Plugin, Queue, RuntimeConfig
+
+Path = tuple[str | int, ...]
+Key = tuple[str, ...]  # a name; a name and a version; or those of an application, and a queue's name
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    section: str
+    model: type[Record]
+    key_fields: tuple[str, ...]
+    required: tuple[str, ...]
+    key_columns: tuple[str, ...]
+    references: Mapping[str, "type[Record]"]
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys([*self.key_fields, *self.references, *field_names(self.model)]))
+
+
+PLUGINS = Kind("plugins", Plugin, ("name",), ("module_name", "class_name"), ("name",), {})
+QUEUES = Kind("queues", Queue, ("name",), ("plugin",), ("name",), {"plugin": Plugin})
+APPLICATIONS = Kind("applications", Application, ("name", "version"), (), ("name", "version"), {"parent": Application})
+RUNTIME_CONFIGS = Kind(
+    "runtime_configs",
+    RuntimeConfig,
+    ("application", "queue"),
+    (),
+    ("application__name", "application__version", "queue__name"),
+    {"application": Application, "queue": Queue},
+)
+KINDS = {kind.model: kind for kind in (PLUGINS, QUEUES, APPLICATIONS, RUNTIME_CONFIGS)}  # each after what it refers to
+
+
+@with_config(ConfigDict(strict=True, extra="forbid"))
+class ApplicationName(TypedDict):
+    name: shapes.Name
+    version: shapes.Name
+
+
+@with_config(shapes.STRICT)
+class _Names(TypedDict, total=False):
+    name: shapes.Name
+    version: shapes.Name
+    plugin: shapes.Name
+    queue: shapes.Name
+    application: ApplicationName
+    parent: ApplicationName
+
+
+_NAMES = TypeAdapter(_Names)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    kind: Kind
+    path: Path
+    fields: dict[str, Any]  # without those that are null or unknown
+
+    @property
+    def key(self) -> Key:
+        return tuple(part for field in self.kind.key_fields for part in key_of(self.fields[field]))
+
+
+def key_of(name: str | ApplicationName) -> Key:
+    return (name,) if isinstance(name, str) else (name["name"], name["version"])
+
+
+def name_of(record: Record | None) -> str | ApplicationName | None:
+    """How a document refers to the record."""
+    if isinstance(record, Application):
+        return {"name": record.name, "version": record.version}
+    return None if record is None else str(record)
+
+
+def read_entries(document: Mapping[str, Any]) -> tuple[list[Entry], list[Problem]]:
+    """The entries that can be told apart, each after those that it refers to; and the faults of the outline."""
+    problems = list(_unknown(document, [kind.section for kind in KINDS.values()], ()))
+    if sum(len(items) for items in document.values() if isinstance(items, list)) > limits.MAX_DECLARED:
+        raise InvalidError.at(message=f"One apply takes at most {limits.MAX_DECLARED:,} records")
+    entries: list[Entry] = []
+    for kind in KINDS.values():
+        items = document.get(kind.section)
+        if not isinstance(items, list | None):
+            problems.append(Problem((kind.section,), "Expected a list", "list_type"))
+            continue
+        by_key: dict[Key, Entry] = {}
+        for index, item in enumerate(items or ()):
+            entry = _read_entry(kind, (kind.section, index), item, problems)
+            if entry and by_key.setdefault(entry.key, entry) is not entry:
+                problems.append(Problem(entry.path, f"This {kind.model._meta.verbose_name} is declared twice"))
+        entries += _parents_first(by_key, problems)
+    return entries, problems
+
+
+def _read_entry(kind: Kind, path: Path, item: object, problems: list[Problem]) -> Entry | None:
+    if not isinstance(item, dict):
+        problems.append(Problem(path, f"Expected the fields of a {kind.model._meta.verbose_name}", "dict_type"))
+        return None
+    known = kind.fields
+    problems += _unknown(item, known, path)
+    fields = {name: value for name, value in item.items() if name in known and value is not None}
+    for name, value in fields.items():
+        if "_resources" in name:
+            unknown = shapes.unknown_resources(value)
+            problems += _unknown(unknown, list(shapes.ResourcesDefinition.__annotations__), (*path, name))
+    missing = [name for name in (*kind.key_fields, *kind.required) if name not in fields]
+    faults = [Problem((name,), "Field required", "missing") for name in missing]
+    try:
+        shapes.parse(_NAMES, fields)
+    except InvalidError as error:
+        faults += error.problems
+    problems += under(path, faults)
+    return None if faults else Entry(kind, path, fields)
+
+
+def under(path: Path, problems: Iterable[Problem]) -> list[Problem]:
+    return [Problem((*path, *each.path), each.message, each.kind) for each in problems]
+
+
+def _unknown(keys: Iterable[str], known: list[str], path: Path) -> Iterator[Problem]:
+    for key in [key for key in keys if key not in known][: limits.MAX_PROBLEMS]:
+        close = get_close_matches(key[:100], known, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}"
+        yield Problem((*path, key), f"Unknown key. {hint}", "extra_forbidden")
+
+
+def _parents_first(by_key: dict[Key, Entry], problems: list[Problem]) -> list[Entry]:
+    ordered: dict[Key, Entry] = {}
+    for start in by_key:
+        line: dict[Key, Entry] = {}
+        key: Key = start
+        while key in by_key and key not in ordered and key not in line:
+            line[key] = by_key[key]
+            key = key_of(parent) if (parent := line[key].fields.get("parent")) else ()
+        if key in line:
+            problems.append(Problem((*line[key].path, "parent"), f"{':'.join(key)} would be its own ancestor"))
+        ordered.update(reversed(line.items()))
+    return list(ordered.values())

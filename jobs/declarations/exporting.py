@@ -1,0 +1,30 @@
+"""Writes records as a document declares them."""
+
+from typing import Any
+
+from jobs.catalogue.fields import Record
+from jobs.declarations.document import KINDS, Kind, name_of
+
+
+def export() -> dict[str, list[dict[str, Any]]]:
+    """The whole catalogue, without credentials, and without the fields that have their defaults."""
+    return {kind.section: [declared(record) for record in _records(kind)] for kind in KINDS.values()}
+
+
+def declared(record: Record) -> dict[str, Any]:
+    defaults = type(record)()
+    return {
+        name: value
+        for name, value in values(record).items()
+        if value is not None and value != getattr(defaults, name, None)
+    }
+
+
+def values(record: Record) -> dict[str, Any]:
+    kind = KINDS[type(record)]
+    fields = {name: getattr(record, name) for name in kind.fields}
+    return fields | {name: name_of(fields[name]) for name in kind.references}
+
+
+def _records(kind: Kind) -> list[Record]:
+    return list(kind.model.objects.current().select_related(*kind.references).order_by(*kind.key_columns))

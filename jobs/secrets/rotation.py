@@ -1,0 +1,43 @@
+"""Encrypts all that is stored encrypted again, with the first key, so that the others can be dropped."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from django.db import transaction
+from django.db.models import Model
+
+from jobs import crypto
+from jobs.catalogue import credentials
+from jobs.models import Plugin, Secret, Webhook
+
+ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
+    (Secret, "encrypted_value", crypto.rotate),
+    (Plugin, "encrypted_credentials", credentials.rotate),
+    (Webhook, "encrypted_secret", crypto.rotate),
+]
+
+
+@dataclass(slots=True)
+class Rotation:
+    kind: str
+    done: int = 0
+    undecryptable: list[int] = field(default_factory=list)  # ids
+
+
+def rotate_keys() -> list[Rotation]:
+    """Safe while resman runs, and repeatable. `updated_at` stays, so no plugin is restarted."""
+    return [_rotate(*each) for each in ENCRYPTED_COLUMNS]
+
+
+def _rotate(model: type[Model], column: str, rotate: Callable[[str], str]) -> Rotation:
+    rotation = Rotation(str(model._meta.verbose_name_plural))
+    rows = model._default_manager.exclude(**{column: ""})
+    for pk in rows.order_by("pk").values_list("pk", flat=True):
+        with transaction.atomic():
+            row = rows.filter(pk=pk)
+            if stored := row.select_for_update(no_key=True).values_list(column, flat=True).first():
+                try:
+                    rotation.done += row.update(**{column: rotate(stored)})
+                except crypto.UndecryptableError:
+                    rotation.undecryptable.append(pk)
+    return rotation

@@ -1,0 +1,111 @@
+"""Which secrets a job gets. The submitter's names reach their own and the shared; administrators' reach the queue's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from jobs import limits
+from jobs.catalogue.images import Image
+from jobs.errors import InvalidError, Problem
+from jobs.models import Secret
+from jobs.secrets.references import Reference
+from jobs.submission.holdings import Holdings
+from jobs.submission.request import JobRequest
+from jobs.submission.sources import Sources
+from plugins.values import registry_key
+
+
+class Origin(Enum):
+    QUEUE = auto()
+    APPLICATION = auto()  # or its runtime config
+    JOB = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Wish:
+    name: str
+    origin: Origin
+
+
+def layered_env(request: JobRequest, sources: Sources) -> dict[str, str | Wish]:
+    """A later layer wins, and within a layer the secret."""
+    layers = [
+        (sources.queue.env, sources.queue.secret_env, Origin.QUEUE),
+        *((each.env, each.secret_env, Origin.APPLICATION) for each in sources.lineage),
+        (sources.config.env, sources.config.secret_env, Origin.APPLICATION),
+        (request.env, request.secret_env, Origin.JOB),
+    ]
+    env: dict[str, str | Wish] = {}
+    for plain, secret, origin in layers:
+        env |= plain
+        env |= {variable: Wish(name, origin) for variable, name in secret.items()}
+    return env
+
+
+def resolve_secrets(holdings: Holdings, request: JobRequest, sources: Sources, image: str | None) -> list[Reference]:
+    references, problems = [], []
+    for variable, wish in _wishes(request, sources, image):
+        try:
+            references.append(_refer(variable, wish, holdings, request, sources, image))
+        except _UnusableError as error:
+            own_path = ("secret_env", variable) if variable else ("attributes", "registry_secret")
+            configured_path = ("queue_id",) if wish.origin == Origin.QUEUE else ("application_id",)
+            problems.append(Problem(own_path if wish.origin == Origin.JOB else configured_path, str(error)))
+    if problems:
+        raise InvalidError(problems[: limits.MAX_PROBLEMS])
+    return references
+
+
+class _UnusableError(Exception):
+    pass
+
+
+def _wishes(request: JobRequest, sources: Sources, image: str | None) -> Iterator[tuple[str | None, Wish]]:
+    yield from ((name, each) for name, each in layered_env(request, sources).items() if isinstance(each, Wish))
+    layers = {
+        Origin.JOB: request.attributes,
+        Origin.APPLICATION: sources.config.attributes or {},
+        Origin.QUEUE: sources.queue.attributes,
+    }
+    for origin, attributes in layers.items():
+        if image and (name := attributes.get("registry_secret")):
+            yield None, Wish(name, origin)
+            return
+
+
+def _refer(
+    variable: str | None, wish: Wish, holdings: Holdings, request: JobRequest, sources: Sources, image: str | None
+) -> Reference:
+    secret = _find(wish, holdings, sources)
+    # What was configured for an application is not for whatever a submitter runs in its place.
+    replaces_program = variable and wish.origin == Origin.APPLICATION and {"image", "command"} & {*request.attributes}
+    if replaces_program and not secret.shared:
+        raise _UnusableError(
+            f"Application {sources.application} gets the secret {wish.name}, which is not shared, "
+            "so its jobs may not name their own image or command"
+        )
+    reference = Reference(
+        name=wish.name,
+        variable=variable,
+        owner_id=secret.owner_id,
+        queue_id=secret.queue_id,
+        must_be_shared=bool(replaces_program) or (wish.origin == Origin.JOB and secret.queue_id is not None),
+    )
+    if fault := reference.fault(secret):
+        raise _UnusableError(f"The secret {wish.name} {fault}")
+    is_own_login = wish.origin == Origin.JOB and secret.server
+    if is_own_login and image and registry_key(Image.parse(image).registry) != registry_key(secret.server):
+        raise _UnusableError(f"The secret {wish.name} is a login to {secret.server}, and {image} is not from there")
+    return reference
+
+
+def _find(wish: Wish, holdings: Holdings, sources: Sources) -> Secret:
+    queue = sources.queue
+    own, of_queue = holdings.secrets(queue, wish.name)
+    if wish.origin != Origin.JOB:
+        if of_queue is None:
+            raise _UnusableError(f"Queue {queue} has no secret named {wish.name}, which its configuration needs")
+        return of_queue
+    if secret := own or (of_queue if of_queue and of_queue.shared else None):
+        return secret
+    raise _UnusableError(f"You have no secret named {wish.name}, and queue {queue} shares none of that name")

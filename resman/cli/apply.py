@@ -1,0 +1,85 @@
+"""`resman apply` and `resman export`."""
+
+import json
+from collections import Counter
+from typing import Any, BinaryIO, NoReturn
+
+import click
+
+MARKS = {"created": ("+", "green"), "changed": ("~", "yellow")}
+
+
+@click.command()
+@click.option(
+    "-f",
+    "--file",
+    "files",
+    type=click.File("rb"),
+    multiple=True,
+    required=True,
+    help="YAML or JSON; - is standard input. May be repeated.",
+)
+@click.option("--dry-run", is_flag=True, help="Show what would change, and store nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the API's reply.")
+def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
+    """Create or update the plugins, queues, applications and runtime configs that files declare: all, or none."""
+    from resman.cli.catalogue_files import CatalogueFiles
+    from resman.cli.connection import connect
+    from resman.cli.yaml_files import MAX_BYTES
+    from resman.client.errors import InvalidError
+
+    declared = CatalogueFiles()
+    for file in files:
+        declared.add(getattr(file, "name", "<stdin>"), file.read(MAX_BYTES + 1))
+    if declared.faults:
+        _refuse(declared.faults)
+    try:
+        with connect() as client:
+            options = {"params": {"dry_run": dry_run}, "json": declared.body, "timeout": 600}
+            reply = client.request("POST", "/apply", repeatable=True, **options)
+    except InvalidError as error:
+        _refuse(declared.traced((each.location[1:], each.message) for each in error.problems))
+    if as_json:
+        click.echo(json.dumps(reply, indent=2))
+    else:
+        _show(reply["records"], dry_run)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, not YAML.")
+def export(as_json: bool) -> None:
+    """Print the catalogue as `resman apply` reads it. Credentials and secrets are left out."""
+    from resman.cli import yaml_files
+    from resman.cli.connection import connect
+
+    with connect() as client:
+        document = client.request("GET", "/export")
+    click.echo(json.dumps(document, indent=2) if as_json else yaml_files.write(document), nl=as_json)
+
+
+def _refuse(faults: list[str]) -> NoReturn:
+    for fault in faults:
+        click.echo(_printable(fault), err=True)
+    raise click.ClickException("Nothing was changed.")
+
+
+def _show(records: list[dict[str, Any]], dry_run: bool) -> None:
+    for record in records:
+        subject = _printable(f"{record['kind']} {record['name']}")
+        if record["result"] in MARKS:
+            mark, colour = MARKS[record["result"]]
+            click.secho(f"{mark} {subject}", fg=colour)
+        for change in record["changes"]:
+            old, new = (json.dumps(change[side], ensure_ascii=False) for side in ("old", "new"))
+            difference = new if record["result"] == "created" else f"{old} -> {new}"
+            click.echo(_printable(f"    {change['field']}: {difference}"))
+        for warning in record["warnings"]:
+            click.echo(f"Warning: {subject}: {_printable(warning)}", err=True)
+    counts = Counter(record["result"] for record in records)
+    summary = ", ".join(f"{counts[result]} {result}" for result in ("created", "changed", "unchanged"))
+    click.echo(f"{summary}. This was a dry run: nothing was stored." if dry_run else f"{summary}.")
+
+
+def _printable(text: str) -> str:
+    """A name must not be able to send the terminal commands."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
