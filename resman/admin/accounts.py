@@ -47,7 +47,22 @@ class UserAdmin(auth_admin.UserAdmin, AdministratorsAdmin):
         super().save_model(request, obj, form, change)
 
 
+def _newest_token_id() -> int:
+    return Token.objects.order_by("pk").values_list("pk", flat=True).last() or 0
+
+
 class TokenForm(forms.ModelForm):
+    # The newest token's id when the page was opened, by which a form that is sent twice is known.
+    opened_after = forms.IntegerField(required=False, widget=forms.HiddenInput, initial=_newest_token_id)
+
+    def clean_opened_after(self) -> int | None:
+        user, newest = self.cleaned_data.get("user"), self.cleaned_data["opened_after"]
+        if user and newest is not None:
+            User.objects.select_for_update(no_key=True).get(pk=user.pk)  # a double click's requests take turns
+            if Token.objects.filter(user=user, name=self.cleaned_data.get("name"), pk__gt=newest).exists():
+                self.add_error("name", "This form has issued that token already, and its secret is shown only once.")
+        return newest
+
     def clean_expires_at(self) -> datetime | None:
         expires_at = self.cleaned_data["expires_at"]
         if expires_at and expires_at <= timezone.now():
@@ -71,7 +86,7 @@ class TokenAdmin(ReadOnlyAdmin):
         return super().get_queryset(request).filter(user__in=_managed_users(request)).annotate(works=works)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.list_display if obj else ("user", "name", "expires_at")
+        return self.list_display if obj else ("user", "name", "expires_at", "opened_after")
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         users = _managed_users(request).filter(is_active=True).order_by("username")

@@ -1,78 +1,59 @@
 """Forms whose rules are the domain's."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
 from django import forms
 from django.db import models
-from django.forms.fields import InvalidJSONInput
 
-from jobs.errors import DomainError, InvalidError
-from resman.admin.display import indented
+from jobs.errors import DomainError, InvalidError, Problem
+from resman.admin import fields
 
-RESOURCES_EXAMPLE = '{"cpu": 2, "memory_gb": 4, "nvidia_gpu": 0}'
-BUDGET_EXAMPLE = '{"cpu_hours": 5000, "gpu_hours": 200}'
-EXAMPLES = {
-    "env": '{"NAME": "value"}',
-    "labels": '{"team": "ml"}',
-    "arguments": '["--epochs", "10"]',
-    "resources_requested": RESOURCES_EXAMPLE,
-    "default_resources": RESOURCES_EXAMPLE,
-    "maximum_resources": RESOURCES_EXAMPLE,
-    "maximum_allowed_resources": RESOURCES_EXAMPLE,
-    "maximum_resources_per_owner": RESOURCES_EXAMPLE,
-    "monthly_budget": BUDGET_EXAMPLE,
-    "monthly_budget_per_owner": BUDGET_EXAMPLE,
-    "depends_on": '[{"job_id": 1, "condition": "succeeded"}]',
-    "retry": '{"max_attempts": 3, "on_exit_codes": [75], "backoff_seconds": 10, "memory_factor": 2}',
-}
-MAX_ROWS = 20
+FORM_FIELDS: Any = {models.TextField: {"widget": forms.Textarea({"rows": 1, "class": "vLargeTextField"})}}
+COMMAND_HELP = "Quote words as in a shell. No shell runs it, so for pipes and $VARIABLES write <code>sh -c '…'</code>."
 
 
-class JsonBox(forms.Textarea):
-    """As tall as its text."""
-
-    def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
-        rows = min(MAX_ROWS, (value or "").count("\n") + 2)
-        extra = {"rows": rows, "class": "vLargeTextField", "spellcheck": "false", "placeholder": EXAMPLES.get(name, "")}
-        return super().get_context(name, value, {**(attrs or {}), **extra})
-
-
-class JsonField(forms.JSONField):
-    """Says where the JSON is broken, and gives a refused text back as it was typed."""
-
-    def to_python(self, value: Any) -> Any:
-        text = (value or "").removeprefix("\ufeff").strip()
-        try:
-            return json.loads(text) if text else None
-        except json.JSONDecodeError as error:
-            message = f"This is not valid JSON. {error.msg}: line {error.lineno}, column {error.colno}."
-        except RecursionError:
-            message = "This JSON is nested too deeply."
-        except ValueError:
-            message = "This JSON holds a number that is too long."
-        raise forms.ValidationError(message)
-
-    def bound_data(self, data: Any, initial: Any) -> Any:
-        return InvalidJSONInput(data or "")
-
-    def prepare_value(self, value: Any) -> str:
-        if isinstance(value, InvalidJSONInput):
-            return value
-        return "" if value in (None, {}, []) else indented(value)
+def json_field(column: models.Field) -> forms.Field:
+    """The form field for a JSON column."""
+    options: dict[str, Any] = {"help_text": column.help_text}
+    if "resources" in column.name:
+        return fields.ResourcesField(**options)
+    if "budget" in column.name:
+        return fields.BudgetField()
+    if column.name == "env":
+        return fields.PairsField(label="Environment", **options)
+    if column.name == "secret_env":
+        return fields.PairsField(value="a secret's name", label="Environment from secrets", **options)
+    return fields.JsonField(**options)
 
 
-FORM_FIELDS: Any = {
-    models.JSONField: {"form_class": JsonField, "widget": JsonBox, "show_hidden_initial": False},
-    models.TextField: {"widget": forms.Textarea({"rows": 1, "class": "vLargeTextField"})},
-}
+def other_attributes() -> forms.Field:
+    return fields.JsonField(label="Other attributes", help_text="A JSON object of those that have no field above.")
+
+
+def image(help_text: str = "") -> forms.Field:
+    box = forms.TextInput({"class": "code-box", "placeholder": "busybox:1.37"})
+    return forms.CharField(required=False, widget=box, help_text=help_text)
+
+
+def pull_policy() -> forms.Field:
+    choices = [("", "as usual"), ("always", "always"), ("if_missing", "if missing"), ("never", "never")]
+    return forms.ChoiceField(required=False, choices=choices, label="Pull the image")
 
 
 class DomainForm(forms.ModelForm):
     """Once its fields are readable, asks the domain, and shows each objection at the field that it is about."""
 
     field_for: dict[str, str] = {}  # where the domain's name for a field is not the form's
+    attribute_fields: tuple[str, ...] = ()  # keys of `attributes` that have a field. The rest stay in its JSON box.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._in_the_box: set[str] = set()
+        if self.attribute_fields:
+            stored = self.initial.get("attributes") or {}
+            own = {key: stored[key] for key in self.attribute_fields if self._can_show(key, stored.get(key))}
+            self.initial.update(own, attributes={key: value for key, value in stored.items() if key not in own})
 
     def check_with_domain(self) -> None:
         """Raises `DomainError`."""
@@ -80,6 +61,12 @@ class DomainForm(forms.ModelForm):
 
     def clean(self) -> dict[str, Any]:
         super().clean()
+        for name in self.cleaned_data.keys() - set(self.changed_data):
+            # Showing a value may blur it, as with line ends, so one that nobody touched stays as it is stored.
+            if isinstance(self.fields[name], fields.ValueField) and self.initial.get(name):
+                self.cleaned_data[name] = self.initial[name]
+        if self.attribute_fields and not self.errors:
+            self._gather_attributes()
         for field in self.instance._meta.fields:
             if isinstance(field, models.JSONField) and self.cleaned_data.get(field.name, ...) is None:
                 self.cleaned_data[field.name] = field.get_default()
@@ -87,15 +74,35 @@ class DomainForm(forms.ModelForm):
             try:
                 self.check_with_domain()
             except InvalidError as error:
-                self._place(error)
+                for problem in error.problems:
+                    self._place(problem)
             except DomainError as error:
                 self.add_error(None, str(error))
         return self.cleaned_data
 
-    def _place(self, error: InvalidError) -> None:
-        for problem in error.problems:
-            head = str(problem.path[0]) if problem.path else ""
-            if (name := self.field_for.get(head, head)) in self.fields:
-                self.add_error(name, str(replace(problem, path=problem.path[1:])))
-            else:
-                self.add_error(None, str(problem))
+    def _can_show(self, key: str, value: Any) -> bool:
+        """An empty field means "not set", so an empty value, which overrides, stays in the box."""
+        field = self.fields[key]
+        return bool(value) and (not isinstance(field, forms.ChoiceField) or field.valid_value(value))
+
+    def _gather_attributes(self) -> None:
+        others = self.cleaned_data["attributes"]
+        if not isinstance(others, dict | None):
+            self.add_error("attributes", "This must be a JSON object.")
+            return
+        own = {key: value for key in self.attribute_fields if (value := self.cleaned_data.pop(key))}
+        self._in_the_box = set(others or ())
+        for key in own.keys() & self._in_the_box:
+            self.add_error(key, f"{key} is among the other attributes too. Remove one of the two.")
+        self.cleaned_data["attributes"] = {**(others or {}), **own} or None
+
+    def _place(self, problem: Problem) -> None:
+        path = problem.path
+        if path[:1] == ("attributes",) and set(path[1:2]) & set(self.attribute_fields) - self._in_the_box:
+            path = path[1:]
+        head = str(path[0]) if path else ""
+        if (name := self.field_for.get(head, head)) not in self.fields:
+            self.add_error(None, str(problem))
+            return
+        field, inner = self.fields[name], replace(problem, path=path[1:])
+        self.add_error(name, field.describe(inner) if isinstance(field, fields.ValueField) else str(inner))

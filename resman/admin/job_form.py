@@ -5,56 +5,94 @@ from typing import Any
 from django import forms
 from django.contrib.auth.models import User
 
-from jobs import submission
+from jobs import access, submission
 from jobs.models import Application, Job, OnFailure, Queue
-from resman.admin.forms import DomainForm, JsonBox, JsonField
+from jobs.models.catalogue import NAME_LENGTH
+from jobs.submission.sources import ADHOC_NAME, ADHOC_VERSION
+from resman.admin import fields
+from resman.admin.forms import COMMAND_HELP, DomainForm, image, other_attributes, pull_policy
 
-REFERENCES = ("queue", "application", "parent_job")
+REFERENCES = ("queue", "application")
 OPTIONS = ("priority", "depends_on", "parallelism", "on_failure", "retry", "timeout_seconds", "preemptible")
+FOLDED = {
+    "Environment and labels": ("env", "secret_env", "labels"),
+    "Order and failures": (*OPTIONS, "hold"),
+    "Advanced": ("pull_policy", "workspace", "auto_clean", "stop_grace_seconds", "parent_job", "attributes"),
+}
+FIELDSETS = [
+    (None, {"fields": ("queue", "application", "image", "command", "arguments", "name")}),
+    ("Size", {"fields": ("resources_requested", "replica_count")}),
+    *((title, {"fields": names, "classes": ("collapse",)}) for title, names in FOLDED.items()),
+]
 
 
 class JobForm(DomainForm):
-    field_for = {f"{name}_id": name for name in REFERENCES}
+    field_for = {f"{name}_id": name for name in (*REFERENCES, "parent_job")} | {"mounts": "queue"}
+    attribute_fields = ("image", "command", "pull_policy")
     owner: User  # set by the page
 
-    queue = forms.ModelChoiceField(Queue.objects.current().order_by("name"))
+    queue = forms.ModelChoiceField(Queue.objects.none())
     application = forms.ModelChoiceField(
-        Application.objects.current().order_by("name", "-pk"),
+        Application.objects.current().exclude(name=ADHOC_NAME, version=ADHOC_VERSION).order_by("name", "-pk"),
         required=False,
-        help_text="Leave empty to name an image in the attributes instead.",
+        empty_label="none: run the image below",
     )
-    stop_grace_seconds = forms.IntegerField(required=False, help_text="Between SIGTERM and SIGKILL, when cancelled.")
+    image = image("It must match the queue's allowed images. Leave it empty to run the application's.")
+    command = fields.WordsField("the application's, else the image's", help_text=COMMAND_HELP)
+    arguments = fields.WordsField("--epochs 10", help_text="They follow the command.")
+    name = forms.CharField(required=False, help_text="The application's or the image's if empty.")
+    resources_requested = fields.ResourcesField(
+        label="Each replica has", help_text="What is empty comes from the runtime config or the queue."
+    )
+    replica_count = forms.IntegerField(label="Replicas", initial=1)
+    env = fields.PairsField(label="Environment")
+    secret_env = fields.PairsField(value="a secret's name", label="Environment from secrets")
+    labels = fields.PairsField(name="name")
     priority = forms.IntegerField(required=False, help_text="Higher goes first. 0 if empty.")
-    depends_on = JsonField(required=False, widget=JsonBox)
+    depends_on = fields.PrerequisitesField(label="Wait until job")
     parallelism = forms.IntegerField(required=False, help_text="Leave empty for replicas that start together.")
     on_failure = forms.TypedChoiceField(required=False, choices=OnFailure.choices, empty_value=None)
-    retry = JsonField(required=False, widget=JsonBox)
+    retry = fields.RetryField(help_text="Leave all empty for one attempt. With no exit codes, any failure is retried.")
     timeout_seconds = forms.IntegerField(required=False, help_text="Of each attempt. The queue's if empty.")
     hold = forms.BooleanField(required=False, help_text="It waits until it is released.")
+    pull_policy = pull_policy()
+    workspace = forms.BooleanField(required=False, help_text="A folder at $RESMAN_WORKSPACE that outlives the job.")
+    stop_grace_seconds = forms.IntegerField(required=False, help_text="Between SIGTERM and SIGKILL, when cancelled.")
+    parent_job = forms.IntegerField(required=False, help_text="Its id.")
+    attributes = other_attributes()
 
     class Meta:
         model = Job
-        fields = (
-            "name",
-            "queue",
-            "application",
-            "arguments",
-            "replica_count",
-            "resources_requested",
-            "env",
-            "labels",
-            "attributes",
-            "parent_job",
-            "auto_clean",
-            "stop_grace_seconds",
-            *OPTIONS,
-            "hold",
-        )
+        fields = ("preemptible", "auto_clean")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        choice: Any = self.fields["queue"]
+        choice.queryset = access.submittable_queues(self.owner).order_by("name")
+        if not self.is_bound and len(choice.queryset) == 1:
+            choice.initial = choice.queryset[0]
+
+    def clean(self) -> dict[str, Any]:
+        if not (self.errors or any(self.cleaned_data[name] for name in ("application", "image", "attributes"))):
+            self.add_error("application", "Choose an application, or name an image.")
+        return super().clean()
+
+    def _post_clean(self) -> None:
+        """Submission makes the job, so the form's own instance stays empty."""
 
     def job_request(self) -> submission.JobRequest:
-        given: dict[str, Any] = {name: value for name, value in self.cleaned_data.items() if value is not None}
+        given = {name: value for name, value in self.cleaned_data.items() if value is not None}
+        given["name"] = given["name"] or self._usual_name()
+        given["workspace"] = given["workspace"] or None  # unticked, it has its parent's
+        given["parent_job_id"] = given.pop("parent_job", None)
         references = {f"{name}_id": given.pop(name).pk for name in REFERENCES if name in given}
         return submission.parse_request(given | references)
 
     def check_with_domain(self) -> None:
         submission.resolve(self.owner, self.job_request())
+
+    def _usual_name(self) -> str:
+        if application := self.cleaned_data["application"]:
+            return application.name
+        named = str(self.cleaned_data["attributes"].get("image", ""))
+        return named.rpartition("/")[2][:NAME_LENGTH].strip() or "job"

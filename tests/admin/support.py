@@ -1,3 +1,6 @@
+from collections import defaultdict
+from html.parser import HTMLParser
+
 from django.contrib.messages import get_messages
 from django.urls import reverse
 from django.utils import timezone
@@ -32,3 +35,40 @@ def add_attempt(job, replica=0, log=b"", **fields):
     for position in range(0, len(log), 4096):
         LogChunk.objects.create(attempt=attempt, position=position, data=log[position : position + 4096])
     return attempt
+
+
+class _FormReader(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.sent = defaultdict(list)
+        self._open = None
+        self._in_template = False
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        self._in_template |= tag == "template"
+        if self._in_template:
+            return
+        if tag == "option" and ("selected" in attrs or self.sent[self._open][-1] is None):
+            self.sent[self._open][-1] = attrs["value"]
+        elif tag in ("select", "textarea"):
+            self._open = attrs["name"]
+            self.sent[self._open].append(None)
+        elif tag == "input" and "name" in attrs and (attrs["type"] not in ("checkbox", "submit") or "checked" in attrs):
+            self.sent[attrs["name"]].append(attrs.get("value", "on" if "checked" in attrs else ""))
+
+    def handle_data(self, data):
+        if self.lasttag == "textarea" and self._open:
+            self.sent[self._open][-1] = "\r\n".join(data.removeprefix("\n").replace("\r\n", "\n").split("\n"))
+
+    def handle_endtag(self, tag):
+        self._in_template &= tag != "template"
+        if tag in ("select", "textarea"):
+            self._open = None
+
+
+def as_a_browser_sends(response):
+    """The page's controls, untouched."""
+    reader = _FormReader()
+    reader.feed(response.text)
+    return {name: [value or "" for value in values] for name, values in reader.sent.items()}

@@ -5,7 +5,7 @@ from django.contrib.auth.models import Permission, User
 
 from resman.accounts import tokens
 from resman.accounts.models import Token
-from tests.admin.support import act, errors, url
+from tests.admin.support import act, as_a_browser_sends, errors, url
 
 
 def test_a_new_tokens_secret_works_and_is_shown_once(admin_client, submitter):
@@ -20,6 +20,17 @@ def test_a_new_tokens_secret_works_and_is_shown_once(admin_client, submitter):
         text = admin_client.get(page).text
         assert secret not in text
         assert token.digest not in text
+
+
+def test_sending_the_form_again_issues_no_other_token(admin_client):
+    page = url(Token, "add")
+    form = as_a_browser_sends(admin_client.get(page)) | {"name": "laptop"}
+    assert 'id="secret"' in admin_client.post(page, form).text
+    assert list(errors(admin_client.post(page, form))) == ["name"]
+    assert Token.objects.count() == 1
+    assert (
+        'id="secret"' in admin_client.post(page, as_a_browser_sends(admin_client.get(page)) | {"name": "laptop"}).text
+    )
 
 
 def test_a_token_cannot_be_born_expired(admin_client, submitter):

@@ -19,7 +19,7 @@ def queue_form(db):
 
 
 def test_a_queue_is_saved_with_the_catalogues_warnings(admin_client, queue_form):
-    limits = {"maximum_allowed_resources": '\ufeff{\r\n"memory_gb": 8\r\n}\r\n', "env": ""}
+    limits = {"maximum_allowed_resources_memory_gb": "8", "storages": "\ufeff[\r\n]\r\n"}
     response = admin_client.post(url(Queue, "add"), queue_form | limits)
     queue = Queue.objects.get()
     assert (queue.maximum_allowed_resources["memory_gb"], queue.env, queue.storages) == (8, {}, [])
@@ -29,11 +29,10 @@ def test_a_queue_is_saved_with_the_catalogues_warnings(admin_client, queue_form)
 @pytest.mark.parametrize(
     ("field", "text", "words"),
     [
-        ("maximum_resources", '{"cpu": -1}', "cpu: "),
         ("maximum_allowed_worker_instances", "-2", "-1"),
-        ("env", '{"A": 1}', "A: "),
-        ("env", "[]", "dictionary"),
-        ("env", '{\n"A" 1}', "line 2, column 5"),
+        ("attributes", '{"network": 1}', "network: "),
+        ("storages", "{}", "list"),
+        ("attributes", '{\n"A" 1}', "line 2, column 5"),
         ("attributes", '{"a": NaN}', "NaN"),
         ("attributes", r'{"a": "\u0000"}', "NUL"),
         ("attributes", r'{"a": "\ud800"}', "surrogate"),
@@ -64,7 +63,7 @@ def test_an_application_cannot_descend_from_itself(admin_client):
 
 def test_a_runtime_config_keeps_its_pair(admin_client):
     config = make_runtime_config()
-    form = {"queue": make_queue().pk, "env": '{"A": "b"}'}
+    form = {"queue": make_queue().pk, "env_name": "A", "env_value": "b"}
     admin_client.post(url(RuntimeConfig, "change", config.pk), form)
     assert RuntimeConfig.objects.values_list("queue", "env").get() == (config.queue_id, {"A": "b"})
 

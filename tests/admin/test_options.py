@@ -17,7 +17,7 @@ def test_a_job_is_submitted_with_options_and_released(admin_client):
     config = make_runtime_config()
     form = {"name": "job", "queue": config.queue_id, "application": config.application_id, "replica_count": 1}
 
-    admin_client.post(reverse("admin:jobs_job_add"), form | {"priority": 2, "retry": "{}", "hold": "on"})
+    admin_client.post(reverse("admin:jobs_job_add"), form | {"priority": 2, "retry_max_attempts": 3, "hold": "on"})
     job = Job.objects.get(priority=2, held=True, retry__max_attempts=3)
     release = {"action": "release", "_selected_action": job.pk, "confirmed": "yes"}
     admin_client.post(reverse("admin:jobs_job_changelist"), release)
