@@ -1,6 +1,7 @@
 """Probes for load balancers and orchestrators. They need no token, and tell nothing that is private."""
 
 import logging
+from typing import Any
 
 from django.http import HttpRequest, JsonResponse
 from redis import RedisError
@@ -19,13 +20,18 @@ def liveness(request: HttpRequest | None = None) -> JsonResponse:
 
 def readiness(request: HttpRequest | None = None) -> JsonResponse:
     """Without Redis or workers, jobs are still accepted and kept, so those are only reported."""
-    database, workers = _database_and_workers()
-    ready = database == "ok"
+    states = services()
+    ready = states["database"] == "ok"
     return JsonResponse(
-        {"status": "ok" if ready else "unavailable", "database": database, "redis": _redis(), "workers": workers},
+        {"status": "ok" if ready else "unavailable", **states},
         status=200 if ready else 503,
         headers={} if ready else {"Retry-After": str(RETRY_AFTER_SECONDS)},
     )
+
+
+def services() -> dict[str, Any]:
+    database, workers = _database_and_workers()
+    return {"database": database, "redis": _redis(), "workers": workers}
 
 
 def _database_and_workers() -> tuple[str, int | None]:

@@ -1,0 +1,37 @@
+"""The checks that `resman doctor` shows."""
+
+from dataclasses import asdict
+
+from pydantic import BaseModel, Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from jobs import access
+from resman.api import health
+from resman.api.schema import operation
+from resman.api.views import ApiViewSet
+from resman.diagnosis import service_checks
+from resman.diagnosis.plugins import plugin_checks
+
+
+class DiagnosisCheck(BaseModel):
+    name: str
+    ok: bool
+    detail: str
+    remedy: str = Field(description="How to mend it. Empty if it is ok.")
+
+
+class DiagnosisRead(BaseModel):
+    ok: bool
+    checks: list[DiagnosisCheck]
+
+
+class Diagnosis(ApiViewSet):
+    @operation("health-diagnose", "Check the database, Redis, the workers and each plugin", reply=DiagnosisRead)
+    def retrieve(self, request: Request) -> Response:
+        """Plugins are checked for administrators only. The workers try each anew, which takes up to 10 seconds."""
+        checks = service_checks(**health.services())
+        if access.is_administrator(self.user):
+            checks += plugin_checks()
+        shown = [DiagnosisCheck(**asdict(check)) for check in checks]
+        return Response(DiagnosisRead(ok=all(check.ok for check in checks), checks=shown))
