@@ -4,6 +4,7 @@ Each is sent once the current transaction has committed, and none ever raises.
 """
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -20,12 +21,26 @@ from jobs import installation
 logger = logging.getLogger(__name__)
 
 ADMIT_TASK = "resman.admit"
+ADMISSION_TOPIC = "admission"
 PLUGINS_TOPIC = "plugins"
 DELIVERIES_TOPIC = "deliveries"
 # After a failure hints are dropped for this long, so that a frozen Redis does not slow every request.
 PAUSE_SECONDS = 5
 
 _paused_until = 0.0
+_own_workers: dict[int, Callable[[str], bool]] = {}  # by process id, since a forked child has none of its threads
+
+
+def take_own(take: Callable[[str], bool] | None) -> None:
+    """Offer this process's hints to its own worker first. `take` returns whether the topic was its to handle."""
+    _own_workers.clear()
+    if take:
+        _own_workers[os.getpid()] = take
+
+
+def offer_to_own_worker(topic: str) -> bool:
+    take = _own_workers.get(os.getpid())
+    return bool(take and take(topic))
 
 
 def admit() -> None:
@@ -35,11 +50,11 @@ def admit() -> None:
         if redis_client().set(_admission_key(), 1, nx=True, px=1000):
             current_app.send_task(ADMIT_TASK, expires=60, ignore_result=True, retry=False)
 
-    _after_commit(send)
+    transaction.on_commit(lambda: offer_to_own_worker(ADMISSION_TOPIC) or _try(send))
 
 
 def admission_begins() -> None:
-    _after_commit(lambda: redis_client().delete(_admission_key()))
+    _try(lambda: redis_client().delete(_admission_key()))
 
 
 def plugins_changed() -> None:
@@ -52,7 +67,13 @@ def deliveries_due() -> None:
 
 def changed(*, job_ids: Iterable[int] = (), engine_ids: Iterable[int] = ()) -> None:
     """Wake those who wait on these jobs, and the supervisors of these engines."""
-    _publish([(worker_channel(), engine_topic(pk)) for pk in engine_ids] + [(job_channel(pk), "") for pk in job_ids])
+    topics, channel = [engine_topic(pk) for pk in engine_ids], worker_channel()
+    to_waiters = [(job_channel(pk), "") for pk in job_ids]
+
+    def pass_on() -> None:
+        _send([(channel, topic) for topic in topics if not offer_to_own_worker(topic)] + to_waiters)
+
+    transaction.on_commit(pass_on)
 
 
 def workspaces_changed(engine_id: int) -> None:
@@ -93,6 +114,10 @@ def _admission_key() -> str:
 
 
 def _publish(messages: list[tuple[str, str]]) -> None:
+    transaction.on_commit(lambda: _send(messages))
+
+
+def _send(messages: list[tuple[str, str]]) -> None:
     def send() -> None:
         pipeline = redis_client().pipeline(transaction=False)
         for channel, message in messages:
@@ -100,18 +125,15 @@ def _publish(messages: list[tuple[str, str]]) -> None:
         pipeline.execute()
 
     if messages:
-        _after_commit(send)
+        _try(send)
 
 
-def _after_commit(send: Callable[[], object]) -> None:
-    def attempt() -> None:
-        global _paused_until
-        if time.monotonic() < _paused_until:
-            return
-        try:
-            send()
-        except Exception as error:
-            _paused_until = time.monotonic() + PAUSE_SECONDS
-            logger.warning("Redis took no hint, so work waits for the next timer: %s", error)
-
-    transaction.on_commit(attempt)
+def _try(send: Callable[[], object]) -> None:
+    global _paused_until
+    if time.monotonic() < _paused_until:
+        return
+    try:
+        send()
+    except Exception as error:
+        _paused_until = time.monotonic() + PAUSE_SECONDS
+        logger.warning("Redis took no hint, so work waits for the next timer: %s", error)

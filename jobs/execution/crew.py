@@ -15,6 +15,7 @@ from jobs import hints, installation, tallies
 from jobs.catalogue import load_plugin
 from jobs.database import borrowed_connection, is_migrated, storable
 from jobs.execution import probing
+from jobs.execution.admitter import Admitter
 from jobs.execution.courier import Courier
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.steward import Steward
@@ -39,7 +40,9 @@ class Crew:
         self._muster_due = Event()
         self._stewards: dict[tuple[int, datetime], list[Steward]] = {}  # by plugin, as it was last saved
         self._courier = Courier(self._stopping)
+        self._admitter = Admitter(self._stopping)
         self._threads = [
+            self._admitter,
             self._courier,
             Thread(target=self._keep_mustering, name="crew", daemon=True),
             Timers(self.name, self._stopping),
@@ -51,6 +54,8 @@ class Crew:
     def stop(self) -> None:
         """Finish the steps that are under way, and hand the leases back. Containers keep running."""
         self._stopping.set()
+        hints.take_own(None)
+        self._admitter.wake()
         self._courier.wake()
         self._muster_due.set()
         for steward in self._all_stewards():
@@ -75,6 +80,8 @@ class Crew:
             self._stopping.wait(RECONNECT_SECONDS)
         for thread in (*self._threads, Thread(target=self._keep_listening, name="hints", daemon=True)):
             thread.start()
+        if not self._stopping.is_set():
+            hints.take_own(self._take_own_hint)
 
     def _keep_mustering(self) -> None:
         troubles = Troubles(logger, "reading the plugins")
@@ -146,6 +153,15 @@ class Crew:
                 else:
                     pinged = True
                     subscription.ping()
+
+    def _take_own_hint(self, topic: str) -> bool:
+        if topic == hints.ADMISSION_TOPIC:
+            self._admitter.wake()
+            return True
+        stewards = (
+            each for each in self._all_stewards() if each.engine_id and topic == hints.engine_topic(each.engine_id)
+        )
+        return any(steward.wake() for steward in stewards)
 
     def _pass_on(self, topic: str) -> None:
         if topic == hints.DELIVERIES_TOPIC:

@@ -34,9 +34,11 @@ class Steward(Thread):
         self._alarm = Event()
         self._supervisor: Supervisor | None = None
 
-    def wake(self) -> None:
+    def wake(self) -> bool:
+        """Return whether this worker supervises the engine."""
         if supervisor := self._supervisor:
             supervisor.wake()
+        return supervisor is not None
 
     def wake_keeper(self) -> None:
         if supervisor := self._supervisor:

@@ -11,4 +11,5 @@ from jobs.scheduling.admission import admit_waiting_jobs
 def admit() -> None:
     with borrowed_connection():
         hints.admission_begins()
-        admit_waiting_jobs()
+        if not hints.offer_to_own_worker(hints.ADMISSION_TOPIC):  # a prefork child has none
+            admit_waiting_jobs()

@@ -1,0 +1,39 @@
+"""Runs admission passes on hints, one at a time."""
+
+import logging
+import time
+from threading import Event, Thread
+
+from jobs.database import borrowed_connection
+from jobs.execution.trouble import Troubles
+from jobs.scheduling.admission import admit_waiting_jobs
+
+logger = logging.getLogger(__name__)
+
+LONGEST_REST_SECONDS = 0.2
+
+
+class Admitter(Thread):
+    """It rests for as long as a pass took, so a flood of hints makes passes larger rather than more."""
+
+    def __init__(self, stopping: Event) -> None:
+        super().__init__(name="admitter", daemon=True)
+        self._stopping = stopping
+        self._due = Event()
+
+    def wake(self) -> None:
+        self._due.set()
+
+    def run(self) -> None:
+        troubles = Troubles(logger, "admitting")
+        while self._due.wait() and not self._stopping.is_set():
+            self._due.clear()
+            began = time.monotonic()
+            try:
+                with borrowed_connection():
+                    admit_waiting_jobs()
+            except Exception as error:
+                troubles.note(error)
+            self._stopping.wait(min(time.monotonic() - began, LONGEST_REST_SECONDS))
+            if self._stopping.is_set():
+                return
