@@ -1,5 +1,6 @@
 """Users, whom administrators manage, and tokens, which each user may manage too."""
 
+from copy import deepcopy
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +15,7 @@ from django.template.response import TemplateResponse
 from django.utils import timezone
 
 from jobs import access
+from jobs.models import Queue
 from resman.accounts import directory, tokens
 from resman.accounts.models import Token
 from resman.admin.base import AdministratorsAdmin, ReadOnlyAdmin
@@ -52,6 +54,7 @@ def _newest_token_id() -> int:
 
 
 class TokenForm(forms.ModelForm):
+    queues = forms.ModelMultipleChoiceField(Queue.objects.none(), required=False, help_text="Choose none for all.")
     # The newest token's id when the page was opened, by which a form that is sent twice is known.
     opened_after = forms.IntegerField(required=False, widget=forms.HiddenInput, initial=_newest_token_id)
 
@@ -86,7 +89,17 @@ class TokenAdmin(ReadOnlyAdmin):
         return super().get_queryset(request).filter(user__in=_managed_users(request)).annotate(works=works)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return self.list_display if obj else ("user", "name", "expires_at", "opened_after")
+        return (
+            (*self.list_display, "queue_ids", "read_only")
+            if obj
+            else ("user", "name", "queues", "read_only", "expires_at", "opened_after")
+        )
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        form: Any = super().get_form(request, obj, change, **kwargs)
+        offered = form.base_fields["queues"] = deepcopy(form.base_fields["queues"])  # or requests would share it
+        offered.queryset = access.visible_queues(request.user).order_by("name")
+        return form
 
     def formfield_for_foreignkey(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
         users = _managed_users(request).filter(is_active=True).order_by("username")
@@ -97,7 +110,9 @@ class TokenAdmin(ReadOnlyAdmin):
         return super().render_change_form(request, context, *args, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        issued, obj.secret = tokens.issue(obj.user, obj.name, obj.expires_at)
+        queue_ids = [queue.pk for queue in form.cleaned_data["queues"]] or None
+        scope = access.Scope.of(queue_ids, read_only=obj.read_only)
+        issued, obj.secret = tokens.issue(obj.user, obj.name, obj.expires_at, scope)
         obj.pk, obj.prefix = issued.pk, issued.prefix
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:

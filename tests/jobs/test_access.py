@@ -14,7 +14,7 @@ def test_who_sees_controls_and_administers():
 
     assert rights(make_user(is_superuser=True)) == (True, True, True)
     assert rights(job.owner) == (True, True, False)
-    assert rights(make_user(is_staff=True)) == (True, False, False)
+    assert rights(make_user(is_staff=True)) == (False, False, False)
     job.owner.is_active = False
     for user in (job.owner, make_user(is_superuser=True, is_active=False), AnonymousUser()):
         assert rights(user) == (False, False, False)

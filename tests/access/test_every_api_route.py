@@ -1,0 +1,179 @@
+"""Every route outside the admin, with every kind of caller, aimed at a queue that has grants."""
+
+import json
+import re
+from typing import NamedTuple
+
+import httpx
+import pytest
+from django.db import transaction
+from django.test import Client
+
+from jobs import models
+from resman.accounts.models import Token
+from tests.support.api import BASE, serving
+from tests.support.closed_queue import MARK, add_private_rows, make_closed_queue, secrets_of_callers
+from tests.support.routes import django_routes
+
+CALLERS = ("stranger", "viewer", "submitter", "owner", "operator", "admin", "reader", "elsewhere", "job")
+OUTSIDERS = ("stranger", "elsewhere", "job", "nobody")
+OK = "ok"
+NO_WORKSPACE = "has no workspace"  # a 404 too, which only those who see the job may get
+
+# fmt: off
+#                    stranger viewer submitter owner operator admin reader elsewhere job
+EVERYONE =          (OK,      OK,    OK,       OK,   OK,      OK,   OK,    OK,       OK)
+USERS_READ =        (OK,      OK,    OK,       OK,   OK,      OK,   OK,    OK,       403)
+USERS_WRITE =       (OK,      OK,    OK,       OK,   OK,      OK,   403,   OK,       403)
+USERS_OR_JOBS_WRITE=(OK,      OK,    OK,       OK,   OK,      OK,   403,   OK,       OK)
+GRANTEES =          (404,     OK,    OK,       OK,   OK,      OK,   OK,    404,      404)
+GRANTEES_NOT_JOBS = (404,     OK,    OK,       OK,   OK,      OK,   OK,    404,      403)
+SUBMITS =           (422,     403,   OK,       OK,   OK,      OK,   403,   422,      422)
+SUBMITS_NOT_JOBS =  (422,     403,   OK,       OK,   OK,      OK,   403,   422,      403)
+CONTROLS =          (404,     403,   403,      OK,   OK,      OK,   403,   404,      404)
+OPERATES =          (404,     403,   403,      403,  OK,      OK,   403,   404,      403)
+READS_GRANTS =      (404,     403,   403,      403,  OK,      OK,   OK,    404,      403)
+CHANGES_GRANTS =    (404,     403,   403,      403,  403,     OK,   403,   404,      403)
+OWNER_READS =       (404,     404,   404,      OK,   404,     OK,   OK,    404,      403)
+OWNER_WRITES =      (404,     404,   404,      OK,   404,     OK,   403,   404,      403)
+READS_SECRET =      (404,     404,   404,      404,  OK,      OK,   OK,    404,      403)
+WRITES_SECRET =     (404,     404,   404,      404,  OK,      OK,   403,   404,      403)
+ADMINS_READ =       (403,     403,   403,      403,  403,     OK,   OK,    403,      403)
+ADMINS_WRITE =      (403,     403,   403,      403,  403,     OK,   403,   403,      403)
+# fmt: on
+
+
+class Rule(NamedTuple):
+    answers: tuple
+    ok: int | str = 200  # what those who may get. It is 422 where the walk sends an empty body.
+    query: str = ""
+
+
+def each(rule, *routes):
+    return dict.fromkeys(routes, rule)
+
+
+CONFIG = "app-runtime-config/{queue_id}/application/{app_id}"
+TABLE = {
+    **each(Rule(EVERYONE), "GET health", "GET plugins", "GET applications/{app_id}"),
+    **each(Rule(EVERYONE, query="limit=100"), "GET queues", "GET applications", "GET jobs"),
+    "GET app-runtime-config/application/{app_id}": Rule(EVERYONE, query="limit=100"),
+    "GET app-runtime-config": Rule(GRANTEES, query="queue_id={queue_id}&app_id={app_id}"),
+    **each(Rule(GRANTEES), "GET plugins/{name}", "GET queues/{queue_id}"),
+    **each(Rule(ADMINS_WRITE, 422), "POST plugins", "PUT plugins", "PUT plugins/{name}", "POST queues", "PUT queues"),
+    **each(Rule(ADMINS_WRITE, 422), "POST applications", "PUT applications"),
+    **each(Rule(ADMINS_WRITE, 409), "DELETE plugins/{name}", "DELETE queues/{queue_id}"),
+    **each(Rule(ADMINS_WRITE, 409), "DELETE applications/{app_id}", f"POST {CONFIG}", f"DELETE {CONFIG}"),
+    f"PUT {CONFIG}": Rule(ADMINS_WRITE),
+    "GET queues/{queue_id}/usage": Rule(GRANTEES_NOT_JOBS),
+    **each(Rule(OPERATES), *(f"POST queues/{{queue_id}}/{verb}" for verb in ("pause", "drain", "resume"))),
+    "GET queues/{queue_id}/grants": Rule(READS_GRANTS, query="limit=100"),
+    "POST queues/{queue_id}/grants": Rule(CHANGES_GRANTS, 422),
+    "DELETE queues/{queue_id}/grants/{grant_id}": Rule(CHANGES_GRANTS, 204),
+    **each(Rule(SUBMITS), "POST jobs", "POST jobs/batch"),
+    "POST jobs/dry-run": Rule(SUBMITS_NOT_JOBS),
+    **each(Rule(USERS_OR_JOBS_WRITE, query="filter_exp=id+eq+{job_id}"), "POST jobs/cancel", "POST jobs/clean"),
+    **each(Rule(GRANTEES), "GET jobs/{job_id}", "GET jobs/{job_id}/status", "GET jobs/{job_id}/job-stats"),
+    **each(Rule(GRANTEES), "GET jobs/{job_id}/attempts", "GET jobs/{job_id}/events", "GET jobs/{job_id}/logs"),
+    "GET jobs/{job_id}/wait": Rule(GRANTEES, query="timeout=0"),
+    "GET jobs/{job_id}/usage": Rule(GRANTEES_NOT_JOBS),
+    **each(Rule(CONTROLS), *(f"POST jobs/{{job_id}}/{verb}" for verb in ("cancel", "clean", "release"))),
+    "POST jobs/{job_id}/rerun": Rule(CONTROLS, 409),
+    "PUT jobs/{job_id}/files/{path}": Rule(CONTROLS, NO_WORKSPACE),
+    **each(Rule(GRANTEES, NO_WORKSPACE), "GET jobs/{job_id}/files", "GET jobs/{job_id}/files/{path}"),
+    "GET usage": Rule(USERS_READ, query="group_by=queue,owner,label:team"),
+    **each(Rule(USERS_READ), "GET applications/{app_id}/suggestion", "GET me", "GET diagnosis"),
+    **each(Rule(USERS_READ, query="limit=100"), "GET tokens", "GET webhooks", "GET secrets"),
+    **each(Rule(USERS_WRITE, 422), "POST tokens", "POST webhooks", "POST secrets"),
+    "DELETE tokens/{token_id}": Rule(OWNER_WRITES, 204),
+    "GET webhooks/{webhook_id}": Rule(OWNER_READS),
+    "GET webhooks/{webhook_id}/deliveries": Rule(OWNER_READS, query="limit=100"),
+    "PUT webhooks/{webhook_id}": Rule(OWNER_WRITES, 422),
+    "DELETE webhooks/{webhook_id}": Rule(OWNER_WRITES, 204),
+    "GET secrets/{secret_id}": Rule(READS_SECRET),
+    "PUT secrets/{secret_id}": Rule(WRITES_SECRET, 422),
+    "DELETE secrets/{secret_id}": Rule(WRITES_SECRET, 204),
+    **each(Rule(ADMINS_READ, query="limit=100"), "GET users", "GET groups", "GET audit"),
+    **each(Rule(ADMINS_READ), "GET users/{user_id}", "GET groups/{group_id}", "GET /metrics"),
+    **each(Rule(ADMINS_WRITE, 422), "POST users", "POST groups", "PUT groups/{group_id}"),
+    "GET export": Rule(ADMINS_READ),
+    "POST apply": Rule(ADMINS_WRITE),
+    "PUT users/{user_id}": Rule(ADMINS_WRITE),
+    "DELETE groups/{group_id}": Rule(ADMINS_WRITE, 409),
+}
+PUBLIC = {"/", "/healthz", "/readyz", "openapi.json", "docs", "/^api/docs/?$", "/^api/schema/?$", "/^api/"}
+
+
+def plain(route):
+    """Django's `<id:job_id>` and Starlette's `{path:file}`, as the table writes them."""
+    return re.sub(r"<\w+:(\w+)>|\{(\w+):\w+\}", r"{\1\2}", route).removeprefix(f"{BASE}/")
+
+
+def asgi_routes(app):
+    for route in getattr(app, "_routes", ()):
+        yield from (f"{method} {plain(route.path)}" for method in route.methods - {"HEAD"})
+    for inner in filter(None, (getattr(app, name, None) for name in ("_app", "_otherwise"))):
+        yield from asgi_routes(inner)
+
+
+class Walk:
+    def __init__(self, send):
+        world = make_closed_queue()
+        rows, job = add_private_rows(world), world.job
+        self.send, self.secrets = send, secrets_of_callers(world)
+        self.job_body = {"name": "new", "queue_id": job.queue_id, "application_id": job.application_id}
+        self.ids = {"name": job.plugin.name, "path": "file", "queue_id": job.queue_id, "app_id": job.application_id}
+        self.ids |= {"job_id": job.pk, "user_id": job.owner_id, "group_id": world.group.pk}
+        named = (models.Grant, models.Webhook, models.Secret, Token)
+        self.ids |= {f"{model._meta.model_name}_id": rows[model].pk for model in named}
+
+    def faults(self, operation):
+        rule, (method, route) = TABLE[operation], operation.split()
+        path = f"{'' if route.startswith('/') else f'{BASE}/'}{route}?{rule.query}".format(**self.ids)
+        bodies = {"jobs": self.job_body, "jobs/dry-run": self.job_body, "jobs/batch": [self.job_body]}
+        body = "" if method == "GET" else json.dumps(bodies.get(route, {}))
+        for caller, answer in (*zip(CALLERS, rule.answers, strict=True), ("nobody", 401)):
+            headers = {"Authorization": f"Bearer {self.secrets[caller]}"} if caller in self.secrets else {}
+            status, text = self.send(method, path, body, headers)
+            if (NO_WORKSPACE if NO_WORKSPACE in text else status) != (wanted := rule.ok if answer == OK else answer):
+                yield f"{operation} as {caller}: {status}, not {wanted}: {text[:100]}"
+            if caller in OUTSIDERS and MARK in text and MARK not in path:
+                yield f"{operation} tells {caller} of what is private: {text}"
+
+
+def test_the_table_has_exactly_the_routes():
+    found = set()
+    for route, pattern in django_routes():
+        if not route.startswith("/admin/") and plain(route) not in PUBLIC:
+            methods = getattr(pattern.callback, "actions", ["any"])
+            found |= {f"{method.upper()} {plain(route)}" for method in methods if method != "head"}
+    assert found == TABLE.keys()
+
+
+@pytest.mark.django_db
+def test_each_route_answers_each_caller_as_the_table_says():
+    def send(method, path, body, headers):
+        with transaction.atomic():
+            response = client.generic(method, path, body, "application/json", headers=headers)
+            answer = response.status_code, response.getvalue().decode()
+            transaction.set_rollback(True)
+        return answer
+
+    client = Client()
+    walk = Walk(send)
+    assert [fault for operation in TABLE for fault in walk.faults(operation)] == []
+
+
+@pytest.mark.django_db(transaction=True)
+def test_so_does_each_async_handler():
+    from resman import asgi
+
+    def send(method, path, body, headers):
+        response = client.request(method, path, content=body, headers=headers)
+        return response.status_code, response.text
+
+    handled = [each for each in asgi_routes(asgi.application) if each.split()[1] not in PUBLIC]
+    assert len(handled) >= 5
+    walk = Walk(send)
+    with serving() as origin, httpx.Client(base_url=origin, timeout=60, trust_env=False) as client:
+        assert [fault for operation in handled for fault in walk.faults(operation)] == []

@@ -1,0 +1,91 @@
+"""A queue with grants, a user for each role, and a row of every model. All that is private has `MARK` in its name."""
+
+from types import SimpleNamespace
+from uuid import uuid4
+
+from django.contrib.auth.models import Group
+from django.utils import timezone
+
+from jobs import access, controller_tokens, grants, installation, models
+from resman.accounts import tokens
+from resman.accounts.identity import Identity
+from tests.admin.support import add_attempt
+from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
+
+MARK = "concealed"
+
+
+def make_closed_queue():
+    """`owner` is the submitter whose job it is. `stranger` has no grant, and a controller on the open queue."""
+    users = {name: make_user(name, is_staff=True) for name in ("stranger", "viewer", "submitter", "operator")}
+    users["owner"] = make_user(f"{MARK}-owner", is_staff=True)
+    users["admin"] = make_user("admin", is_staff=True, is_superuser=True)
+    queue = make_queue(make_plugin(name=f"{MARK}-plugin"), name=f"{MARK}-queue")
+    group = Group.objects.create(name=f"{MARK}-group")
+    group.user_set.add(users["viewer"])
+    grant = grants.give(queue, "viewer", group=group)
+    for name, role in (("submitter", "submitter"), ("owner", "submitter"), ("operator", "operator")):
+        grants.give(queue, role, user=users[name])
+    job = make_job(users["owner"], queue, name=f"{MARK}-job", labels={"team": MARK})
+
+    open_queue = make_queue(make_plugin(attributes={"api_url": "http://127.0.0.1:1"}), name="open")
+    make_runtime_config(open_queue, job.application, attributes={"command": ["true"], "api_access": True})
+    controller = make_job(users["stranger"], open_queue, job.application)
+    # As if the stranger had submitted it while they had a grant.
+    child = make_job(users["stranger"], open_queue, job.application)
+    models.Job.objects.filter(pk=child.pk).update(parent_job=job, unmet_dependencies=1, ready_replicas=0)
+    models.Dependency.objects.create(job=child, prerequisite=job, condition="ended")
+    return SimpleNamespace(
+        users=users, queue=queue, group=group, grant=grant, job=job, open=open_queue, controller=controller, child=child
+    )
+
+
+def secrets_of_callers(world):
+    """`reader` and `elsewhere` are the administrator's tokens, narrowed to reading and to the open queue."""
+    admin, controller = world.users["admin"], world.controller
+    return {
+        **{name: tokens.issue(user, "test")[1] for name, user in world.users.items()},
+        "reader": tokens.issue(admin, "test", scope=access.Scope(read_only=True))[1],
+        "elsewhere": tokens.issue(admin, "test", scope=access.Scope.of([world.open.pk]))[1],
+        "job": controller_tokens.issue(controller.pk, controller.internal_id),
+    }
+
+
+def add_private_rows(world):
+    """Return a row of each model: one that belongs to the closed queue or to its job's owner, where any can."""
+    job, queue, owner, now = world.job, world.queue, world.job.owner, timezone.now()
+    attempt = add_attempt(job, log=MARK.encode(), message=MARK)
+    models.Attempt.objects.filter(pk=attempt.pk).update(container_name=MARK)
+    models.Host.objects.filter(pk=attempt.host_id).update(name=MARK)
+    held = {"queue": queue, "owner": owner, "cpu_millis": 500, "memory_bytes": 0, "gpus": 1}
+    allocation = models.Allocation.objects.create(attempt=attempt, host=attempt.host, **held)
+    webhook = models.Webhook.objects.create(owner=owner, url=f"https://{MARK}.test/", queue=queue)
+    workspace = models.Workspace.objects.create(name=MARK, made_by=job.pk, specification={})
+    transfer = workspace.transfers.create(kind="upload", state="staged", path=MARK)
+    with_files = make_job(owner, queue, job.application, name=f"{MARK}-files")
+    models.Job.objects.filter(pk=with_files.pk).update(workspace=workspace, unmet_dependencies=1, ready_replicas=0)
+    account = {"owner": owner, "queue": queue, "application": job.application, "labels": job.labels}
+    installation.key()
+    rows = [
+        *(owner, world.group, world.grant, queue, queue.plugin, job.application, queue.runtime_configs.get()),
+        *(job, job.steps.get(), job.events.first(), attempt, attempt.host, attempt.engine, allocation),
+        *(webhook, workspace, transfer, transfer.blocks.create(offset=0, data=b"x")),
+        models.LogChunk.objects.get(attempt=attempt),
+        models.Installation.objects.get(),
+        models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
+        models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),
+        models.GpuLease.objects.create(allocation=allocation, machine=MARK, gpu_id="0"),
+        models.Share.objects.create(updated_at=now, replicas=1, cpu_hours=1, gpu_hours=1, **held),
+        models.Worker.objects.create(name="worker@1", seen_at=now, problems={queue.plugin.name: MARK}),
+        models.Lease.objects.create(duty="watch:1", holder="worker@1", epoch=1, expires_at=now),
+        models.Sample.objects.create(attempt=attempt, measured_at=now, cpu_millis=1, memory_bytes=1),
+        models.DailyUsage.objects.create(day=now.date(), labels_digest=b"0", **account),
+        models.IdempotencyKey.objects.create(owner=owner, key=MARK, reply=job.pk),
+        models.Secret.objects.create(name=MARK, queue=queue),
+        models.AuditEntry.objects.create(actor=owner.username, target_id=queue.pk, target_name=queue.name),
+        models.Tally.objects.create(name="test", queue_id=queue.pk, label=MARK, amount=1),
+        Identity.objects.create(user=owner, issuer="https://issuer.test", subject=MARK),
+        webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": job.name}),
+        tokens.issue(owner, MARK)[0],
+    ]
+    return {type(row): row for row in rows}

@@ -1,0 +1,11 @@
+from django.urls import URLResolver, get_resolver
+
+
+def django_routes(patterns=None, prefix="/"):
+    """Each route of the URL configuration, with its pattern."""
+    for pattern in get_resolver().url_patterns if patterns is None else patterns:
+        route = prefix + str(pattern.pattern)
+        if isinstance(pattern, URLResolver):
+            yield from django_routes(pattern.url_patterns, route)
+        else:
+            yield route, pattern
