@@ -18,11 +18,11 @@ def api(db):
 
 
 def trail(api, **query):
-    return [(each["action"], each["target_type"]) for each in ok(api.get("/audit", **query))]
+    return [(each["action"], each["target_type"]) for each in ok(api.get("/audit", **{"limit": 99, **query}))]
 
 
 def test_a_queues_life_is_recorded_without_its_environment(api):
-    body = {"name": "gpu", "plugin": make_plugin().name, "env": {"KEY": "hunter2"}}
+    body = {"name": "gpu", "description": "", "plugin": make_plugin().name, "env": {"KEY": "hunter2"}}
     pk = ok(api.client.post(f"{BASE}/queues", body, "application/json", headers={"X-Request-ID": "r-1"}))
     for _ in range(2):
         ok(api.put("/queues", {**body, "id": pk, "env": {"KEY": "hunter3"}, "maximum_allowed_worker_instances": 3}))
@@ -30,7 +30,7 @@ def test_a_queues_life_is_recorded_without_its_environment(api):
     api.delete(f"/queues/{pk}")
 
     assert trail(api) == [(action, "queue") for action in ("create", "update", "pause", "delete")]
-    created, updated, *_ = entries = ok(api.get("/audit"))
+    created, updated, *_ = entries = ok(api.get("/audit", limit=99))
     who = {"actor": "admin", "token": api.user.tokens.get().prefix, "request_id": "r-1", "address": "127.0.0.1"}
     assert created.items() >= {**who, "target_id": pk, "target_name": "gpu"}.items()
     assert updated["changes"] == {"env": None, "maximum_allowed_worker_instances": {"old": -1, "new": 3}}
@@ -46,7 +46,7 @@ def test_controlling_a_job_is_recorded_and_submitting_is_not(api):
     assert trail(api, filter_exp=f"target_id eq {job.pk}", order_by="id desc", limit=1) == [("clean", "job")]
 
 
-def test_the_admin_is_recorded_without_passwords(api, admin_client):
+def test_the_admin_is_recorded_without_passwords(admin_client):
     user = make_user()
     token, _ = tokens.issue(user, "laptop")
     password = {"password1": "a long new password", "password2": "a long new password", "usable_password": "true"}
@@ -68,7 +68,7 @@ def test_users_groups_grants_tokens_secrets_and_webhooks_are_recorded(api, setti
     ok(api.post("/webhooks", {"url": "https://hooks.test/hunter2"}))
     made = {("create", kind) for kind in ("user", "group", "grant", "token", "secret", "webhook")}
     assert set(trail(api)) == {*made, ("join", "user")}
-    assert "hunter2" not in api.get("/audit").text
+    assert "hunter2" not in api.get("/audit", limit=99).text
 
 
 def test_an_entry_shares_the_fate_of_its_change(db):

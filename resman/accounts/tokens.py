@@ -17,6 +17,7 @@ SHOWN_LENGTH = len(SECRET_PREFIX) + 6
 LAST_USED_PRECISION = timedelta(minutes=1)
 
 
+@transaction.atomic
 def issue(
     user: User, name: str, expires_at: datetime | None = None, scope: access.Scope = access.WHOLE
 ) -> tuple[Token, str]:

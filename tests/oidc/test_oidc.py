@@ -89,7 +89,7 @@ def test_known_keys_outlast_the_issuer_for_a_while(issuer):
 def test_a_name_never_leads_to_another_account(issuer):
     local = make_user("admin", is_superuser=True)
     for subject, name in [("1", "admin"), ("2", "ADMIN"), ("1", "renamed")]:
-        assert ask(issuer.token(sub=subject, preferred_username=name), "/audit").status_code == 403
+        assert ask(issuer.token(sub=subject, preferred_username=name), "/audit?limit=9").status_code == 403
     made = User.objects.exclude(pk=local.pk).order_by("pk")
     assert [(user.identity.subject, user.username[:6]) for user in made] == [("1", "admin-"), ("2", "ADMIN-")]
 
@@ -103,11 +103,11 @@ def test_an_inactive_user_is_refused(issuer):
 def test_groups_and_administrators_follow_the_newest_token(issuer, settings):
     settings.RESMAN_OIDC_GROUPS_CLAIM, settings.RESMAN_OIDC_ADMIN_GROUP = "realm_access.roles", "admins"
     older = issuer.token(realm_access={"roles": ["admins", "lab", 7]}, iat=int(time.time()) - 60)
-    assert ask(older, "/audit").status_code == 200
+    assert ask(older, "/audit?limit=9").status_code == 200
     assert groups() == {"admins", "lab"}
     User.objects.get().groups.add(Group.objects.create(name="local"))
     for token in (issuer.token(realm_access={"roles": ["lab"]}), older):
-        assert ask(token, "/audit").status_code == 403
+        assert ask(token, "/audit?limit=9").status_code == 403
         assert groups() == {"lab", "local"}
     assert AuditEntry.objects.get(action="leave").actor == "the OIDC issuer"
 
