@@ -9,6 +9,7 @@ from resman.cli.errors import in_one_line
 
 # Each command, and the module that has a function of its name.
 _MODULES = {
+    "apply": "apply",
     "cancel": "control",
     "clean": "control",
     "completion": "completion",
@@ -16,6 +17,7 @@ _MODULES = {
     "demo": "demo",
     "describe": "jobs",
     "doctor": "doctor",
+    "export": "apply",
     "jobs": "jobs",
     "login": "account",
     "logs": "jobs",

@@ -36,7 +36,11 @@ def test_a_value_goes_in_and_never_comes_out():
     made = ok(api.post("/secrets", {"name": "key", "value": "hunter2"}))
     path = f"/secrets/{made['id']}"
     replies = [made, ok(api.put(path, {"name": "key", "value": "hunter3"})), ok(api.put(path, {"name": "key"}))]
-    replies += [ok(api.get(path)), ok(api.get("/secrets")), ok(api.post("/secrets", {"name": "r", "registry": LOGIN}))]
+    replies += [
+        ok(api.get(path)),
+        ok(api.get("/secrets", limit=10)),
+        ok(api.post("/secrets", {"name": "r", "registry": LOGIN})),
+    ]
     job = make_job(api.user, secret_env={"KEY": "key"})
     assignment = assignment_of(job)
     spec = container_spec(assignment)
@@ -78,7 +82,7 @@ def test_who_sees_and_changes_a_secret():
     assert [each.post("/secrets", body).status_code for each in (other, submitter, operator)] == [422, 403, 200]
     shared, own = make_secret(queue, "shared", shared=True), make_secret(other.user, "own")
 
-    seen = [{each["name"] for each in ok(api.get("/secrets"))} for api in (operator, submitter, other)]
+    seen = [{each["name"] for each in ok(api.get("/secrets", limit=10))} for api in (operator, submitter, other)]
     assert seen == [{"private", "shared"}, {"shared"}, {"own"}]
     assert operator.delete(f"/secrets/{own.pk}").status_code == 404
     assert [each.delete(f"/secrets/{shared.pk}").status_code for each in (other, submitter, operator)] == [
