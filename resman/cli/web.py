@@ -2,7 +2,6 @@ from typing import cast
 
 import click
 
-from resman import environment
 from resman.cli import startup
 
 SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold the process for ever
@@ -21,6 +20,8 @@ SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold t
 def web(hosts: tuple[str, ...], port: int) -> None:
     """Serve the API and the admin."""
     import uvicorn
+
+    from resman import environment
 
     startup.set_up_django()
     uvicorn.run(

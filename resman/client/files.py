@@ -1,5 +1,6 @@
 """Moving files between this machine and a workspace, a block at a time."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,15 +17,18 @@ TIMEOUT = httpx.Timeout(600, connect=10)  # the answer to an upload comes once a
 
 
 class _Blocks:
-    """Begins again each time that it is sent."""
+    """Begins again each time that it is sent. A file that grows meanwhile is sent as long as it was."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
+        self.size = file.seek(0, os.SEEK_END)
 
     def __iter__(self) -> Iterator[bytes]:
         self._file.seek(0)
-        while block := self._file.read(BLOCK_BYTES):
+        while block := self._file.read(min(BLOCK_BYTES, self.size - self._file.tell())):
             yield block
+        if self._file.tell() < self.size:
+            raise OSError(f"{self._file.name} shrank while it was being sent.")
 
 
 def upload(transport: Transport, job_id: int, path: str, source: Path | bytes) -> None:
@@ -33,8 +37,11 @@ def upload(transport: Transport, job_id: int, path: str, source: Path | bytes) -
         transport.send("PUT", route, content=source, timeout=TIMEOUT)
         return
     with source.open("rb") as file:
-        content = _Blocks(file) if file.seekable() else file.read()
-        transport.send("PUT", route, content=content, timeout=TIMEOUT)
+        if not file.seekable():  # a pipe can be read only once
+            upload(transport, job_id, path, file.read())
+            return
+        blocks = _Blocks(file)
+        transport.send("PUT", route, content=blocks, headers={"Content-Length": str(blocks.size)}, timeout=TIMEOUT)
 
 
 def download(transport: Transport, job_id: int, path: str, target: Path) -> None:

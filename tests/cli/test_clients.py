@@ -25,6 +25,7 @@ from resman.client import (
 from resman.client import client as client_module
 from tests.support.commands import RESMAN, Up, plain_environment
 from tests.support.relay import Relay
+from tests.support.waiting import wait_for
 
 SH = ("run", "-q", "local", "--app", "shell")
 
@@ -170,6 +171,14 @@ def test_run_relays_every_byte_of_every_attempt_across_dropped_connections(clien
     assert reader.stdout.read(10) == content[:10]
     reader.stdout.close()
     assert (reader.stderr.read(), reader.wait()) == (b"", 141)
+
+
+def test_a_secret_reaches_the_job_and_rm_cleans_it(client):
+    client.request("POST", "/secrets", json={"name": "key", "value": "sesame"})
+    process = start(*SH, "--name", "tidy", "--rm", "--secret", "KEY=key", "--", 'test "$KEY" = sesame')
+    code, _, errors = finish(process)
+    assert code == 0, errors
+    wait_for(lambda: client.job("tidy").cleaned, "the job to be cleaned")
 
 
 def test_replicas_are_prefixed_and_the_first_failure_gives_the_code(client):

@@ -22,7 +22,7 @@ def get(request):
     if request.param == "asgi":
         http = request.getfixturevalue("http")
         return lambda job, **query: http.get(f"/jobs/{job}/logs", params=query)
-    api = request.getfixturevalue("api")
+    api = request.getfixturevalue("as_admin")
     return lambda job, **query: api.get(f"/jobs/{job}/logs", **query)
 
 
