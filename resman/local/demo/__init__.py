@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shlex
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -34,7 +36,7 @@ def run(stay: bool) -> None:
         click.echo(f"  Ready at {installation.url}")
         try:
             tour.run(chosen)
-            _show_login(installation)
+            _show_next_steps(installation, chosen.image)
             if stay:
                 click.echo("\nPress Ctrl-C to stop the demo and delete its data.")
                 with contextlib.suppress(KeyboardInterrupt):
@@ -57,9 +59,14 @@ def _clean(tour: Tour) -> bool:
     return True
 
 
-def _show_login(installation: Installation) -> None:
-    heading("Looking around")
+def _show_next_steps(installation: Installation, image: str) -> None:
+    variables = installation.variables
+    heading("In a browser")
     click.echo(f"  Admin     {installation.url}/admin/")
-    click.echo(f"  User      {installation.variables['RESMAN_ADMIN_USER']}")
-    click.echo(f"  Password  {installation.variables['RESMAN_ADMIN_PASSWORD']}")
-    click.echo(f"  API token RESMAN_TOKEN in {installation.folder.env_path}")
+    click.echo(f"  User      {variables['RESMAN_ADMIN_USER']}")
+    click.echo(f"  Password  {variables['RESMAN_ADMIN_PASSWORD']}")
+    heading("In another terminal")
+    click.echo(f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
+    click.echo(f"  export RESMAN_URL={installation.url} RESMAN_TOKEN={variables['RESMAN_TOKEN']}")
+    click.echo(f"  resman run --queue demo --image {shlex.quote(image)} -- echo hello")
+    click.echo("\ndocs/tutorial.md goes on from here, to your own image on your own queue.")

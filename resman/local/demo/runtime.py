@@ -19,6 +19,7 @@ PULL_SECONDS = 60
 @dataclass(frozen=True)
 class Runtime:
     explanation: str
+    image: str
     plugin: dict[str, str]
     attributes: dict[str, str] = field(default_factory=dict)  # of the runtime config
     settings: dict[str, str] = field(default_factory=dict)
@@ -29,12 +30,14 @@ def choose() -> Runtime:
     if obstacle := _obstacle_to_docker(image):
         return Runtime(
             f"Using the process plugin, which runs commands on this machine: {obstacle}.",
-            {"name": "process", "module_name": "plugins.process", "class_name": "ProcessPlugin"},
+            image,
+            {"module_name": "plugins.process", "class_name": "ProcessPlugin"},
             settings={"RESMAN_ALLOW_PROCESS_PLUGIN": "1"},
         )
     return Runtime(
         f"Using Docker: an engine answers and has the image {image}.",
-        {"name": "docker", "module_name": "plugins.docker", "class_name": "DockerPlugin"},
+        image,
+        {"module_name": "plugins.docker", "class_name": "DockerPlugin"},
         attributes={"image": image, "pull_policy": PullPolicy.IF_MISSING},
     )
 

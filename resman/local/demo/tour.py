@@ -10,6 +10,7 @@ import httpx
 from resman.local.demo.runtime import Runtime
 from resman.local.errors import LocalError
 
+PLUGIN = "local"  # whatever its class, so that the tutorial reads the same
 REPLICAS = 3
 JOB_SECONDS = 180
 CLEAN_SECONDS = 60
@@ -69,11 +70,12 @@ class Tour:
                 asked.add(job_id)
 
     def _register(self, runtime: Runtime) -> tuple[int, int]:
-        self._create("/plugins", runtime.plugin, f"plugin {runtime.plugin['name']}")
+        self._create("/plugins", {"name": PLUGIN, **runtime.plugin}, f"plugin {PLUGIN}")
         queue = {
             "name": "demo",
             "description": "Made by the demo.",
-            "plugin": runtime.plugin["name"],
+            "plugin": PLUGIN,
+            "attributes": {"allowed_images": ["*"], "pull_policy": "if_missing"},
             "maximum_resources": {"cpu": 0.25, "memory_gb": 0.125},
             "maximum_allowed_resources": {"cpu": 1},
         }
