@@ -49,7 +49,8 @@ def test_a_user_sees_issues_and_revokes_only_their_own_tokens(submitter_client, 
 
 def test_only_administrators_manage_users_whatever_djangos_permissions_say(submitter_client, submitter, admin_client):
     submitter.user_permissions.set(Permission.objects.all())
-    for page in (url(User, "changelist"), url(User, "add"), url(User, "change", submitter.pk)):
+    for page in (url(User, "changelist"), url(User, "add")):
         assert submitter_client.get(page).status_code == 403
+    assert submitter_client.get(url(User, "change", submitter.pk)).status_code == 404
     admin_client.post(url(User, "add"), {"username": "other", "usable_password": "false"})
     assert not User.objects.get(username="other").has_usable_password()

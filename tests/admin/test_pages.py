@@ -12,10 +12,14 @@ from jobs.models import (
     Allocation,
     Application,
     AuditEntry,
+    ControllerScope,
     DailyUsage,
     Dependency,
+    Engine,
     GpuLease,
+    Grant,
     IdempotencyKey,
+    Installation,
     Job,
     Lease,
     Plugin,
@@ -35,7 +39,7 @@ from tests.admin.support import add_attempt, url
 from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
-FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally}
+FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -66,6 +70,8 @@ def add_one_of_everything(number, owner=None):
     Identity.objects.create(user=job.owner, issuer=MARKUP, subject=name)
     tokens.issue(job.owner, name)
     installation.key()
+    Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
+    ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])
 
 
 @pytest.mark.parametrize("client_name", ["admin_client", "submitter_client"])
@@ -111,7 +117,7 @@ def test_text_that_the_database_refuses_does_not_reach_it(admin_client):
     for model, column in ((Job, "name"), (User, "username")):
         assert admin_client.get(url(model, "changelist"), {column: "\0"}).status_code == 400
         assert admin_client.get(url(model, "changelist"), {f"{column}__regex": "("}).status_code == 400
-    assert admin_client.get(url(Worker, "change", "\0")).status_code == 302
+    assert admin_client.get(url(Worker, "change", "\0")).status_code == 404
     search = {"app_label": "jobs", "model_name": "application", "field_name": "parent", "term": "\0"}
     assert admin_client.get("/admin/autocomplete/", search).json()["results"] == []
 

@@ -100,7 +100,7 @@ def test_it_submits_reads_and_stops_its_descendants(controller):
     listed = [(each["id"], each["parent_job_id"], each["owner"]) for each in ok(controller.get("/jobs", limit=10))]
     assert listed == [(job.pk, None, "admin"), (child, job.pk, "admin"), (grandchild, child, "admin")]
 
-    assert refused(controller.post("/jobs", controller.child(parent_job_id=stranger.pk))) == 403
+    assert faults(controller.post("/jobs", controller.child(parent_job_id=stranger.pk))) == [["body", "parent_job_id"]]
     assert faults(controller.post("/jobs", controller.child(depends_on=[{"job_id": stranger.pk}])))
     assert refused(controller.post(f"/jobs/{job.pk}/cancel")) == 403
     assert ok(controller.post(f"/jobs/{grandchild}/cancel")) is None
@@ -149,7 +149,7 @@ def test_every_route_holds_the_token_to_its_family(controller):
         reads_catalogue = method in {"GET", "HEAD"} and route.startswith(catalogue)
         if route.startswith("/jobs/1"):
             assert status in {403, 404}, (method, route)
-        elif route in own or (reads_catalogue and not route.endswith(("/usage", "/suggestion"))):
+        elif route in own or (reads_catalogue and not route.endswith(("/usage", "/suggestion", "/grants"))):
             assert status in {200, 404, 422}, (method, route)
         else:
             assert status == 403, (method, route)

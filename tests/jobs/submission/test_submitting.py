@@ -62,15 +62,17 @@ def test_naming_a_parent_takes_the_right_to_control_it():
     parent = make_job()
     for user in (parent.owner, make_user("admin", is_superuser=True)):
         assert make_job(user, parent_job_id=parent.pk).parent_job == parent
+    other = make_user("other")
+    parent.queue.grants.create(user=other, role="submitter")
     with pytest.raises(ForbiddenError):
-        make_job(make_user("other"), parent_job_id=parent.pk)
+        make_job(other, parent_job_id=parent.pk)
 
 
 def test_resolving_stores_nothing_and_takes_few_queries(django_assert_num_queries):
     application = make_application(parent=make_application(parent=make_application()))
     config, owner = make_runtime_config(application=application), make_user()
     request = parse_request({"name": "a", "queue_id": config.queue_id, "application_id": application.pk})
-    with django_assert_num_queries(5):
+    with django_assert_num_queries(6):
         job, [step] = resolve(owner, request)
     assert (job.pk, step.pk) == (None, None)
 
