@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Count, Min
+from django.db.models import Count, Min, QuerySet
 from django.http import QueryDict
 from django.utils import timezone
 
@@ -23,6 +23,7 @@ EVENTS_SHOWN = 12
 RELATIVES_SHOWN = 20
 ENDINGS_SHOWN = 8
 CHART_POINTS = 200
+LARGE_ARRAY = 1000  # its summary reads every attempt, so it is refreshed less often
 MAX_DIGITS = 18
 REQUEST_FIELDS = (
     *("arguments", "resources_requested", "env", "secret_env", "labels", "attributes", "priority", "parallelism"),
@@ -36,8 +37,12 @@ def natural(text: str) -> int | None:
 
 def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
     counts = asdict(count_replicas([job])[job.pk])
+    # By step, whose index has them in this order.
+    attempts = Attempt.objects.filter(step__in=list(job.steps.values_list("pk", flat=True)))
+    attempts = attempts.order_by("replica", "-number")
     return {
         "job": job,
+        "refresh_seconds": 30 if job.replica_count > LARGE_ARRAY else 3,
         "pending_reason": pending_reasons([job], user).get(job.pk),
         "can_control": access.can_control(user, job),
         "queue": display.link(job.queue),
@@ -51,8 +56,8 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
             for name in REQUEST_FIELDS
             if (value := getattr(job, name, None)) not in (None, [], {})
         ],
-        **_attempts(job, query),
-        **_chosen_attempt(job, query),
+        **_attempts(job, attempts, query),
+        **_log_and_use(job, _choose(job, attempts, query)),
         **_relatives(user, job),
     }
 
@@ -69,21 +74,19 @@ def _phases(job: Job) -> list[dict[str, Any]]:
     ]
 
 
-def _attempts(job: Job, query: QueryDict) -> dict[str, Any]:
-    attempts = job.attempts.select_related("host").order_by("replica", "-number")
+def _attempts(job: Job, attempts: QuerySet[Attempt], query: QueryDict) -> dict[str, Any]:
     if (state := query.get("state")) in AttemptState.values:
         attempts = attempts.filter(state=state)
     ended = job.attempts.exclude(finished_at=None).values("state", "exit_code", "reason_code")
     return {
-        "attempts": Paginator(attempts, ATTEMPTS_PER_PAGE).get_page(query.get("page")),
+        "attempts": Paginator(attempts.select_related("host"), ATTEMPTS_PER_PAGE).get_page(query.get("page")),
         "endings": ended.annotate(count=Count("pk"), first=Min("replica")).order_by("-count", "first")[:ENDINGS_SHOWN],
         "attempt_states": [AttemptState.RUNNING, AttemptState.FAILED, AttemptState.SUCCEEDED],
     }
 
 
-def _choose(job: Job, query: QueryDict) -> Attempt | None:
+def _choose(job: Job, attempts: QuerySet[Attempt], query: QueryDict) -> Attempt | None:
     """Unless asked, the one that an operator would open first: whose failure is the job's, else the first replica's."""
-    attempts = job.attempts.order_by("replica", "-number")
     if query.get("replica"):
         replica, number = natural(query.get("replica", "")), natural(query.get("attempt", ""))
         if replica is None:
@@ -96,8 +99,7 @@ def _choose(job: Job, query: QueryDict) -> Attempt | None:
     return attempts.first()
 
 
-def _chosen_attempt(job: Job, query: QueryDict) -> dict[str, Any]:
-    attempt = _choose(job, query)
+def _log_and_use(job: Job, attempt: Attempt | None) -> dict[str, Any]:
     if attempt is None:
         return {}
     context: dict[str, Any] = {"attempt": attempt, "log": log_text.tail(attempt)}
