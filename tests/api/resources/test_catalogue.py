@@ -7,6 +7,7 @@ from tests.support.records import DOCKER, PROCESS, make_application, make_job, m
 
 QUEUE = {"name": "cpu", "description": "", "plugin": "local"}
 QUEUE_DEFAULTS = {
+    "secret_env": {},
     "state": "open",
     "backfill_seconds": 600,
     "preemption": False,
@@ -105,11 +106,11 @@ def test_an_application_shows_its_own_values_and_leaves_out_an_unset_type(as_adm
     key = {"name": "train", "version": "2"}
     full = {**key, "env": {}, "parent": parent.pk, "application_type": "", "attributes": {"command": ["a"], "own": 1}}
     app_id = ok(as_admin.post("/applications", full))
-    assert ok(as_admin.get(f"/applications/{app_id}")) == {**full, "id": app_id}
+    assert ok(as_admin.get(f"/applications/{app_id}")) == {**full, "id": app_id, "secret_env": {}}
     assert refused(as_admin.post("/applications", key)) == 409
     assert faults(as_admin.put("/applications", {**key, "parent": app_id})) == [["body", "parent"]]
     assert ok(as_admin.put("/applications", key)) == app_id
-    bare = {**key, "env": {}, "parent": None, "attributes": None, "id": app_id}
+    bare = {**key, "env": {}, "secret_env": {}, "parent": None, "attributes": None, "id": app_id}
     assert ok(as_admin.get(f"/applications/{app_id}")) == bare
     assert refused(as_admin.put("/applications", {**key, "version": "3"})) == 404
 
@@ -125,10 +126,18 @@ def test_a_runtime_config_is_addressed_by_its_pair(as_admin):
         "queue": ok(as_admin.get(f"/queues/{pair['queue_id']}")),
         "application": ok(as_admin.get(f"/applications/{pair['app_id']}")),
     }
-    assert ok(as_admin.get("/app-runtime-config", **pair)) == {**full, **pair, **nested}
+    assert ok(as_admin.get("/app-runtime-config", **pair)) == {**full, **pair, **nested, "secret_env": {}}
 
     assert ok(as_admin.put(path, {})) == config_id
-    bare = {"env": {}, "default_resources": None, "attributes": None, "service_port": None, **pair, **nested}
+    bare = {
+        "env": {},
+        "secret_env": {},
+        "default_resources": None,
+        "attributes": None,
+        "service_port": None,
+        **pair,
+        **nested,
+    }
     assert ok(as_admin.get(f"/app-runtime-config/application/{pair['app_id']}", limit=9)) == [bare]
     assert as_admin.delete(path).status_code == 204
     assert refused(as_admin.get("/app-runtime-config", **pair)) == 404
