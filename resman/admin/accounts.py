@@ -54,7 +54,9 @@ def _newest_token_id() -> int:
 
 
 class TokenForm(forms.ModelForm):
-    queues = forms.ModelMultipleChoiceField(Queue.objects.none(), required=False, help_text="Choose none for all.")
+    queues = forms.ModelMultipleChoiceField(
+        Queue.objects.none(), required=False, widget=forms.CheckboxSelectMultiple, help_text="Tick none for all."
+    )
     # The newest token's id when the page was opened, by which a form that is sent twice is known.
     opened_after = forms.IntegerField(required=False, widget=forms.HiddenInput, initial=_newest_token_id)
 
