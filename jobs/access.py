@@ -290,7 +290,7 @@ def can_manage_secret(caller: Caller, secret: Secret) -> bool:
 
 
 def visible_users(caller: Caller) -> QuerySet[User]:
-    return User.objects.all() if is_administrator(caller) else User.objects.filter(pk=_account(caller).pk)
+    return User.objects.all() if is_administrator(caller) else User.objects.filter(Q(pk=_account(caller).pk))
 
 
 def _where(caller: Caller, queue: str, least: Role, if_open: Q | None = None, *, to_read: bool = False) -> Q:

@@ -63,6 +63,7 @@ def add_one_of_everything(number, owner=None):
     webhook = Webhook.objects.create(owner=job.owner, url=f"https://hooks.test/{MARKUP}", queue=job.queue)
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
     workspace = Workspace.objects.create(name=name, made_by=job.pk, specification={}, engine=attempt.engine)
+    Job.objects.filter(pk=job.pk).update(workspace=workspace)
     workspace.transfers.create(kind="upload", state="staged", path=MARKUP).blocks.create(offset=0, data=b"x")
     Secret.objects.create(owner=job.owner, name=name, server=MARKUP)
     AuditEntry.objects.create(actor=MARKUP, target_id=job.pk, target_name=name, changes={MARKUP: None})
