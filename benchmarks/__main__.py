@@ -2,16 +2,20 @@ from importlib import import_module
 
 import click
 
-from benchmarks.measuring import UnavailableError
+from benchmarks.measuring import UnavailableError, set_scale
 
-NAMES = ("docker", "kubernetes", "scheduling")
+NAMES = ("docker", "kubernetes", "scheduling", "engine")
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(NAMES))
 @click.option("--rounds", default=3, show_default=True, type=click.IntRange(1))
-def main(names: tuple[str, ...], rounds: int) -> None:
+@click.option(
+    "--scale", default=1.0, type=click.FloatRange(0, min_open=True), help="Multiplies the sizes, for a trial."
+)
+def main(names: tuple[str, ...], rounds: int, scale: float) -> None:
     """Run the named benchmarks, or all. Exits with 1 if a target is missed or nothing could run."""
+    set_scale(scale)
     results = []
     for name in names or NAMES:
         try:

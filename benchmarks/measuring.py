@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+_scale = 1.0
+
 
 class UnavailableError(Exception):
     """This machine lacks what the benchmark needs."""
@@ -37,6 +39,15 @@ class Comparison:
             f"  resman {ours:.4g} {self.unit}, {self.baseline_name} {baseline:.4g} {self.unit}\n"
             f"  {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f} over {len(ratios)} rounds){verdict}"
         )
+
+
+def set_scale(scale: float) -> None:
+    global _scale
+    _scale = scale
+
+
+def scaled(size: int) -> int:
+    return max(1, round(size * _scale))
 
 
 def in_turns(rounds: int, *contenders: Callable[[], float]) -> list[list[float]]:
