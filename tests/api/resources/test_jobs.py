@@ -30,6 +30,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
     assert datetime.fromisoformat(job.pop("created_at")) == datetime.fromisoformat(job.pop("status_updated_at"))
     assert job.pop("internal_id").startswith("resman-")
     assert job == {
+        "secret_env": {},
         **body,
         **dict.fromkeys(["reason_code", "failed_reason", "started_at", "finished_at"]),
         **dict.fromkeys(["parallelism", "retry", "timeout_seconds", "rerun_of"]),
