@@ -58,6 +58,8 @@ def validate(caller: access.Caller, secret: Secret, value: str | None, registry:
     if secret.queue_id is not None and not access.visible_queues(caller).filter(pk=secret.queue_id).exists():
         raise InvalidError.at("queue_id", message=f"There is no queue with id {secret.queue_id}")
     check_manages(caller, secret)
+    if value is None and registry is None and _would_disclose(caller, secret):
+        raise InvalidError.at("shared", message="Sharing lets jobs read it, so give its value or login again")
     _check_unique(secret)
 
 
@@ -97,6 +99,12 @@ def delete(caller: access.Caller, secret: Secret) -> None:
     """Jobs that name it do not stand in the way: a leaked secret must go at once."""
     check_manages(caller, secret)
     secret.delete()
+
+
+def _would_disclose(caller: access.Caller, secret: Secret) -> bool:
+    """An administrator gains nothing by sharing: they can give any job the secret through the catalogue."""
+    is_newly_shared = secret.shared and Secret.objects.filter(pk=secret.pk, shared=False).exists()
+    return is_newly_shared and not access.is_administrator(caller)
 
 
 def _check_unique(secret: Secret) -> None:

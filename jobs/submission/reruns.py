@@ -5,8 +5,8 @@ from typing import Any
 from django.db import transaction
 
 from jobs import access, state
-from jobs.errors import ConflictError
-from jobs.models import AttemptState, Job
+from jobs.errors import ConflictError, ForbiddenError
+from jobs.models import AttemptState, Job, Step
 from jobs.submission.request import JobRequest, parse_request
 from jobs.submission.submitting import resolve
 
@@ -24,10 +24,23 @@ def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False,
         raise ConflictError(f"No replica of job {original.pk} failed.")
     with transaction.atomic():
         job, steps = resolve(caller, parse_request({**_as_submitted(original), "hold": hold}))
+        if job.owner_id != original.owner_id:
+            _check_lends_nothing(original, job, steps)
         job.rerun_of, job.only_replicas = original.pk, only_replicas
         state.open_job(job, steps)
         access.pass_scope_on(caller, [job])
     return job
+
+
+def _check_lends_nothing(original: Job, job: Job, steps: list[Step]) -> None:
+    """Someone else chose what it runs, and may read its output."""
+    own_secrets = [each["name"] for step in steps for each in step.secret_references if each["owner_id"]]
+    if own_secrets or job.is_controller:
+        lent = f"your own secret {own_secrets[0]}" if own_secrets else "a token that acts as you"
+        raise ForbiddenError(
+            f"Job {original.pk} is another user's, and your rerun would give it {lent}. "
+            "Ask its owner to rerun it, or submit a job of your own."
+        )
 
 
 def _as_submitted(job: Job) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from django.core import serializers
 from django.core.management import CommandError, call_command
 from django.test import Client
 
-from jobs import catalogue, crypto
+from jobs import catalogue, control, crypto
 from jobs.catalogue import credentials
 from jobs.errors import InvalidError
 from jobs.execution.assignments import load_assignments
@@ -92,6 +92,35 @@ def test_who_sees_and_changes_a_secret():
     ]
     catalogue.delete(queue)
     assert list(Secret.objects.all()) == [own]
+
+
+def test_an_operator_shares_only_a_value_that_they_know():
+    queue, operator = make_queue(), Api(make_user())
+    Grant.objects.create(queue=queue, user=operator.user, role="operator")
+    path, body = f"/secrets/{make_secret(queue, 'key').pk}", {"name": "key", "shared": True}
+    assert faults(operator.put(path, body)) == [["body", "shared"]]
+    assert ok(operator.put(path, {**body, "value": "known"}))["shared"]
+    assert ok(operator.put(path, body))["shared"]
+
+
+@pytest.mark.parametrize("lent", ["your own secret key", "a token that acts as you"])
+def test_a_rerun_gives_anothers_job_nothing_of_the_callers(lent, settings):
+    settings.RESMAN_CONTAINER_API_URL = "http://resman.test"
+    queue, application, operator, submitter = make_queue(), make_application(), Api(make_user()), Api(make_user())
+    for api, role in ((operator, "operator"), (submitter, "submitter")):
+        Grant.objects.create(queue=queue, user=api.user, role=role)
+        make_secret(api.user, "key")
+    job = make_job(submitter.user, queue, application, secret_env={"KEY": "key"} if "secret" in lent else {})
+    if "token" in lent:
+        config = queue.runtime_configs.get()
+        config.attributes["api_access"] = True
+        config.save()
+    control.cancel([job.pk], "submitter")
+
+    refused = operator.post(f"/jobs/{job.pk}/rerun", {})
+    assert refused.status_code == 403
+    assert lent in refused.json()["detail"]
+    ok(submitter.post(f"/jobs/{job.pk}/rerun", {}))
 
 
 def test_a_submitter_names_only_their_own_and_the_shared():
