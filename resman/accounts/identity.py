@@ -9,7 +9,7 @@ class Identity(models.Model):
     issuer = models.TextField()
     subject = models.CharField(max_length=255)
     claimed_groups = models.JSONField(default=list)
-    claimed_at = models.BigIntegerField(default=0)  # the `iat` of the token that last changed them
+    claimed_at = models.BigIntegerField(default=0)  # the `iat` of the newest token
 
     class Meta:
         verbose_name = "OIDC identity"

@@ -1,4 +1,4 @@
-"""Finds or makes the user behind verified claims. Unless the claims have changed, that is one query."""
+"""Finds or makes the user behind verified claims. After a token's first use, that is one query."""
 
 import re
 import secrets
@@ -43,7 +43,7 @@ def _enrol(claims: Claims) -> None:
 def _is_behind(identity: Identity, claims: Claims) -> bool:
     """An older token that is still valid must not bring back what a newer one took away."""
     differs = identity.claimed_groups != claims.groups or identity.user.is_superuser != _is_admin(identity, claims)
-    return differs and claims.issued_at >= identity.claimed_at
+    return claims.issued_at > identity.claimed_at or (differs and claims.issued_at == identity.claimed_at)
 
 
 def _is_admin(identity: Identity, claims: Claims) -> bool:

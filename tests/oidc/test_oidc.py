@@ -112,6 +112,13 @@ def test_groups_and_administrators_follow_the_newest_token(issuer, settings):
     assert AuditEntry.objects.get(action="leave").actor == "the OIDC issuer"
 
 
+def test_an_older_token_changes_nothing_though_it_comes_late(issuer, settings):
+    settings.RESMAN_OIDC_ADMIN_GROUP = "admins"
+    late = issuer.token(groups=["admins"], iat=int(time.time()) - 60)
+    for token in (issuer.token(groups=[]), late):
+        assert ask(token, "/audit?limit=9").status_code == 403
+
+
 def test_a_claims_name_may_have_dots(issuer, settings):
     settings.RESMAN_OIDC_GROUPS_CLAIM = "https://example.com/groups"
     ask(issuer.token(**{"https://example.com/groups": "lab"}))
