@@ -134,11 +134,15 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, newline):
 
 def test_text_that_looks_like_something_else_survives_writing():
     data = {
-        "texts": ["1e3", "010", "09", "no", "~", "", "<<", "1.10", "a\nb\n", "\x85\u2028😀"],
+        "texts": ["1e3", "010", "09", "no", "~", "", "<<", "1.10", "a\nb\n", "\n a\n\n", "a \r\n", "\x85\u2028😀"],
         "numbers": [1e-7, 1e30],
     }
     for text in (yaml_files.write(data), json.dumps(data, ensure_ascii=False)):
         assert [each.data for each in yaml_files.read(text.encode(), lambda _: False)] == [data]
+
+
+def test_a_script_is_written_line_by_line():
+    assert yaml_files.write({"script": "cd data\nls\n"}) == "script: |\n  cd data\n  ls\n"
 
 
 BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
