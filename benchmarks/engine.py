@@ -29,7 +29,7 @@ def celery_baseline(redis_url: str, count: int) -> Iterator[Callable[[], None]]:
     command = [sys.executable, "-m", "celery", "--quiet", "-A", empty_tasks.__name__, "worker", "--loglevel=error"]
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     env = os.environ | instant.ENV | {"CELERY_BROKER_URL": redis_url, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
-    worker = subprocess.Popen([*command, *quiet], env=env)
+    worker = subprocess.Popen([*command, *quiet], env=env, stdout=subprocess.DEVNULL)
     empty_tasks.app.conf.broker_url = redis_url
     redis = Redis.from_url(redis_url, socket_timeout=None)
 

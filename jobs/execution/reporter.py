@@ -1,8 +1,7 @@
 """Commits the reports of many threads together."""
 
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from threading import Lock
 
 from jobs import state
 from jobs.execution.election import Election
@@ -14,26 +13,29 @@ class OutdatedError(Exception):
 
 
 class Reporter:
-    """Whoever gets the lock commits all reports that have gathered meanwhile, so batches grow with the load."""
+    """One thread commits all reports that gathered during its last commit, so batches grow with the load."""
 
     def __init__(self, election: Election) -> None:
         self._election = election
         self._gathered: SimpleQueue[tuple[state.Report, Future[Attempt | None]]] = SimpleQueue()
-        self._committing = Lock()
+        self._committer = ThreadPoolExecutor(1, "reporter")
 
     def report(self, report: state.Report) -> Attempt:
         """Return the attempt as stored, once the report is committed."""
         outcome: Future[Attempt | None] = Future()
         self._gathered.put((report, outcome))
-        with self._committing:
-            if not outcome.done():
-                self._commit_gathered()
+        self._committer.submit(self._commit_gathered)
         if (stored := outcome.result()) is None:
             raise OutdatedError(report.attempt.container_name)
         return stored
 
+    def close(self) -> None:
+        """What is gathered is still committed. A later report raises an error."""
+        self._committer.shutdown(wait=False)
+
     def _commit_gathered(self) -> None:
-        batch = [self._gathered.get() for _ in range(self._gathered.qsize())]
+        if not (batch := [self._gathered.get() for _ in range(self._gathered.qsize())]):
+            return
         try:
             with self._election.fenced():
                 results = state.apply_reports([report for report, _ in batch])

@@ -1,11 +1,14 @@
 """Decides when each attempt of an engine gets a thread. Only the supervisor's own thread calls it."""
 
+import heapq
 import logging
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from itertools import count
+from queue import SimpleQueue
 from typing import Any
 
 from jobs.execution.driver import FIRST_LOOK_SECONDS, Driver
@@ -25,7 +28,7 @@ LOG_POLL_SECONDS = (0.5, 3.0)
 QUIET_LOG_POLLS_PER_SECOND = 20
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
     driver: Driver
     advance_at: float = 0.0
@@ -35,6 +38,7 @@ class Entry:
     work: Future[Any] | None = None
     collecting: bool = False
     seen_running: bool = False
+    alarm_at: float = math.inf  # its one alarm that counts
 
 
 class Roster:
@@ -43,15 +47,24 @@ class Roster:
     def __init__(self, name: str, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._troubles = Troubles(logger, f"engine {name}")
-        self._pools = {kind: ThreadPoolExecutor(count, f"{kind}-{name}") for kind, count in THREADS.items()}
+        self._pools = {kind: ThreadPoolExecutor(size, f"{kind}-{name}") for kind, size in THREADS.items()}
         self._entries: dict[int, Entry] = {}
         self._by_container_name: dict[str, Entry] = {}
+        self._finished: SimpleQueue[Entry] = SimpleQueue()
+        self._alarms: list[tuple[float, int, Entry]] = []  # a heap, so that a turn costs the same however many run
+        self._serial = count()
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
     def __contains__(self, attempt_id: int) -> bool:
         return attempt_id in self._entries
 
     def add(self, driver: Driver) -> None:
-        self._entries[driver.attempt.pk] = self._by_container_name[driver.attempt.container_name] = Entry(driver)
+        entry = self._entries[driver.attempt.pk] = self._by_container_name[driver.attempt.container_name] = Entry(
+            driver
+        )
+        self._set_alarm(entry)
 
     def drivers(self) -> list[Driver]:
         return [entry.driver for entry in self._entries.values()]
@@ -59,14 +72,17 @@ class Roster:
     def nudge(self, attempt_id: int) -> None:
         if entry := self._entries.get(attempt_id):
             entry.advance_at = 0.0
+            self._set_alarm(entry)
 
     def sight(self, sighting: Sighting) -> None:
         """Advance the attempt, unless the sighting only confirms what is known."""
-        entry = self._by_container_name.get(sighting.name)
-        if entry and sighting.phase == Phase.RUNNING:
+        if not (entry := self._by_container_name.get(sighting.name)):
+            return
+        if sighting.phase == Phase.RUNNING:
             entry.seen_running = True  # weighed when no thread is at it: the one that starts it mostly knows already
-        elif entry:
+        else:
             entry.advance_at = 0.0
+        self._set_alarm(entry)
 
     def forget(self, attempt_id: int) -> None:
         """Drop an attempt that has ended elsewhere. A thread that is at it finds that out by itself."""
@@ -76,28 +92,36 @@ class Roster:
 
     def run_due(self) -> tuple[float, bool]:
         """Hand out work. Return when more is due, and whether a dropped attempt must be read from the database."""
-        now, next_due, reread = time.monotonic(), math.inf, False
-        for entry in list(self._entries.values()):
-            if entry.work:
-                if not entry.work.done():
-                    continue
-                if not self._conclude(entry, entry.work, now):
-                    self._drop(entry)
-                    reread |= entry.driver.attempt.is_live
-                    continue
-            if entry.seen_running and entry.driver.attempt.state != AttemptState.RUNNING:
-                entry.advance_at = min(entry.advance_at, now + FIRST_LOOK_SECONDS)
-            entry.seen_running = False
-            if (due := min(entry.advance_at, entry.logs_at)) <= now:
-                self._begin(entry, now)
+        now, reread = time.monotonic(), False
+        for entry in (self._finished.get() for _ in range(self._finished.qsize())):
+            if not entry.work or entry.work.cancelled():
+                continue
+            if self._conclude(entry, entry.work, now):
+                self._set_alarm(entry)
             else:
-                next_due = min(next_due, due)
-        return next_due, reread
+                self._drop(entry)
+                reread |= entry.driver.attempt.is_live
+        while self._alarms and self._alarms[0][0] <= now:
+            rings_at, _, entry = heapq.heappop(self._alarms)
+            if rings_at == entry.alarm_at:
+                entry.alarm_at = math.inf
+                self._begin(entry, now)
+        return self._alarms[0][0] if self._alarms else math.inf, reread
 
     def close(self, patience_seconds: float) -> None:
         for pool in self._pools.values():
             pool.shutdown(wait=False, cancel_futures=True)
         wait([entry.work for entry in self._entries.values() if entry.work and entry.work.running()], patience_seconds)
+
+    def _set_alarm(self, entry: Entry) -> None:
+        if entry.work:
+            return  # it is set when the work has finished
+        if entry.seen_running and entry.driver.attempt.state != AttemptState.RUNNING:
+            entry.advance_at = min(entry.advance_at, time.monotonic() + FIRST_LOOK_SECONDS)
+        entry.seen_running = False
+        if (due := min(entry.advance_at, entry.logs_at)) < entry.alarm_at:
+            entry.alarm_at = due
+            heapq.heappush(self._alarms, (due, next(self._serial), entry))
 
     def _begin(self, entry: Entry, now: float) -> None:
         driver = entry.driver
@@ -108,7 +132,12 @@ class Roster:
             entry.advance_at = math.inf
             kind = "launch" if driver.attempt.state == AttemptState.ASSIGNED else "observe"
             entry.work = self._pools[kind if driver.attempt.is_live else "remove"].submit(driver.advance)
-        entry.work.add_done_callback(lambda _: self._wake())
+        entry.work.add_done_callback(lambda _: self._finish(entry))
+
+    def _finish(self, entry: Entry) -> None:
+        """Runs on the thread that did the work."""
+        self._finished.put(entry)
+        self._wake()
 
     def _conclude(self, entry: Entry, work: Future[Any], now: float) -> bool:
         """Set the entry's next times. Return False if its driver has no more to do."""
@@ -144,4 +173,5 @@ class Roster:
         return attempt.is_live
 
     def _drop(self, entry: Entry) -> None:
+        entry.alarm_at = math.inf
         del self._entries[entry.driver.attempt.pk], self._by_container_name[entry.driver.attempt.container_name]
