@@ -26,4 +26,4 @@ def authenticate(secret: str) -> Controller | None:
     job = scoped.select_related("owner").only("internal_id", "owner").filter(pk=int(match[1])).first()
     if job is None or not constant_time_compare(secret, issue(job.pk, job.internal_id or "")):
         return None
-    return Controller(narrow(job.owner, Scope.of(job.queue_ids)), job.pk)
+    return Controller(narrow(job.owner, Scope.of(vars(job)["queue_ids"])), job.pk)

@@ -50,7 +50,11 @@ def admit() -> None:
         if redis_client().set(_admission_key(), 1, nx=True, px=1000):
             current_app.send_task(ADMIT_TASK, expires=60, ignore_result=True, retry=False)
 
-    transaction.on_commit(lambda: offer_to_own_worker(ADMISSION_TOPIC) or _try(send))
+    def pass_on() -> None:
+        if not offer_to_own_worker(ADMISSION_TOPIC):
+            _try(send)
+
+    transaction.on_commit(pass_on)
 
 
 def admission_begins() -> None:
@@ -94,6 +98,10 @@ def worker_channel() -> str:
 
 def job_channel(job_id: int) -> str:
     return f"resman:{installation.key()}:job:{job_id}"
+
+
+def job_of_channel(channel: str) -> int:
+    return int(channel.rpartition(":")[2])
 
 
 def job_channel_pattern() -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -38,7 +39,7 @@ def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
     """Those of the attempts that are still live or to be removed."""
     attempts = ATTEMPTS.where(UNSETTLED, ids=sql.id_array(attempt_ids))
     rows = sql.run(STEPS, ids=sql.id_array({attempt.step_id for attempt in attempts}))
-    steps = {
+    steps: dict[int, tuple[Any, ...]] = {
         pk: (WORKLOAD.validate_python(specification), REFERENCES.validate_python(secrets), *rest)
         for pk, specification, secrets, *rest in rows
     }

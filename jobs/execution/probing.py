@@ -70,7 +70,10 @@ def answer(worker: str, topic: str) -> None:
         key, plugin_id = topic.removeprefix(TOPIC).split()
         findings = [asdict(finding) for finding in _try_plugin(worker, int(plugin_id))]
         reply = json.dumps({"worker": worker, "plugin_id": int(plugin_id), "findings": findings})
-        hints.redis_client().pipeline().rpush(key, reply).expire(key, ANSWER_LIFE_SECONDS).execute()
+        pipeline = hints.redis_client().pipeline()
+        pipeline.rpush(key, reply)
+        pipeline.expire(key, ANSWER_LIFE_SECONDS)
+        pipeline.execute()
     except Exception as error:
         logger.warning("Could not answer a test of a plugin: %s", error)
 

@@ -77,11 +77,12 @@ class Rows(forms.Widget):
         return ""
 
     def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> Any:
+        rows: list[Any] = [*value, {}]
         return format_html(
             '<div class="rows" id="id_{}">{}<template>{}</template>'
             '<button type="button" class="button add-row-button">Add a row</button></div>',
             name,
-            format_html_join("", "{}", ((self._row(name, row),) for row in (*value, {}))),
+            format_html_join("", "{}", ((self._row(name, row),) for row in rows)),
             self._row(name, {}),
         )
 
