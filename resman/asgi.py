@@ -10,10 +10,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from resman.postgresql import patience
+
 
 def build() -> ASGIApp:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "resman.settings")
     django = get_wsgi_application()
+    patience.limit_every_statement()
+    patience.breaker.enabled = True
 
     # These import models, so Django must be set up first.
     from resman.api import health
@@ -31,7 +35,8 @@ def build() -> ASGIApp:
     stream_threads = max(1, connections // 3)
     django_threads = max(1, connections - stream_threads)
     probe_thread = DatabaseThreads(1)
-    threads, wakeups = DatabaseThreads(stream_threads), Wakeups(settings.RESMAN_REDIS_URL)
+    threads = DatabaseThreads(stream_threads)
+    wakeups = Wakeups(threads, settings.RESMAN_REDIS_URL)
     logs = LogStreams(threads, wakeups)
 
     async def healthz(request: Request) -> Response:

@@ -2,6 +2,9 @@
 
 import logging
 import os
+from contextlib import suppress
+
+OPEN_FILES = (65_536, 10_240)  # macOS may refuse more than the second, whatever its hard limit says
 
 
 def select_settings() -> None:
@@ -14,6 +17,20 @@ def set_up_django() -> None:
 
     select_settings()
     django.setup()
+
+
+def allow_many_open_files() -> None:
+    """Each stream is an open file, and the usual soft limit is 1,024 on Linux and 256 on macOS."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in OPEN_FILES:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or soft >= allowed:
+            return
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return
 
 
 def prepare_to_supervise() -> None:

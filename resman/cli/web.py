@@ -23,6 +23,7 @@ def web(hosts: tuple[str, ...], port: int) -> None:
 
     from resman import environment
 
+    startup.allow_many_open_files()
     startup.set_up_django()
     uvicorn.run(
         "resman.asgi:application",

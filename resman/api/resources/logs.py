@@ -9,7 +9,6 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 from starlette import requests, responses
 
-from jobs import hints
 from jobs.access import Ability
 from resman.api.authentication import require_caller
 from resman.api.errors import DATABASE_ERRORS, reply_to
@@ -18,6 +17,7 @@ from resman.api.resources.jobs import find_job
 from resman.api.resources.log_reader import LogQuery, LogReader
 from resman.api.schema import operation
 from resman.api.streaming.bridge import Stream, django_request, starlette_response
+from resman.api.streaming.permits import Permits
 from resman.api.streaming.threads import DatabaseThreads
 from resman.api.streaming.wakeups import POLL_SECONDS, Wakeups
 from resman.api.views import ApiViewSet
@@ -28,7 +28,6 @@ HEADERS = {
     "Cache-Control": "no-store",
     "X-Accel-Buffering": "no",  # or nginx would hold lines back
 }
-TOKEN_RECHECK_SECONDS = 30
 
 
 class Logs(ApiViewSet):
@@ -61,38 +60,36 @@ class LogStreams:
     def __init__(self, threads: DatabaseThreads, wakeups: Wakeups) -> None:
         self._threads = threads
         self._wakeups = wakeups
+        self._permits = Permits(threads)
 
     async def serve(self, request: requests.Request) -> responses.Response:
         try:
             asked = django_request(request.scope)
             reader = await self._threads.run(lambda: _open(asked, request.path_params["job_id"]))
-            if request.method == "HEAD":
-                return responses.StreamingResponse([], headers=_headers(reader))
-            if not reader.follows:
-                return Stream(self._pieces(reader), _headers(reader))
-            channels = await self._threads.run(lambda: (hints.job_channel(reader.job_id), hints.job_channel_pattern()))
         except Exception as error:
             if (reply := reply_to(error)) is None:
                 raise
             return starlette_response(reply)
-        return Stream(self._follow(reader, asked, *channels), _headers(reader))
+        if request.method == "HEAD":
+            return responses.StreamingResponse([], headers=_headers(reader))
+        return Stream(self._follow(reader, asked) if reader.follows else self._pieces(reader), _headers(reader))
 
     async def _pieces(self, reader: LogReader) -> AsyncGenerator[bytes, None]:
         while not reader.finished:
             yield await self._threads.run(reader.read)
 
-    async def _follow(
-        self, reader: LogReader, request: HttpRequest, channel: str, pattern: str
-    ) -> AsyncGenerator[bytes, None]:
-        checked_at = time.monotonic()
-        with self._wakeups.watch(channel, pattern) as waiter:
+    async def _follow(self, reader: LogReader, request: HttpRequest) -> AsyncGenerator[bytes, None]:
+        with (
+            self._wakeups.watch(reader.job_id) as waiter,
+            self._permits.hold(request, reader.job_id, waiter.wake) as permit,
+        ):
             while not reader.finished:
                 try:
-                    if time.monotonic() - checked_at >= TOKEN_RECHECK_SECONDS:
+                    if permit.in_doubt:
                         await self._threads.run(
                             lambda: find_job(require_caller(request, Ability.READ_JOBS), str(reader.job_id))
                         )
-                        checked_at = time.monotonic()
+                        permit.in_doubt = False
                     piece = await self._threads.run(reader.read)
                 except APIException as error:
                     if not reader.is_framed:  # a program comes back for the rest, and is refused then
@@ -100,6 +97,7 @@ class LogStreams:
                     return
                 except DATABASE_ERRORS:
                     piece = b""  # the job outlives a restart of the database, and so does its stream
+                    waiter.wake_at_next_poll()
                 if piece:
                     yield piece
                 elif not reader.finished:

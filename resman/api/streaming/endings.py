@@ -3,9 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from jobs import hints
 from jobs.models import Job
 from resman.api.errors import DATABASE_ERRORS
 from resman.api.streaming.threads import DatabaseThreads
@@ -40,10 +39,11 @@ class Endings:
                 self._lookouts.pop(job_id).cancel()
 
     async def _until_ended(self, job_id: int) -> None:
-        channels = await self._threads.run(lambda: (hints.job_channel(job_id), hints.job_channel_pattern()))
-        with self._wakeups.watch(*channels) as waiter:
+        with self._wakeups.watch(job_id) as waiter:
             while True:
-                with suppress(*DATABASE_ERRORS):  # the job outlives a restart of the database, and so does the wait
+                try:
                     if not await self._threads.run(lambda: is_live(job_id)):
                         return
+                except DATABASE_ERRORS:  # the job outlives a restart of the database, and so does the wait
+                    waiter.wake_at_next_poll()
                 await waiter.wait()

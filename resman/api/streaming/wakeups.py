@@ -1,13 +1,20 @@
-"""Wakes the handlers that wait for a change. One Redis connection serves all the waiters of a process."""
+"""Wakes the handlers that wait for a job to change. One Redis connection and one poll serve all those of a process."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import Context
+from functools import partial
 
 from redis import RedisError
 from redis.asyncio import Redis
+
+from jobs import hints, sql
+from jobs.models.attempt import LIVE_SQL
+from resman.api.errors import DATABASE_ERRORS
+from resman.api.streaming.threads import DatabaseThreads
 
 logger = logging.getLogger(__name__)
 
@@ -15,62 +22,97 @@ POLL_SECONDS = 1.5
 RECONNECT_SECONDS = 2
 PING_SECONDS = 10
 
+# A change of state adds an event, and between events only the logs of live attempts grow.
+VERSIONS = f"""
+    SELECT id, event_count, waiting_replicas, live_replicas, (
+        SELECT sum(log_bytes)::bigint FROM jobs_attempt WHERE job_id = job.id AND {LIVE_SQL}
+    ) FROM jobs_job AS job WHERE id = ANY(%(ids)s::bigint[])
+"""
+
+
+def versions_of(job_ids: Collection[int]) -> dict[int, Hashable]:
+    """For each job that exists, a value that changes whenever its state or its output does."""
+    return {row[0]: row for row in sql.run(VERSIONS, ids=sql.id_array(job_ids))}
+
 
 class Waiter:
-    def __init__(self, poll_seconds: float) -> None:
-        self._poll_seconds = poll_seconds
+    def __init__(self) -> None:
         self._woken = asyncio.Event()
+        self.wake_at_next_poll()
 
     def wake(self) -> None:
         self._woken.set()
 
+    def wake_at_next_poll(self) -> None:
+        """Even if nothing changes: for after a look that failed."""
+        self._version: Hashable = object()
+
+    def wake_if_changed(self, version: Hashable) -> None:
+        if version != self._version:
+            self._version = version
+            self.wake()
+
     async def wait(self) -> None:
-        """Return when it is time to look again. Hints can be lost, so that is also after a short while without one."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._poll_seconds):
-                await self._woken.wait()
+        """Return when it is time to look again."""
+        await self._woken.wait()
         self._woken.clear()
 
 
 class Wakeups:
-    """Use it from one event loop. It listens only while something waits, so an idle process gets no traffic."""
+    """Use it from one event loop. It listens and polls only while something waits, so an idle process does neither."""
 
-    def __init__(self, redis_url: str, poll_seconds: float = POLL_SECONDS) -> None:
+    def __init__(self, threads: DatabaseThreads, redis_url: str, poll_seconds: float = POLL_SECONDS) -> None:
+        self._threads = threads
         self._redis_url = redis_url
         self._poll_seconds = poll_seconds
-        self._waiters: defaultdict[str, set[Waiter]] = defaultdict(set)
-        self._listener: asyncio.Task[None] | None = None
+        self._waiters: defaultdict[int, set[Waiter]] = defaultdict(set)
+        self._tasks: list[asyncio.Task[None]] = []
 
     @contextmanager
-    def watch(self, channel: str, pattern: str) -> Iterator[Waiter]:
-        """Enter this before the first look, so that a change between a look and the wait still wakes it.
-
-        `pattern` matches every channel that is watched through this object.
-        """
-        waiter = Waiter(self._poll_seconds)
-        self._waiters[channel].add(waiter)
-        if self._listener is None:
-            self._listener = asyncio.create_task(self._listen(pattern))
+    def watch(self, job_id: int) -> Iterator[Waiter]:
+        """Enter this before the first look, so that a change between a look and the wait still wakes it."""
+        waiter = Waiter()
+        self._waiters[job_id].add(waiter)
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(work, context=Context()) for work in (self._listen(), self._poll())]
         try:
             yield waiter
         finally:
-            self._waiters[channel].remove(waiter)
-            if not self._waiters[channel]:
-                del self._waiters[channel]
-            if not self._waiters:
-                self._listener.cancel()
-                self._listener = None
+            self._waiters[job_id].remove(waiter)
+            if not self._waiters[job_id]:
+                del self._waiters[job_id]
+            while self._tasks and not self._waiters:
+                self._tasks.pop().cancel()
 
-    async def _listen(self, pattern: str) -> None:
+    async def _poll(self) -> None:
+        """Finds the changes whose hints were lost."""
+        while True:
+            await asyncio.sleep(self._poll_seconds)
+            job_ids = list(self._waiters)
+            try:
+                versions = await self._threads.run(partial(versions_of, job_ids))
+            except DATABASE_ERRORS:
+                continue
+            except Exception:  # every stream relies on this task
+                logger.exception("The poll for changed jobs failed")
+                continue
+            for job_id in job_ids:
+                for waiter in self._waiters.get(job_id, ()):
+                    waiter.wake_if_changed(versions.get(job_id))
+
+    async def _listen(self) -> None:
         reported = False
         while True:
             try:
+                pattern = await self._threads.run(hints.job_channel_pattern)
                 async with self._connect() as client, client.pubsub() as subscription:
                     await subscription.psubscribe(pattern)
                     while True:
                         if message := await subscription.get_message(timeout=PING_SECONDS):
                             reported = False
                             self._deliver(message["type"], message["channel"].decode())
+            except DATABASE_ERRORS:
+                pass
             except (RedisError, OSError) as error:
                 if not reported:
                     logger.warning("Redis did not answer, so streams poll until it does: %s", error)
@@ -84,6 +126,6 @@ class Wakeups:
 
     def _deliver(self, kind: str, channel: str) -> None:
         # What was announced before the subscription began is lost, so then all look again.
-        for name in self._waiters if kind == "psubscribe" else [channel]:
-            for waiter in self._waiters.get(name, ()):
+        for job_id in self._waiters if kind == "psubscribe" else [hints.job_of_channel(channel)]:
+            for waiter in self._waiters.get(job_id, ()):
                 waiter.wake()

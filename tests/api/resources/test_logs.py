@@ -8,7 +8,7 @@ from django.db import connection
 from jobs import control, hints
 from resman.accounts import tokens
 from resman.accounts.models import Token
-from resman.api.resources import logs
+from resman.api.streaming import permits
 from tests.support.api import drop_other_connections, exits, faults, is_interrupted, prints, refused, start
 from tests.support.records import make_job
 from tests.support.waiting import wait_for
@@ -106,7 +106,7 @@ def test_following_ends_when_a_waiting_job_is_cancelled(http):
 
 
 def test_following_ends_when_its_token_is_revoked(http, monkeypatch):
-    monkeypatch.setattr(logs, "TOKEN_RECHECK_SECONDS", 0)
+    monkeypatch.setattr(permits, "RECHECK_SECONDS", 0.05)
     with follow(http, make_job()) as response:
         tokens.revoke(Token.objects.all())
         assert b"revoked" in response.read()
