@@ -1,9 +1,11 @@
 """Looks up the records that others refer to, and keeps them from being deleted meanwhile."""
 
-from typing import Literal, TypeVar
+from functools import cache
+from typing import Any, Literal, TypeVar
 
 from django.db.models import Model, QuerySet
 
+from jobs.compiled import Lookup, parameter
 from jobs.errors import InvalidError
 from jobs.limits import MAX_ID
 from jobs.models import Application, Plugin, Queue
@@ -26,6 +28,11 @@ def hold(model: type[Referred], pk: int | None, field: str) -> Referred:
     kind = model._meta.verbose_name
     if pk is None:
         raise InvalidError.at(field, message=f"The {kind} is required")
-    if not 0 < pk <= MAX_ID or (record := share(model.objects.current().filter(pk=pk))) is None:
+    if not 0 < pk <= MAX_ID or (record := _held_by_id(model).first(pk=pk)) is None:
         raise InvalidError.at(field, message=f"There is no {kind} with id {pk}")
     return record
+
+
+@cache
+def _held_by_id(model: Any) -> Lookup[Any]:
+    return Lookup(model.objects.current().filter(pk=parameter("pk")), suffix="FOR KEY SHARE")

@@ -5,7 +5,8 @@ from typing import Any
 
 from jobs import catalogue
 from jobs.catalogue.ancestry import lineage
-from jobs.catalogue.references import hold, share
+from jobs.catalogue.references import hold
+from jobs.compiled import Lookup, parameter
 from jobs.errors import InvalidError
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from plugins import base
@@ -13,6 +14,14 @@ from plugins.errors import RefusedError
 
 ADHOC_NAME = "adhoc"
 ADHOC_VERSION = "builtin"
+
+HELD_ADHOC = Lookup(
+    Application.objects.current().filter(name=ADHOC_NAME, version=ADHOC_VERSION), suffix="FOR KEY SHARE"
+)
+HELD_CONFIG = Lookup(
+    RuntimeConfig.objects.current().filter(queue=parameter("queue"), application=parameter("application")),
+    suffix="FOR KEY SHARE",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +51,7 @@ def hold_sources(queue_id: int, application_id: int | None) -> Sources:
         raise InvalidError.at("queue_id", message=message) from None
 
     application = _hold_adhoc() if application_id is None else hold(Application, application_id, "application_id")
-    config = share(RuntimeConfig.objects.current().filter(queue=queue, application=application))
+    config = HELD_CONFIG.first(queue=queue.pk, application=application.pk)
     if config is None and (application.name, application.version) != (ADHOC_NAME, ADHOC_VERSION):
         message = (
             f"Application {application} (id {application.pk}) has no runtime config on queue {queue} (id {queue.pk})"
@@ -52,7 +61,6 @@ def hold_sources(queue_id: int, application_id: int | None) -> Sources:
 
 
 def _hold_adhoc() -> Application:
-    rows = Application.objects.current().filter(name=ADHOC_NAME, version=ADHOC_VERSION)
-    while (application := share(rows)) is None:
+    while (application := HELD_ADHOC.first()) is None:
         Application.objects.bulk_create([Application(name=ADHOC_NAME, version=ADHOC_VERSION)], ignore_conflicts=True)
     return application

@@ -1,3 +1,4 @@
+from datetime import datetime
 from typing import Self
 
 from django.conf import settings
@@ -13,8 +14,8 @@ __all__ = ["Identity", "Token"]
 
 
 class TokenQuerySet(models.QuerySet["Token"]):
-    def usable(self) -> Self:
-        unexpired = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
+    def usable(self, at: datetime | None = None) -> Self:
+        unexpired = Q(expires_at=None) | Q(expires_at__gt=at or timezone.now())
         return self.filter(unexpired, revoked_at=None, user__is_active=True)
 
 

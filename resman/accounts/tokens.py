@@ -10,11 +10,13 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from jobs import access, audit
+from jobs.compiled import Lookup, parameter
 from resman.accounts.models import Token
 
 SECRET_PREFIX = "resman_"  # lets people and secret scanners recognise one
 SHOWN_LENGTH = len(SECRET_PREFIX) + 6
 LAST_USED_PRECISION = timedelta(minutes=1)
+USABLE = Lookup(Token.objects.usable(parameter("now")).filter(digest=parameter("digest")), joined="user")
 
 
 @transaction.atomic
@@ -47,11 +49,9 @@ def authenticate(secret: str) -> Token | None:
     """The token's `user` is narrowed to its scope."""
     if not (secret.isascii() and secret.startswith(SECRET_PREFIX)):
         return None
-    try:
-        token = Token.objects.usable().select_related("user").get(digest=_digest(secret))
-    except Token.DoesNotExist:
-        return None
     now = timezone.now()
+    if (token := USABLE.first(digest=_digest(secret), now=now)) is None:
+        return None
     if token.last_used_at is None or now - token.last_used_at >= LAST_USED_PRECISION:
         Token.objects.filter(pk=token.pk, last_used_at=token.last_used_at).update(last_used_at=now)
     access.narrow(token.user, token.scope)
