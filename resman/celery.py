@@ -45,7 +45,9 @@ class Duties(bootsteps.StartStopStep):
 
     def create(self, parent: Any) -> Any:
         from jobs.execution.crew import Crew
+        from resman.postgresql import patience
 
+        patience.limit_every_statement()
         return Crew(parent.hostname, on_turn=heartbeat.beat)
 
     def stop(self, parent: Any) -> None:

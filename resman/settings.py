@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import dj_database_url
 
 from resman import environment
+from resman.postgresql.patience import BoundedConnection
 
 PACKAGE_DIR = Path(__file__).resolve().parent
 # The wheel carries the checkout's templates/ inside the package.
@@ -51,12 +52,23 @@ RESMAN_OIDC_USERNAME_CLAIM = environment.text("RESMAN_OIDC_USERNAME_CLAIM", "pre
 RESMAN_OIDC_GROUPS_CLAIM = environment.text("RESMAN_OIDC_GROUPS_CLAIM", "groups")
 RESMAN_OIDC_ADMIN_GROUP = environment.text("RESMAN_OIDC_ADMIN_GROUP")
 
+RESMAN_DATABASE_TIMEOUT_SECONDS = environment.number("RESMAN_DATABASE_TIMEOUT_SECONDS", 30)
 DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}
 DATABASES["default"]["DISABLE_SERVER_SIDE_CURSORS"] = True  # they outlive a transaction, which a pooler cannot allow
 DATABASES["default"]["OPTIONS"] = {
     "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 5,
+    "tcp_user_timeout": 15_000,
     "prepare_threshold": None if environment.flag("RESMAN_DATABASE_POOLER") else 1,  # applies to `jobs.sql` alone
-    "pool": {"min_size": 1, "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 12), "timeout": 5},
+    "pool": {
+        "connection_class": BoundedConnection,
+        "min_size": 1,
+        "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 12),
+        "timeout": 5,
+        "reconnect_timeout": 3,  # then the next caller begins anew; the pool's own pauses would grow to minutes
+    },
     **(DATABASES["default"].get("OPTIONS") or {}),
 }
 

@@ -1,6 +1,7 @@
 """The one place where an exception becomes a reply. DRF's views and the async handlers both use it."""
 
 import logging
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ from jobs.errors import ConflictError, ForbiddenError, InvalidError, Problem
 from jobs.limits import MAX_PROBLEMS
 from jobs.workspaces.files import MissingError, TooLargeError, UnavailableError
 from resman.oidc.keys import PAUSE_SECONDS, IssuerAwayError
+from resman.postgresql.patience import ran_too_long
 from resman.throttling import TooManyRequestsError
 
 logger = logging.getLogger(__name__)
@@ -86,7 +88,8 @@ def reply_to(error: Exception, context: dict[str, Any] | None = None) -> JsonRes
             return refusal(error.status_code, str(error.detail))
     if isinstance(error, DATABASE_ERRORS):
         logger.warning("The database did not answer: %s", error)
-        return refusal(503, "The database is not available. Try again.", {"Retry-After": str(RETRY_AFTER_SECONDS)})
+        trouble = "took too long over this request" if ran_too_long(error) else "is not available"
+        return refusal(503, f"The database {trouble}. Try again.", {"Retry-After": str(RETRY_AFTER_SECONDS)})
     return None
 
 
@@ -124,6 +127,8 @@ def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
+    if isinstance(error := sys.exception(), DATABASE_ERRORS) and (reply := reply_to(error)):
+        return reply
     if request.path_info.startswith(API_ROOT):
         return refusal(500, "The server failed. Its log says why.")
     return defaults.server_error(request)

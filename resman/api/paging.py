@@ -1,19 +1,24 @@
 """Filtering, ordering and paging, the same on every list."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
+from django.db import OperationalError
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
 from jobs.errors import Problem
-from resman.api.errors import InvalidRequestError
+from resman.api.errors import InvalidRequestError, Source
 from resman.api.odata import FilterError, apply_filter, apply_order
 from resman.api.odata.fields import Resource
 from resman.api.parsing import DIGITS, Natural
+from resman.postgresql.patience import ran_too_long, time_limit
 
 MAX_LIMIT = 100
 MAX_HISTORY_LIMIT = 10_000
 TOTAL_HEADER = "X-Total-Count"
+SEARCH_SECONDS = 10.0
 
 
 class PageQuery(BaseModel):
@@ -39,6 +44,20 @@ def select_page(rows: QuerySet[Any], resource: Resource, query: PageQuery) -> tu
             rows = apply(rows, getattr(query, name), resource)
         except FilterError as error:
             raise InvalidRequestError("query", [Problem((name,), str(error))]) from None
-    page = list(rows[query.offset : query.offset + query.limit])
-    cut_unasked = "limit" not in query.model_fields_set and len(page) == query.limit
-    return page, {TOTAL_HEADER: str(rows.count())} if query.count or cut_unasked else {}
+    with searching("query"):
+        page = list(rows[query.offset : query.offset + query.limit])
+        cut_unasked = "limit" not in query.model_fields_set and len(page) == query.limit
+        return page, {TOTAL_HEADER: str(rows.count())} if query.count or cut_unasked else {}
+
+
+@contextmanager
+def searching(source: Source) -> Iterator[None]:
+    """Bounds the run time of a user's filter."""
+    try:
+        with time_limit(SEARCH_SECONDS):
+            yield
+    except OperationalError as error:
+        if not ran_too_long(error):
+            raise
+        message = "The search took too long. Narrow it, for example to a range of ids."
+        raise InvalidRequestError(source, [Problem(("filter_exp",), message)]) from None

@@ -19,6 +19,7 @@ from resman.api.errors import InvalidRequestError, Source
 from resman.api.idempotency import idempotently, takes_idempotency_key
 from resman.api.odata import FilterError, apply_filter
 from resman.api.odata.resources import JOBS
+from resman.api.paging import searching
 from resman.api.resources.job_shapes import JobCreate
 from resman.api.resources.jobs import find_job
 from resman.api.schema import NEW_ID, operation
@@ -106,7 +107,8 @@ class Selections(ApiViewSet):
 
     def _apply(self, act: Callable[[Iterable[int], str], None], jobs: QuerySet[Job]) -> Response:
         # Newest first, so that the room which running jobs give up does not start those that wait behind them.
-        job_ids = list(jobs.order_by("-pk").values_list("pk", flat=True))
+        with searching("body" if self.request.body else "query"):
+            job_ids = list(jobs.order_by("-pk").values_list("pk", flat=True))
         for start in range(0, len(job_ids), JOBS_PER_TRANSACTION):
             act(job_ids[start : start + JOBS_PER_TRANSACTION], self.user.username)
         return Response(len(job_ids))
