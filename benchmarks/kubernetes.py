@@ -14,7 +14,7 @@ from typing import Any
 
 from kubernetes import client, config, watch
 
-from benchmarks.measuring import Comparison, in_turns, seconds_for, wait_until
+from benchmarks.measuring import Comparison, in_turns, scaled, seconds_for, wait_until
 from benchmarks.service import Service, lab_variable, running_service
 
 JOBS = 48
@@ -92,14 +92,14 @@ def fresh_namespace(core: Api) -> Iterator[str]:
 def spec_of_a_job(service: Service, request: dict[str, Any], bare: BareClient) -> dict[str, Any]:
     """Run one job and copy its Pod, so that both sides ask the same of the cluster."""
     job_id = service.post("/jobs", request | {"auto_clean": False})
-    wait_until(lambda: service.any_job(f"id eq {job_id} and finished_at ne null"), pause=0.2)
+    service.await_success(job_id)
     (pod,) = bare.pods()
     service.post(f"/jobs/{job_id}/clean")
     return {key: value for key, value in pod["spec"].items() if key != "nodeName"}
 
 
 def run(rounds: int) -> Iterator[Comparison]:
-    kubeconfig = lab_variable("KUBECONFIG")
+    kubeconfig, jobs = lab_variable("KUBECONFIG"), scaled(JOBS)
     configuration = client.Configuration()
     config.load_kube_config(kubeconfig, client_configuration=configuration)
     configuration.connection_pool_maxsize = 3 * AT_ONCE
@@ -112,15 +112,15 @@ def run(rounds: int) -> Iterator[Comparison]:
         bare_client = BareClient(core, namespace)
         spec = spec_of_a_job(service, request, bare_client)
 
-        def through_resman(count: int = JOBS) -> None:
+        def through_resman(count: int = jobs) -> None:
             service.run_jobs(request, count)
             bare_client.await_no_pods()
 
         def directly() -> None:
-            bare_client.run_pods(spec, JOBS)
+            bare_client.run_pods(spec, jobs)
             bare_client.await_no_pods()
 
         through_resman(AT_ONCE)  # warms up both the service and the cluster
-        ours, bare = in_turns(rounds, lambda: JOBS / seconds_for(through_resman), lambda: JOBS / seconds_for(directly))
-        title = f"Kubernetes: {JOBS} short jobs, {AT_ONCE} at once"
+        ours, bare = in_turns(rounds, lambda: jobs / seconds_for(through_resman), lambda: jobs / seconds_for(directly))
+        title = f"Kubernetes: {jobs} short jobs, {AT_ONCE} at once"
         yield Comparison(title, "jobs/s", "the bare client", ours, bare, at_least=0.85)

@@ -27,8 +27,9 @@ def lab_variable(name: str) -> str:
 
 
 class Service:
-    def __init__(self, env: dict[str, str]) -> None:
+    def __init__(self, env: dict[str, str], pid: int | None = None) -> None:
         self.env = env
+        self.pid = pid  # of `resman up`
         self.http = httpx.Client(
             base_url=f"{env['RESMAN_URL']}/api/resources/v1",
             headers={"Authorization": f"Bearer {env['RESMAN_TOKEN']}"},
@@ -58,12 +59,26 @@ class Service:
         self.post(f"/app-runtime-config/{queue_id}/application/{application_id}", runtime)
         return {"name": "bench", "queue_id": queue_id, "application_id": application_id, "auto_clean": True}
 
+    def set_command(self, request: dict[str, Any], *command: str) -> None:
+        path = f"/app-runtime-config/{request['queue_id']}/application/{request['application_id']}"
+        self.http.put(path, json={"attributes": {"image": "busybox:lab", "command": command}}).raise_for_status()
+
     def run_jobs(self, request: dict[str, Any], count: int) -> None:
         """Submit one at a time, and wait until all have succeeded and their containers are gone."""
-        first, *_ = (self.post("/jobs", request) for _ in range(count))
-        wait_until(lambda: not self.any_job(f"id ge {first} and not cleaned"), pause=0.2)
-        if self.any_job(f"id ge {first} and status ne 'succeeded'"):
+        ids = [self.post("/jobs", request) for _ in range(count)]
+        self.await_success(ids[-1])
+        self.await_cleaned(ids[0])
+        if self.any_job(f"id ge {ids[0]} and status ne 'succeeded'"):
             raise RuntimeError("a job of the benchmark failed")
+
+    def await_success(self, job_id: int) -> Any:
+        job = self.http.get(f"/jobs/{job_id}/wait?timeout=600", timeout=610).raise_for_status().json()
+        if job["status"] != "succeeded":
+            raise RuntimeError(f"a job of the benchmark is {job['status']}")
+        return job
+
+    def await_cleaned(self, first_id: int) -> None:
+        wait_until(lambda: not self.any_job(f"id ge {first_id} and not cleaned"), pause=0.1)
 
 
 @contextmanager
@@ -75,7 +90,7 @@ def running_service(**env: str) -> Iterator[Service]:
         try:
             env_file = Path(folder, "env")
             wait_until(lambda: env_file.exists() or process.poll() is not None, pause=0.1)
-            yield Service(dict(line.split("=", 1) for line in env_file.read_text().splitlines()))
+            yield Service(dict(line.split("=", 1) for line in env_file.read_text().splitlines()), process.pid)
         finally:
             process.terminate()
             process.wait()
