@@ -12,13 +12,13 @@ from jobs.errors import Problem
 from resman.api.errors import InvalidRequestError, Source
 from resman.api.odata import FilterError, apply_filter, apply_order
 from resman.api.odata.fields import Resource
+from resman.api.odata.limits import MAX_SEARCH_SECONDS
 from resman.api.parsing import DIGITS, Natural
 from resman.postgresql.patience import ran_too_long, time_limit
 
 MAX_LIMIT = 100
 MAX_HISTORY_LIMIT = 10_000
 TOTAL_HEADER = "X-Total-Count"
-SEARCH_SECONDS = 10.0
 
 
 class PageQuery(BaseModel):
@@ -54,7 +54,7 @@ def select_page(rows: QuerySet[Any], resource: Resource, query: PageQuery) -> tu
 def searching(source: Source) -> Iterator[None]:
     """Bounds the run time of a user's filter."""
     try:
-        with time_limit(SEARCH_SECONDS):
+        with time_limit(MAX_SEARCH_SECONDS):
             yield
     except OperationalError as error:
         if not ran_too_long(error):

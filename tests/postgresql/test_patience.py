@@ -29,7 +29,7 @@ def slow_filters(execute, statement, parameters, *rest):
 def test_a_filter_that_runs_too_long_is_refused(monkeypatch, method, path):
     api = Api(make_job().owner)
     with monkeypatch.context() as patch, connection.execute_wrapper(slow_filters):
-        patch.setattr(paging, "SEARCH_SECONDS", 0.1)
+        patch.setattr(paging, "MAX_SEARCH_SECONDS", 0.1)
         reply = getattr(api, method)(f"{path}filter_exp=name eq 'needle'")
     (problem,) = reply.json()["detail"]
     assert (reply.status_code, problem["loc"][1], "took too long" in problem["msg"]) == (422, "filter_exp", True)

@@ -9,3 +9,4 @@ MAX_COLLECTION_TESTS = 16
 MAX_PATTERNS = 16  # PostgreSQL keeps 32 compiled; with more it would compile each again for every row
 MAX_PATTERN_SIZE = 255
 MAX_ORDER_KEYS = 8
+MAX_SEARCH_SECONDS = 10
