@@ -210,6 +210,14 @@ def visible_jobs(caller: Caller) -> QuerySet[Job]:
     return Job.objects.filter(seen_by(caller))
 
 
+def listed_jobs(caller: Caller) -> QuerySet[Job]:
+    """`visible_jobs`, for a list. It reads the grants first, so that an index can find the few jobs of a new user."""
+    if _is_superuser(caller):
+        return visible_jobs(caller)
+    granted = Queue.objects.filter(_where(caller, "pk", Role.VIEWER)).values_list("pk", flat=True)
+    return visible_jobs(caller).filter(Q(owner=_account(caller).pk) | Q(queue__in=list(granted)))
+
+
 def seen_by(user: AbstractBaseUser | AnonymousUser) -> Q:
     """For jobs, and for whatever else has a `queue` and an `owner`."""
     return _where(user, "queue", Role.VIEWER, if_open=Q(owner=user.pk))

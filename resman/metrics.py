@@ -14,14 +14,13 @@ from prometheus_client.utils import floatToGoString
 from jobs import tallies
 from jobs.execution.health import live_workers, working_engines
 from jobs.models import Engine, Job, JobStatus, Queue, QueueState, Reason
-from jobs.models.job import READY
+from jobs.models.job import LIVE_STATUSES, READY
 from jobs.scheduling.snapshot import read_queues, total_holdings
 from jobs.scheduling.values import Load
 
 Queues = Mapping[int, str]  # names by id
 Totals = Mapping[tallies.Key, float]
 
-LIVE_STATUSES = (JobStatus.PENDING, JobStatus.SCHEDULED, JobStatus.RUNNING)
 RESOURCES = {
     "cpu": ("cpu_millis", 1000),
     "memory": ("memory_bytes", 1),

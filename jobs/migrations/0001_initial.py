@@ -414,6 +414,7 @@ class Migration(migrations.Migration):
             name="parent_job",
             field=models.ForeignKey(
                 blank=True,
+                db_index=False,
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="children",
@@ -1058,7 +1059,11 @@ class Migration(migrations.Migration):
             model_name="job",
             name="workspace",
             field=models.ForeignKey(
-                null=True, on_delete=django.db.models.deletion.PROTECT, related_name="jobs", to="jobs.workspace"
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="jobs",
+                to="jobs.workspace",
             ),
         ),
         migrations.AddConstraint(
@@ -1257,7 +1262,39 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="job",
-            index=models.Index(fields=["status", "id"], name="job_by_status"),
+            index=models.Index(
+                condition=models.Q(("status__in", ("pending", "scheduled", "running"))),
+                fields=["id"],
+                name="job_page_live",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("status__in", ("scheduled", "running"))), fields=["id"], name="job_page_admitted"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("status__in", ("failed", "succeeded"))), fields=["id"], name="job_page_ended"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(condition=models.Q(("status", "failed")), fields=["id"], name="job_page_failed"),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("parent_job__isnull", False)), fields=["parent_job"], name="job_by_parent"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("workspace__isnull", False)), fields=["workspace"], name="job_by_workspace"
+            ),
         ),
         migrations.AddIndex(
             model_name="job",

@@ -55,6 +55,7 @@ class Condition(models.TextChoices):
 
 
 FINAL_STATUSES = (JobStatus.FAILED, JobStatus.SUCCEEDED)
+LIVE_STATUSES = (JobStatus.PENDING, JobStatus.SCHEDULED, JobStatus.RUNNING)
 LIVE = Q(finished_at=None)
 WAITING = Q(waiting_replicas__gt=0)
 READY = Q(ready_replicas__gt=0)
@@ -73,7 +74,9 @@ class Job(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="jobs")
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs")
     application = models.ForeignKey(Application, models.PROTECT, related_name="jobs")
-    parent_job = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="children")
+    parent_job = models.ForeignKey(
+        "self", models.PROTECT, null=True, blank=True, related_name="children", db_index=False
+    )
     arguments = models.JSONField(default=list, blank=True)
     replica_count = models.PositiveIntegerField(default=1)
     auto_clean = models.BooleanField(default=False)
@@ -100,7 +103,7 @@ class Job(models.Model):
     memory_bytes = models.BigIntegerField(null=True)
     gpus = models.PositiveIntegerField(default=0)
     memory_ceiling_bytes = models.BigIntegerField(null=True)  # as far as `retry.memory_factor` may raise the memory
-    workspace = models.ForeignKey("jobs.Workspace", models.PROTECT, null=True, related_name="jobs")
+    workspace = models.ForeignKey("jobs.Workspace", models.PROTECT, null=True, related_name="jobs", db_index=False)
     is_controller = models.BooleanField(default=False)  # its containers may submit children
 
     # Progress. Every replica is waiting, live or done with.
@@ -138,7 +141,14 @@ class Job(models.Model):
             models.Index(fields=["queue", "id"], condition=READY, name="job_ready"),
             models.Index(fields=["queue", "priority", "owner", "id"], condition=READY, name="job_ready_in_line"),
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="job_in_backoff"),
-            models.Index(fields=["status", "id"], name="job_by_status"),
+            # Not one index on status and id: for a page in order of id, the planner would pass it over for the primary
+            # key, as it takes each status to be spread evenly. But the live jobs are all at one end.
+            models.Index(fields=["id"], condition=Q(status__in=LIVE_STATUSES), name="job_page_live"),
+            models.Index(fields=["id"], condition=Q(status__in=LIVE_STATUSES[1:]), name="job_page_admitted"),
+            models.Index(fields=["id"], condition=Q(status__in=FINAL_STATUSES), name="job_page_ended"),
+            models.Index(fields=["id"], condition=Q(status=JobStatus.FAILED), name="job_page_failed"),
+            models.Index(fields=["parent_job"], condition=Q(parent_job__isnull=False), name="job_by_parent"),
+            models.Index(fields=["workspace"], condition=Q(workspace__isnull=False), name="job_by_workspace"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
             models.Index(fields=["queue", "finished_at"], condition=TO_CLEAN, name="job_to_clean"),

@@ -31,6 +31,6 @@ def admit_waiting_jobs() -> int:
         decided = plan(take_snapshot(waiting, now), now.timestamp())
         if decided.admissions or decided.preemptions or decided.blocked:
             state.commit_plan(decided)
-        if sum(len(admission.slots) for admission in decided.admissions) >= candidates.WINDOW // 2:
+        if sum(len(admission.slots) for admission in decided.admissions) >= candidates.LEAST_DEPTH:
             hints.admit()  # there may well be room for more than this pass saw
     return len(decided.admissions)

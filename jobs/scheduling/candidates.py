@@ -12,6 +12,9 @@ from jobs.scheduling.values import Candidate, Load
 # A pass sees so many of the oldest jobs of each line, and as many more from a window that moves through each queue.
 WINDOW = 100
 MAX_LINES = 2000
+# Where there are many lines, they share this number of jobs, down to the least depth.
+ALL_HEADS = 1000
+LEAST_DEPTH = 20
 
 COLUMNS = """
     job.id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, job.ready_replicas, job.owner_id,
@@ -19,7 +22,9 @@ COLUMNS = """
     extract(epoch FROM job.blocked_since)::float, job.parent_job_id, job.workspace_id,
     (SELECT engine_id FROM jobs_workspace WHERE id = job.workspace_id)
 """
-# Steps through the index from one line to the next, highest priority first, without reading the jobs between.
+# These statements name their queue in an array. Given a plain equality, the planner drops it from the order, finds the
+# rest in the primary key, and may walk that through the whole history.
+# HEADS steps through the index from one line to the next, highest priority first, without reading the jobs between.
 HEADS = f"""
     WITH RECURSIVE line AS (
         (SELECT queue_id, priority, owner_id FROM jobs_job WHERE ready_replicas > 0
@@ -35,18 +40,25 @@ HEADS = f"""
     )
     SELECT {COLUMNS} FROM ranked AS line, LATERAL (
         SELECT * FROM jobs_job
-        WHERE ready_replicas > 0 AND (queue_id, priority, owner_id) = (line.queue_id, line.priority, line.owner_id)
-        ORDER BY queue_id, priority, owner_id, id LIMIT %(count)s::int
+        WHERE ready_replicas > 0 AND queue_id = ANY(ARRAY[line.queue_id])
+            AND (priority, owner_id) = (line.priority, line.owner_id)
+        ORDER BY queue_id, priority, owner_id, id
+        LIMIT (SELECT least(%(count)s::int, greatest({LEAST_DEPTH}, {ALL_HEADS} / greatest(count(*), 1))) FROM ranked)
     ) AS job WHERE line.place <= {MAX_LINES}
 """
 FURTHER = f"""
     SELECT {COLUMNS} FROM jobs_job AS job
-    WHERE queue_id = %(queue)s::bigint AND ready_replicas > 0 AND id > %(after)s::bigint
+    WHERE ready_replicas > 0 AND queue_id = ANY(ARRAY[%(queue)s::bigint]) AND id > %(after)s::bigint
     ORDER BY queue_id, id LIMIT %(count)s::int
 """
 CHOSEN = f"SELECT {COLUMNS} FROM jobs_job AS job WHERE id = ANY(%(ids)s::bigint[]) AND ready_replicas > 0"
 
 _window_starts: dict[int, int] = {}
+
+
+def any_waiting() -> bool:
+    """Ordered, so that it reads the index whatever the statistics say."""
+    return bool(sql.run("SELECT 1 FROM jobs_job WHERE ready_replicas > 0 ORDER BY queue_id LIMIT 1"))
 
 
 def heads() -> list[Candidate]:
@@ -57,7 +69,7 @@ def heads_and_windows() -> list[Candidate]:
     """The window lets a job that fits be found behind any number that do not."""
     jobs = {job.id: job for job in heads()}
     for queue_id, seen in Counter(job.queue_id for job in jobs.values()).items():
-        if seen >= WINDOW:
+        if seen >= min(WINDOW, LEAST_DEPTH):
             rows = sql.run(FURTHER, queue=queue_id, after=_window_starts.get(queue_id, 0), count=WINDOW)
             _window_starts[queue_id] = rows[-1][0] if len(rows) == WINDOW else 0
             jobs |= {row[0]: _candidate(*row) for row in rows if row[0] not in jobs}

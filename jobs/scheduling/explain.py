@@ -2,6 +2,7 @@
 
 import math
 import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -30,9 +31,10 @@ VERBS = {Condition.SUCCEEDED.value: "succeed", Condition.FAILED.value: "fail", C
 NAMED = 5  # how many other jobs a reason names
 COUNTED = 1000  # how far back a place in line is counted
 
+# The queue is in an array for the reason given in `candidates`.
 OLDEST_READY = f"""
-    SELECT queue.id, job.id, job.priority FROM unnest(%(ids)s::bigint[]) AS queue(id), LATERAL (
-        SELECT id, priority FROM jobs_job WHERE queue_id = queue.id AND ready_replicas > 0
+    SELECT queue.id, -job.priority, job.id FROM unnest(%(ids)s::bigint[]) AS queue(id), LATERAL (
+        SELECT id, priority FROM jobs_job WHERE ready_replicas > 0 AND queue_id = ANY(ARRAY[queue.id])
         ORDER BY queue_id, id LIMIT {COUNTED}
     ) AS job
 """
@@ -138,8 +140,8 @@ class Outlook:
 
     def _place_in_line(self, job: Candidate) -> str:
         ready = self._oldest_ready[job.queue_id]
-        ahead = sum(1 for pk, priority in ready if (-priority, pk) < (-job.priority, job.id))
-        more = "at least " if len(ready) == COUNTED and ready[-1][0] < job.id else ""
+        ahead = bisect_left(ready, (-job.priority, job.id))
+        more = "at least " if len(ready) == COUNTED and self._last_counted[job.queue_id] < job.id else ""
         return f"; {more}{ahead} older or more urgent {'job waits' if ahead == 1 else 'jobs wait'} too" if ahead else ""
 
     def _no_host(self, job: Candidate) -> str:
@@ -153,10 +155,17 @@ class Outlook:
 
     @cached_property
     def _oldest_ready(self) -> defaultdict[int, list[tuple[int, int]]]:
+        """By queue, the negated priority and the id of each, in order."""
         ready = defaultdict(list)
-        for queue_id, pk, priority in sql.run(OLDEST_READY, ids=sql.id_array({job.queue_id for job in self._jobs})):
-            ready[queue_id].append((pk, priority))
+        for queue_id, rank, pk in sql.run(OLDEST_READY, ids=sql.id_array({job.queue_id for job in self._jobs})):
+            ready[queue_id].append((rank, pk))
+        for line in ready.values():
+            line.sort()
         return ready
+
+    @cached_property
+    def _last_counted(self) -> dict[int, int]:
+        return {queue_id: max(pk for _, pk in ready) for queue_id, ready in self._oldest_ready.items() if ready}
 
 
 def _why_not_admitted(job_ids: list[int], reader: access.Caller | None) -> dict[int, str]:

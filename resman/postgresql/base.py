@@ -7,10 +7,18 @@ from psycopg_pool import ConnectionPool
 from resman.postgresql import patience
 
 CHECK_SECONDS = 2.0
+# Estimated costs grow with the tables, until PostgreSQL spends longer compiling a query than running it. And the rows
+# that resman reads are recent, so in memory: at the price of a disk's seek, a scan of the history looks cheaper.
+PLANNER_SETTINGS = "SET jit = off; SET random_page_cost = 1.1"
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
     pool: ConnectionPool | None
+
+    def _configure_connection(self, connection: psycopg.Connection[Any]) -> bool:
+        super()._configure_connection(connection)  # type: ignore[misc]
+        connection.execute(PLANNER_SETTINGS)
+        return True  # it needs a commit
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
         with patience.breaker.connecting():

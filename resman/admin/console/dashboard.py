@@ -81,8 +81,8 @@ def _queue_rows(queues: Sequence[Queue], jobs: QuerySet[Job], holdings: Sequence
 
 def _longest_waits(user: access.Caller, jobs: QuerySet[Job]) -> list[tuple[Job, str]]:
     """Also of jobs that are admitted and have not started, as when an image is slow to come."""
-    unstarted = jobs.filter(~RUNNING, finished_at=None).select_related("queue")
-    oldest = list(unstarted.order_by("created_at")[:LONGEST_WAITS])
+    unstarted = jobs.filter(status__in=[JobStatus.PENDING, JobStatus.SCHEDULED]).select_related("queue")
+    oldest = list(unstarted.order_by("pk")[:LONGEST_WAITS])
     reasons = pending_reasons(oldest, user)
     return [(job, reasons.get(job.pk, "it is starting")) for job in oldest]
 

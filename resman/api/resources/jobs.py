@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from django.db.models import Count, QuerySet
+from django.db.models import Count
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -35,7 +35,7 @@ controlling = partial(operation, reply=ACCEPTED, refusals=(403, 404))
 
 
 def find_job(user: access.Caller, job_id: str) -> Job:
-    return find(_jobs(user), f"job {job_id}", pk=parse_id("job_id", job_id))
+    return find(access.visible_jobs(user).select_related("owner"), f"job {job_id}", pk=parse_id("job_id", job_id))
 
 
 class Jobs(ApiViewSet):
@@ -47,7 +47,7 @@ class Jobs(ApiViewSet):
 
     @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
     def list(self, request: Request) -> Response:
-        return self.page(_jobs(self.user), JOBS, partial(render_jobs, self.user))
+        return self.page(access.listed_jobs(self.user).select_related("owner"), JOBS, partial(render_jobs, self.user))
 
     @takes_idempotency_key
     @operation("jobs-create_job", "Submit a job", body=JobCreate, reply=NEW_ID, refusals=(403, 409))
@@ -112,10 +112,6 @@ class Events(ApiViewSet):
     @reading("jobs-get_job_events", "List a job's changes of state", query=HistoryQuery, reply=EventRead)
     def list(self, request: Request, job_id: str) -> Response:
         return self.page(find_job(self.user, job_id).events.all(), EVENTS, partial(map, EventRead.of), HistoryQuery)
-
-
-def _jobs(user: access.Caller) -> QuerySet[Job]:
-    return access.visible_jobs(user).select_related("owner")
 
 
 def render_jobs(reader: access.Caller, jobs: Sequence[Job]) -> list[JobRead]:

@@ -222,13 +222,21 @@ def test_order_puts_null_lowest_and_ends_with_the_id(history, text, expected):
 
 @pytest.mark.parametrize(
     "text",
-    ["status eq 'failed'", "queue_id eq 3", "parent_job_id in (1, 2)", "id gt 3", "labels/team eq 'ml'"],
+    ["queue_id eq 3", "parent_job_id in (1, 2)", "id gt 3", "labels/team eq 'ml'"],
 )
 def test_an_index_can_answer_a_simple_filter(db, text):
     with connection.cursor() as cursor:
         cursor.execute("SET LOCAL enable_seqscan = off")
     plan = apply_filter(Job.objects.all(), text, resources.JOBS).explain()
     assert "Index Cond" in plan
+    assert "Filter" not in plan
+
+
+def test_an_index_holds_just_the_failed_jobs(db):
+    with connection.cursor() as cursor:
+        cursor.execute("SET LOCAL enable_seqscan = off")
+    plan = apply_filter(Job.objects.all(), "status eq 'failed'", resources.JOBS).explain()
+    assert "job_page_failed" in plan
     assert "Filter" not in plan
 
 
