@@ -10,11 +10,11 @@ from django.http import HttpRequest
 from jobs import access
 from jobs.models import Attempt, Event, LogChunk, Step
 from resman.admin import display
-from resman.admin.base import ReadOnlyAdmin
 from resman.admin.console.log_text import LOG_LINES
+from resman.admin.long_lists import LongListAdmin
 
 
-class JobPartAdmin(ReadOnlyAdmin):
+class JobPartAdmin(LongListAdmin):
     """Shown to those who may see the job."""
 
     path_to_job = "job"

@@ -18,17 +18,17 @@ from resman.admin.console.job_filter import ODataFilter
 from resman.admin.console.job_views import JobViews
 from resman.admin.forms import FORM_FIELDS
 from resman.admin.job_form import FIELDSETS, JobForm
+from resman.admin.long_lists import LongListAdmin
 
 REASON_LENGTH = 120
 
 
 @admin.register(Job)
-class JobAdmin(JobViews, JobActions):
+class JobAdmin(JobViews, JobActions, LongListAdmin):
     form = JobForm
     formfield_overrides = FORM_FIELDS
     add_form_template = "admin/resman/submit_job.html"
     change_list_template = "admin/resman/job_list.html"
-    show_full_result_count = False
     list_display = ("id", "name", "progress", "owner", "queue", "application", "created_at")
     list_display_links = ("id", "name")
     list_select_related = ("owner", "queue", "application")
@@ -47,7 +47,7 @@ class JobAdmin(JobViews, JobActions):
         return request.user.is_active
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
-        return access.visible_jobs(request.user)
+        return access.listed_jobs(request.user)
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         page = super().get_changelist_instance(request)

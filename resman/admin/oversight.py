@@ -9,6 +9,7 @@ from jobs import access
 from jobs.models import AuditEntry, Tally
 from resman.accounts.identity import Identity
 from resman.admin.base import ReadOnlyAdmin
+from resman.admin.long_lists import LongListAdmin
 
 
 class OversightAdmin(ReadOnlyAdmin):
@@ -17,11 +18,10 @@ class OversightAdmin(ReadOnlyAdmin):
 
 
 @admin.register(AuditEntry)
-class AuditEntryAdmin(OversightAdmin):
+class AuditEntryAdmin(OversightAdmin, LongListAdmin):
     list_display = ("created_at", "actor", "action", "target_type", "target_name", "changed", "token", "address")
     search_fields = ("actor__exact", "action__exact", "target_type__exact", "request_id__exact", "target_name")
     search_help_text = "By actor, action, request id, or the target's type or name."
-    show_full_result_count = False
 
     def changed(self, entry: AuditEntry) -> str:
         return ", ".join(entry.changes)

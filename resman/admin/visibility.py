@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from jobs import access, models
 
@@ -18,7 +18,7 @@ def _workspaces(user: access.Caller) -> QuerySet:
 
 
 def _owners(user: access.Caller) -> Q:
-    return Q(pk=getattr(user, "pk", None)) | Q(pk__in=access.visible_jobs(user).values("owner"))
+    return Q(pk=getattr(user, "pk", None)) | Q(Exists(access.listed_jobs(user).filter(owner=OuterRef("pk"))))
 
 
 RULES: dict[type[Model], Callable[[Any], Q]] = {
