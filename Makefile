@@ -1,11 +1,11 @@
-# Needs only Python 3.11 or newer. PYTHON=... names the interpreter; ARGS=... goes to pytest or the benchmarks.
+# Needs only Python 3.11 or newer. PYTHON=... names the interpreter; ARGS=... goes to the program that a target runs.
 PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3.14 python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-deploy lint bench install lock
+.PHONY: help demo test test-deploy lint bench chaos install lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1	\2/p' Makefile
@@ -33,6 +33,9 @@ lint: $(INSTALLED) ## Check style, types, the direction of imports and the migra
 
 bench: $(INSTALLED) ## Compare resman with bare Docker and Kubernetes clients
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(INSTALLED) ## Run 1,000 jobs under faults in the lab, as root; ARGS=--help lists the options
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 install: $(INSTALLED) ## Make .venv, with resman and the tools to work on it
 
