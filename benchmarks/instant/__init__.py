@@ -40,7 +40,9 @@ class InstantEngine(Engine):
 
     def inspect(self, container_id: str) -> ContainerState | None:
         phase = self._phases.get(container_id)
-        return phase and ContainerState(id=container_id, phase=phase, exit_code=0 if phase == Phase.ENDED else None)
+        if phase is None:
+            return None
+        return ContainerState(id=container_id, phase=phase, exit_code=0 if phase == Phase.ENDED else None)
 
     def list(self, scope: str) -> Sequence[Sighting]:
         return [Sighting(id=name, name=name, phase=phase) for name, phase in self._phases.copy().items()]

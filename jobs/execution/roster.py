@@ -28,6 +28,12 @@ LOG_POLL_SECONDS = (0.5, 3.0)
 QUIET_LOG_POLLS_PER_SECOND = 20
 
 
+def longer_log_pause(pause: float, containers: int) -> float:
+    """In a crowd it grows past the usual limit, and quickly, until the quiet containers share one rate."""
+    usual_limit = LOG_POLL_SECONDS[1]
+    return min(pause * (1.5 if pause < usual_limit else 4), max(usual_limit, containers / QUIET_LOG_POLLS_PER_SECOND))
+
+
 @dataclass(slots=True, eq=False)
 class Entry:
     driver: Driver
@@ -160,8 +166,7 @@ class Roster:
         entry.retry_pause = RETRY_SECONDS[0]
         attempt = entry.driver.attempt
         if entry.collecting:
-            longest = max(LOG_POLL_SECONDS[1], len(self._entries) / QUIET_LOG_POLLS_PER_SECOND)
-            entry.log_pause = LOG_POLL_SECONDS[0] if outcome else min(1.5 * entry.log_pause, longest)
+            entry.log_pause = LOG_POLL_SECONDS[0] if outcome else longer_log_pause(entry.log_pause, len(self._entries))
             entry.logs_at = now + entry.log_pause
         elif outcome is not None:
             entry.advance_at = min(entry.advance_at, now + outcome)

@@ -14,6 +14,7 @@ from jobs.execution.election import Election
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.sweep import sweep
 from jobs.execution.trouble import Troubles
+from jobs.scheduling import candidates
 from jobs.scheduling.admission import admit_waiting_jobs
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ class Timers(Thread):
     def _tick(self) -> None:
         with borrowed_connection():
             state.end_backoffs()
-            admit_waiting_jobs()
+            if candidates.any_waiting():
+                admit_waiting_jobs()
         self._chores.begin_due()
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + heartbeat_seconds()
