@@ -55,14 +55,14 @@ def test_the_contract_s_lists_require_a_limit(api):
         ("/jobs/{job}/job-stats", 4),
     ],
 )
-def test_a_list_makes_a_fixed_number_of_queries(api, path, queries):
+def test_a_list_makes_a_fixed_number_of_queries(as_admin, path, queries):
     application = make_application()
-    api.get("/health")  # the token's first use is written
+    as_admin.get("/health")  # the token's first use is written
     for size in (1, 4):
         for _ in range(size):
             make_job()
             job = make_job(application=application, replica_count=size)
             start(job, endpoints=(Endpoint(port=80, host="127.0.0.1", host_port=8080),))
         with CaptureQueriesContext(connection) as made:
-            assert len(ok(api.get(path.format(application=application.pk, job=job.pk)))) >= 1
+            assert len(ok(as_admin.get(path.format(application=application.pk, job=job.pk)))) >= 1
         assert len(made) == queries

@@ -38,7 +38,7 @@ def job_with_history(queue, days_ago, **request):
 
 
 def test_samples_and_logs_go_and_say_so_while_peaks_stay():
-    api, queue = Api(make_user()), paper_queue()
+    api, queue = Api(make_user(is_superuser=True)), paper_queue()
     old, middling, new = (job_with_history(queue, days) for days in (91, 15, 1))
     retention.apply_retention()
 
@@ -60,7 +60,7 @@ def test_a_queue_may_set_when_its_jobs_are_cleaned():
 
 def test_a_family_goes_from_the_leaves_and_its_accounts_stay(settings):
     settings.RESMAN_JOB_RETENTION_DAYS = 3
-    api, queue = Api(make_user()), paper_queue()
+    api, queue = Api(make_user(is_superuser=True)), paper_queue()
     parent = running_job(queue, owner=api.user)
     child = running_job(queue, owner=api.user, parent_job_id=parent.pk)
     recent, _ = job_with_history(queue, 1), job_with_history(queue, 4)

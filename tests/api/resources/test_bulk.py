@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs import control, submission
-from jobs.models import IdempotencyKey, Job, RuntimeConfig
+from jobs.models import Grant, IdempotencyKey, Job, RuntimeConfig
 from jobs.submission import idempotency
 from resman.api.resources import bulk
 from tests.api.test_controllers import AsJob, make_controller
@@ -97,7 +97,9 @@ def test_a_batch_is_all_or_none_and_names_the_index(api, body):
     assert faults(api.post("/jobs/batch", [body, {**body, "name": ""}, 7])) == [["body", 1, "name"], ["body", 2]]
     assert faults(api.post("/jobs/batch", [body, {**body, "queue_id": 10**9}])) == [["body", 1, "queue_id"]]
     assert faults(api.post("/jobs/batch", body)) == faults(api.post("/jobs/batch", [body] * 1001)) == [["body"]]
-    forbidden = api.post("/jobs/batch", [body, {**body, "parent_job_id": make_job().pk}])
+    anothers = make_job()
+    Grant.objects.create(queue=anothers.queue, user=api.user, role="viewer")
+    forbidden = api.post("/jobs/batch", [body, {**body, "parent_job_id": anothers.pk}])
     assert (refused(forbidden), forbidden.json()["detail"][:11]) == (403, "At index 1:")
     assert ok(api.post("/jobs/batch", [])) == []
     assert not Job.objects.filter(owner=api.user).exists()
@@ -148,7 +150,7 @@ def test_replicas_that_never_ran_count_as_failed(api):
     path = f"/jobs/{ended(api.user, replica_count=2).pk}/rerun"
     assert Job.objects.get(pk=ok(api.post(path, {"failed_only": True}))).only_replicas == [0, 1]
     assert faults(api.post(path, {"failed": True})) == [["body", "failed"]]
-    assert refused(Api(make_user("other")).post(path)) == 403
+    assert refused(Api(make_user("other")).post(path)) == 404
 
 
 @pytest.mark.parametrize("action", ["cancel", "clean"])

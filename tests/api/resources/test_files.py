@@ -149,7 +149,7 @@ def test_refusals(http, monkeypatch):
     for path in ("..", "a/../../b", "/etc/passwd", "a//b", "a/", ".", "a\0", "x" * 256, "a/" * 40 + "a"):
         assert faults(http.get(url(job, path))) == faults(http.put(url(job, path))) == [["path", "path"]]
     assert faults(http.get(f"/jobs/{job.pk}/files?path=..")) == [["query", "path"]]
-    assert refused(http.put(url(job, "a"), headers=other)) == 403
+    assert refused(http.put(url(job, "a"), headers=other)) == 404
     assert refused(http.get(url(make_job(), "a"))) == 404
 
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 4)

@@ -66,41 +66,41 @@ def test_a_bad_job_is_refused(api, body, change, field):
     assert ok(api.get("/jobs", limit=9)) == []
 
 
-def test_statistics_count_each_exit_code(api):
+def test_statistics_count_each_exit_code(as_admin):
     job = make_job(application=make_application(name="train"), replica_count=4)
     path = f"/jobs/{job.pk}/job-stats"
-    assert ok(api.get(path)) == {"containers": {"train": {"name": job.internal_id, "exit_codes": {}}}}
+    assert ok(as_admin.get(path)) == {"containers": {"train": {"name": job.internal_id, "exit_codes": {}}}}
     for attempt, code in zip(start(job), [0, 137, 0], strict=False):
         exits(attempt, code)
-    assert ok(api.get(path))["containers"]["train"]["exit_codes"] == {"0": 2, "137": 1}
+    assert ok(as_admin.get(path))["containers"]["train"]["exit_codes"] == {"0": 2, "137": 1}
 
 
-def test_endpoints_are_those_of_running_replicas(api):
+def test_endpoints_are_those_of_running_replicas(as_admin):
     job = make_job(replica_count=2)
     first, _ = start(job, endpoints=(Endpoint(port=80, host="127.0.0.1", host_port=8080),))
     exits(first, 0)
-    endpoints = ok(api.get(f"/jobs/{job.pk}"))["endpoints"]
+    endpoints = ok(as_admin.get(f"/jobs/{job.pk}"))["endpoints"]
     assert endpoints == [{"replica": 1, "port": 80, "host": "127.0.0.1", "host_port": 8080}]
 
 
-def test_attempts_and_events_tell_the_history(api):
+def test_attempts_and_events_tell_the_history(as_admin):
     job = make_job()
     is_interrupted(*start(job))
     exits(*start(job), 3)
     start(make_job())
 
-    attempts = ok(api.get(f"/jobs/{job.pk}/attempts"))
+    attempts = ok(as_admin.get(f"/jobs/{job.pk}/attempts"))
     assert [(each["attempt"], each["status"], each["reason_code"], each["exit_code"]) for each in attempts] == [
         (1, "failed", "start_unconfirmed", None),
         (2, "failed", "exit_code", 3),
     ]
     assert (attempts[0]["host"], attempts[0]["step"]) == ("machine", job.application.name)
-    assert ok(api.get(f"/jobs/{job.pk}/attempts", filter_exp="exit_code eq 3")) == attempts[1:]
+    assert ok(as_admin.get(f"/jobs/{job.pk}/attempts", filter_exp="exit_code eq 3")) == attempts[1:]
 
-    events = ok(api.get(f"/jobs/{job.pk}/events"))
+    events = ok(as_admin.get(f"/jobs/{job.pk}/events"))
     assert [event["number"] for event in events] == list(range(1, len(events) + 1))
     assert (events[0]["kind"], events[-1]["kind"]) == ("submitted", "failed")
-    assert ok(api.get(f"/jobs/{job.pk}/events", order_by="number desc", limit=1)) == events[-1:]
+    assert ok(as_admin.get(f"/jobs/{job.pk}/events", order_by="number desc", limit=1)) == events[-1:]
 
 
 @pytest.mark.parametrize(("action", "cleaned"), [("cancel", False), ("clean", True)])

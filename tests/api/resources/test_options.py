@@ -116,4 +116,4 @@ def test_only_those_entitled_switch_a_queue_or_release_a_job(api, queue):
     held = make_job(queue=queue, hold=True)
     routes = [f"/jobs/{held.pk}/release", *(f"/queues/{queue.pk}/{verb}" for verb in ("pause", "drain", "resume"))]
 
-    assert [refused(api.post(route)) for route in routes] == [403] * 4
+    assert [refused(api.post(route)) for route in routes] == [404, 403, 403, 403]  # it cannot even see the job

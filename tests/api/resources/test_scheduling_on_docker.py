@@ -33,7 +33,7 @@ class Line:
         ok(self.as_admin.post(f"/jobs/{job}/cancel"))
 
     def read(self, job):
-        return ok(self.api.get(f"/jobs/{job}"))
+        return ok(self.as_admin.get(f"/jobs/{job}"))
 
     def until(self, job, *statuses):
         return wait_for(lambda: (read := self.read(job))["status"] in statuses and read, f"job {job}: {statuses}")
@@ -46,7 +46,7 @@ class Line:
         return [job["reason_code"] or job["status"] for job in ended]
 
     def attempts(self, job):
-        return ok(self.api.get(f"/jobs/{job}/attempts"))
+        return ok(self.as_admin.get(f"/jobs/{job}/attempts"))
 
     def exit_codes(self, job):
         return [each["exit_code"] for each in self.attempts(job)]
@@ -173,7 +173,7 @@ def test_an_owners_cap_holds_up_no_one_else_and_shows_in_the_usage(line_with, ot
 
     assert line.outcomes(line.submit(by=other)) == ["succeeded"]
     assert "for its owner" in line.read(capped)["pending_reason"]
-    usage = ok(other.get(f"/queues/{line.queue.pk}/usage"))
+    usage = ok(line.as_admin.get(f"/queues/{line.queue.pk}/usage"))
     assert usage["used"] == {"cpu": 1, "memory_gb": 0, "nvidia_gpu": 0, "replicas": 1}
     assert usage["free"] == {"cpu": 7, "memory_gb": None, "nvidia_gpu": None, "replicas": None}
     assert usage["waiting"] == {"cpu": 2, "memory_gb": 0, "nvidia_gpu": 0, "replicas": 2, "jobs": 1}

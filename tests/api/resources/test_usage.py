@@ -21,25 +21,25 @@ def queue(db):
     return paper_queue()
 
 
-def test_a_thinned_series_keeps_its_peaks(api, queue):
+def test_a_thinned_series_keeps_its_peaks(as_admin, queue):
     job = running_job(queue)
     for number, (cpu_seconds, memory) in enumerate([(5, 1), (25, 9), (26, 2), (27, 3), (28, 1)], 1):
         measure(job, 10 * number, cpu_seconds, memory, network_sent_bytes=number)
     measure(job, 50, 99, 99)  # not new
 
-    whole, thinned = ok(api.get(f"/jobs/{job.pk}/usage")), ok(api.get(f"/jobs/{job.pk}/usage", points=2))
+    whole, thinned = ok(as_admin.get(f"/jobs/{job.pk}/usage")), ok(as_admin.get(f"/jobs/{job.pk}/usage", points=2))
     assert [each["cpu"] for each in whole["samples"]] == [0.5, 2, 0.1, 0.1, 0.1]
     assert [(each["cpu"], each["memory_bytes"]) for each in thinned["samples"]] == [(2, 9), (0.1, 3)]
     expected = {"peak_cpu": 2, "peak_memory_bytes": 9, "cpu_seconds": 28, "network_sent_bytes": 5}
     assert whole["usage"].items() >= (expected | {"measured_seconds": 50, "disk_read_bytes": None}).items()
     finish(job)
     measure(job, 60, 99, 99)  # too late
-    assert ok(api.get(f"/jobs/{job.pk}/attempts"))[0]["usage"] == whole["usage"]
+    assert ok(as_admin.get(f"/jobs/{job.pk}/attempts"))[0]["usage"] == whole["usage"]
 
 
-def test_a_job_without_samples_says_why(api, queue, settings):
+def test_a_job_without_samples_says_why(as_admin, queue, settings):
     def reason(job):
-        return ok(api.get(f"/jobs/{job.pk}/usage"))["reason"]
+        return ok(as_admin.get(f"/jobs/{job.pk}/usage"))["reason"]
 
     job = running_job(queue)
     assert reason(make_job(queue=queue)) == "The replica has not run."
@@ -48,27 +48,27 @@ def test_a_job_without_samples_says_why(api, queue, settings):
     assert reason(job) == "It ended before its first sample."
     settings.RESMAN_SAMPLE_SECONDS = 0
     assert reason(job) == "Sampling is switched off."
-    assert refused(api.get(f"/jobs/{job.pk}/usage", replica=1)) == 404
-    assert refused(api.get(f"/jobs/{job.pk}/usage", attempt=2)) == 404
+    assert refused(as_admin.get(f"/jobs/{job.pk}/usage", replica=1)) == 404
+    assert refused(as_admin.get(f"/jobs/{job.pk}/usage", attempt=2)) == 404
 
 
-def test_efficiency_compares_only_what_was_both_asked_for_and_measured(api, queue):
+def test_efficiency_compares_only_what_was_both_asked_for_and_measured(as_admin, queue):
     measured, unmeasured, unlimited = running_job(queue, **ASKS), running_job(queue, **ASKS), running_job(queue)
     measure(measured, 1800, cpu_seconds=900)
     measure(unlimited, 3600, cpu_seconds=7200)
     for job in (measured, unmeasured, unlimited):
         finish(job)
 
-    (total,) = ok(api.get("/usage"))
+    (total,) = ok(as_admin.get("/usage"))
     assert (total["attempts"], total["measured_attempts"], total["measured_hours"]) == (3, 2, 1.5)
     assert (total["cpu_hours_used"], total["memory_gb_hours_used"]) == (2.25, 1.5)
     assert (total["cpu_efficiency"], total["memory_efficiency"]) == (0.25, 0.25)
     assert total["cpu_hours_asked"] == pytest.approx(4, rel=0.05)
-    by_owner = {row["owner"]: row for row in ok(api.get("/usage", group_by="owner,queue,application"))}
+    by_owner = {row["owner"]: row for row in ok(as_admin.get("/usage", group_by="owner,queue,application"))}
     assert by_owner[unmeasured.owner.username].items() >= {"cpu_hours_used": None, "queue": queue.name}.items()
 
 
-def test_an_attempt_is_split_over_its_days(api, queue, monkeypatch):
+def test_an_attempt_is_split_over_its_days(as_admin, queue, monkeypatch):
     job = running_job(queue, **ASKS)
     Attempt.objects.update(created_at=datetime(2025, 1, 30, 18, tzinfo=UTC))
     with monkeypatch.context() as clock:
@@ -76,7 +76,7 @@ def test_an_attempt_is_split_over_its_days(api, queue, monkeypatch):
         finish(job)
 
     def hours(period, **query):
-        return {row[period]: row["cpu_hours_asked"] for row in ok(api.get("/usage", group_by=period, **query))}
+        return {row[period]: row["cpu_hours_asked"] for row in ok(as_admin.get("/usage", group_by=period, **query))}
 
     assert hours("day") == {"2025-01-30": 12, "2025-01-31": 48, "2025-02-01": 6}
     assert hours("week") == {"2025-01-27": 66}
@@ -109,11 +109,11 @@ def test_a_wrong_report_query_is_named(api, name, value):
     assert faults(api.get("/usage", **{"start": "2025-01-01", name: value})) == [["query", name]]
 
 
-def test_a_suggestion_needs_history_and_minds_kills(api, queue):
+def test_a_suggestion_needs_history_and_minds_kills(as_admin, queue):
     application = make_application()
 
     def suggestion():
-        return ok(api.get(f"/applications/{application.pk}/suggestion"))
+        return ok(as_admin.get(f"/applications/{application.pk}/suggestion"))
 
     for cpu_seconds, exit_code in ((5, 0), (10, 0), (80, 1), (7, 0)):
         assert suggestion()["resources"] is None
@@ -126,4 +126,4 @@ def test_a_suggestion_needs_history_and_minds_kills(api, queue):
     measure(killed, 10, memory_bytes=GIB // 2)
     report(state.Ended(latest_attempt(killed), Reason.OUT_OF_MEMORY, "ran out of memory"))
     assert suggestion().items() >= {"resources": {"cpu": 1.15, "memory_gb": 3}, "out_of_memory_attempts": 1}.items()
-    assert refused(api.get("/applications/0/suggestion")) == 404
+    assert refused(as_admin.get("/applications/0/suggestion")) == 404

@@ -25,7 +25,10 @@ def reason(job):
 
 def test_a_job_that_is_not_ready_says_what_it_waits_for(submit):
     held = submit(hold=True)
-    dependent, array = submit(depends_on=[{"job_id": held.pk}]), submit(replica_count=5, parallelism=1)
+    dependent, array = (
+        submit(owner=held.owner, depends_on=[{"job_id": held.pk}]),
+        submit(replica_count=5, parallelism=1),
+    )
     retried = submit(retry={"backoff_seconds": 600})
     admit_waiting_jobs()
     finish(retried, 1)

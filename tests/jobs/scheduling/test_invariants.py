@@ -31,7 +31,7 @@ class World:
             inventory.record_engine(inventory.find_engine(plugin, name, info), plugin, name, info)
         queues = [make_queue(plugin, preemption=True, maximum_priority=9, backfill_seconds=s) for s in (0, 600)]
         self.configs = [make_runtime_config(queue) for queue in queues]
-        self.owners = [make_user() for _ in range(3)]
+        self.owners = [make_user(is_superuser=True) for _ in range(3)]  # so each may depend on the others' jobs
         self.jobs = []
 
     def submit(self):
