@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db.models import F
 from django.db.models.functions import Length
 
-from jobs import hints
+from jobs import hints, sql
 from jobs.database import bounded_transaction
 from jobs.models import Attempt, LogChunk
 from jobs.models.attempt import LIVE_STATES
@@ -19,6 +19,7 @@ PAGE_CHUNKS = 1000
 UNREADABLE = b"\n[resman: the runtime would not give the rest of the output]\n"
 EXPIRED = b"[resman: retention has removed this log]\n"
 RUNTIME_GAP = b"\n[resman: the runtime dropped output here before it could be collected]\n"
+INSERT_CHUNK = "INSERT INTO jobs_logchunk (attempt_id, position, data) VALUES (%(attempt)s, %(position)s, %(data)b)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +67,9 @@ class LogWriter:
             if self._end > 2 * self._half:
                 middle = {"position__gte": self._half, "position__lt": self._end - self._half}
                 LogChunk.objects.filter(attempt=attempt.pk, **middle).delete()
-            LogChunk.objects.bulk_create(
-                LogChunk(attempt_id=attempt.pk, position=position, data=bytes(data))
-                for position, data in (*self._head, *self._tail)
-            )
+            # One at a time and in binary: as a single statement of text, they took ten times their size in memory.
+            for position, data in (*self._head, *self._tail):
+                sql.run(INSERT_CHUNK, attempt=attempt.pk, position=position, data=data)
             hints.changed(job_ids=[attempt.job_id])
         attempt.log_cursor, attempt.log_bytes = self._cursor, self._end
         return True

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import platform
 from contextlib import suppress
 
+M_ARENA_MAX = -8  # from glibc's malloc.h
 OPEN_FILES = (65_536, 10_240)  # macOS may refuse more than the second, whatever its hard limit says
 
 
@@ -31,6 +33,14 @@ def allow_many_open_files() -> None:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
             return
+
+
+def share_heaps() -> None:
+    """glibc gives each thread a heap that stays at its largest size. Python's threads take turns, so two will do."""
+    import ctypes
+
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 2)
 
 
 def prepare_to_supervise() -> None:

@@ -24,6 +24,7 @@ def web(hosts: tuple[str, ...], port: int) -> None:
     from resman import environment
 
     startup.allow_many_open_files()
+    startup.share_heaps()
     startup.set_up_django()
     uvicorn.run(
         "resman.asgi:application",

@@ -12,6 +12,7 @@ def worker(name: str | None) -> None:
     """Admit, start and watch jobs."""
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
         raise click.BadParameter("use up to 64 letters, digits, dots, dashes and underscores.", param_hint="--name")
+    startup.share_heaps()
     startup.set_up_django()
     from resman.celery import app
 

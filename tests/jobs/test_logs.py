@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import pytest
 
@@ -81,3 +82,17 @@ def test_tail_counts_lines_across_chunks(attempt, ending, lines):
         write(attempt, data[start : start + 9])
     expected = b"".join(data.splitlines(keepends=True)[-lines:]) if lines else b""
     assert data[logs.tail_position(attempt.pk, lines) :] == expected
+
+
+def test_storing_a_full_log_takes_little_memory_beside_it(attempt, settings):
+    settings.RESMAN_LOG_LIMIT_BYTES = size = 8 * 1024**2
+    writer = logs.LogWriter(attempt)
+    writer.add(values.LogChunk(data=b"x" * size, cursor="end"))
+    tracemalloc.start()
+    try:
+        assert writer.store()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < size / 4
+    assert sum(len(chunk.data) for chunk in attempt.log_chunks.all()) == size
