@@ -89,9 +89,7 @@ class Faults:
 
     def restart_postgres(self):
         with stopped(self._world.postgres):
-            plans = self._submit_without("PostgreSQL")
-        for plan in plans:
-            self._user.submit(plan)
+            self._submit_without("PostgreSQL")
 
     def restart_docker(self):
         began = time.time()
@@ -151,12 +149,10 @@ class Faults:
             self._evidence.replies.append(Reply(server, reply.status_code, reply.headers.get("Retry-After")))
             if reply.is_success:
                 self._evidence.plans[reply.json()] = plan
-            return plan
 
         with ThreadPoolExecutor() as pool:
-            plans = list(pool.map(submit, self._world.webs))
+            list(pool.map(submit, self._world.webs))
         time.sleep(max(0, until - time.monotonic()))
-        return plans
 
     def _name(self, kind):
         return f"{kind}-{next(self._numbers)}"

@@ -60,7 +60,7 @@ def run(folder, options, say=print):
         with suppress(AssertionError):  # the checker names them
             wait_for(lambda: not world.leftovers(), "the sweep", PATIENCE_SECONDS)
         evidence.leftovers = world.leftovers()
-        evidence.crashes += world.crashes()
+        evidence.crashes += world.crashes() + world.unexpected_errors()
         evidence.marks, evidence.repeated = world.marks.read(), dict(world.echo.counts)
         evidence.docker_events, evidence.pod_events = list(world.docker_events.signs), list(world.pod_events.signs)
     return evidence

@@ -123,6 +123,10 @@ class World:
     def crashes(self):
         return [f"{each.name} {ending}" for each in (*self.workers, *self.webs) if (ending := each.ending())]
 
+    def unexpected_errors(self):
+        logs = [each.log_path.read_text() for each in (*self.workers, *self.webs)]
+        return [line for log in logs for line in log.splitlines() if "unexpected error" in line]
+
     def _start(self, child):
         self._cleanup.callback(child.stop)
         child.start()
