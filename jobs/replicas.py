@@ -20,11 +20,15 @@ class ReplicaCounts:
 
 def count_replicas(jobs: Sequence[Job]) -> dict[int, ReplicaCounts]:
     """By job id. A job's own counters say it all, unless it was stopped."""
-    later = Attempt.objects.filter(job=OuterRef("job"), replica=OuterRef("replica"), number__gt=OuterRef("number"))
     stopped = [job.pk for job in jobs if job.stop_requested and job.next_replica]
-    successes = Attempt.objects.filter(~Exists(later), job__in=stopped, state=AttemptState.SUCCEEDED)
-    succeeded = dict(successes.values_list("job").annotate(Count("id")))
+    succeeded = _count_successes(stopped) if stopped else {}
     return {job.pk: _count(job, succeeded.get(job.pk, 0)) for job in jobs}
+
+
+def _count_successes(job_ids: Sequence[int]) -> dict[int, int]:
+    later = Attempt.objects.filter(job=OuterRef("job"), replica=OuterRef("replica"), number__gt=OuterRef("number"))
+    successes = Attempt.objects.filter(~Exists(later), job__in=job_ids, state=AttemptState.SUCCEEDED)
+    return dict(successes.values_list("job").annotate(Count("id")))
 
 
 def _count(job: Job, succeeded_if_stopped: int) -> ReplicaCounts:

@@ -179,6 +179,8 @@ def _why_not_admitted(job_ids: list[int], reader: access.Caller | None) -> dict[
 
 
 def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
+    if not jobs:
+        return {}
     unmet = defaultdict(list)
     dependencies = Dependency.objects.filter(job__in=[job.pk for job in jobs if job.unmet_dependencies])
     for job_id, pk, condition in dependencies.order_by("pk").values_list("job", "prerequisite", "condition"):
@@ -199,7 +201,8 @@ def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
 
 
 def _why_not_started(jobs: list[Job]) -> dict[int, str]:
-    scheduled = [job.pk for job in jobs if job.status == JobStatus.SCHEDULED]
+    if not (scheduled := [job.pk for job in jobs if job.status == JobStatus.SCHEDULED]):
+        return {}
     return dict(Attempt.objects.filter(LIVE, job__in=scheduled).exclude(message="").values_list("job_id", "message"))
 
 

@@ -120,9 +120,11 @@ def render_jobs(reader: access.Caller, jobs: Sequence[Job]) -> list[JobRead]:
 
 
 def _endpoints(jobs: Sequence[Job]) -> defaultdict[int, list[Endpoint]]:
-    running = Attempt.objects.filter(job__in=[job.pk for job in jobs if job.live_replicas], state=AttemptState.RUNNING)
-    publishing = running.exclude(endpoints=[]).order_by("replica")
     endpoints: defaultdict[int, list[Endpoint]] = defaultdict(list)
+    if not (live := [job.pk for job in jobs if job.live_replicas]):
+        return endpoints
+    running = Attempt.objects.filter(job__in=live, state=AttemptState.RUNNING)
+    publishing = running.exclude(endpoints=[]).order_by("replica")
     for job_id, replica, published in publishing.values_list("job", "replica", "endpoints"):
         endpoints[job_id] += [Endpoint(replica=replica, **each) for each in published]
     return endpoints

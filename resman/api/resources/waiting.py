@@ -58,8 +58,9 @@ class LongPolls:
             caller, job = await self._threads.run(lambda: _find(asked, job_id))
             if (timeout := parse_query(WaitQuery, asked).timeout) and job.is_live:
                 await self._wait(request, job.pk, timeout)
-                caller, job = await self._threads.run(lambda: _find(asked, job_id))  # checks the token again too
-            body = await self._threads.run(lambda: JsonRenderer().render(render_jobs(caller, [job])[0]))
+                body = await self._threads.run(lambda: _render(*_find(asked, job_id)))  # checks the token again too
+            else:
+                body = await self._threads.run(lambda: _render(caller, job))
         except Exception as error:
             if (reply := reply_to(error)) is None:
                 raise
@@ -80,6 +81,10 @@ class LongPolls:
 def _find(request: HttpRequest, job_id: str) -> tuple[Caller, Job]:
     caller = require_caller(request, Ability.READ_JOBS)
     return caller, find_job(caller, job_id)
+
+
+def _render(caller: Caller, job: Job) -> bytes:
+    return JsonRenderer().render(render_jobs(caller, [job])[0])
 
 
 async def _until_client_leaves(request: requests.Request) -> None:
