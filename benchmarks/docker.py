@@ -11,7 +11,7 @@ import docker
 
 from benchmarks.measuring import Comparison, in_turns, scaled, seconds_for
 from benchmarks.nomad import running_nomad
-from benchmarks.service import Service, lab_variable, running_service
+from benchmarks.service import WARM_UP_JOBS, Service, lab_variable, running_service
 
 JOBS = 200
 AT_ONCE = 8
@@ -56,7 +56,7 @@ def contenders() -> Iterator[Contenders]:
             "plugins.docker", "DockerPlugin", attributes, maximum_allowed_worker_instances=AT_ONCE
         )
         config = config_of_a_job(service, request, client)
-        service.run_jobs(request, AT_ONCE)  # warms up both the service and the engine
+        service.run_jobs(request, scaled(WARM_UP_JOBS))
         yield Contenders(service, request, client, config)
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from kubernetes import client, config, watch
 
 from benchmarks.measuring import Comparison, in_turns, scaled, seconds_for, wait_until
-from benchmarks.service import Service, lab_variable, running_service
+from benchmarks.service import WARM_UP_JOBS, Service, lab_variable, running_service
 
 JOBS = 48
 AT_ONCE = 8
@@ -120,7 +120,7 @@ def run(rounds: int) -> Iterator[Comparison]:
             bare_client.run_pods(spec, jobs)
             bare_client.await_no_pods()
 
-        through_resman(AT_ONCE)  # warms up both the service and the cluster
+        through_resman(scaled(WARM_UP_JOBS))
         ours, bare = in_turns(rounds, lambda: jobs / seconds_for(through_resman), lambda: jobs / seconds_for(directly))
         title = f"Kubernetes: {jobs} short jobs, {AT_ONCE} at once"
         yield Comparison(title, "jobs/s", "the bare client", ours, bare, at_least=0.85)

@@ -16,6 +16,7 @@ from benchmarks.measuring import UnavailableError, wait_until
 from resman.local.ports import free_port
 
 LAB = Path(__file__).parents[1] / "tests" / "lab" / "lab"
+WARM_UP_JOBS = 24  # until the service has opened its connections and prepared its statements on each
 
 
 def lab_variable(name: str) -> str:
