@@ -80,6 +80,7 @@ class Supervisor(Thread):
             for lookout in self._lookouts.values():
                 lookout.stop()
             self._roster.close(SHUTDOWN_PATIENCE_SECONDS)
+            self._site.reporter.close()
             self.ended = True
             self._on_end()
 
@@ -94,7 +95,7 @@ class Supervisor(Thread):
             self._reread_soon()
             for lookout in self._lookouts.values():
                 lookout.sweep_soon()  # a container may have been made for an attempt that ended meanwhile
-        if self._more_to_remove and len(self._roster.drivers()) < REMOVALS_AT_ONCE // 2:
+        if self._more_to_remove and len(self._roster) < REMOVALS_AT_ONCE // 2:
             self._reread_soon()
         self._read_inbox(until=min(next_due, self._reread_at))
 
