@@ -7,6 +7,7 @@ from threading import Event, Thread
 from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
 from jobs.scheduling.admission import admit_waiting_jobs
+from jobs.scheduling.candidates import GLANCE
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +27,13 @@ class Admitter(Thread):
 
     def run(self) -> None:
         troubles = Troubles(logger, "admitting")
+        admitted = 0
         while self._due.wait() and not self._stopping.is_set():
             self._due.clear()
             began = time.monotonic()
             try:
                 with borrowed_connection():
-                    admit_waiting_jobs()
+                    admitted = admit_waiting_jobs(at_a_glance=admitted < GLANCE)
             except Exception as error:
                 troubles.note(error)
             self._stopping.wait(min(time.monotonic() - began, LONGEST_REST_SECONDS))

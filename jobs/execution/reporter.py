@@ -1,11 +1,15 @@
 """Commits the reports of many threads together."""
 
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 
 from jobs import state
 from jobs.execution.election import Election
 from jobs.models import Attempt
+
+SMALL_BATCH = 3
+LONGEST_REST_SECONDS = 0.1
 
 
 class OutdatedError(Exception):
@@ -36,6 +40,7 @@ class Reporter:
     def _commit_gathered(self) -> None:
         if not (batch := [self._gathered.get() for _ in range(self._gathered.qsize())]):
             return
+        began = time.monotonic()
         try:
             with self._election.fenced():
                 results = state.apply_reports([report for report, _ in batch])
@@ -45,3 +50,6 @@ class Reporter:
         else:
             for (_, outcome), result in zip(batch, results, strict=True):
                 outcome.set_result(result)
+        if len(batch) < SMALL_BATCH:
+            # A slow commit of little means that the machine is busy. Fewer, larger ones leave more of it to the jobs.
+            time.sleep(min(2 * (time.monotonic() - began), LONGEST_REST_SECONDS))

@@ -22,15 +22,16 @@ def admission_lock() -> Iterator[None]:
         yield
 
 
-def admit_waiting_jobs() -> int:
-    """Run one pass, and return how many jobs it admitted."""
+def admit_waiting_jobs(*, at_a_glance: bool = False) -> int:
+    """Run one pass, and return how many jobs it admitted. What a glance misses, the timers' next pass finds."""
     with tallies.timed(tallies.SCHEDULER_PASS), admission_lock():
-        if not (waiting := candidates.heads_and_windows()):
+        if not (waiting := candidates.glance() if at_a_glance else candidates.heads_and_windows()):
             return 0
         now = timezone.now()
         decided = plan(take_snapshot(waiting, now), now.timestamp())
         if decided.admissions or decided.preemptions or decided.blocked:
             state.commit_plan(decided)
-        if sum(len(admission.slots) for admission in decided.admissions) >= candidates.LEAST_DEPTH:
+        depth = candidates.GLANCE if at_a_glance else candidates.LEAST_DEPTH
+        if sum(len(admission.slots) for admission in decided.admissions) >= depth:
             hints.admit()  # there may well be room for more than this pass saw
     return len(decided.admissions)

@@ -11,6 +11,7 @@ from jobs.scheduling.values import Candidate, Load
 
 # A pass sees so many of the oldest jobs of each line, and as many more from a window that moves through each queue.
 WINDOW = 100
+GLANCE = 10
 MAX_LINES = 2000
 # Where there are many lines, they share this number of jobs, down to the least depth.
 ALL_HEADS = 1000
@@ -63,6 +64,11 @@ def any_waiting() -> bool:
 
 def heads() -> list[Candidate]:
     return [_candidate(*row) for row in sql.run(HEADS, count=WINDOW)]
+
+
+def glance() -> list[Candidate]:
+    """Only the first few of each line: enough to fill the room that a few endings leave."""
+    return [_candidate(*row) for row in sql.run(HEADS, count=GLANCE)]
 
 
 def heads_and_windows() -> list[Candidate]:

@@ -13,7 +13,7 @@ from jobs.scheduling import admission, candidates
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.explain import pending_reasons
 from tests.support.paper import finish, fresh, paper_queue
-from tests.support.records import make_job, make_queue
+from tests.support.records import make_job, make_queue, make_user
 
 pytestmark = pytest.mark.django_db
 
@@ -97,3 +97,10 @@ def test_a_job_admitted_while_it_is_being_read_is_not_said_to_wait_for_itself():
     as_read = make_job(queue=paper_queue(maximum_allowed_resources={"cpu": 1}), **cpu(1))
     admit_waiting_jobs()
     assert pending_reasons([as_read]) == {as_read.pk: "it fits, and waits for the next admission pass"}
+
+
+def test_a_glance_fills_a_little_room_and_leaves_the_rest_to_a_full_pass():
+    queue, owner = paper_queue(), make_user()
+    for _ in range(candidates.GLANCE + 3):
+        make_job(owner, queue)
+    assert (admit_waiting_jobs(at_a_glance=True), admit_waiting_jobs()) == (candidates.GLANCE, 3)
