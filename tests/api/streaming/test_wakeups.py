@@ -29,7 +29,7 @@ def test_a_message_wakes_only_its_waiters_also_after_a_lost_connection(redis_ser
                 assert not unrelated.done()
                 client.publish(channels[1], "")
                 await unrelated
-                assert client.client_kill_filter(_type="pubsub") == 1
+                assert client.client_kill_filter(_type="pubsub")  # an earlier test's worker may be among them
 
     with redis.Redis.from_url(redis_server.url) as client:
         asyncio.run(asyncio.wait_for(scenario(client, [hints.job_channel(1), hints.job_channel(2)]), 60))
