@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from threading import Event
 from typing import Any, ClassVar
 
-from plugins.errors import NotMeasurableError
+from plugins.channels import Channel, Session, TerminalSize
+from plugins.errors import NotMeasurableError, RefusedError
 from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Usage, Workload
 from plugins.workspaces import Workspaces
 
@@ -91,6 +92,17 @@ class Engine(ABC):
         """
         raise NotMeasurableError("this runtime does not report what its containers use")
 
+    def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
+        """Run a command in a running container, as its own command runs. Raises `RefusedError` if it cannot."""
+        raise RefusedError("this runtime cannot run a command inside a job")
+
+    def connect(self, container_id: str, port: int) -> Channel:
+        """Open a TCP connection to a port of a running container that has a `Link`, without publishing that port.
+
+        Where nothing listens, this raises `RefusedError`, or the channel ends at once.
+        """
+        raise RefusedError("this runtime cannot connect to a job's ports")
+
     def close(self) -> None:  # noqa: B027
         """Drop connections. Containers keep running."""
 
@@ -102,6 +114,10 @@ class Plugin(ABC):
     # "*" stands for every key of an object, or every item of a list of objects that have a "name".
     secret_paths: ClassVar[Sequence[tuple[str, ...]]] = ()
     has_workspaces: ClassVar[bool] = False
+    # Whether it honours `ContainerSpec.link` and `Workload.volumes`, and can `Engine.connect`.
+    runs_flows: ClassVar[bool] = False
+    # Whether containers of one job may use the same GPU at once.
+    shares_gpus: ClassVar[bool] = False
     # Whether its containers reach what listens on the worker's loopback.
     shares_worker_network: ClassVar[bool] = False
 

@@ -51,6 +51,15 @@ class Mount:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Volume:
+    """One of the engine's workspaces, which exists, put at a path of the job's choosing."""
+
+    name: str
+    path: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class RegistryLogin:
     server: str  # host[:port]. The login is for this registry alone.
     username: str = field(repr=False)
@@ -81,6 +90,7 @@ class Workload:
     stop_grace_seconds: int = 10
     start_deadline_seconds: int | None = None  # None is the installation's own
     workspace: str = ""  # the name of the one to put at $RESMAN_WORKSPACE; set after `Plugin.prepare`
+    volumes: tuple[Volume, ...] = ()  # only where the plugin `runs_flows`
     # The next two are the plugin's own, set by `Plugin.prepare`.
     scope: str = ""  # the part of the engine that holds the container, such as a namespace
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -97,6 +107,15 @@ class Gang:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Link:
+    """A container's place on a network of its job's own, where all ports are open to the job's other containers."""
+
+    network: str  # a DNS label that no other job has
+    host_name: str  # a DNS label that no other op of any job has, the same in every attempt
+    aliases: tuple[str, ...] = ()  # more names, which mean this container only within the job
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ContainerSpec:
     """One attempt at one replica of a workload."""
 
@@ -106,6 +125,7 @@ class ContainerSpec:
     secret_variables: frozenset[str] = frozenset()  # those of `workload.env` to hide from the runtime's other users
     gpu_ids: tuple[str, ...] = ()
     gang: Gang | None = None
+    link: Link | None = None
 
     def with_peers(self, names: Iterable[str]) -> Self:
         """Tell the container the names, in replica order, by which it reaches the members of its gang."""
@@ -141,6 +161,7 @@ class ContainerState:
     image_digest: str = ""
     endpoints: tuple[Endpoint, ...] = ()
     host: str = ""  # the `HostInfo.name` of the machine, from a runtime that chooses it itself
+    ip_address: str = ""  # on the network of its `Link`
     enforcement: str = ""  # how the limits are held, such as "cgroup" or "rlimit"
 
 

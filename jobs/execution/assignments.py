@@ -11,16 +11,18 @@ from jobs.models import Attempt
 from jobs.models.attempt import LIVE_SQL
 from jobs.models.job import WORKLOAD
 from jobs.secrets.references import Reference
-from plugins.values import Workload
+from plugins.values import Link, Workload
 
 ATTEMPTS = sql.Loader(Attempt)
 REFERENCES = TypeAdapter(list[Reference])
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
     SELECT step.id, step.specification, step.secret_references,
-           job.replica_count, job.parallelism IS NULL, job.timeout_seconds,
-           CASE WHEN job.is_controller THEN job.internal_id END
-    FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id WHERE step.id = ANY(%(ids)s::bigint[])
+           job.replica_count, job.parallelism IS NULL,
+           CASE WHEN job.is_flow THEN op.timeout_seconds ELSE job.timeout_seconds END,
+           CASE WHEN job.is_controller THEN job.internal_id END, job.is_flow
+    FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id
+    LEFT JOIN jobs_operation AS op ON op.step_id = step.id WHERE step.id = ANY(%(ids)s::bigint[])
 """
 
 
@@ -31,8 +33,11 @@ class Assignment:
     secrets: list[Reference]
     replica_count: int
     is_gang: bool
-    timeout_seconds: int | None
+    timeout_seconds: float | None
     controller_name: str | None  # the job's internal id, if its containers get a token
+    is_operation: bool = False
+    link: Link | None = None
+    hidden: frozenset[str] = frozenset()  # variables to hide, beside those of its secrets
 
 
 def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:

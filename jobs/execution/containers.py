@@ -29,7 +29,7 @@ def revealed_workload(assignment: Assignment) -> Workload:
 
 def container_spec(assignment: Assignment) -> ContainerSpec:
     attempt, workload = assignment.attempt, revealed_workload(assignment)
-    hidden = {each.variable for each in assignment.secrets if each.variable}
+    hidden = {each.variable for each in assignment.secrets if each.variable} | assignment.hidden
     identity = {
         "RESMAN_JOB_ID": attempt.job_id,
         "RESMAN_REPLICA_INDEX": attempt.replica,
@@ -47,6 +47,7 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         secret_variables=frozenset(hidden),
         gpu_ids=tuple(attempt.gpu_ids),
         gang=gang_of(assignment),
+        link=assignment.link,
     )
 
 

@@ -56,7 +56,7 @@ class Driver:
         self._engine = site.engine
         self._pull: Future[None] | None = None
         self._pull_trouble = ""
-        self._preparing: Future[None] | None = None
+        self._preparing: dict[str, Future[None]] = {}  # by workspace
         self._log_failures = 0
         self._doubted_since: float | None = None
         self._start_confirmed = False
@@ -103,7 +103,7 @@ class Driver:
             self._wait_seconds = min(2 * self._wait_seconds, LOOK_AGAIN_SECONDS)
             return self._wait_seconds
         except CannotRunError as error:
-            self._report(failed(self.attempt, error.failure, str(error)))
+            self._give_up(error)
             return None
         if container_id is None:
             return LOOK_AGAIN_SECONDS
@@ -116,6 +116,9 @@ class Driver:
         self._start_confirmed = True
         return FIRST_LOOK_SECONDS
 
+    def _give_up(self, error: CannotRunError) -> None:
+        self._report(failed(self.attempt, error.failure, str(error)))
+
     def _holds_up_its_gang(self) -> bool:
         """A job may wait for room for ever, but not while part of it holds room that others could use."""
         if self._assignment.replica_count == 1 or not self._assignment.is_gang:
@@ -126,10 +129,11 @@ class Driver:
 
     def _create(self) -> str | None:
         """Return None while the image or the workspace is on its way."""
-        if self.workload.workspace and not self._has_workspace():
+        if self.workload.workspace and not self._has_workspace(self.workload.workspace):
             return None
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
-            self._await_pull(self._site.puller.pull_once_for(self.attempt.job_id, revealed_workload(self._assignment)))
+            pull = self._site.puller.pull_once_for(self.attempt.step_id, revealed_workload(self._assignment))
+            self._pull = self._awaiting(pull)
         if self._pull and not self._has_pulled(self._pull):
             return None
         try:
@@ -137,23 +141,21 @@ class Driver:
         except ImageMissingError as error:
             if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
                 raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
-        self._await_pull(self._site.puller.pull(revealed_workload(self._assignment)))
+        self._pull = self._awaiting(self._site.puller.pull(revealed_workload(self._assignment)))
         return self._create()
 
-    def _has_workspace(self) -> bool:
-        if self._preparing is None:
-            self._preparing = self._site.keeper.prepare(self.workload.workspace)
-            if self._preparing is None:
+    def _has_workspace(self, name: str) -> bool:
+        if (preparing := self._preparing.get(name)) is None:
+            if (preparing := self._site.keeper.prepare(name)) is None:
                 return True
-            attempt_id, nudge = self.attempt.pk, self._site.nudge
-            self._preparing.add_done_callback(lambda _: nudge(attempt_id))
-        if not self._preparing.done():
+            self._preparing[name] = self._awaiting(preparing)
+        if not preparing.done():
             if not self.attempt.message.startswith(PREPARING):  # keep the cause of the last failure on show
                 self._note_wait(PREPARING)
             return False
-        if (failure := self._preparing.exception()) is None:
+        if (failure := preparing.exception()) is None:
             return True
-        self._preparing = None
+        del self._preparing[name]
         if not isinstance(failure, MustWaitError | UnreachableError):
             raise failure
         if _seconds_since(self.attempt.created_at) > self._start_deadline:
@@ -178,10 +180,11 @@ class Driver:
             raise failure
         return False
 
-    def _await_pull(self, pull: Future[None]) -> None:
-        self._pull = pull
+    def _awaiting(self, work: Future[None]) -> Future[None]:
+        """Have the attempt advanced when the work is done."""
         attempt_id, nudge = self.attempt.pk, self._site.nudge
-        pull.add_done_callback(lambda _: nudge(attempt_id))
+        work.add_done_callback(lambda _: nudge(attempt_id))
+        return work
 
     def _observe(self) -> float | None:
         container = self._engine.inspect(self.attempt.container_id)

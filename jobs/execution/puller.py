@@ -8,7 +8,7 @@ from plugins.base import Engine
 from plugins.values import RegistryLogin, Workload
 
 CONCURRENT_PULLS = 8
-JOBS_REMEMBERED = 1000
+STEPS_REMEMBERED = 1000
 
 
 class Puller:
@@ -17,7 +17,7 @@ class Puller:
         self._lock = Lock()
         self._turns = Semaphore(CONCURRENT_PULLS)
         self._under_way: dict[tuple[str | None, RegistryLogin | None], Future[None]] = {}
-        self._by_job: OrderedDict[int, Future[None]] = OrderedDict()
+        self._by_step: OrderedDict[int, Future[None]] = OrderedDict()
 
     def pull(self, workload: Workload) -> Future[None]:
         """Begin a pull, or join the one of this image that is under way with the same login."""
@@ -29,16 +29,16 @@ class Puller:
                 Thread(target=self._run, args=[workload], name="pull", daemon=True).start()
             return self._under_way[key]
 
-    def pull_once_for(self, job_id: int, workload: Workload) -> Future[None]:
-        """All replicas of a job share one pull, unless it failed."""
-        known = self._by_job.get(job_id)
+    def pull_once_for(self, step_id: int, workload: Workload) -> Future[None]:
+        """All replicas of a step share one pull, unless it failed."""
+        known = self._by_step.get(step_id)
         if known and not (known.done() and known.exception()):
             return known
         pull = self.pull(workload)
         with self._lock:
-            self._by_job[job_id] = pull
-            if len(self._by_job) > JOBS_REMEMBERED:
-                self._by_job.popitem(last=False)
+            self._by_step[step_id] = pull
+            if len(self._by_step) > STEPS_REMEMBERED:
+                self._by_step.popitem(last=False)
         return pull
 
     def _run(self, workload: Workload) -> None:

@@ -9,11 +9,12 @@ from threading import Event, Thread
 from jobs import sql
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import load_assignments
-from jobs.execution.driver import Driver, Site
+from jobs.execution.driver import Site
 from jobs.execution.election import Election
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.keeper import Keeper
 from jobs.execution.lookout import Lookout
+from jobs.execution.operations import driver_for
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
 from jobs.execution.roster import Roster
@@ -116,7 +117,7 @@ class Supervisor(Thread):
         if new := [pk for pk, *_ in rows if pk not in self._roster]:
             for assignment in load_assignments(new):
                 self._look_out(assignment.workload.scope)
-                self._roster.add(Driver(assignment, self._site))
+                self._roster.add(driver_for(assignment, self._site))
         for driver in self._roster.drivers():
             attempt_id = driver.attempt.pk
             if driver.attempt.is_live and attempt_id not in stop_requests:

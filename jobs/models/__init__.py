@@ -2,6 +2,7 @@ from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, Log
 from jobs.models.audit import AuditEntry
 from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
+from jobs.models.flow import Exposure, Flow, Operation, OperationStatus
 from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host
 from jobs.models.idempotency import IdempotencyKey
@@ -27,6 +28,8 @@ __all__ = [
     "Dependency",
     "Engine",
     "Event",
+    "Exposure",
+    "Flow",
     "GpuLease",
     "Grant",
     "Host",
@@ -37,6 +40,8 @@ __all__ = [
     "Lease",
     "LogChunk",
     "OnFailure",
+    "Operation",
+    "OperationStatus",
     "Plugin",
     "Queue",
     "QueueState",

@@ -6,6 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from jobs.models.catalogue import Queue
+from jobs.models.flow import Flow
 from jobs.models.host import Engine, Host
 from jobs.models.job import Job, Reason, Step
 
@@ -111,7 +112,8 @@ class Attempt(models.Model):
 class Allocation(models.Model):
     """Capacity in use. The row exists exactly as long as it is held, so use is always a sum, never a counter."""
 
-    attempt = models.OneToOneField(Attempt, models.CASCADE, related_name="allocation")
+    attempt = models.OneToOneField(Attempt, models.CASCADE, null=True, related_name="allocation")
+    flow = models.ForeignKey(Flow, models.CASCADE, null=True, related_name="+", db_index=False)  # for all its ops
     # Null once the attempt is written off: the queue has its share back, and the host's waits for the engine's word.
     queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="allocations", db_index=False)
     host = models.ForeignKey(Host, models.PROTECT, null=True, related_name="allocations", db_index=False)

@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 from pydantic import TypeAdapter
 
+from jobs.job_addresses import new_address
 from jobs.models.catalogue import NAME_LENGTH, Application, Queue
 from plugins.values import Workload
 
@@ -38,6 +39,9 @@ class Reason(models.TextChoices):
     DEPENDENCY = "dependency"
     CANCELLED = "cancelled"
     LOST = "lost"
+    # An op of a flow is stopped for these two without failing its job.
+    RESTARTED = "restarted"
+    NOT_NEEDED = "not_needed"
 
 
 class OnFailure(models.TextChoices):
@@ -96,6 +100,8 @@ class Job(models.Model):
     only_replicas = models.JSONField(null=True)  # the indexes to run, for a rerun of those that failed
     rerun_of = models.BigIntegerField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
+    address = models.TextField(default=new_address)
+    is_flow = models.BooleanField(default=False)
 
     # Resolved at submission: where it runs, and each replica's limit and charge.
     plugin = models.ForeignKey("jobs.Plugin", models.PROTECT, related_name="jobs", db_index=False)
@@ -112,9 +118,10 @@ class Job(models.Model):
     waiting_replicas = models.PositiveIntegerField()
     ready_replicas = models.PositiveIntegerField(default=0)  # those of the waiting that only lack room
     delayed_replicas = models.PositiveIntegerField(default=0)  # those of the waiting that are in their backoff
-    wake_at = models.DateTimeField(null=True)  # when the first backoff ends
+    wake_at = models.DateTimeField(null=True)  # when the first backoff ends, or a flow's time
     unmet_dependencies = models.PositiveIntegerField(default=0)
     held = models.BooleanField(default=False)
+    awaits_definition = models.BooleanField(default=False)
     regrouping = models.BooleanField(default=False)  # its gang is being stopped, to be admitted again together
     blocked_since = models.DateTimeField(null=True)  # since when it has been first in its line, and found no room
     live_replicas = models.PositiveIntegerField(default=0)
@@ -131,6 +138,7 @@ class Job(models.Model):
     verdict_code = models.CharField(max_length=32, choices=Reason, blank=True)
     verdict = models.TextField(blank=True)
     stop_requested = models.BooleanField(default=False)
+    expired = models.BooleanField(default=False)  # it was stopped because its time was up, or declared to be
     clean_requested = models.BooleanField(default=False)
     cleaned = models.BooleanField(default=False)
 
@@ -156,11 +164,12 @@ class Job(models.Model):
             GinIndex(fields=["labels"], opclasses=["jsonb_path_ops"], name="job_by_labels"),
         ]
         constraints = [
+            models.UniqueConstraint(fields=["address"], name="job_address_unique"),
             models.CheckConstraint(
                 name="job_final_when_finished",
                 condition=(LIVE & ~Q(status__in=FINAL_STATUSES))
                 | (~LIVE & Q(status__in=FINAL_STATUSES, waiting_replicas=0, live_replicas=0)),
-            )
+            ),
         ]
 
     def __str__(self) -> str:

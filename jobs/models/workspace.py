@@ -14,10 +14,10 @@ TO_REMOVE = Q(remove_requested=True, removed=False)
 
 
 class Workspace(models.Model):
-    """A folder that a job shares with its descendants."""
+    """A folder that a job shares with its descendants, a volume of a flow, or a cached download."""
 
     name = models.CharField(max_length=63, unique=True)  # of the volume, claim or folder
-    made_by = models.BigIntegerField(unique=True)  # the job whose cleaning removes it
+    made_by = models.BigIntegerField(null=True, db_index=True)  # the job whose cleaning removes it
     specification = models.JSONField()  # that job's workload, less its command and variables
     # Set under the admission lock, by whatever first needs the folder. The family then runs there.
     engine = models.ForeignKey(Engine, models.PROTECT, null=True, related_name="workspaces")

@@ -21,17 +21,20 @@ TOTALS = """
     GROUP BY 1, 2, 3
 """
 DETAILS = """
-    SELECT held.queue_id, held.owner_id, host.machine, held.cpu_millis, held.memory_bytes, held.gpus, attempt.gpu_ids,
-           attempt.id, job.id,
+    SELECT held.queue_id, held.owner_id, host.machine, held.cpu_millis, held.memory_bytes, held.gpus,
+           coalesce(flow.gpu_ids, attempt.gpu_ids), coalesce(attempt.id, 0), job.id,
            extract(epoch FROM least(
                attempt.stop_requested_at,
-               coalesce(attempt.started_at, now()) + make_interval(secs => job.timeout_seconds)
+               coalesce(CASE WHEN job.is_flow THEN job.started_at ELSE attempt.started_at END, now())
+                   + make_interval(secs => job.timeout_seconds)
            ))::float + job.stop_grace_seconds,
            job.priority, job.preemptible, job.parallelism IS NULL,
            attempt.stop_requested_at IS NOT NULL AND held.queue_id IS NOT NULL,
            job.is_controller AND EXISTS (SELECT FROM jobs_job WHERE parent_job_id = job.id AND waiting_replicas > 0)
     FROM jobs_allocation AS held
-    JOIN jobs_attempt AS attempt ON attempt.id = held.attempt_id JOIN jobs_job AS job ON job.id = attempt.job_id
+    LEFT JOIN jobs_attempt AS attempt ON attempt.id = held.attempt_id
+    LEFT JOIN jobs_flow AS flow ON flow.job_id = held.flow_id
+    JOIN jobs_job AS job ON job.id = coalesce(held.flow_id, attempt.job_id)
     LEFT JOIN jobs_host AS host ON host.id = held.host_id
 """
 HOSTS = f"""

@@ -54,4 +54,4 @@ def reveal(workload: Workload, references: Sequence[Reference]) -> Workload:
         else:
             username, password = json.loads(value)
             login = RegistryLogin(server=secret.server, username=username, password=password)
-    return replace(workload, env={**env, **workload.env}, registry_login=login)
+    return replace(workload, env={**env, **workload.env}, registry_login=workload.registry_login or login)

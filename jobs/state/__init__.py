@@ -6,9 +6,10 @@ Repeating a call does no harm.
 
 from jobs.state.admitting import commit_plan
 from jobs.state.cleaning import finish_cleaning
+from jobs.state.directing import receiving_definition, restart_operations, review_flows, stop_operations
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
-from jobs.state.stopping import request_clean, request_stop
+from jobs.state.stopping import request_clean, request_expiry, request_stop
 from jobs.state.waking import end_backoffs, release_hold
 
 __all__ = [
@@ -24,7 +25,12 @@ __all__ = [
     "finish_cleaning",
     "open_job",
     "open_jobs",
+    "receiving_definition",
     "release_hold",
     "request_clean",
+    "request_expiry",
     "request_stop",
+    "restart_operations",
+    "review_flows",
+    "stop_operations",
 ]

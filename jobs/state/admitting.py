@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import zip_longest
 
 from jobs import sql, tallies
 from jobs.database import reserve_ids
-from jobs.models import Allocation, Attempt, GpuLease, Job, JobStatus, Reason, Workspace
+from jobs.models import Allocation, Attempt, Flow, GpuLease, Job, JobStatus, Reason, Workspace
 from jobs.scheduling.values import Admission, Plan, Preemption, Slot
 from jobs.state.ledger import LIVE, Ledger, open_ledger
 from jobs.state.settling import settle
@@ -15,8 +16,8 @@ from jobs.state.transitions import set_status, stop_attempt
 ATTEMPT_COLUMNS = sql.columns_of(Attempt)
 ALLOCATION_COLUMNS = sql.columns_of(Allocation, but=["id"])
 FIRST_STEPS = """
-    SELECT job.id, step.id, job.only_replicas FROM jobs_job AS job JOIN jobs_step AS step ON step.job_id = job.id
-    WHERE job.id = ANY(%(ids)s::bigint[]) AND step.index = 0
+    SELECT job.id, step.id, job.only_replicas FROM jobs_job AS job
+    LEFT JOIN jobs_step AS step ON step.job_id = job.id AND step.index = 0 WHERE job.id = ANY(%(ids)s::bigint[])
 """
 DUE_RETRIES = "job_id = %(job)s::bigint AND awaits_retry ORDER BY retry_at NULLS FIRST, replica LIMIT %(count)s::int"
 STORE = f"""
@@ -54,6 +55,26 @@ def _admit(ledger: Ledger, admission: Admission, step_id: int, only_replicas: li
     if not still_wanted or (job.memory_bytes or 0) != admission.job.each.memory_bytes:
         ledger.wants_admission = True  # it changed after the snapshot, so the plan for it is void
         return []
+    openings = []
+    if job.is_flow:
+        _admit_flow(ledger, job, slots[0])
+    else:
+        openings = _admit_replicas(ledger, job, slots, step_id, only_replicas)
+    job.waiting_replicas -= len(slots)
+    job.live_replicas += len(slots)
+    job.blocked_since = None
+    ledger.change(job)
+    if job.status == JobStatus.PENDING:
+        ledger.tallies.observe(tallies.WAIT, job.queue_id, (ledger.now - job.status_updated_at).total_seconds())
+        set_status(ledger, job, JobStatus.SCHEDULED, _placed_on(slots))
+    if job.workspace_id and admission.job.engine_id is None:
+        Workspace.objects.filter(pk=job.workspace_id, engine=None).update(engine=slots[0].engine_id)
+    return openings
+
+
+def _admit_replicas(
+    ledger: Ledger, job: Job, slots: Sequence[Slot], step_id: int, only_replicas: list[int] | None
+) -> list[Opening]:
     never_admitted = (len(only_replicas) if only_replicas else job.replica_count) - job.next_replica
     due = min(len(slots), job.waiting_replicas - job.delayed_replicas - never_admitted)
     retries = ledger.find_attempts(DUE_RETRIES, job=job.pk, count=due) if due > 0 else []
@@ -69,17 +90,17 @@ def _admit(ledger: Ledger, admission: Admission, step_id: int, only_replicas: li
         attempt.container_name = f"{job.internal_id}-0-{attempt.replica}-{attempt.number}"
         ledger.engines_with_work.add(slot.engine_id)
         openings.append(Opening(job, attempt, slot))
-
-    job.waiting_replicas -= len(slots)
-    job.live_replicas += len(slots)
-    job.blocked_since = None
-    ledger.change(job)
-    if job.status == JobStatus.PENDING:
-        ledger.tallies.observe(tallies.WAIT, job.queue_id, (ledger.now - job.status_updated_at).total_seconds())
-        set_status(ledger, job, JobStatus.SCHEDULED, _placed_on(slots))
-    if job.workspace_id and admission.job.engine_id is None:
-        Workspace.objects.filter(pk=job.workspace_id, engine=None).update(engine=slots[0].engine_id)
     return openings
+
+
+def _admit_flow(ledger: Ledger, job: Job, slot: Slot) -> None:
+    """Its conductor opens the attempts."""
+    job.next_replica = 1
+    place = {"engine": slot.engine_id, "host": slot.host_id, "gpu_ids": list(slot.gpu_ids)}
+    Flow.objects.filter(pk=job.pk).update(admitted_at=ledger.now, **place)
+    allocation = _allocation(job, slot, ledger.now, flow_id=job.pk)
+    allocation.save()
+    GpuLease.objects.bulk_create(_leases(allocation.pk, slot))
 
 
 def _follow_on(ledger: Ledger, earlier: Attempt, attempt: Attempt) -> None:
@@ -106,26 +127,29 @@ def _preempt(ledger: Ledger, preemption: Preemption) -> None:
 def _store(openings: Sequence[Opening]) -> None:
     for opening, attempt_id in zip(openings, reserve_ids(Attempt, len(openings)), strict=True):
         opening.attempt.pk = attempt_id
-    allocations = [
-        Allocation(
-            attempt_id=opening.attempt.pk,
-            queue_id=opening.job.queue_id,
-            owner_id=opening.job.owner_id,
-            created_at=opening.attempt.created_at,
-            host_id=opening.slot.host_id,
-            cpu_millis=opening.job.cpu_millis or 0,
-            memory_bytes=opening.job.memory_bytes or 0,
-            gpus=opening.job.gpus,
-        )
-        for opening in openings
-    ]
+    allocations = [_allocation(it.job, it.slot, it.attempt.created_at, attempt_id=it.attempt.pk) for it in openings]
     attempts = sql.json_rows([opening.attempt for opening in openings], ATTEMPT_COLUMNS)
     allocation_ids = dict(sql.run(STORE, attempts=attempts, allocations=sql.json_rows(allocations, ALLOCATION_COLUMNS)))
     GpuLease.objects.bulk_create(
-        GpuLease(allocation_id=allocation_ids[opening.attempt.pk], machine=opening.slot.machine, gpu_id=gpu_id)
-        for opening in openings
-        for gpu_id in opening.slot.gpu_ids
+        lease for opening in openings for lease in _leases(allocation_ids[opening.attempt.pk], opening.slot)
     )
+
+
+def _allocation(job: Job, slot: Slot, now: datetime, **holder: int) -> Allocation:
+    return Allocation(
+        queue_id=job.queue_id,
+        owner_id=job.owner_id,
+        created_at=now,
+        host_id=slot.host_id,
+        cpu_millis=job.cpu_millis or 0,
+        memory_bytes=job.memory_bytes or 0,
+        gpus=job.gpus,
+        **holder,
+    )
+
+
+def _leases(allocation_id: int, slot: Slot) -> list[GpuLease]:
+    return [GpuLease(allocation_id=allocation_id, machine=slot.machine, gpu_id=gpu_id) for gpu_id in slot.gpu_ids]
 
 
 def _placed_on(slots: Sequence[Slot]) -> str:

@@ -40,18 +40,16 @@ def settle_cleaning(ledger: Ledger) -> None:
 
 
 def _give_up_workspace(job: Job) -> bool:
-    """Have the workspace that the job made removed. Return whether there is none left."""
-    if job.workspace_id is None:
+    """Have the workspace and the volumes that the job made removed. Return whether none is left."""
+    if job.workspace_id is None and not job.is_flow:
         return True
-    row = Workspace.objects.filter(made_by=job.pk, removed=False)
-    if (workspace := row.only("engine").first()) is None:
-        return True
-    row.update(remove_requested=True)
-    if workspace.engine_id:
-        hints.workspaces_changed(workspace.engine_id)
-        return False
-    row.update(removed=True)  # no job of the family was ever admitted, so there is no folder
-    return True
+    rows = Workspace.objects.filter(made_by=job.pk, removed=False)
+    rows.update(remove_requested=True)
+    rows.filter(engine=None).update(removed=True)  # no job of the family was ever admitted, so there is no folder
+    engine_ids = set(rows.values_list("engine", flat=True))
+    for engine_id in engine_ids:
+        hints.workspaces_changed(engine_id)
+    return not engine_ids
 
 
 def finish_cleaning(among: Q) -> None:

@@ -10,6 +10,11 @@ from jobs.state.ledger import Ledger
 MAX_INTERRUPTIONS = 5
 MAX_BACKOFF_SECONDS = 3600
 NEVER_STARTED = (Reason.IMAGE_PULL, Reason.START_FAILED)
+STOP_WORDS: dict[str, str] = {
+    Reason.PREEMPTED: "was preempted",
+    Reason.RESTARTED: "was stopped, to be restarted",
+    Reason.NOT_NEEDED: "was stopped, as an op that it serves has ended",
+}
 
 
 def end_attempt(ledger: Ledger, attempt: Attempt, reason: str | None, message: str) -> None:
@@ -19,10 +24,14 @@ def end_attempt(ledger: Ledger, attempt: Attempt, reason: str | None, message: s
         reason, message = attempt.stop_reason, message if reason == Reason.LOST else _stop_words(job, attempt)
     attempt.state = AttemptState.FAILED if reason else AttemptState.SUCCEEDED
     attempt.reason_code = reason
-    attempt.message = f"Replica {attempt.replica} {message.rstrip('.')}." if reason else ""
+    subject = f"Op {attempt.step.name}" if job.is_flow else f"Replica {attempt.replica}"
+    attempt.message = f"{subject} {message.rstrip('.')}." if reason else ""
     attempt.finished_at = attempt.finished_at or ledger.now
     attempt.endpoints = []
     attempt.removed |= not attempt.container_id
+    if job.is_flow:  # what follows is for its conductor to say
+        ledger.record(attempt, f"attempt_{attempt.state}", attempt.message or f"{subject} succeeded.")
+        return
     job.live_replicas -= 1
     ledger.ended_attempts.append(attempt)
     ledger.record(attempt, f"attempt_{attempt.state}", attempt.message)
@@ -47,15 +56,16 @@ def await_retry(ledger: Ledger, job: Job, attempt: Attempt) -> None:
 
 def _ended_by_itself(attempt: Attempt) -> bool:
     """A timeout or a preemption that came too late changes nothing. A cancellation always counts."""
-    if attempt.stop_reason not in (Reason.TIMEOUT, Reason.PREEMPTED):
+    if attempt.stop_reason not in (Reason.TIMEOUT, Reason.PREEMPTED, Reason.NOT_NEEDED):
         return False
     return bool(attempt.finished_at and attempt.stop_requested_at and attempt.finished_at < attempt.stop_requested_at)
 
 
 def _stop_words(job: Job, attempt: Attempt) -> str:
-    if attempt.stop_reason == Reason.TIMEOUT:
-        return f"ran past its timeout of {job.timeout_seconds} s"
-    return "was preempted" if attempt.stop_reason == Reason.PREEMPTED else "was stopped"
+    if attempt.stop_reason == Reason.TIMEOUT and not job.expired:
+        seconds = attempt.step.operation.timeout_seconds if job.is_flow else job.timeout_seconds
+        return f"ran past its timeout of {seconds:.10g} s"
+    return STOP_WORDS.get(attempt.stop_reason, "was stopped")
 
 
 def _earns_another_try(ledger: Ledger, job: Job, attempt: Attempt) -> bool:

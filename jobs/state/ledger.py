@@ -25,7 +25,7 @@ JOB_COLUMNS = (
     *("status", "status_updated_at", "started_at", "finished_at", "reason_code", "failed_reason", "event_count"),
     *("waiting_replicas", "live_replicas", "failed_replicas", "next_replica", "ready_replicas"),
     *("delayed_replicas", "wake_at", "unmet_dependencies", "held", "regrouping", "blocked_since", "memory_bytes"),
-    *("verdict_code", "verdict", "stop_requested", "clean_requested", "cleaned"),
+    *("awaits_definition", "expired", "verdict_code", "verdict", "stop_requested", "clean_requested", "cleaned"),
 )
 ATTEMPT_COLUMNS = (
     *("id", "state", "host_id", "container_id", "image_digest", "endpoints", "enforcement"),
@@ -116,6 +116,12 @@ class Ledger:
         self.find_attempts(condition, ids=sql.id_array(job_ids))
         known = sorted(self._attempts.items())
         return [attempt for _, attempt in known if attempt.job_id in job_ids and which.holds(attempt)]
+
+    def add_attempt(self, attempt: Attempt) -> Attempt:
+        attempt.save()
+        self._attempts[attempt.pk] = attempt
+        self.engines_with_work.add(attempt.engine_id)
+        return attempt
 
     def gone_attempts(self) -> list[int]:
         """Those that this ledger knows to have no container left."""

@@ -1,14 +1,14 @@
 """What workers find out about containers, and what follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from jobs.database import storable
-from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Reason
+from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Operation, Reason
 from jobs.state.endings import end_attempt
 from jobs.state.ledger import Ledger, open_ledger
 from jobs.state.settling import settle
-from jobs.state.transitions import set_status, stop_attempt
+from jobs.state.transitions import set_status, stop_attempt, stop_jobs
 from plugins.values import ContainerState, Phase
 
 
@@ -41,6 +41,9 @@ class Ended(Report):
     container: ContainerState | None = None
     removed: bool = False
     written_off: bool = False  # it may still be running, so its host stays charged until it is removed
+    # Of an op.
+    fault: str = ""
+    results: Mapping[str, object] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +106,10 @@ def _end(ledger: Ledger, attempt: Attempt, report: Ended) -> None:
         attempt.exit_code, attempt.finished_at = report.container.exit_code, report.container.finished_at
     attempt.removed = report.removed
     end_attempt(ledger, attempt, report.reason, storable(report.message))
+    if (job := ledger.jobs[attempt.job_id]).is_flow:
+        Operation.objects.filter(step=attempt.step_id).update(fault=report.fault, results=report.results)
+        if report.written_off:  # its other ops could run nowhere else
+            stop_jobs(ledger, [job], Reason.LOST, attempt.message)
     if report.written_off:
         attempt.remove_requested = True
         Allocation.objects.filter(attempt=attempt).update(queue=None)
@@ -119,8 +126,10 @@ def _note_container(ledger: Ledger, attempt: Attempt, container: ContainerState)
         _move_to_host(attempt, container.host)
     if attempt.started_at is None and (container.started_at or container.phase == Phase.RUNNING):
         attempt.started_at = container.started_at or ledger.now
-        ledger.record(attempt, "attempt_started")
         job = ledger.jobs[attempt.job_id]
+        ledger.record(attempt, "attempt_started", f"Op {attempt.step.name} started." if job.is_flow else "")
+        if job.is_flow:
+            Operation.objects.filter(step=attempt.step_id).update(ip_address=container.ip_address)
         job.started_at = job.started_at or attempt.started_at
         if job.status == JobStatus.SCHEDULED:
             set_status(ledger, job, JobStatus.RUNNING)

@@ -2,6 +2,7 @@
 
 from jobs.models import Job, JobStatus, OnFailure, Reason
 from jobs.state.cleaning import settle_cleaning
+from jobs.state.conducting import Conductor
 from jobs.state.dependencies import resolve_dependents
 from jobs.state.endings import await_retry
 from jobs.state.ledger import LIVE, Ledger
@@ -52,6 +53,8 @@ def _settle_status(ledger: Ledger, job: Job) -> bool:
     """Return whether the job has just ended."""
     if not job.is_live:
         return False
+    if job.is_flow:
+        Conductor(ledger, job).conduct()
     if (ready := count_ready(job)) != job.ready_replicas:
         ledger.wants_admission |= ready > job.ready_replicas
         job.ready_replicas = ready

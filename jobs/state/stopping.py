@@ -18,6 +18,17 @@ def request_stop(job_ids: Collection[int], reason: Reason, message: str) -> None
 
 
 @retrying_deadlocks
+def request_expiry(job_id: int, message: str) -> None:
+    """Stop the job and its descendants, and remember that its time was declared to be up."""
+    with open_ledger() as ledger:
+        family = lock_families(ledger, [job_id])
+        job = ledger.jobs[job_id]
+        job.expired |= job.is_live and not job.stop_requested
+        stop_jobs(ledger, family, Reason.CANCELLED, message)
+        settle(ledger)
+
+
+@retrying_deadlocks
 def request_clean(job_ids: Collection[int], message: str) -> None:
     """Stop the jobs and their descendants, then have their containers removed."""
     with open_ledger() as ledger:

@@ -17,7 +17,7 @@ def set_status(ledger: Ledger, job: Job, status: JobStatus, message: str = "") -
 
 def count_ready(job: Job) -> int:
     """How many replicas could be admitted now, given room."""
-    if job.held or job.unmet_dependencies or job.regrouping:
+    if job.held or job.awaits_definition or job.unmet_dependencies or job.regrouping:
         return 0
     ready = job.waiting_replicas - job.delayed_replicas
     return ready if job.parallelism is None else min(ready, job.parallelism - job.live_replicas)

@@ -1,0 +1,1 @@
+"""Flows: jobs of several operations, described in the Nosana format."""

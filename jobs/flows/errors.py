@@ -1,0 +1,17 @@
+"""Why an op could not start."""
+
+from enum import StrEnum
+
+from plugins.errors import CannotRunError
+
+
+class Fault(StrEnum):
+    LITERAL = "literal"  # one could not be resolved
+    DEFINITION = "definition"  # once resolved, the op is not valid, or not allowed
+    RESOURCE = "resource"
+
+
+class OperationError(CannotRunError):
+    def __init__(self, fault: Fault, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault

@@ -1,0 +1,87 @@
+"""What a user, a health check or a delivered definition changes in a live flow."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from jobs.database import retrying_deadlocks
+from jobs.errors import ConflictError
+from jobs.models import Job, Operation, Reason
+from jobs.models.flow import OperationStatus
+from jobs.state.conducting import UNSTARTED, Conductor
+from jobs.state.ledger import Ledger, open_ledger
+from jobs.state.settling import settle
+
+
+@retrying_deadlocks
+def stop_operations(job_id: int, indexes: Collection[int], by: str, *, current_only: bool = False) -> None:
+    """Ops are named by the index of their step. One that has ended stays as it is. Raises `ConflictError`."""
+    with _conducting(job_id) as (ledger, job, conductor):
+        chosen = [conductor.operations[index] for index in indexes]
+        if current_only:
+            _check_current(conductor, chosen)
+        if len(chosen) == 1:
+            _check_at_rest(chosen[0])
+        for operation in chosen:
+            if not operation.has_ended:
+                ledger.record(job, "op_stopping", f"Op {operation.step.name} is stopped by {by}.")
+                conductor.stop(operation, Reason.CANCELLED, "was stopped")
+
+
+@retrying_deadlocks
+def restart_operations(job_id: int, indexes: Collection[int], by: str) -> None:
+    """Of several, those that still wait for their turn are left to do so. Raises `ConflictError`."""
+    with _conducting(job_id) as (ledger, job, conductor):
+        chosen = [conductor.operations[index] for index in indexes]
+        _check_current(conductor, chosen)
+        if not (started := [each for each in chosen if each.status not in UNSTARTED]):
+            raise ConflictError(f"Op {chosen[0].step.name} has not started yet.")
+        for operation in started:
+            _check_at_rest(operation)
+            ledger.record(job, "op_restarting", f"Op {operation.step.name} is restarted by {by}.")
+            conductor.restart(operation)
+
+
+@retrying_deadlocks
+def review_flows(job_ids: Collection[int]) -> None:
+    """The health of an exposed port has changed, so ops that await it may start."""
+    with open_ledger() as ledger:
+        for job in ledger.lock(job_ids):
+            ledger.change(job)
+        settle(ledger)
+
+
+@contextmanager
+def receiving_definition(job_id: int) -> Iterator[Job]:
+    """Lock a flow that awaits its definition, for the caller to store its steps and set its size on the job."""
+    with open_ledger() as ledger:
+        [job] = ledger.lock([job_id])
+        if not (job.is_live and job.awaits_definition):
+            raise ConflictError(f"Job {job_id} is not waiting for a definition.")
+        yield job
+        job.save(update_fields=["cpu_millis", "memory_bytes", "gpus"])
+        job.awaits_definition = False
+        ledger.record(job, "definition_received")
+        settle(ledger)
+
+
+@contextmanager
+def _conducting(job_id: int) -> Iterator[tuple[Ledger, Job, Conductor]]:
+    with open_ledger() as ledger:
+        [job] = ledger.lock([job_id])
+        if not job.is_live or job.stop_requested:
+            raise ConflictError(f"Job {job_id} has ended, or is being stopped.")
+        conductor = Conductor(ledger, job)
+        yield ledger, job, conductor
+        conductor.conduct()
+        settle(ledger)
+
+
+def _check_current(conductor: Conductor, operations: Sequence[Operation]) -> None:
+    if stray := next((each for each in operations if each.stage != conductor.flow.stage), None):
+        raise ConflictError(f"Group {stray.group} is not the current one.")
+
+
+def _check_at_rest(operation: Operation) -> None:
+    in_backoff = operation.restart_at is not None
+    if operation.status in (OperationStatus.STOPPING, OperationStatus.RESTARTING) and not in_backoff:
+        raise ConflictError(f"Op {operation.step.name} is already {operation.status}.")
