@@ -7,6 +7,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
+import jobs.job_addresses
 import jobs.models.coordination
 
 
@@ -62,6 +63,8 @@ class Migration(migrations.Migration):
                             ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
+                            ("restarted", "Restarted"),
+                            ("not_needed", "Not Needed"),
                         ],
                         max_length=32,
                         null=True,
@@ -93,6 +96,8 @@ class Migration(migrations.Migration):
                             ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
+                            ("restarted", "Restarted"),
+                            ("not_needed", "Not Needed"),
                         ],
                         max_length=32,
                     ),
@@ -146,6 +151,8 @@ class Migration(migrations.Migration):
                 ("only_replicas", models.JSONField(null=True)),
                 ("rerun_of", models.BigIntegerField(null=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("address", models.TextField(default=jobs.job_addresses.new_address)),
+                ("is_flow", models.BooleanField(default=False)),
                 ("cpu_millis", models.BigIntegerField(null=True)),
                 ("memory_bytes", models.BigIntegerField(null=True)),
                 ("gpus", models.PositiveIntegerField(default=0)),
@@ -172,6 +179,7 @@ class Migration(migrations.Migration):
                 ("wake_at", models.DateTimeField(null=True)),
                 ("unmet_dependencies", models.PositiveIntegerField(default=0)),
                 ("held", models.BooleanField(default=False)),
+                ("awaits_definition", models.BooleanField(default=False)),
                 ("regrouping", models.BooleanField(default=False)),
                 ("blocked_since", models.DateTimeField(null=True)),
                 ("live_replicas", models.PositiveIntegerField(default=0)),
@@ -195,6 +203,8 @@ class Migration(migrations.Migration):
                             ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
+                            ("restarted", "Restarted"),
+                            ("not_needed", "Not Needed"),
                         ],
                         max_length=32,
                         null=True,
@@ -218,12 +228,15 @@ class Migration(migrations.Migration):
                             ("dependency", "Dependency"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
+                            ("restarted", "Restarted"),
+                            ("not_needed", "Not Needed"),
                         ],
                         max_length=32,
                     ),
                 ),
                 ("verdict", models.TextField(blank=True)),
                 ("stop_requested", models.BooleanField(default=False)),
+                ("expired", models.BooleanField(default=False)),
                 ("clean_requested", models.BooleanField(default=False)),
                 ("cleaned", models.BooleanField(default=False)),
             ],
@@ -242,12 +255,40 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Exposure",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("port", models.PositiveIntegerField()),
+                ("key_digest", models.CharField(max_length=64, unique=True)),
+                ("private", models.BooleanField(default=False)),
+                ("encrypted_checks", models.TextField(blank=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("UNKNOWN", "Unknown"), ("OFFLINE", "Offline"), ("ONLINE", "Online")],
+                        default="UNKNOWN",
+                        max_length=16,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Lease",
             fields=[
                 ("duty", models.CharField(max_length=64, primary_key=True, serialize=False)),
                 ("holder", models.CharField(max_length=255)),
                 ("epoch", models.BigIntegerField()),
                 ("expires_at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Step",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("index", models.PositiveSmallIntegerField(default=0)),
+                ("name", models.CharField(max_length=255)),
+                ("specification", models.JSONField()),
+                ("secret_references", models.JSONField(default=list)),
             ],
         ),
         migrations.CreateModel(
@@ -351,7 +392,10 @@ class Migration(migrations.Migration):
                 (
                     "attempt",
                     models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="allocation", to="jobs.attempt"
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="allocation",
+                        to="jobs.attempt",
                     ),
                 ),
             ],
@@ -393,6 +437,28 @@ class Migration(migrations.Migration):
                     "queue_ids",
                     django.contrib.postgres.fields.ArrayField(base_field=models.BigIntegerField(), size=None),
                 ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Flow",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="flow",
+                        serialize=False,
+                        to="jobs.job",
+                    ),
+                ),
+                ("definition", models.JSONField()),
+                ("encrypted_definition", models.TextField()),
+                ("policy", models.JSONField()),
+                ("errors", models.JSONField(default=list)),
+                ("admitted_at", models.DateTimeField(null=True)),
+                ("gpu_ids", models.JSONField(default=list)),
+                ("stage", models.PositiveSmallIntegerField(null=True)),
             ],
         ),
         migrations.AddField(
@@ -586,6 +652,98 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="Operation",
+            fields=[
+                (
+                    "step",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="operation",
+                        serialize=False,
+                        to="jobs.step",
+                    ),
+                ),
+                ("group", models.TextField()),
+                ("stage", models.PositiveSmallIntegerField()),
+                ("makes_volume", models.BooleanField(default=False)),
+                ("awaits", models.JSONField(default=list)),
+                ("stops_with", models.JSONField(default=list)),
+                ("timeout_seconds", models.FloatField(null=True)),
+                (
+                    "restart",
+                    models.CharField(
+                        choices=[("no", "No"), ("on-failure", "On Failure"), ("always", "Always")],
+                        default="no",
+                        max_length=16,
+                    ),
+                ),
+                ("restart_tries", models.PositiveIntegerField(null=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("pending", "Pending"),
+                            ("waiting", "Waiting"),
+                            ("starting", "Starting"),
+                            ("running", "Running"),
+                            ("restarting", "Restarting"),
+                            ("stopping", "Stopping"),
+                            ("ended", "Ended"),
+                        ],
+                        default="pending",
+                        max_length=16,
+                    ),
+                ),
+                ("ready", models.BooleanField(default=False)),
+                ("attempt_count", models.PositiveIntegerField(default=0)),
+                ("restarts", models.PositiveIntegerField(default=0)),
+                ("interruptions", models.PositiveIntegerField(default=0)),
+                ("restart_at", models.DateTimeField(null=True)),
+                ("ip_address", models.TextField(blank=True)),
+                (
+                    "reason_code",
+                    models.CharField(
+                        choices=[
+                            ("exit_code", "Exit Code"),
+                            ("out_of_memory", "Out Of Memory"),
+                            ("image_pull", "Image Pull"),
+                            ("start_failed", "Start Failed"),
+                            ("start_unconfirmed", "Start Unconfirmed"),
+                            ("sibling_failed", "Sibling Failed"),
+                            ("timeout", "Timeout"),
+                            ("preempted", "Preempted"),
+                            ("dependency", "Dependency"),
+                            ("cancelled", "Cancelled"),
+                            ("lost", "Lost"),
+                            ("restarted", "Restarted"),
+                            ("not_needed", "Not Needed"),
+                        ],
+                        max_length=32,
+                        null=True,
+                    ),
+                ),
+                ("message", models.TextField(blank=True)),
+                ("cut_short", models.BooleanField(default=False)),
+                ("fault", models.CharField(blank=True, max_length=32)),
+                ("results", models.JSONField(null=True)),
+            ],
+        ),
+        migrations.AddField(
+            model_name="step",
+            name="job",
+            field=models.ForeignKey(
+                db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="steps", to="jobs.job"
+            ),
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="step",
+            field=models.ForeignKey(
+                db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="attempts", to="jobs.step"
+            ),
         ),
         migrations.CreateModel(
             name="Plugin",
@@ -913,29 +1071,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Step",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("index", models.PositiveSmallIntegerField(default=0)),
-                ("name", models.CharField(max_length=255)),
-                ("specification", models.JSONField()),
-                ("secret_references", models.JSONField(default=list)),
-                (
-                    "job",
-                    models.ForeignKey(
-                        db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="steps", to="jobs.job"
-                    ),
-                ),
-            ],
-        ),
-        migrations.AddField(
-            model_name="attempt",
-            name="step",
-            field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="attempts", to="jobs.step"
-            ),
-        ),
-        migrations.CreateModel(
             name="TransferBlock",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1032,7 +1167,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=63, unique=True)),
-                ("made_by", models.BigIntegerField(unique=True)),
+                ("made_by", models.BigIntegerField(db_index=True, null=True)),
                 ("specification", models.JSONField()),
                 ("ready", models.BooleanField(default=False)),
                 ("remove_requested", models.BooleanField(default=False)),
@@ -1072,6 +1207,31 @@ class Migration(migrations.Migration):
                 condition=models.Q(("deleted_at", None)), fields=("name", "version"), name="application_unique"
             ),
         ),
+        migrations.AddField(
+            model_name="flow",
+            name="engine",
+            field=models.ForeignKey(
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="jobs.engine",
+            ),
+        ),
+        migrations.AddField(
+            model_name="flow",
+            name="host",
+            field=models.ForeignKey(
+                db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.host"
+            ),
+        ),
+        migrations.AddField(
+            model_name="allocation",
+            name="flow",
+            field=models.ForeignKey(
+                db_index=False, null=True, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="jobs.flow"
+            ),
+        ),
         migrations.AddConstraint(
             model_name="event",
             constraint=models.UniqueConstraint(fields=("job", "number"), name="event_unique"),
@@ -1092,69 +1252,22 @@ class Migration(migrations.Migration):
             model_name="logchunk",
             constraint=models.UniqueConstraint(fields=("attempt", "position"), name="log_chunk_unique"),
         ),
-        migrations.AddConstraint(
-            model_name="engine",
-            constraint=models.UniqueConstraint(fields=("plugin", "identity"), name="engine_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="queue",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("deleted_at", None)), fields=("name",), name="queue_name_unique"
+        migrations.AddField(
+            model_name="operation",
+            name="flow",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="operations", to="jobs.flow"
             ),
         ),
-        migrations.AddConstraint(
-            model_name="grant",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(("group__isnull", False), ("user__isnull", True)),
-                    models.Q(("group__isnull", True), ("user__isnull", False)),
-                    _connector="OR",
-                ),
-                name="grant_has_one_grantee",
-                violation_error_message="A grant is for one user or for one group.",
+        migrations.AddField(
+            model_name="exposure",
+            name="operation",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="exposures",
+                to="jobs.operation",
             ),
-        ),
-        migrations.AddConstraint(
-            model_name="grant",
-            constraint=models.UniqueConstraint(fields=("queue", "user"), name="grant_user_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="grant",
-            constraint=models.UniqueConstraint(fields=("queue", "group"), name="grant_group_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="dailyusage",
-            constraint=models.UniqueConstraint(
-                fields=("day", "owner", "queue", "application", "labels_digest"), name="daily_usage_unique"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="runtimeconfig",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("deleted_at", None)), fields=("queue", "application"), name="runtime_config_unique"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="sample",
-            constraint=models.UniqueConstraint(fields=("attempt", "measured_at"), name="sample_unique"),
-        ),
-        migrations.AddConstraint(
-            model_name="secret",
-            constraint=models.UniqueConstraint(fields=("owner", "name"), name="secret_unique_for_owner"),
-        ),
-        migrations.AddConstraint(
-            model_name="secret",
-            constraint=models.UniqueConstraint(fields=("queue", "name"), name="secret_unique_in_queue"),
-        ),
-        migrations.AddConstraint(
-            model_name="secret",
-            constraint=models.CheckConstraint(
-                condition=models.Q(("owner", None), ("queue", None), _connector="XOR"), name="secret_has_one_scope"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="share",
-            constraint=models.UniqueConstraint(fields=("queue", "owner"), name="share_unique"),
         ),
         migrations.AddConstraint(
             model_name="step",
@@ -1219,6 +1332,70 @@ class Migration(migrations.Migration):
                 ),
                 name="attempt_final_when_finished",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="engine",
+            constraint=models.UniqueConstraint(fields=("plugin", "identity"), name="engine_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="queue",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("deleted_at", None)), fields=("name",), name="queue_name_unique"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="grant",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("group__isnull", False), ("user__isnull", True)),
+                    models.Q(("group__isnull", True), ("user__isnull", False)),
+                    _connector="OR",
+                ),
+                name="grant_has_one_grantee",
+                violation_error_message="A grant is for one user or for one group.",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="grant",
+            constraint=models.UniqueConstraint(fields=("queue", "user"), name="grant_user_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="grant",
+            constraint=models.UniqueConstraint(fields=("queue", "group"), name="grant_group_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="dailyusage",
+            constraint=models.UniqueConstraint(
+                fields=("day", "owner", "queue", "application", "labels_digest"), name="daily_usage_unique"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="runtimeconfig",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("deleted_at", None)), fields=("queue", "application"), name="runtime_config_unique"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="sample",
+            constraint=models.UniqueConstraint(fields=("attempt", "measured_at"), name="sample_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.UniqueConstraint(fields=("owner", "name"), name="secret_unique_for_owner"),
+        ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.UniqueConstraint(fields=("queue", "name"), name="secret_unique_in_queue"),
+        ),
+        migrations.AddConstraint(
+            model_name="secret",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("owner", None), ("queue", None), _connector="XOR"), name="secret_has_one_scope"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="share",
+            constraint=models.UniqueConstraint(fields=("queue", "owner"), name="share_unique"),
         ),
         migrations.AddConstraint(
             model_name="transferblock",
@@ -1326,6 +1503,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddConstraint(
             model_name="job",
+            constraint=models.UniqueConstraint(fields=("address",), name="job_address_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="job",
             constraint=models.CheckConstraint(
                 condition=models.Q(
                     models.Q(("finished_at", None), models.Q(("status__in", ("failed", "succeeded")), _negated=True)),
@@ -1339,5 +1520,9 @@ class Migration(migrations.Migration):
                 ),
                 name="job_final_when_finished",
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="exposure",
+            constraint=models.UniqueConstraint(fields=("operation", "port"), name="exposure_unique"),
         ),
     ]
