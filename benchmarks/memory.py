@@ -54,7 +54,8 @@ def run(rounds: int) -> Iterator[Ceiling]:
         peaks = []
         for done in range(0, STRETCHES * stretch, stretch):
             with peak_megabytes(processes) as peak:
-                run_batches(service, request, stretch)
+                for auto_clean in (True, False):  # removals can fall behind, and what is not removed piles up
+                    run_batches(service, request | {"auto_clean": auto_clean}, stretch // 2)
             peaks.append(peak)
             yield Ceiling(f"Peak memory during jobs {done + 1:,} to {done + stretch:,}", "MB", peak, MOST_MEGABYTES)
         growth = {name: peaks[-1][name] / peaks[0][name] for name in processes}

@@ -5,7 +5,7 @@ A `Plugin` is a registered configuration. It leads to one or more `Engine`s, eac
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from threading import Event
 from typing import Any, ClassVar
 
@@ -53,8 +53,12 @@ class Engine(ABC):
         """Look the container up. None means that the engine itself says that there is none."""
 
     @abstractmethod
-    def list(self, scope: str) -> Sequence[Sighting]:
-        """Every container in the scope, ended ones too, without a call for each."""
+    def list(self, scope: str, *, live_only: bool = False) -> Iterable[Sighting]:
+        """Every container in the scope, without a call for each.
+
+        Ended ones pile up until their jobs are cleaned, so yield them as they are read.
+        With `live_only`, leave out those that the runtime knows to have ended.
+        """
 
     @abstractmethod
     def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:

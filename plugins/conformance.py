@@ -93,8 +93,8 @@ class Harness:
     def wait_for_output(self, container_id: str, text: bytes) -> None:
         eventually(lambda: text in self.output(container_id), f"the output {text!r}")
 
-    def listed(self) -> dict[str, Sighting]:
-        return {sighting.id: sighting for sighting in self.engine.list(self.scope)}
+    def listed(self, *, live_only: bool = False) -> dict[str, Sighting]:
+        return {sighting.id: sighting for sighting in self.engine.list(self.scope, live_only=live_only)}
 
     def close(self) -> None:
         with closing(self.engine):
@@ -139,6 +139,13 @@ class EngineConformance:
         assert (state.id, state.phase, state.exit_code) == (container_id, Phase.CREATED, None)
         assert harness.listed() == {container_id: Sighting(id=container_id, name=spec.name, phase=Phase.CREATED)}
         assert harness.output(container_id) == b""
+
+    def test_the_live_list_leaves_out_only_what_has_ended(self, harness: Harness) -> None:
+        created, running, ended = harness.create(harness.spec("true")), harness.start(IDLE), harness.start("true")
+        harness.wait(running, Phase.RUNNING)
+        harness.wait(ended)
+        eventually(lambda: harness.listed(live_only=True).keys() == {created, running}, "a list of the live ones")
+        assert harness.listed().keys() == {created, running, ended}
 
     def test_racing_creates_make_one_container(self, harness: Harness) -> None:
         with ThreadPoolExecutor(4) as pool:

@@ -44,8 +44,10 @@ class InstantEngine(Engine):
             return None
         return ContainerState(id=container_id, phase=phase, exit_code=0 if phase == Phase.ENDED else None)
 
-    def list(self, scope: str) -> Sequence[Sighting]:
-        return [Sighting(id=name, name=name, phase=phase) for name, phase in self._phases.copy().items()]
+    def list(self, scope: str, *, live_only: bool = False) -> Iterator[Sighting]:
+        for name, phase in self._phases.copy().items():
+            if not (live_only and phase == Phase.ENDED):
+                yield Sighting(id=name, name=name, phase=phase)
 
     def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
         while not stop.is_set():

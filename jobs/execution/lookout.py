@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from threading import Event, Thread
 
 from jobs.database import borrowed_connection
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 LIST_SECONDS = 5.0
 ORPHAN_SWEEP_SECONDS = 60.0
 REWATCH_SECONDS = 1.0
+SWEEP_BATCH = 500
 
 
 class Lookout:
@@ -53,29 +55,35 @@ class Lookout:
 
     def _list(self) -> None:
         while not self._stopping.is_set():
-            sweep_due = time.monotonic() >= self._sweep_at
             try:
-                if sweep_due or self._has_work():
-                    sightings = self._engine.list(self._scope)
-                    self._on_list(self._scope, sightings)
-                if sweep_due:
+                if self._has_work():
+                    self._on_list(self._scope, list(self._engine.list(self._scope, live_only=True)))
+                if time.monotonic() >= self._sweep_at:
+                    orphans = list(self._find_orphans())  # first, so that the list is not left open for long
                     self._sweep_at = time.monotonic() + ORPHAN_SWEEP_SECONDS
-                    self._remove_orphans(sightings)
+                    self._remove(orphans)
                     self._engine.tidy(self._scope)
             except Exception as error:
                 self._note(error)
             self._stopping.wait(LIST_SECONDS)
 
-    def _remove_orphans(self, sightings: Sequence[Sighting]) -> None:
+    def _find_orphans(self) -> Iterator[Sighting]:
         """An attempt is committed before its container is made, so one that no attempt claims now is an orphan."""
-        with borrowed_connection():
-            rows = Attempt.objects.filter(container_name__in=[seen.name for seen in sightings], removed=False)
-            claims = {row[0]: row[1:] for row in rows.values_list("container_name", "container_id", "state")}
-        for seen in sightings:
-            container_id, state = claims.get(seen.name, (None, None))
-            if container_id != seen.id and state != AttemptState.ASSIGNED and not self._stopping.is_set():
-                logger.info("Removing the orphan %s from engine %s", seen.name, self._engine.name)
-                self._engine.remove(seen.id)
+        sightings = iter(self._engine.list(self._scope))
+        while batch := list(islice(sightings, SWEEP_BATCH)):
+            with borrowed_connection():
+                rows = Attempt.objects.filter(container_name__in=[seen.name for seen in batch], removed=False)
+                claims = {row[0]: row[1:] for row in rows.values_list("container_name", "container_id", "state")}
+            for seen in batch:
+                container_id, state = claims.get(seen.name, (None, None))
+                if container_id != seen.id and state != AttemptState.ASSIGNED:
+                    yield seen
+
+    def _remove(self, orphans: Sequence[Sighting]) -> None:
+        for orphan in orphans:
+            if not self._stopping.is_set():
+                logger.info("Removing the orphan %s from engine %s", orphan.name, self._engine.name)
+                self._engine.remove(orphan.id)
 
     def _note(self, error: Exception) -> None:
         if not self._stopping.is_set():

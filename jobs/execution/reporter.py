@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from queue import SimpleQueue
+from threading import Lock
 
 from jobs import state
 from jobs.execution.election import Election
@@ -21,25 +21,28 @@ class Reporter:
 
     def __init__(self, election: Election) -> None:
         self._election = election
-        self._gathered: SimpleQueue[tuple[state.Report, Future[Attempt | None]]] = SimpleQueue()
+        self._gathered: list[tuple[state.Report, Future[Attempt | None]]] = []
+        self._lock = Lock()
         self._committer = ThreadPoolExecutor(1, "reporter")
 
     def report(self, report: state.Report) -> Attempt:
         """Return the attempt as stored, once the report is committed."""
         outcome: Future[Attempt | None] = Future()
-        self._gathered.put((report, outcome))
-        self._committer.submit(self._commit_gathered)
+        with self._lock:
+            if not self._gathered:  # one task for each batch: under steady load, spare ones would pile up for ever
+                self._committer.submit(self._commit_gathered)
+            self._gathered.append((report, outcome))
         if (stored := outcome.result()) is None:
             raise OutdatedError(report.attempt.container_name)
         return stored
 
     def close(self) -> None:
-        """What is gathered is still committed. A later report raises an error."""
+        """What is gathered is still committed. A report that would begin another batch raises an error."""
         self._committer.shutdown(wait=False)
 
     def _commit_gathered(self) -> None:
-        if not (batch := [self._gathered.get() for _ in range(self._gathered.qsize())]):
-            return
+        with self._lock:
+            batch, self._gathered = self._gathered, []
         began = time.monotonic()
         try:
             with self._election.fenced():

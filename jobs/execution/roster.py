@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 # Each kind of work has threads of its own, so that a thousand starts delay no exit.
 THREADS = {"launch": 8, "observe": 8, "logs": 4, "remove": 4}
+REMOVALS_AT_ONCE = 200  # jobs can end faster than their containers go, so the rest wait in the database
 RETRY_SECONDS = (0.5, 10.0)
 # Output is fetched often while there is some, and less and less often while there is none.
 LOG_POLL_SECONDS = (0.5, 3.0)
@@ -56,20 +57,24 @@ class Roster:
         self._pools = {kind: ThreadPoolExecutor(size, f"{kind}-{name}") for kind, size in THREADS.items()}
         self._entries: dict[int, Entry] = {}
         self._by_container_name: dict[str, Entry] = {}
+        self._removals: set[Entry] = set()
         self._finished: SimpleQueue[Entry] = SimpleQueue()
         self._alarms: list[tuple[float, int, Entry]] = []  # a heap, so that a turn costs the same however many run
         self._serial = count()
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def __contains__(self, attempt_id: int) -> bool:
         return attempt_id in self._entries
+
+    @property
+    def room_for_removals(self) -> int:
+        return max(0, REMOVALS_AT_ONCE - len(self._removals))
 
     def add(self, driver: Driver) -> None:
         entry = self._entries[driver.attempt.pk] = self._by_container_name[driver.attempt.container_name] = Entry(
             driver
         )
+        if not driver.attempt.is_live:
+            self._removals.add(entry)
         self._set_alarm(entry)
 
     def drivers(self) -> list[Driver]:
@@ -172,11 +177,13 @@ class Roster:
             entry.advance_at = min(entry.advance_at, now + outcome)
         if attempt.state == AttemptState.RUNNING and entry.logs_at == math.inf:
             entry.logs_at = now + entry.log_pause
-        if attempt.remove_requested and not attempt.removed:
+        if attempt.remove_requested and not attempt.removed and self.room_for_removals:
+            self._removals.add(entry)
             entry.advance_at = 0.0
             return True
         return attempt.is_live
 
     def _drop(self, entry: Entry) -> None:
         entry.alarm_at = math.inf
+        self._removals.discard(entry)
         del self._entries[entry.driver.attempt.pk], self._by_container_name[entry.driver.attempt.container_name]

@@ -17,7 +17,7 @@ from jobs.execution.lookout import Lookout
 from jobs.execution.operations import driver_for
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
-from jobs.execution.roster import Roster
+from jobs.execution.roster import REMOVALS_AT_ONCE, Roster
 from jobs.execution.sampler import Sampler
 from jobs.models import AttemptState, Engine
 from jobs.models.attempt import LIVE_SQL
@@ -25,7 +25,6 @@ from plugins import base
 from plugins.values import Sighting
 
 REREAD_SECONDS = 2.0  # how long work waits when its hint is lost
-REMOVALS_AT_ONCE = 200
 SHUTDOWN_PATIENCE_SECONDS = 5.0
 
 WORK = f"""
@@ -96,7 +95,7 @@ class Supervisor(Thread):
             self._reread_soon()
             for lookout in self._lookouts.values():
                 lookout.sweep_soon()  # a container may have been made for an attempt that ended meanwhile
-        if self._more_to_remove and len(self._roster) < REMOVALS_AT_ONCE // 2:
+        if self._more_to_remove and self._roster.room_for_removals > REMOVALS_AT_ONCE // 2:
             self._reread_soon()
         self._read_inbox(until=min(next_due, self._reread_at))
 
@@ -114,7 +113,8 @@ class Supervisor(Thread):
         rows = sql.run(WORK, engine=self._row.pk)
         stop_requests = {pk: stop_requested for pk, live, stop_requested in rows if live}
         self._more_to_remove = len(rows) - len(stop_requests) == REMOVALS_AT_ONCE
-        if new := [pk for pk, *_ in rows if pk not in self._roster]:
+        removals = [pk for pk, live, _ in rows if not live and pk not in self._roster]
+        if new := [pk for pk in stop_requests if pk not in self._roster] + removals[: self._roster.room_for_removals]:
             for assignment in load_assignments(new):
                 self._look_out(assignment.workload.scope)
                 self._roster.add(driver_for(assignment, self._site))

@@ -1,8 +1,10 @@
 """The SDK's low-level client, on our connections, with a timeout on every call."""
 
+import codecs
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import urllib3
@@ -18,6 +20,7 @@ from plugins.errors import UnreachableError
 CALL_TIMEOUT_SECONDS = 60
 OLDEST_API, NEWEST_API = (1, 41), (1, 47)  # the versions that this plugin is written for
 FIRST_API_TO_END_LONG_LINES = (1, 42)
+BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 
 # requests' errors, the SDK's APIError among them, are OSErrors.
 CALL_ERRORS = (OSError, urllib3.exceptions.HTTPError, DockerException, json.JSONDecodeError)
@@ -88,6 +91,20 @@ def json_lines(stream: urllib3.HTTPResponse) -> Iterator[dict[str, Any]]:
         yield from (json.loads(line) for line in lines if line.strip())
     if rest.strip():
         yield json.loads(rest)
+
+
+def json_array(blocks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """Yield the objects of an array without holding all of them. Docker has no pages that survive a removal."""
+    decoder, rest = json.JSONDecoder(), ""
+    for text in codecs.iterdecode(blocks, "utf-8", errors="replace"):
+        rest, position = rest + text, 0
+        with suppress(json.JSONDecodeError):  # the next block completes the object
+            while before := BEFORE_ITEM.match(rest, position):
+                item, position = decoder.raw_decode(rest, before.end())
+                yield item
+        rest = rest[position:]
+    if "".join(rest.split()) not in ("]", "[]"):
+        raise json.JSONDecodeError("the engine's list is not a whole array", rest, 0)
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """One Docker engine."""
 
+import json
 import re
 import time
 import zlib
@@ -15,7 +16,7 @@ from plugins.attributes import check_host_paths, to_bytes, to_millis
 from plugins.base import Engine
 from plugins.docker import containers, events, images, peers
 from plugins.docker.attributes import DockerAttributes, HostAttributes
-from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error
+from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
 from plugins.docker.transport import engine_url, machine_name
@@ -127,13 +128,17 @@ class DockerEngine(Engine):
             )
             return self._explain_exit(client, container, state)
 
-    def list(self, scope: str) -> Sequence[Sighting]:
-        with self._calling() as client:
-            rows = client.containers(all=True, filters={"label": f"{INSTALLATION_LABEL}={self._installation}"})
-        return [
-            Sighting(id=row["Id"], name=(row["Names"] or [""])[0].lstrip("/"), phase=containers.phase_of(row["State"]))
-            for row in rows
-        ]
+    def list(self, scope: str, *, live_only: bool = False) -> Iterator[Sighting]:
+        filters = {"label": [f"{INSTALLATION_LABEL}={self._installation}"]}
+        if live_only:
+            filters["status"] = [*containers.PHASES]
+        with (
+            self._calling() as client,
+            client.open_stream("GET", "/containers/json", {"all": 1, "filters": json.dumps(filters)}) as stream,
+        ):
+            for row in json_array(stream.stream(READ_BYTES)):
+                name = (row["Names"] or [""])[0].lstrip("/")
+                yield Sighting(id=row["Id"], name=name, phase=containers.phase_of(row["State"]))
 
     def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
         with self._calling() as client:

@@ -115,9 +115,10 @@ class KubernetesEngine(Engine):
             self._release(pod_id, state)
         return state
 
-    def list(self, scope: str) -> Sequence[Sighting]:
-        pods = self._client.items(self._pods(scope), labelSelector=self._selector)
-        return [_sighting(states.read_state(pod)) for pod in pods]
+    def list(self, scope: str, *, live_only: bool = False) -> Iterator[Sighting]:
+        fields = "status.phase!=Succeeded,status.phase!=Failed" if live_only else ""
+        for pod in self._client.items(self._pods(scope), labelSelector=self._selector, fieldSelector=fields):
+            yield _sighting(states.read_state(pod))
 
     def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
         reported: dict[str, tuple[Phase, str]] = {}

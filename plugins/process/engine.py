@@ -65,16 +65,16 @@ class ProcessEngine(Engine):
             attempt = self._store.find(container_id)
             return attempt.inspect() if attempt else None
 
-    def list(self, scope: str) -> Sequence[Sighting]:
+    def list(self, scope: str, *, live_only: bool = False) -> Sequence[Sighting]:
         with self._reaching():
             found = [self._ended.get(attempt_id) or self._sight(attempt_id) for attempt_id in self._store.ids()]
         sightings = [sighting for sighting in found if sighting]
         self._ended = {sighting.id: sighting for sighting in sightings if sighting.phase is Phase.ENDED}
-        return sightings
+        return [sighting for sighting in sightings if not (live_only and sighting.phase is Phase.ENDED)]
 
     def watch(self, scope: str, stop: Event) -> Iterator[Sighting]:
         with self._reaching(), announcements(self._store.watchers) as receive:
-            live = {sighting.id: sighting for sighting in self.list(scope) if sighting.phase is not Phase.ENDED}
+            live = {sighting.id: sighting for sighting in self.list(scope, live_only=True)}
             checked_at = time.monotonic()
             while not stop.is_set():
                 changed = receive(STOP_CHECK_SECONDS)

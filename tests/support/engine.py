@@ -5,7 +5,9 @@ from contextlib import contextmanager, suppress
 import pytest
 from docker.errors import APIError
 
+from benchmarks import instant
 from jobs import installation, logs
+from jobs.catalogue import registry
 from jobs.execution import lookout, timers
 from jobs.execution.crew import Crew
 from jobs.models import Allocation, Attempt, GpuLease, Job
@@ -18,6 +20,15 @@ def quick_timers(monkeypatch):
     """No Celery worker takes the hints here, so the timers do all the admitting."""
     monkeypatch.setattr(timers, "TICK_SECONDS", 0.05)
     monkeypatch.setattr(lookout, "LIST_SECONDS", 0.5)
+
+
+@pytest.fixture
+def stand_in_runtimes(monkeypatch):
+    """Installs the plugins of `benchmarks.instant`."""
+    monkeypatch.syspath_prepend(instant.HERE / "site")
+    registry._entry_points.cache_clear()
+    yield
+    registry._entry_points.cache_clear()
 
 
 @contextmanager

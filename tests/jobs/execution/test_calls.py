@@ -2,9 +2,7 @@
 
 import pytest
 
-from benchmarks import instant
 from benchmarks.instant.counting import calls_in
-from jobs.catalogue import registry
 from jobs.execution import roster, timers
 from jobs.models import Attempt
 from tests.support.engine import running_crew
@@ -22,12 +20,9 @@ def journal(tmp_path):
 
 
 @pytest.fixture
-def queue(transactional_db, quick_timers, monkeypatch, journal):
-    monkeypatch.syspath_prepend(instant.HERE / "site")
-    registry._entry_points.cache_clear()
+def queue(transactional_db, quick_timers, stand_in_runtimes, journal):
     counting = {"module_name": "benchmarks.instant.counting", "class_name": "CountingPlugin"}
-    yield make_queue(make_plugin(**counting, attributes={"journal": str(journal)}))
-    registry._entry_points.cache_clear()
+    return make_queue(make_plugin(**counting, attributes={"journal": str(journal)}))
 
 
 def test_one_list_watches_all_containers(queue, journal):
