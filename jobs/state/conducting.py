@@ -125,9 +125,11 @@ class Conductor:
                 self._launch(operation)
             else:
                 operation.status = Status.WAITING
-        elif operation.status == Status.RESTARTING and not self._live_attempt(operation):
-            if operation.restart_at is None or operation.restart_at <= self._ledger.now:
-                self._launch(operation)
+        elif operation.status == Status.RESTARTING and self._may_restart(operation):
+            self._launch(operation)
+
+    def _may_restart(self, operation: Operation) -> bool:
+        return not self._live_attempt(operation) and (operation.restart_at or self._ledger.now) <= self._ledger.now
 
     def _launch(self, operation: Operation) -> None:
         flow, step, resources = self.flow, operation.step, operation.step.workload.resources
