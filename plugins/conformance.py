@@ -18,14 +18,15 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
-from threading import Event
+from threading import Event, Timer
 from typing import Any, TypeVar
 
 import pytest
 
 from plugins.base import Engine, Plugin
-from plugins.errors import CannotRunError, ImageMissingError, NotMeasurableError
-from plugins.values import ContainerSpec, ContainerState, Failure, Phase, Resources, Sighting, Workload
+from plugins.channels import Channel, TerminalSize
+from plugins.errors import CannotRunError, ImageMissingError, NotMeasurableError, RefusedError
+from plugins.values import ContainerSpec, ContainerState, Failure, Link, Phase, Resources, Sighting, Volume, Workload
 from plugins.workspaces import LinkError
 
 Value = TypeVar("Value")
@@ -33,6 +34,7 @@ Value = TypeVar("Value")
 MIB = 1024**2
 PATIENCE_SECONDS = 90
 IDLE = "while :; do sleep 0.1; done"
+SERVE = "mkdir -p /tmp/www; cd /tmp/www; echo $1 > name; seq 300000 > big; httpd -p 8080; echo ready; " + IDLE
 AWKWARD_TEXTS = ("$$", "$(HOME)", "$HOME", "two  words ", "", "naïve 日本語 🙂", "a\nb", "'\"\\", "a=b", "*")
 
 
@@ -42,6 +44,21 @@ def eventually(condition: Callable[[], Value | None], what: str) -> Value:
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.05)
     return value
+
+
+def drain(channel: Channel, until: bytes | None = None) -> tuple[bytes, bytes]:
+    """Return stdout and stderr, up to the end or until the text has come."""
+    output, errors = bytearray(), bytearray()
+    watchdog = Timer(PATIENCE_SECONDS, channel.close)
+    watchdog.start()
+    try:
+        while not (until and until in output) and (piece := channel.receive()):
+            (errors if piece.is_error else output).extend(piece.data)
+        assert watchdog.is_alive(), f"timed out after {bytes(output[-200:])!r}"
+    finally:
+        watchdog.cancel()
+    assert until is None or until in output
+    return bytes(output), bytes(errors)
 
 
 class Harness:
@@ -76,6 +93,22 @@ class Harness:
         self.engine.start(container_id)
         return container_id
 
+    def link(self, job: str, op: str, *aliases: str) -> Link:
+        network = f"resman-{self.installation}-{job}"
+        return Link(network=network, host_name=f"{network}-{op}", aliases=aliases)
+
+    def start_linked(self, link: Link, script: str, **changes: Any) -> str:
+        container_id = self.create(replace(self.spec(script, **changes), link=link))
+        self.engine.start(container_id)
+        return container_id
+
+    def serve(self, link: Link, name: str) -> str:
+        """Start a web server on port 8080, which has the files `name` and `big`."""
+        container_id = self.start_linked(link, SERVE, arguments=(name,))
+        self.wait_for_output(container_id, b"ready")
+        self.wait(container_id, Phase.RUNNING)
+        return container_id
+
     def run(self, script: str, **changes: Any) -> ContainerState:
         return self.wait(self.start(script, **changes))
 
@@ -100,6 +133,7 @@ class Harness:
         with closing(self.engine):
             for container_id in self.listed():
                 self.engine.remove(container_id)
+            self.engine.tidy(self.scope)
 
 
 class EngineConformance:
@@ -109,6 +143,7 @@ class EngineConformance:
     provisions_workspaces = True  # False where the test's engine has no storage to give
     keeps_crlf = True  # turn off where the runtime itself stores CR LF as LF
     kills_within_grace = True  # turn off where nothing brings SIGKILL before the grace period ends
+    executes = True  # turn off where `Engine.execute` is not offered
 
     @pytest.fixture
     def workload(self) -> Workload:
@@ -123,6 +158,21 @@ class EngineConformance:
     def harness(self, plugin: Plugin, workload: Workload, queue_attributes: Mapping[str, Any]) -> Iterator[Harness]:
         with closing(Harness(plugin, workload, queue_attributes)) as harness:
             yield harness
+
+    @pytest.fixture
+    def flow_harness(self, harness: Harness) -> Harness:
+        if not harness.plugin.runs_flows:
+            pytest.skip("this runtime runs no flows")
+        return harness
+
+    @pytest.fixture
+    def idle(self, harness: Harness) -> str:
+        """A running container to execute commands in."""
+        if not self.executes:
+            pytest.skip("this runtime runs no commands inside a job")
+        container_id = harness.start(f"echo job > own-file; echo ready; {IDLE}", env={"GREETING": "hello"})
+        harness.wait_for_output(container_id, b"ready")
+        return harness.wait(container_id, Phase.RUNNING).id
 
     def test_identity_is_the_same_from_every_worker(self, harness: Harness) -> None:
         info = harness.engine.describe()
@@ -359,3 +409,100 @@ class EngineConformance:
         state = harness.run("x=x; for i in $(seq 28); do x=$x$x; done", resources=Resources(memory_bytes=32 * MIB))
         assert state.failure == Failure.OUT_OF_MEMORY
         assert state.exit_code != 0
+
+    def test_a_command_runs_beside_the_jobs_own(self, harness: Harness, idle: str) -> None:
+        script = 'cat own-file; printf "[%s]" "$GREETING" "$@"; echo wrong >&2; exit 5'
+        with closing(harness.engine.execute(idle, ["sh", "-c", script, "sh", *AWKWARD_TEXTS], None)) as session:
+            output, errors = drain(session)
+            assert output.decode() == "job\n" + "".join(f"[{text}]" for text in ("hello", *AWKWARD_TEXTS))
+            assert (errors, session.exit_code()) == (b"wrong\n", 5)
+        assert harness.output(idle) == b"ready\n"
+
+    def test_a_command_reads_any_bytes_to_their_end(self, harness: Harness, idle: str) -> None:
+        data = bytes(range(256)) * 8192
+        with ThreadPoolExecutor(1) as pool, closing(harness.engine.execute(idle, ["cat"], None)) as session:
+            received = pool.submit(drain, session)
+            session.send(data)
+            session.end_input()
+            came_back_whole = received.result() == (data, b"")  # too long for pytest to compare
+            assert came_back_whole
+            assert session.exit_code() == 0
+
+    def test_a_terminal_has_a_size_that_can_change(self, harness: Harness, idle: str) -> None:
+        script = 'for size in "30 100" "40 120"; do until [ "$(stty size)" = "$size" ]; do sleep 0.05; done; '
+        script += 'echo "is $size"; done; read word; echo "got $word"; exit 3'
+        with closing(harness.engine.execute(idle, ["sh", "-c", script], TerminalSize(100, 30))) as session:
+            drain(session, until=b"is 30 100")
+            session.resize(TerminalSize(120, 40))
+            drain(session, until=b"is 40 120")
+            session.send(b"this\r")
+            assert b"got this\r\n" in drain(session)[0]
+            assert session.exit_code() == 3
+
+    def test_closing_a_session_wakes_its_reader(self, harness: Harness, idle: str) -> None:
+        with ThreadPoolExecutor(1) as pool, closing(harness.engine.execute(idle, ["cat"], None)) as session:
+            session.send(b"there\n")
+            drain(session, until=b"there")
+            rest = pool.submit(drain, session)
+            session.close()
+            assert rest.result(timeout=20) == (b"", b"")
+        assert harness.state(idle).phase == Phase.RUNNING
+
+    def test_a_session_ends_with_its_container_and_none_begins_after(self, harness: Harness, idle: str) -> None:
+        with closing(harness.new_engine()) as other, closing(other.execute(idle, ["cat"], None)) as session:
+            with closing(harness.plugin.engines(secrets.token_hex(4))[0]) as stranger, pytest.raises(RefusedError):
+                stranger.execute(idle, ["true"], None)
+            harness.engine.stop(idle, force=False)
+            harness.engine.remove(idle)
+            drain(session)
+        with pytest.raises(RefusedError):
+            harness.engine.execute(idle, ["true"], None)
+        with pytest.raises(RefusedError):
+            harness.engine.execute(harness.run("true").id, ["true"], None)
+
+    def test_names_resolve_within_a_job_only(self, flow_harness: Harness) -> None:
+        harness, link = flow_harness, flow_harness.link("a", "0", "server", "db")
+        address = harness.state(harness.serve(link, "ours")).ip_address
+        harness.serve(harness.link("b", "0", "server", "other"), "theirs")
+        script = 'for name; do until timeout 3 wget -qO- "http://$name:8080/name" 2>/dev/null; do sleep 0.2; done; done'
+        script += "; timeout 3 wget -qO- http://other:8080/name 2>/dev/null"
+        client = harness.start_linked(
+            harness.link("a", "1"), script, arguments=(link.host_name, *link.aliases, address)
+        )
+        harness.wait(client)
+        assert harness.output(client) == b"ours\n" * 4
+
+    def test_a_port_is_reached_without_being_published(self, flow_harness: Harness) -> None:
+        harness = flow_harness
+        server = harness.serve(harness.link("a", "0"), "ours")
+
+        def get(path: bytes) -> bytes:
+            with closing(harness.engine.connect(server, 8080)) as channel:
+                channel.send(b"GET /%s HTTP/1.0\r\n\r\n" % path)
+                return drain(channel)[0].partition(b"\r\n\r\n")[2]
+
+        with ThreadPoolExecutor(4) as pool:
+            big, *names = pool.map(get, [b"big", b"name", b"name", b"name"])
+        came_whole = big == b"".join(b"%d\n" % number for number in range(1, 300_001))
+        assert came_whole
+        assert names == [b"ours\n"] * 3
+        assert harness.state(server).endpoints == ()
+        with suppress(RefusedError), closing(harness.engine.connect(server, 8081)) as channel:
+            assert drain(channel)[0] == b""
+
+    def test_volumes_are_shared_at_any_path_and_may_be_read_only(self, flow_harness: Harness) -> None:
+        harness, workspaces = flow_harness, flow_harness.engine.workspaces
+        if workspaces is None or not self.provisions_workspaces:
+            pytest.skip("this runtime makes no workspaces")
+        name = f"resman-{harness.installation}-volume"
+        workload = replace(harness.spec("true").workload, workspace=name)
+        try:
+            workspaces.create(workload)
+            harness.run("echo kept > /data/in/file", volumes=(Volume(name=name, path="/data/in"),))
+            volumes = (Volume(name=name, path="/other", read_only=True),)
+            reader = harness.run("cat /other/file; touch /other/new 2>/dev/null || echo refused", volumes=volumes)
+            assert harness.output(reader.id) == b"kept\nrefused\n"
+        finally:
+            for container_id in harness.listed():
+                harness.engine.remove(container_id)
+            workspaces.remove(workload.scope, name)
