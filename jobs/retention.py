@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from jobs import state
@@ -80,7 +80,8 @@ def delete_jobs() -> bool:
             locked = Job.objects.filter(pk__in=job_ids).order_by("pk").select_for_update()
             workspaces = [pk for pk in locked.values_list("workspace", flat=True) if pk]
             old.filter(pk__in=job_ids).only("pk").delete()
-            Workspace.objects.filter(pk__in=workspaces, jobs=None).delete()
+            volumes = Q(made_by__in=job_ids, removed=True)
+            Workspace.objects.filter(Q(pk__in=workspaces) | volumes, jobs=None).delete()
     return True
 
 

@@ -27,6 +27,7 @@ from jobs.scheduling.values import Candidate, Plan
 NO_WORKER = "no worker is running"
 ABOUT_TO_START = "it fits, and waits for the next admission pass"
 HELD = "it is on hold until it is released"
+AWAITS_DEFINITION = "it waits for its definition"
 VERBS = {Condition.SUCCEEDED.value: "succeed", Condition.FAILED.value: "fail", Condition.ENDED.value: "end"}
 NAMED = 5  # how many other jobs a reason names
 COUNTED = 1000  # how far back a place in line is counted
@@ -189,6 +190,8 @@ def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
     for job in jobs:
         if job.held:
             reasons[job.pk] = HELD
+        elif job.awaits_definition:
+            reasons[job.pk] = AWAITS_DEFINITION
         elif job.unmet_dependencies:
             reasons[job.pk] = _waits_for(unmet[job.pk]) if unmet[job.pk] else ABOUT_TO_START
         elif job.regrouping:
@@ -201,9 +204,15 @@ def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
 
 
 def _why_not_started(jobs: list[Job]) -> dict[int, str]:
-    if not (scheduled := [job.pk for job in jobs if job.status == JobStatus.SCHEDULED]):
+    """A flow that is running may still have an op that cannot start."""
+    flows = {job.pk for job in jobs if job.is_flow and job.live_replicas}
+    if not (starting := flows.union(job.pk for job in jobs if job.status == JobStatus.SCHEDULED)):
         return {}
-    return dict(Attempt.objects.filter(LIVE, job__in=scheduled).exclude(message="").values_list("job_id", "message"))
+    waits = Attempt.objects.filter(LIVE, job__in=starting).exclude(message="")
+    return {
+        job_id: f"op {step}: {message}" if job_id in flows else message
+        for job_id, step, message in waits.values_list("job_id", "step__name", "message")
+    }
 
 
 def _waits_for(conditions: Sequence[tuple[int, str]]) -> str:

@@ -35,17 +35,14 @@ class Retry(BaseModel):
     memory_factor: Annotated[float, Field(ge=1, le=limits.MAX_MEMORY_FACTOR)] = 1
 
 
-class JobRequest(BaseModel):
-    """Make one with `parse_request`, which applies the rules that span fields."""
+class CommonRequest(BaseModel):
+    """What a plain job and a flow may both ask for."""
 
     model_config = ConfigDict(strict=True, frozen=True)
 
     name: shapes.Name
     queue_id: Id
-    application_id: Id | None = None  # left out for the built-in application
     parent_job_id: Id | None = None
-    arguments: shapes.Arguments = []
-    replica_count: ReplicaCount = 1
     auto_clean: bool = False
     resources_requested: shapes.ResourcesDefinition | None = None
     env: shapes.Env = {}
@@ -55,13 +52,21 @@ class JobRequest(BaseModel):
     stop_grace_seconds: Annotated[int, Field(ge=0, le=limits.MAX_STOP_GRACE_SECONDS), shapes.WHOLE] | None = None
     priority: Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY), shapes.WHOLE] = 0
     depends_on: Annotated[list[Prerequisite], Field(max_length=limits.MAX_DEPENDENCIES)] = []
+    timeout_seconds: shapes.Seconds | None = None
+    hold: bool = False
+    workspace: bool | None = None  # left out, it has its parent's
+
+
+class JobRequest(CommonRequest):
+    """Make one with `parse_request`, which applies the rules that span fields."""
+
+    application_id: Id | None = None  # left out for the built-in application
+    arguments: shapes.Arguments = []
+    replica_count: ReplicaCount = 1
     parallelism: ReplicaCount | None = None  # makes it an array
     on_failure: Literal["continue", "stop", "restart"] = "continue"
     retry: Retry | None = None
-    timeout_seconds: shapes.Seconds | None = None
     preemptible: bool = False
-    hold: bool = False
-    workspace: bool | None = None  # left out, it has its parent's
 
     @property
     def together(self) -> int:
@@ -94,9 +99,11 @@ def parse_request(data: Mapping[str, Any]) -> JobRequest:
     if request.parallelism and request.on_failure == "restart":
         message = "Only a gang restarts as a whole: leave out parallelism, or use retry for an array's replicas"
         problems.append(Problem(("on_failure",), message))
-    if shapes.GPU_VARIABLE in request.env:
-        message = "A job cannot choose its GPUs: ask for a number of them in resources_requested.nvidia_gpu"
-        problems.append(Problem(("env", shapes.GPU_VARIABLE), message))
-    if problems:
+    if problems := problems + chosen_gpus(request):
         raise InvalidError(problems)
     return request
+
+
+def chosen_gpus(request: CommonRequest) -> list[Problem]:
+    message = "A job cannot choose its GPUs: ask for a number of them in resources_requested.nvidia_gpu"
+    return [Problem(("env", shapes.GPU_VARIABLE), message)] if shapes.GPU_VARIABLE in request.env else []

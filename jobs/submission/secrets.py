@@ -42,11 +42,14 @@ def layered_env(request: JobRequest, sources: Sources) -> dict[str, str | Wish]:
     return env
 
 
-def resolve_secrets(holdings: Holdings, request: JobRequest, sources: Sources, image: str | None) -> list[Reference]:
+def resolve_secrets(
+    holdings: Holdings, request: JobRequest, sources: Sources, image: str | None, *, any_registry: bool = False
+) -> list[Reference]:
+    """With `any_registry`, as for a flow's many images, the job's own login need not be for that of `image`."""
     references, problems = [], []
     for variable, wish in _wishes(request, sources, image):
         try:
-            references.append(_refer(variable, wish, holdings, request, sources, image))
+            references.append(_refer(variable, wish, holdings, request, sources, None if any_registry else image))
         except _UnusableError as error:
             own_path = ("secret_env", variable) if variable else ("attributes", "registry_secret")
             configured_path = ("queue_id",) if wish.origin == Origin.QUEUE else ("application_id",)

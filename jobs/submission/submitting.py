@@ -1,7 +1,10 @@
 """From a request to a stored job."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
+from typing import Any
 
+from django.contrib.auth.models import User
 from django.db import transaction
 
 from jobs import access, state
@@ -16,6 +19,7 @@ from jobs.submission.resources import check_fit, resolve_resources
 from jobs.submission.secrets import resolve_secrets
 from jobs.submission.workload import resolve_workload
 from jobs.workspaces.choosing import give_workspace
+from plugins.values import Workload
 
 
 def submit(caller: access.Submitter, request: JobRequest) -> Job:
@@ -40,6 +44,19 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
     with refusals_at():
         workload = sources.plugin.prepare(workload, queue.attributes)
 
+    job = new_job(owner, request, holdings, workload, options)
+    workload = give_workspace(job, request.workspace, sources.plugin, workload)
+    secrets = [asdict(each) for each in resolve_secrets(holdings, request, sources, workload.image)]
+    step = Step(job=job, name=sources.application.name, specification=Step.freeze(workload), secret_references=secrets)
+    return job, [step]
+
+
+def new_job(
+    owner: User, request: JobRequest, holdings: Holdings, workload: Workload, options: Mapping[str, Any]
+) -> Job:
+    """Unsaved. Raises `ConflictError` if its queue takes no jobs."""
+    sources, resources = holdings.sources(request), workload.resources
+    queue = sources.queue
     job = Job(
         name=request.name,
         owner=owner,
@@ -64,7 +81,4 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
         **options,
     )
     check_takes_jobs(queue, job.parent_job)
-    workload = give_workspace(job, request.workspace, sources.plugin, workload)
-    secrets = [asdict(each) for each in resolve_secrets(holdings, request, sources, workload.image)]
-    step = Step(job=job, name=sources.application.name, specification=Step.freeze(workload), secret_references=secrets)
-    return job, [step]
+    return job

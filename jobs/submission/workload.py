@@ -20,6 +20,13 @@ _EXEC_OVERHEAD_BYTES = 9  # each string's NUL and pointer
 
 
 def resolve_workload(request: JobRequest, sources: Sources, resources: Resources) -> Workload:
+    workload = compose_workload(request, sources, resources)
+    _check_own_choices(request.attributes, workload.image, sources.queue)
+    check_exec_size(workload)
+    return workload
+
+
+def compose_workload(request: JobRequest, sources: Sources, resources: Resources) -> Workload:
     queue, own = sources.queue, request.attributes
     configured = sources.config.attributes or {}
     # Mounts, the network and ports are read from what administrators wrote, never from the job's own attributes.
@@ -27,23 +34,21 @@ def resolve_workload(request: JobRequest, sources: Sources, resources: Resources
     tunable = {**trusted, **own}
 
     image = own.get("image", configured.get("image"))
-    _check_own_choices(own, image, queue)
     ports = [*configured.get("ports", ()), sources.config.service_port]
     workload = Workload(
         image=image,
-        pull_policy=_pull_policy(tunable, image),
+        pull_policy=pull_policy(tunable, image),
         command=tuple({**sources.application_attributes, **configured, **own}.get("command", ())),
         arguments=tuple(request.arguments),
         env=_env(request, sources),
         working_dir="" if "image" in own else configured.get("working_dir", queue.working_dir),
         resources=resources,
-        shm_bytes=_shm_bytes(tunable, resources),
+        shm_bytes=shm_bytes(tunable, resources),
         mounts=_mounts(queue, configured),
         network=trusted.get("network") or None,
         start_deadline_seconds=trusted.get("start_deadline_seconds"),
         ports=tuple(dict.fromkeys(port for port in ports if port is not None)),
     )
-    _check_exec_size(workload)
     if request.stop_grace_seconds is None:
         return workload
     return replace(workload, stop_grace_seconds=request.stop_grace_seconds)
@@ -60,13 +65,13 @@ def _check_own_choices(own: Mapping[str, Any], image: str | None, queue: Queue) 
         raise InvalidError.at("attributes", choice, message=message)
 
 
-def _pull_policy(attributes: Mapping[str, Any], image: str | None) -> PullPolicy:
+def pull_policy(attributes: Mapping[str, Any], image: str | None) -> PullPolicy:
     if "pull_policy" in attributes:
         return images.parse_pull_policy(attributes["pull_policy"])
     return images.Image.parse(image).usual_pull_policy if image else PullPolicy.IF_MISSING
 
 
-def _shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | None:
+def shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | None:
     if "shm_size_gb" in attributes:
         return to_bytes(attributes["shm_size_gb"])
     return None if resources.memory_bytes is None else resources.memory_bytes // 2
@@ -90,7 +95,7 @@ def _mounts(queue: Queue, configured: Mapping[str, Any]) -> tuple[Mount, ...]:
     return tuple(by_path.values())
 
 
-def _check_exec_size(workload: Workload) -> None:
+def check_exec_size(workload: Workload) -> None:
     strings = {
         "arguments": [*workload.command, *workload.arguments],
         "env": [f"{name}={value}" for name, value in workload.env.items()],

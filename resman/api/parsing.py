@@ -26,6 +26,7 @@ def _plain_digits(value: object) -> object:
 DIGITS = BeforeValidator(_plain_digits)
 Id = Annotated[int, Field(ge=-MAX_ID, le=MAX_ID), DIGITS]
 Natural = Annotated[int, Field(ge=0, le=MAX_ID), DIGITS]
+OpId = Annotated[str, Field(pattern=r"^[^\x00]*$")] | None
 
 
 class Body(BaseModel):

@@ -113,10 +113,10 @@ JOBS = Resource(
     {
         **_columns(Kind.INTEGER, "id", "queue_id", "application_id", "queue", "application", "replica_count"),
         **_columns(Kind.INTEGER, "parent_job_id", nullable=True),
-        **_columns(Kind.TEXT, "name", "status"),
+        **_columns(Kind.TEXT, "name", "status", "address"),
         "owner": Field(Kind.TEXT, "owner__username"),
         **_columns(Kind.TEXT, "internal_id", "reason_code", "failed_reason", nullable=True),
-        **_columns(Kind.BOOLEAN, "auto_clean", "cleaned"),
+        **_columns(Kind.BOOLEAN, "auto_clean", "cleaned", "is_flow"),
         **_columns(Kind.DATETIME, "created_at", "status_updated_at"),
         **_columns(Kind.DATETIME, "started_at", "finished_at", nullable=True),
         "resources/cpu": Field(Kind.DECIMAL, "cpu_millis", nullable=True, form="{0} / 1000.0"),

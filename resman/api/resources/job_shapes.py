@@ -11,6 +11,8 @@ from jobs.replicas import ReplicaCounts
 from jobs.submission import JobRequest
 from jobs.submission.request import Prerequisite, Retry
 from plugins.attributes import GIB
+from resman.api.paging import HistoryQuery
+from resman.api.parsing import OpId
 from resman.api.resources.shapes import Object, construct, own_fields
 from resman.api.resources.usage_shapes import AttemptUsage
 
@@ -64,6 +66,8 @@ class JobRead(JobOptions):
     rerun_of: int | None
     owner: str
     internal_id: str | None = Field(description="The base name of its containers.")
+    address: str = Field(description="Its name on the Node API.")
+    is_flow: bool
     status: JobStatus
     replicas: ReplicaCounts
     cleaned: bool
@@ -115,14 +119,18 @@ class ContainerStat(BaseModel):
 
 
 class JobContainerStats(BaseModel):
-    containers: dict[str, ContainerStat] = Field(description="By the name of the step.")
+    containers: dict[str, ContainerStat] = Field(description="By the name of the step. In a flow, that is the op's id.")
+
+
+class AttemptsQuery(HistoryQuery):
+    op: OpId = Field(None, description="Only those of this op of a flow.")
 
 
 class AttemptRead(BaseModel):
     """One container: one try at one replica."""
 
     id: int
-    step: str
+    step: str = Field(description="In a flow, the op's id.")
     replica: int
     attempt: int
     status: AttemptState

@@ -4,21 +4,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
+from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access, control, submission
 from jobs.access import Ability
-from jobs.models import Attempt, AttemptState, Job
+from jobs.flows.names import host_name
+from jobs.models import Attempt, AttemptState, Job, Step
 from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
 from resman.api.idempotency import idempotently, takes_idempotency_key
 from resman.api.odata.resources import ATTEMPTS, EVENTS, JOBS
 from resman.api.paging import HistoryQuery, PageQuery
-from resman.api.parsing import parse_id
+from resman.api.parsing import parse_id, parse_query
 from resman.api.resources.job_shapes import (
     AttemptRead,
+    AttemptsQuery,
     ContainerStat,
     Endpoint,
     EventRead,
@@ -36,6 +39,23 @@ controlling = partial(operation, reply=ACCEPTED, refusals=(403, 404))
 
 def find_job(user: access.Caller, job_id: str) -> Job:
     return find(access.visible_jobs(user).select_related("owner"), f"job {job_id}", pk=parse_id("job_id", job_id))
+
+
+def find_steps(job: Job, op: str | None) -> QuerySet[Step]:
+    """The op's step, as a subquery: the default, the first that runs a container, may be yet to be delivered."""
+    if op is None:
+        return job.steps.filter(operation__makes_volume=False).order_by("index")[:1]
+    if not (named := job.steps.filter(name=op)).exists():
+        raise NotFound(f"Job {job.pk} has no op {op}.")
+    return named
+
+
+def find_attempts(job: Job, replica: int, op: str | None) -> QuerySet[Attempt]:
+    """Those of one replica, or of one op of a flow, oldest first."""
+    if replica >= job.replica_count:
+        raise NotFound(f"Job {job.pk} has no replica {replica}: its last is {job.replica_count - 1}.")
+    attempts = job.attempts.filter(replica=replica).order_by("id")
+    return attempts.filter(step__in=find_steps(job, op)) if job.is_flow or op is not None else attempts
 
 
 class Jobs(ApiViewSet):
@@ -66,8 +86,10 @@ class Jobs(ApiViewSet):
     @reading("jobs-get_job_stats", "Count a job's exit codes", reply=JobContainerStats)
     def stats(self, request: Request, job_id: str) -> Response:
         job = find_job(self.user, job_id)
-        steps = job.steps.order_by("index").values_list("name", flat=True)
-        containers = {step: ContainerStat(name=job.internal_id or "", exit_codes={}) for step in steps}
+        containers = {
+            step: ContainerStat(name=host_name(job, index) if job.is_flow else job.internal_id or "", exit_codes={})
+            for index, step in job.steps.order_by("index").values_list("index", "name")
+        }
         exits = job.attempts.exclude(exit_code=None).values_list("step__name", "exit_code").annotate(Count("id"))
         for step, exit_code, count in exits.order_by("exit_code"):
             containers[step].exit_codes[str(exit_code)] = count
@@ -100,10 +122,13 @@ class Jobs(ApiViewSet):
 class Attempts(ApiViewSet):
     abilities = {"list": Ability.READ_JOBS}
 
-    @reading("jobs-get_job_attempts", "List a job's containers", query=HistoryQuery, reply=AttemptRead)
+    @reading("jobs-get_job_attempts", "List a job's containers", query=AttemptsQuery, reply=AttemptRead)
     def list(self, request: Request, job_id: str) -> Response:
-        attempts = find_job(self.user, job_id).attempts.select_related("step", "host").defer("step__specification")
-        return self.page(attempts, ATTEMPTS, partial(map, AttemptRead.of), HistoryQuery)
+        job = find_job(self.user, job_id)
+        attempts = job.attempts.select_related("step", "host").defer("step__specification")
+        if (op := parse_query(AttemptsQuery, request).op) is not None:
+            attempts = attempts.filter(step__in=find_steps(job, op))
+        return self.page(attempts, ATTEMPTS, partial(map, AttemptRead.of), AttemptsQuery)
 
 
 class Events(ApiViewSet):

@@ -10,13 +10,15 @@ from rest_framework.exceptions import NotFound
 from jobs import logs
 from jobs.errors import Problem
 from jobs.limits import MAX_ID
-from jobs.models import Attempt, AttemptState, Job
+from jobs.models import AttemptState, Job, Operation, OperationStatus
 from resman.api.errors import InvalidRequestError
-from resman.api.parsing import DIGITS, Natural
+from resman.api.parsing import DIGITS, Natural, OpId
+from resman.api.resources.jobs import find_attempts, find_steps
 
 
 class LogQuery(BaseModel):
     replica: Natural = Field(0, description="Counts from 0.")
+    op: OpId = Field(None, description="The id of an op of a flow. By default, the first that runs a container.")
     attempt: Annotated[int, Field(ge=1, le=MAX_ID), DIGITS] | None = Field(
         None, description="Counts from 1. By default, the latest."
     )
@@ -34,14 +36,13 @@ class LogReader:
     """Keeps only a position between reads, so any thread may make the next."""
 
     def __init__(self, job: Job, query: LogQuery) -> None:
-        if query.replica >= job.replica_count:
-            raise NotFound(f"Job {job.pk} has no replica {query.replica}: its last is {job.replica_count - 1}.")
         self.job_id = job.pk
         self.follows = query.follow
         self.is_framed = query.format == "ndjson"
         self._has_told_position = False
         self._attempt_is_named = query.attempt is not None
-        self._attempts = Attempt.objects.filter(job=job.pk, replica=query.replica).order_by("id")
+        self._attempts = find_attempts(job, query.replica, query.op)
+        self._steps = find_steps(job, query.op) if job.is_flow else None
 
         number, offset = map(int, query.position.split(":")) if query.position else (query.attempt, 0)
         if query.attempt not in {None, number}:
@@ -84,11 +85,16 @@ class LogReader:
         return b""
 
     def _move_on(self) -> bool:
-        # Asked first: admission lowers this count and makes the attempt in one transaction.
-        more_may_come = Job.objects.filter(pk=self.job_id, waiting_replicas__gt=0).exists()
+        more_may_come = self._more_may_come()  # asked first, or an attempt could be made between the two questions
         if following := self._attempts.filter(id__gt=self._attempt_id).values_list("id", "number").first():
             self._attempt_id, self._number = following
             self._position, self._between_attempts = 0, False
             return True
-        self.finished = not more_may_come or self._attempts.filter(state=AttemptState.SUCCEEDED).exists()
+        self.finished = not more_may_come
         return False
+
+    def _more_may_come(self) -> bool:
+        waits = Job.objects.filter(pk=self.job_id, waiting_replicas__gt=0).exists()
+        if self._steps is None:
+            return waits and not self._attempts.filter(state=AttemptState.SUCCEEDED).exists()
+        return waits or Operation.objects.filter(step__in=self._steps).exclude(status=OperationStatus.ENDED).exists()

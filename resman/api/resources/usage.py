@@ -17,7 +17,7 @@ from jobs.usage.suggestion import suggest
 from plugins.attributes import GIB
 from resman.api.errors import InvalidRequestError
 from resman.api.parsing import parse_id
-from resman.api.resources.jobs import find_job
+from resman.api.resources.jobs import find_attempts, find_job
 from resman.api.resources.shapes import own_fields
 from resman.api.resources.usage_shapes import (
     AttemptUsage,
@@ -39,9 +39,7 @@ class Usage(ApiViewSet):
     @operation("jobs-get_job_usage", "Read what a replica uses", query=JobUsageQuery, reply=JobUsage, refusals=(404,))
     def of_job(self, request: Request, job_id: str) -> Response:
         job, query = find_job(self.user, job_id), self.query(JobUsageQuery)
-        if query.replica >= job.replica_count:
-            raise NotFound(f"Job {job.pk} has no replica {query.replica}: its last is {job.replica_count - 1}.")
-        attempts = job.attempts.filter(replica=query.replica).order_by("id")
+        attempts = find_attempts(job, query.replica, query.op)
         attempt = (attempts.filter(number=query.attempt) if query.attempt else attempts).last()
         if attempt is None and query.attempt not in {None, 1}:
             raise NotFound(f"Replica {query.replica} of job {job.pk} has no attempt {query.attempt}.")
@@ -75,7 +73,7 @@ class Usage(ApiViewSet):
     def suggestion(self, request: Request, app_id: str) -> Response:
         """From what the application's recent attempts used."""
         application = find(Application.objects.current(), f"application {app_id}", pk=parse_id("app_id", app_id))
-        found = suggest(access.visible_jobs(self.user).filter(application=application))
+        found = suggest(access.visible_jobs(self.user).filter(application=application, is_flow=False))
         amounts = {"cpu": (found.cpu_millis or 0) / 1000, "memory_gb": (found.memory_bytes or 0) / GIB}
         resources = {name: amount for name, amount in amounts.items() if amount} or None
         return Response(SuggestionRead(**own_fields(SuggestionRead, found, resources=resources)))

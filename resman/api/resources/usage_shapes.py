@@ -10,7 +10,7 @@ from jobs.catalogue.shapes import ResourcesDefinition
 from jobs.limits import MAX_ID
 from jobs.models import Attempt, Sample
 from jobs.usage import report
-from resman.api.parsing import DIGITS, Natural
+from resman.api.parsing import DIGITS, Natural, OpId
 from resman.api.resources.shapes import own_fields
 
 MAX_POINTS = 5000
@@ -62,6 +62,7 @@ class SampleRead(Transfers):
 
 class JobUsageQuery(BaseModel):
     replica: Natural = Field(0, description="Counts from 0.")
+    op: OpId = Field(None, description="The id of an op of a flow. By default, the first that runs a container.")
     attempt: Annotated[int, Field(ge=1, le=MAX_ID), DIGITS] | None = Field(
         None, description="Counts from 1. By default, the latest."
     )

@@ -1,7 +1,9 @@
+import re
 from datetime import datetime
 
 import pytest
 
+from jobs.job_addresses import ADDRESS_PATTERN
 from plugins.values import Endpoint
 from tests.support.api import exits, faults, is_interrupted, ok, start
 from tests.support.records import make_application, make_job, make_queue, make_runtime_config
@@ -29,6 +31,8 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
     assert ok(api.get("/jobs", limit=9, filter_exp="labels/team eq 'ml'")) == [job]
     assert datetime.fromisoformat(job.pop("created_at")) == datetime.fromisoformat(job.pop("status_updated_at"))
     assert job.pop("internal_id").startswith("resman-")
+    assert re.fullmatch(ADDRESS_PATTERN, job.pop("address"))
+    assert job.pop("is_flow") is False
     assert job == {
         "secret_env": {},
         **body,
