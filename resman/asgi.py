@@ -21,6 +21,7 @@ def build() -> ASGIApp:
 
     # These import models, so Django must be set up first.
     from resman.api import health
+    from resman.api.node.routes import node_routes
     from resman.api.resources.file_streams import FileStreams
     from resman.api.resources.logs import LogStreams
     from resman.api.resources.urls import BASE
@@ -50,6 +51,7 @@ def build() -> ASGIApp:
         Route("/readyz", readyz),
         Route(f"/{BASE}jobs/{{job_id}}/logs", logs.serve),
         Route(f"/{BASE}jobs/{{job_id}}/wait", LongPolls(threads, wakeups).serve),
+        *node_routes(threads, wakeups),
     ]
     whole = WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
     return RequestIds(HandlersFirst(FileStreams(threads).routes(BASE), whole))

@@ -10,14 +10,17 @@ from django.db.models import Field, Model, signals
 
 from jobs import audit
 
-WATCHED = {"Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "Secret", "User", "Group", "Token", "Grant"}
+WATCHED = {
+    *("Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "Secret"),
+    *("User", "Group", "Token", "Grant", "SigningKey"),
+}
 BOOKKEEPING = {"id", "created_at", "updated_at", "date_joined", "last_login", "last_used_at"}
 # Text and JSON may hold a secret, so a value is left out unless its column's type or name says that it cannot.
 HARMLESS_TYPES = (models.BooleanField, models.IntegerField, models.DateTimeField, models.ForeignKey)
 HARMLESS_NAMES = {
     *("name", "username", "version", "module_name", "class_name", "application_type", "working_dir", "prefix"),
     *("default_resources", "maximum_resources", "maximum_allowed_resources", "maximum_resources_per_owner"),
-    *("monthly_budget", "monthly_budget_per_owner", "statuses", "queue_ids"),
+    *("monthly_budget", "monthly_budget_per_owner", "statuses", "queue_ids", "public_key"),
 }
 EMPTY: tuple[object, ...] = (None, "", [], {})
 

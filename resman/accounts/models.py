@@ -10,7 +10,7 @@ from django.utils import timezone
 from jobs.access import Scope
 from resman.accounts.identity import Identity
 
-__all__ = ["Identity", "Token"]
+__all__ = ["Identity", "SigningKey", "Token"]
 
 
 class TokenQuerySet(models.QuerySet["Token"]):
@@ -42,3 +42,23 @@ class Token(models.Model):
     @property
     def scope(self) -> Scope:
         return Scope.of(self.queue_ids, read_only=self.read_only, expires_at=self.expires_at)
+
+
+class SigningKey(models.Model):
+    """An Ed25519 key whose signatures the Node API takes for its user's, on that user's own jobs."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="signing_keys", db_index=False)
+    name = models.CharField(max_length=255, help_text="What it is for, such as a machine or a wallet.")
+    public_key = models.CharField(max_length=44, help_text="In base58, as a Solana address is.")
+    any_message = models.BooleanField(
+        default=False,
+        help_text="For clients that do not sign the job's address. Whoever has seen one header can then use it on "
+        "every job of this user.",
+    )
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "public_key"], name="signing_key_unique")]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.public_key[:8]}…)"

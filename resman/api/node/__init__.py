@@ -1,0 +1,3 @@
+"""The Node API of the Nosana format, for flows and plain jobs."""
+
+BASE = "api/node/v1/"
