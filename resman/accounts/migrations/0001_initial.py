@@ -73,4 +73,32 @@ class Migration(migrations.Migration):
                 "constraints": [models.UniqueConstraint(fields=("issuer", "subject"), name="identity_unique")],
             },
         ),
+        migrations.CreateModel(
+            name="SigningKey",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(help_text="What it is for, such as a machine or a wallet.", max_length=255)),
+                ("public_key", models.CharField(help_text="In base58, as a Solana address is.", max_length=44)),
+                (
+                    "any_message",
+                    models.BooleanField(
+                        default=False,
+                        help_text="For clients that do not sign the job's address. Whoever has seen one header can then use it on every job of this user.",
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="signing_keys",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("user", "public_key"), name="signing_key_unique")],
+            },
+        ),
     ]
