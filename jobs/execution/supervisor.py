@@ -21,6 +21,7 @@ from jobs.execution.roster import REMOVALS_AT_ONCE, Roster
 from jobs.execution.sampler import Sampler
 from jobs.models import AttemptState, Engine
 from jobs.models.attempt import LIVE_SQL
+from jobs.relay.switchboard import Switchboard
 from plugins import base
 from plugins.values import Sighting
 
@@ -67,6 +68,7 @@ class Supervisor(Thread):
     def run(self) -> None:
         self.keeper.start()
         Sampler(self._row.pk, self._engine, lambda: self._has_containers, self._stopping).start()
+        Switchboard(self._row.pk, self._engine, self._stopping).start()
         try:
             for scope in self._row.scopes:
                 self._look_out(scope)
