@@ -66,6 +66,7 @@ class KubernetesAttributes(BaseModel):
     context: Annotated[str, Field(min_length=1, max_length=1000)] | None = Field(default=None, validate_default=True)
     namespace: Namespace | None = None
     publish_address: Address | None = None
+    cluster_domain: ObjectName = "cluster.local"
     allowed_host_paths: list[AbsolutePath] = []
     helper_image: Annotated[str, _matching(IMAGE.pattern, "an image's name")] = "busybox:1.37"
     pull_grace_seconds: Annotated[float, Field(ge=0, le=86_400, allow_inf_nan=False)] = 30

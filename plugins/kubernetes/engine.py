@@ -10,11 +10,23 @@ from threading import Event
 
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
+from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import logs, nodes, peers, secrets, services, states
+from plugins.kubernetes import aliases, logs, nodes, peers, secrets, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
+from plugins.kubernetes.channels import ForwardedPort, PodSession
 from plugins.kubernetes.client import ApiError, Client, Json
-from plugins.kubernetes.manifests import GATE, INSTALLATION_LABEL, MAIN, PodId, collection, pod_manifest
+from plugins.kubernetes.manifests import (
+    GANG_LABEL,
+    GATE,
+    INSTALLATION_LABEL,
+    MAIN,
+    NETWORK_LABEL,
+    PodId,
+    add_link,
+    collection,
+    pod_manifest,
+)
 from plugins.kubernetes.notes import Note, Notes
 from plugins.kubernetes.refusals import create_error
 from plugins.kubernetes.usage import measure_nodes
@@ -48,7 +60,7 @@ class KubernetesEngine(Engine):
         self._client = Client(attributes)
         self._notes = Notes()
         self.workspaces: Claims = Claims(self._client, attributes.helper_image, installation)
-        self._gang_services = peers.GangServices(self._client)
+        self._shared_services = peers.SharedServices(self._client)
         self._hosts: tuple[HostInfo, ...] = ()
         self._hosts_due = 0.0
 
@@ -66,7 +78,7 @@ class KubernetesEngine(Engine):
             raise CannotRunError(str(error)) from None
         pods = self._pods(spec.workload.scope)
         try:
-            pod = self._client.call("POST", pods, pod_manifest(peers.introduce(spec), self._installation))
+            pod = self._client.call("POST", pods, self._manifest(spec))
         except ApiError as error:
             pod = self._adopt(f"{pods}/{spec.name}", error)
         container_id = str(PodId.of(pod))
@@ -75,7 +87,11 @@ class KubernetesEngine(Engine):
             try:
                 secrets.provide(self._client, pod, spec)
                 if spec.gang:
-                    self._gang_services.join(pod, spec.gang)
+                    self._shared_services.join(pod, GANG_LABEL)
+                if spec.link:
+                    self._shared_services.join(pod, NETWORK_LABEL)
+                if aliases.of(pod):
+                    aliases.rehearse(self._client, pod)
                 if spec.workload.ports:
                     services.publish(self._client, pod, spec.workload)
             except ApiError as error:
@@ -106,6 +122,10 @@ class KubernetesEngine(Engine):
             state = states.read_state(pod)
             if state.phase == Phase.STARTING:
                 return self._explain_wait(pod, state)
+            if state.phase == Phase.RUNNING and aliases.of(pod):
+                if not state.ip_address:
+                    return replace(state, phase=Phase.STARTING)
+                self._announce(pod)
             if state.phase == Phase.RUNNING and states.has_ports(pod):
                 endpoints = services.read_endpoints(self._client, pod, self._attributes.publish_address)
                 return replace(state, endpoints=endpoints)
@@ -168,8 +188,7 @@ class KubernetesEngine(Engine):
         if not note.finished:
             self._kill(pod_id)
         self._client.delete(pod_id.path(), pod_id.uid, gracePeriodSeconds=0)
-        if note.has_service:
-            services.withdraw(self._client, pod_id)
+        self._withdraw(pod_id, note)
         note.removed = True
 
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
@@ -183,12 +202,32 @@ class KubernetesEngine(Engine):
                 by_node.setdefault(note.node, set()).add(container_id)
         yield from measure_nodes(self._client, by_node)
 
+    def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
+        return PodSession(self._client.connection, self._running(container_id), command, terminal)
+
+    def connect(self, container_id: str, port: int) -> Channel:
+        return ForwardedPort(self._client.connection, self._running(container_id), port)
+
     def close(self) -> None:
         self.workspaces.close()
         self._client.close()
 
     def _pods(self, scope: str) -> str:
         return collection(scope or self._client.connection.namespace, "pods")
+
+    def _manifest(self, spec: ContainerSpec) -> Json:
+        pod = pod_manifest(peers.introduce(spec), self._installation)
+        if spec.link:
+            namespace = spec.workload.scope or self._client.connection.namespace
+            add_link(pod, spec.link, f"{namespace}.svc.{self._attributes.cluster_domain}")
+        return pod
+
+    def _running(self, container_id: str) -> PodId:
+        """A stream names its Pod by name alone, so look first that it is still this one."""
+        pod = self._find(PodId.parse(container_id))
+        if not pod or states.read_state(pod).phase != Phase.RUNNING:
+            raise RefusedError("its container is not running")
+        return PodId.of(pod)
 
     def _is_own(self, pod: Json) -> bool:
         return pod["metadata"].get("labels", {}).get(INSTALLATION_LABEL) == self._installation
@@ -198,6 +237,7 @@ class KubernetesEngine(Engine):
         note.finished |= states.has_finished(pod)
         note.node = pod["spec"].get("nodeName") or note.node
         note.has_service = states.has_ports(pod)
+        note.has_aliases = bool(aliases.of(pod))
         note.has_live_sidecar = states.has_live_sidecar(pod)
         note.other_gates = any(gate["name"] != GATE for gate in pod["spec"].get("schedulingGates", ()))
         return note
@@ -256,8 +296,19 @@ class KubernetesEngine(Engine):
         note = self._notes.keep(str(pod_id))
         if note.has_live_sidecar and not self._expire(pod_id):
             note.ending, note.delete_once_read = ending, True  # the exit code and the log would go with the Pod
+        self._withdraw(pod_id, note)
+
+    def _announce(self, pod: Json) -> None:
+        note = self._note(pod)
+        if not note.announced:
+            aliases.announce(self._client, pod)
+            note.announced = True
+
+    def _withdraw(self, pod_id: PodId, note: Note) -> None:
         if note.has_service:
             services.withdraw(self._client, pod_id)
+        if note.has_aliases:
+            aliases.withdraw(self._client, pod_id)
 
     def _kill(self, pod_id: PodId) -> None:
         """Return once the kubelet has confirmed the end: a Pod deleted without grace vanishes while it still runs."""

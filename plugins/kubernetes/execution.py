@@ -1,19 +1,17 @@
-"""Runs a command in a Pod's container, over the API server's WebSocket."""
+"""Runs a command in a Pod's container, over the API server's WebSocket. It must know how much to read of stdin."""
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from urllib.parse import urlencode
 
-from websocket import WebSocket, WebSocketBadStatusException, WebSocketException, create_connection
+from websocket import WebSocket, WebSocketException
 
-from plugins.errors import UnreachableError
+from plugins.errors import RefusedError, UnreachableError
+from plugins.kubernetes.client import Json
 from plugins.kubernetes.connection import Connection
+from plugins.kubernetes.sockets import FRAME_BYTES, V4, open_socket
 
-PROTOCOL = "v4.channel.k8s.io"  # it cannot close stdin, so a command must know how much to read
 STDIN, STDOUT, STDERR, STATUS = b"\0", b"\1", b"\2", b"\3"
-FRAME_BYTES = 32 * 1024
-SILENCE_SECONDS = 60
 MAX_COMPLAINT_BYTES = 1000
 
 
@@ -44,35 +42,30 @@ class Execution:
             elif channel == STDERR:
                 self._complaint = (self._complaint + data)[:MAX_COMPLAINT_BYTES]
             elif channel == STATUS and data:
-                self.exit_code = _exit_code(data)
+                self.exit_code = read_exit_code(data)
 
 
 @contextmanager
 def execute(
     connection: Connection, pod_path: str, container: str, command: Sequence[str], *, stdin: bool = False
 ) -> Iterator[Execution]:
-    query = {
-        "container": container,
-        "command": command,
-        "stdin": str(stdin).lower(),
-        "stdout": "true",
-        "stderr": "true",
-    }
-    url = f"ws{connection.url.removeprefix('http')}{pod_path}/exec?{urlencode(query, doseq=True)}"
     try:
-        socket = create_connection(
-            url, SILENCE_SECONDS, subprotocols=[PROTOCOL], redirect_limit=0, **connection.websocket_options()
-        )
+        socket = open_socket(connection, pod_path, "exec", exec_query(container, command, stdin=stdin), [V4])
+    except RefusedError as error:  # the helper may be back, or the right granted, by the next try
+        raise UnreachableError(str(error)) from None
+    try:
         with closing(socket):
             yield Execution(socket)
-    except WebSocketBadStatusException as error:
-        hint = ": the worker needs the rights get and create on pods/exec" if error.status_code == 403 else ""
-        raise UnreachableError(f"Kubernetes answered {error.status_code} to an exec{hint}") from None
     except (WebSocketException, OSError) as error:
         raise UnreachableError(f"an exec in Kubernetes broke off: {error}") from None
 
 
-def _exit_code(report: bytes) -> int:
+def exec_query(container: str, command: Sequence[str], *, stdin: bool, terminal: bool = False) -> Json:
+    streams = {"stdin": stdin, "stdout": True, "stderr": not terminal, "tty": terminal}
+    return {"container": container, "command": command} | {name: str(on).lower() for name, on in streams.items()}
+
+
+def read_exit_code(report: bytes) -> int:
     status = json.loads(report)
     if status.get("status") == "Success":
         return 0

@@ -1,5 +1,6 @@
 """Describes an attempt as a Pod, and its ports as a Service."""
 
+import re
 from collections.abc import Iterable
 from posixpath import normpath
 from secrets import token_hex
@@ -7,13 +8,18 @@ from typing import NamedTuple, Self
 
 from plugins import workspaces
 from plugins.kubernetes.client import Json
-from plugins.values import ContainerSpec, PullPolicy, Resources, Workload
+from plugins.values import ContainerSpec, Link, Mount, PullPolicy, Resources, Workload
 
 INSTALLATION_LABEL = "resman.installation"
 JOB_LABEL = "resman.job"
 ATTEMPT_LABEL = "resman.attempt"
 GANG_LABEL = "resman.gang"
+NETWORK_LABEL = "resman.network"
+VOLUMES_LABEL = "resman.volumes"  # on those of a flow's Pods that have any
 SECRET_ANNOTATION = "resman/secret"
+ALIASES_ANNOTATION = "resman/aliases"
+DNS_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
+NODE = "kubernetes.io/hostname"
 GATE = "resman/start"
 MAIN = "main"
 GPU = "nvidia.com/gpu"
@@ -55,8 +61,6 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
     volumes, mounts = _storage(workload)
     if workload.workspace:
         env[workspaces.VARIABLE] = workspaces.MOUNT_PATH
-        volumes.append({"name": "workspace", "persistentVolumeClaim": {"claimName": workload.workspace}})
-        mounts.append({"name": "workspace", "mountPath": workspaces.MOUNT_PATH})
     # Random, so that a Secret of this name is this very Pod's, and never that of an earlier Pod of its name.
     secret = f"{spec.name}-{token_hex(4)}"
     container = {
@@ -109,23 +113,46 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         pod["spec"] |= {"hostname": member_hostname(gang.replica), "subdomain": gang.name}
     if workload.workspace:
         pod["metadata"]["labels"][workspaces.LABEL] = workload.workspace
-        pod["spec"] |= _sharing_workspace(workload)
+    elif workload.volumes:
+        pod["metadata"]["labels"][VOLUMES_LABEL] = spec.link.network if spec.link else spec.name
+    if workload.workspace or workload.volumes:
+        pod["spec"] |= _sharing_claims(workload, pod["metadata"]["labels"])
     return pod
+
+
+def add_link(pod: Json, link: Link, services_domain: str) -> None:
+    """Put the Pod under its job's headless Service, and that Service on its search path."""
+    pod["metadata"]["labels"][NETWORK_LABEL] = link.network
+    search_path = {"searches": [f"{link.network}.{services_domain}"]}
+    pod["spec"] |= {"hostname": link.host_name, "subdomain": link.network, "dnsConfig": search_path}
+    if aliases := sorted(filter(DNS_LABEL.fullmatch, {alias.lower() for alias in link.aliases} - {link.host_name})):
+        pod["metadata"]["annotations"][ALIASES_ANNOTATION] = " ".join(aliases)
 
 
 def access_mode(workload: Workload) -> str:
     return workload.options.get("workspace_access_mode", "ReadWriteOnce")
 
 
-def _sharing_workspace(workload: Workload) -> Json:
+def _sharing_claims(workload: Workload, labels: Json) -> Json:
     spec: Json = {}
     if access_mode(workload) == "ReadWriteOnce":  # only one node at a time can mount it
-        family = {"matchLabels": {workspaces.LABEL: workload.workspace}}
-        term = {"labelSelector": family, "topologyKey": "kubernetes.io/hostname"}
-        spec["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+        family = workspaces.LABEL if workload.workspace else VOLUMES_LABEL
+        helpers = [
+            {"weight": 100, "podAffinityTerm": _beside(workspaces.LABEL, each.name)} for each in workload.volumes
+        ]
+        spec["affinity"] = {
+            "podAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": [_beside(family, labels[family])],
+                "preferredDuringSchedulingIgnoredDuringExecution": helpers,
+            }
+        }
     if user := workload.options.get("run_as_user"):  # then no helper is root, to open the volume to all
         spec["securityContext"] = {"fsGroup": user, "fsGroupChangePolicy": "OnRootMismatch"}
     return spec
+
+
+def _beside(label: str, value: str) -> Json:
+    return {"labelSelector": {"matchLabels": {label: value}}, "topologyKey": NODE}
 
 
 def member_hostname(replica: int) -> str:
@@ -186,8 +213,12 @@ def _resources(resources: Resources) -> Json:
 
 
 def _storage(workload: Workload) -> tuple[list[Json], list[Json]]:
+    wanted = [*workload.mounts]
+    wanted += [Mount(source=each.name, path=each.path, read_only=each.read_only) for each in workload.volumes]
+    if workload.workspace:
+        wanted.append(Mount(source=workload.workspace, path=workspaces.MOUNT_PATH))
     # One volume for each source: a Pod that names a claim twice never starts.
-    sources = dict.fromkeys(mount.source for mount in workload.mounts)
+    sources = dict.fromkeys(mount.source for mount in wanted)
     names = {source: f"mount-{number}" for number, source in enumerate(sources)}
     volumes: list[Json] = [
         {"name": name, "hostPath": {"path": normpath(source)}}
@@ -196,9 +227,9 @@ def _storage(workload: Workload) -> tuple[list[Json], list[Json]]:
         for source, name in names.items()
     ]
     mounts: list[Json] = [
-        {"name": names[mount.source], "mountPath": mount.path, "readOnly": mount.read_only} for mount in workload.mounts
+        {"name": names[mount.source], "mountPath": mount.path, "readOnly": mount.read_only} for mount in wanted
     ]
-    if workload.shm_bytes and all(normpath(mount.path) != SHM_PATH for mount in workload.mounts):
+    if workload.shm_bytes and all(normpath(mount.path) != SHM_PATH for mount in wanted):
         volumes.append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": str(workload.shm_bytes)}})
         mounts.append({"name": "shm", "mountPath": SHM_PATH})
     return volumes, mounts

@@ -15,6 +15,8 @@ class Note:
     node: str = ""
     finished: bool = False
     has_service: bool = False
+    has_aliases: bool = False
+    announced: bool = False
     has_live_sidecar: bool = False
     delete_once_read: bool = False  # nothing else stops its sidecar, but its log is still wanted
     other_gates: bool = True  # until it is known to have only ours

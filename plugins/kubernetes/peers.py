@@ -1,4 +1,4 @@
-"""The headless Service through which the members of a gang find each other.
+"""The headless Service through which the members of a gang, or the ops of a flow, find each other.
 
 Every member's Pod owns it, so the cluster deletes it with the last of them, whatever becomes of the worker.
 """
@@ -8,8 +8,8 @@ from threading import Lock
 
 from plugins.errors import UnreachableError
 from plugins.kubernetes.client import ApiError, Client, Json
-from plugins.kubernetes.manifests import GANG_LABEL, INSTALLATION_LABEL, JOB_LABEL, PodId, collection, member_hostname
-from plugins.values import ContainerSpec, Gang
+from plugins.kubernetes.manifests import INSTALLATION_LABEL, JOB_LABEL, PodId, collection, member_hostname
+from plugins.values import ContainerSpec
 
 TRIES = 5
 
@@ -20,39 +20,40 @@ def introduce(spec: ContainerSpec) -> ContainerSpec:
     return spec.with_peers(f"{member_hostname(replica)}.{gang.name}" for replica in range(gang.size))
 
 
-class GangServices:
+class SharedServices:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lock = Lock()  # members are created side by side, and would keep overtaking each other
 
-    def join(self, pod: Json, gang: Gang) -> None:
+    def join(self, pod: Json, label: str) -> None:
+        """The Pod's value of the label names the Service, which selects by it."""
         for _ in range(TRIES):
             try:
                 with self._lock:
-                    return self._join(pod, gang)
+                    return self._join(pod, label)
             except ApiError as error:
                 if error.code not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     raise
-        raise UnreachableError(f"the Service {gang.name} kept changing")
+        raise UnreachableError(f"the Service {pod['metadata']['labels'][label]} kept changing")
 
-    def _join(self, pod: Json, gang: Gang) -> None:
-        pod_id = PodId.of(pod)
+    def _join(self, pod: Json, label: str) -> None:
+        pod_id, name = PodId.of(pod), pod["metadata"]["labels"][label]
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod_id.name, "uid": pod_id.uid}
         services = collection(pod_id.namespace, "services")
-        if not (service := self._client.find(f"{services}/{gang.name}")):
-            self._client.call("POST", services, _manifest(pod, gang, owner))
+        if not (service := self._client.find(f"{services}/{name}")):
+            self._client.call("POST", services, _manifest(pod, label, owner))
             return
         owners = service["metadata"].get("ownerReferences", [])
         if all(each["uid"] != pod_id.uid for each in owners):
             change = {"resourceVersion": service["metadata"]["resourceVersion"], "ownerReferences": [*owners, owner]}
-            self._client.call("PATCH", f"{services}/{gang.name}", {"metadata": change})
+            self._client.call("PATCH", f"{services}/{name}", {"metadata": change})
 
 
-def _manifest(pod: Json, gang: Gang, owner: Json) -> Json:
-    labels = {key: pod["metadata"]["labels"][key] for key in (INSTALLATION_LABEL, JOB_LABEL, GANG_LABEL)}
+def _manifest(pod: Json, label: str, owner: Json) -> Json:
+    labels = {key: pod["metadata"]["labels"][key] for key in (INSTALLATION_LABEL, JOB_LABEL, label)}
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": gang.name, "labels": labels, "ownerReferences": [owner]},
+        "metadata": {"name": labels[label], "labels": labels, "ownerReferences": [owner]},
         "spec": {"clusterIP": "None", "selector": labels, "publishNotReadyAddresses": True},
     }

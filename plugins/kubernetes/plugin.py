@@ -16,6 +16,7 @@ ENV_NAME = re.compile(r"[ -<>-~]+")  # printable ASCII, except "="
 
 class KubernetesPlugin(Plugin):
     has_workspaces = True
+    runs_flows = True
     secret_paths = (("kubeconfig",),)
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from plugins.kubernetes.client import Json
-from plugins.kubernetes.manifests import GATE, MAIN, PodId
+from plugins.kubernetes.manifests import GATE, MAIN, NETWORK_LABEL, PodId
 from plugins.values import ContainerState, Failure, Phase
 
 # Reasons for waiting that never pass, and those that may.
@@ -37,6 +37,7 @@ def read_state(pod: Json, *, vanished: bool = False) -> ContainerState:
         finished_at=moment(run.get("finishedAt")),
         image_digest=image_id.rpartition("://")[2].rpartition("@")[2],
         host=pod["spec"].get("nodeName", ""),
+        ip_address=pod["status"].get("podIP", "") if NETWORK_LABEL in pod["metadata"].get("labels", {}) else "",
         enforcement="cgroup",
     )
     if vanished or has_finished(pod) or is_abandoned(pod):

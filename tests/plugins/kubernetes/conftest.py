@@ -10,17 +10,24 @@ from plugins.values import Workload
 ROLE = {
     "pods": "create,get,list,watch,patch,delete",
     "pods/log": "get",
+    "pods/exec": "create,get",
+    "pods/portforward": "create,get",
+    "endpointslices": "create,delete",
     "services": "create,get,patch,delete",
     "secrets": "create",
 }
+GROUPS = {"endpointslices": "discovery.k8s.io"}
 
 
 @pytest.fixture
 def account_token(kubernetes_lab, namespace):
-    """The token of an account with the documented Role, less its optional rights."""
+    """The token of an account with the documented Role, less its rights on claims and events."""
     metadata = {"name": "resman", "namespace": namespace}
     rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": metadata}
-    rules = [{"apiGroups": [""], "resources": [kind], "verbs": verbs.split(",")} for kind, verbs in ROLE.items()]
+    rules = [
+        {"apiGroups": [GROUPS.get(kind, "")], "resources": [kind], "verbs": verbs.split(",")}
+        for kind, verbs in ROLE.items()
+    ]
     binding = {"roleRef": {"kind": "Role", "name": "resman"}, "subjects": [{"kind": "ServiceAccount", **metadata}]}
     objects = [
         {**rbac, "kind": "Role", "rules": rules},

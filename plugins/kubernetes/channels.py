@@ -1,0 +1,91 @@
+"""Live connections into a Pod: a command's session, and a forwarded port."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+
+from plugins.channels import Channel, Output, Session, TerminalSize
+from plugins.errors import UnreachableError
+from plugins.kubernetes.connection import Connection
+from plugins.kubernetes.execution import exec_query, read_exit_code
+from plugins.kubernetes.manifests import MAIN, PodId
+from plugins.kubernetes.sockets import V4, V5, Duplex, open_socket
+
+STDIN, STDOUT, STDERR, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
+DATA = 0
+PORT_BYTES = 2
+CANNOT_EXECUTE = 126  # as a shell, and Docker, say it
+
+
+class PodSession(Session):
+    def __init__(
+        self, connection: Connection, pod_id: PodId, command: Sequence[str], terminal: TerminalSize | None
+    ) -> None:
+        self._has_terminal = terminal is not None
+        self._exit_code: int | None = None
+        query = exec_query(MAIN, command, stdin=True, terminal=self._has_terminal)
+        self._duplex = Duplex(open_socket(connection, pod_id.path(), "exec", query, [V5, V4]))
+        if terminal:
+            self.resize(terminal)
+
+    def receive(self) -> Output | None:
+        while message := self._duplex.receive():
+            channel, data = message
+            if data and channel in (STDOUT, STDERR):
+                return Output(data, is_error=channel == STDERR)
+            if data and channel == STATUS:
+                self.close()
+                try:
+                    self._exit_code = read_exit_code(data)
+                except UnreachableError as error:
+                    self._exit_code = CANNOT_EXECUTE if "exec failed" in str(error) else None
+                    return Output(f"{error}\r\n".encode(), is_error=not self._has_terminal)
+        return None
+
+    def send(self, data: bytes) -> None:
+        self._duplex.send(STDIN, data)
+
+    def end_input(self) -> None:
+        if self._duplex.protocol == V5:
+            with suppress(UnreachableError):
+                self._duplex.send(CLOSE, bytes([STDIN]))
+
+    def resize(self, size: TerminalSize) -> None:
+        if self._has_terminal:
+            with suppress(UnreachableError):
+                self._duplex.send(RESIZE, json.dumps({"Width": size.columns, "Height": size.rows}).encode())
+
+    def exit_code(self) -> int | None:
+        return self._exit_code
+
+    def close(self) -> None:
+        self._duplex.close()
+
+
+class ForwardedPort(Channel):
+    """The node's runtime connects to the port on the Pod's loopback."""
+
+    def __init__(self, connection: Connection, pod_id: PodId, port: int) -> None:
+        self._duplex = Duplex(open_socket(connection, pod_id.path(), "portforward", {"ports": port}, [V4]))
+        self._begun: set[int] = set()
+
+    def receive(self) -> Output | None:
+        while message := self._duplex.receive():
+            channel, data = message
+            if channel not in self._begun:  # each channel first names its port
+                self._begun.add(channel)
+                data = data[PORT_BYTES:]
+            if data and channel == DATA:
+                return Output(data)
+            if data:  # the runtime's words on why the connection failed
+                self.close()
+        return None
+
+    def send(self, data: bytes) -> None:
+        self._duplex.send(DATA, data)
+
+    def end_input(self) -> None:
+        """The protocol cannot close one direction alone, so the server is not told."""
+
+    def close(self) -> None:
+        self._duplex.close()
