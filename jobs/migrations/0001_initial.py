@@ -781,6 +781,23 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="PrivateImage",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("repository", models.TextField()),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Queue",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1336,6 +1353,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="engine",
             constraint=models.UniqueConstraint(fields=("plugin", "identity"), name="engine_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="privateimage",
+            constraint=models.UniqueConstraint(fields=("repository", "owner"), name="private_image_unique"),
         ),
         migrations.AddConstraint(
             model_name="queue",
