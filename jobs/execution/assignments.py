@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from jobs import sql
+from jobs import private_images, sql
 from jobs.models import Attempt
 from jobs.models.attempt import LIVE_SQL
 from jobs.models.job import WORKLOAD
@@ -17,7 +17,7 @@ ATTEMPTS = sql.Loader(Attempt)
 REFERENCES = TypeAdapter(list[Reference])
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
-    SELECT step.id, step.specification, step.secret_references,
+    SELECT step.id, job.attributes ->> 'image' IS NOT NULL, step.specification, step.secret_references,
            job.replica_count, job.parallelism IS NULL,
            CASE WHEN job.is_flow THEN op.timeout_seconds ELSE job.timeout_seconds END,
            CASE WHEN job.is_controller THEN job.internal_id END, job.is_flow
@@ -45,7 +45,12 @@ def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
     attempts = ATTEMPTS.where(UNSETTLED, ids=sql.id_array(attempt_ids))
     rows = sql.run(STEPS, ids=sql.id_array({attempt.step_id for attempt in attempts}))
     steps: dict[int, tuple[Any, ...]] = {
-        pk: (WORKLOAD.validate_python(specification), REFERENCES.validate_python(secrets), *rest)
-        for pk, specification, secrets, *rest in rows
+        pk: (_workload(specification, names_image), REFERENCES.validate_python(secrets), *rest)
+        for pk, names_image, specification, secrets, *rest in rows
     }
     return [Assignment(attempt, *steps[attempt.step_id]) for attempt in attempts]
+
+
+def _workload(specification: object, names_image: bool) -> Workload:
+    workload = WORKLOAD.validate_python(specification)
+    return private_images.guarded(workload) if names_image else workload

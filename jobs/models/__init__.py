@@ -7,6 +7,7 @@ from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
+from jobs.models.private_image import PrivateImage
 from jobs.models.secret import Secret
 from jobs.models.share import Share
 from jobs.models.tally import Tally
@@ -43,6 +44,7 @@ __all__ = [
     "Operation",
     "OperationStatus",
     "Plugin",
+    "PrivateImage",
     "Queue",
     "QueueState",
     "Reason",

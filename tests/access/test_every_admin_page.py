@@ -33,6 +33,7 @@ def each(rule, names):
 # By model: who opens its list, who sees a row, who adds one, and who changes or deletes one.
 MODELS = {
     **each((EVERYONE, GRANTEES, ADMINS, ADMINS), "plugin queue runtimeconfig"),
+    "privateimage": (ADMINS, ADMINS, NOBODY, ADMINS),
     "application": (EVERYONE, EVERYONE, ADMINS, ADMINS),
     "job": (EVERYONE, GRANTEES, EVERYONE, NOBODY),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share dailyusage"),

@@ -23,6 +23,7 @@ from jobs.models import (
     Job,
     Lease,
     Plugin,
+    PrivateImage,
     Queue,
     RuntimeConfig,
     Sample,
@@ -40,6 +41,7 @@ from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
+FOR_ADMINISTRATORS |= {PrivateImage}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -67,6 +69,7 @@ def add_one_of_everything(number, owner=None):
     workspace.transfers.create(kind="upload", state="staged", path=MARKUP).blocks.create(offset=0, data=b"x")
     Secret.objects.create(owner=job.owner, name=name, server=MARKUP)
     AuditEntry.objects.create(actor=MARKUP, target_id=job.pk, target_name=name, changes={MARKUP: None})
+    PrivateImage.objects.create(repository=name, owner=job.owner)
     Tally.objects.create(name=name, amount=1)
     Identity.objects.create(user=job.owner, issuer=MARKUP, subject=name)
     tokens.issue(job.owner, name)
@@ -102,7 +105,7 @@ def test_a_list_takes_the_same_queries_however_long(admin_client):
 
 def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
-    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig, Secret}:
+    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage}:
         pk = model.objects.first().pk
         assert admin_client.post(url(model, "change", pk)).status_code == 403, model
         assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model

@@ -81,6 +81,7 @@ def add_private_rows(world):
         models.Sample.objects.create(attempt=attempt, measured_at=now, cpu_millis=1, memory_bytes=1),
         models.DailyUsage.objects.create(day=now.date(), labels_digest=b"0", **account),
         models.IdempotencyKey.objects.create(owner=owner, key=MARK, reply=job.pk),
+        models.PrivateImage.objects.create(repository=MARK, owner=owner),
         models.Secret.objects.create(name=MARK, queue=queue),
         models.AuditEntry.objects.create(actor=owner.username, target_id=queue.pk, target_name=queue.name),
         models.Tally.objects.create(name="test", queue_id=queue.pk, label=MARK, amount=1),

@@ -11,8 +11,9 @@ from plugins.values import ContainerState, EngineInfo, Gpu, HostInfo, Phase
 from tests.support.records import make_plugin, make_queue
 
 
-def paper_queue(cpu=None, gpus=0, **queue):
-    plugin = make_plugin()
+def paper_queue(cpu=None, gpus=0, plugin=None, **queue):
+    """`plugin` holds fields of its plugin, such as `DOCKER`."""
+    plugin = make_plugin(**plugin or {})
     host = HostInfo(name="paper", cpu_millis=cpu and cpu * 1000, gpus=tuple(Gpu(id=str(n)) for n in range(gpus)))
     info = EngineInfo(identity=plugin.name, hosts=(host,))
     inventory.record_engine(inventory.find_engine(plugin, "paper", info), plugin, "paper", info)
