@@ -22,11 +22,11 @@ STRICT = ConfigDict(strict=True, extra="ignore")
 OPEN = ConfigDict(strict=True, extra="allow")  # unknown keys are kept untouched
 
 
-def parse(shape: TypeAdapter[Value], data: object) -> Value:
+def parse(shape: TypeAdapter[Value], data: object, context: object = None) -> Value:
     """Return the data in its normal form, or raise `InvalidError`."""
     limits.check_json(data)
     try:
-        return shape.validate_python(data)
+        return shape.validate_python(data, context=context)
     except ValidationError as error:
         faults = error.errors(include_url=False, include_input=False)[: limits.MAX_PROBLEMS]
         problems = [Problem(each["loc"], each["msg"].removeprefix("Value error, "), each["type"]) for each in faults]

@@ -1,0 +1,161 @@
+"""A job definition in the Nosana format: all that can be checked without the database."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, field_validator
+
+from jobs import limits
+from jobs.catalogue import shapes
+from jobs.errors import InvalidError
+from jobs.flows.arguments import Entrypoint, Env, RunArgs, VolumeArgs
+from jobs.flows.plan import plan_operations
+from jobs.flows.resources import check_url
+from jobs.flows.results import ResultPattern, from_text
+from jobs.flows.syntax import UNRESOLVED, Shape
+
+__all__ = ["Definition", "Logistic", "Op", "RunArgs", "VolumeArgs", "parse"]
+
+MAX_OPS = 100
+MAX_ID_LENGTH = 128
+MAX_RESULTS = 32  # of one op
+MAX_SSH_KEYS = 10
+MAX_SSH_KEY_LENGTH = 8192
+
+CREATE_VOLUME = "container/create-volume"
+
+
+def _check_addressable(name: str) -> None:
+    if "/" in name or name in {".", ".."} or not name.isprintable():
+        raise ValueError("It is part of a URL, so it cannot be '.' or '..', or hold '/' or a control code")
+
+
+def _check_id(name: str) -> None:
+    if " " in name:
+        raise ValueError("An op's id cannot hold a space")
+
+
+def _check_note(value: object, *, may_nest: bool = True) -> None:
+    if isinstance(value, dict) and may_nest:
+        for item in value.values():
+            _check_note(item, may_nest=False)
+    elif any(type(item) not in (str, int, float) for item in (value if isinstance(value, list) else [value])):
+        raise ValueError("Expected text, a number, a list of those, or an object of any of the three")
+
+
+_Name = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), shapes.checked_by(_check_addressable)]
+
+
+class Execution(Shape):
+    group: _Name = ""
+    timeout: Annotated[float, Field(le=limits.MAX_SECONDS)] = 0  # seconds; only a positive one counts
+    depends_on: Annotated[list[str], Field(max_length=MAX_OPS)] = []
+    stop_if_dependent_stops: bool = False
+
+
+class Op(Shape):
+    type: Literal["container/run", "container/create-volume"]
+    id: Annotated[_Name, shapes.checked_by(_check_id)]
+    args: dict[str, Any] = Field(repr=False)  # as written; `literals.resolve_args` gives them their types
+    results: Annotated[
+        dict[shapes.Name, Annotated[ResultPattern, BeforeValidator(from_text)]], Field(max_length=MAX_RESULTS)
+    ] = {}
+    execution: Execution = Execution()
+
+    @property
+    def makes_volume(self) -> bool:
+        return self.type == CREATE_VOLUME
+
+    @property
+    def group(self) -> str:
+        return self.execution.group or self.id
+
+    @property
+    def image(self) -> str | None:
+        """As written, so it may hold a literal."""
+        return self.args.get("image")
+
+    @property
+    def private(self) -> bool:
+        return self.args.get("private", False)
+
+    @property
+    def static_ports(self) -> list[int]:
+        """The exposed ports that are known before the op starts."""
+        exposed = self.args.get("expose", [])
+        entries = exposed if isinstance(exposed, list) else [exposed]
+        ports = (each.get("port") if isinstance(each, dict) else each for each in entries)
+        return [int(port) for port in ports if isinstance(port, int | float)]
+
+    @field_validator("args")
+    @classmethod
+    def _check_args(cls, args: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if kind := info.data.get("type"):
+            (VolumeArgs if kind == CREATE_VOLUME else RunArgs).model_validate(args, context=UNRESOLVED)
+        return args
+
+
+class Global(Shape):
+    image: str = ""  # every op must name its own
+    gpu: bool = False
+    entrypoint: Entrypoint = []
+    env: Env = Field({}, repr=False)
+    work_dir: shapes.WorkingDir = ""
+    variables: dict[str, str] = Field({}, repr=False)
+
+
+class LogisticArgs(Shape):
+    endpoint: str = Field("", repr=False)
+
+
+class Logistic(Shape):
+    type: Literal["api", "api-listen"]
+    args: LogisticArgs
+
+    @field_validator("args")
+    @classmethod
+    def _needs_endpoint(cls, args: LogisticArgs, info: ValidationInfo) -> LogisticArgs:
+        if info.data.get("type") == "api":
+            if not args.endpoint:
+                raise ValueError("Logistics of the type api need an endpoint")
+            check_url(args.endpoint)
+        return args
+
+
+class Logistics(Shape):
+    send: Logistic | None = None
+    receive: Logistic | None = None
+
+
+class Ssh(Shape):
+    public_keys: Annotated[
+        list[Annotated[str, Field(max_length=MAX_SSH_KEY_LENGTH)]], Field(max_length=MAX_SSH_KEYS)
+    ] = []
+
+
+class Definition(Shape):
+    """Make one with `parse`, which applies the rules that span ops."""
+
+    version: Literal["0.1"]
+    type: Literal["container"]
+    logistics: Logistics = Logistics()
+    deployment_id: str = ""
+    ssh: Ssh = Ssh()
+    meta: dict[str, Annotated[Any, shapes.checked_by(_check_note)]] = {}
+    global_: Global = Field(Global(), alias="global")
+    ops: Annotated[list[Op], Field(max_length=MAX_OPS)]
+
+    def wants_gpu(self, index: int) -> bool:
+        op = self.ops[index]
+        return not op.makes_volume and (self.global_.gpu or op.args.get("gpu", False))
+
+
+_DEFINITION = TypeAdapter(Definition)
+
+
+def parse(data: object) -> Definition:
+    """Raises `InvalidError`, whose paths start at the top of the definition."""
+    definition = shapes.parse(_DEFINITION, data)
+    if not definition.ops and not definition.logistics.send:
+        raise InvalidError.at("ops", message="A flow needs an op, unless logistics.send is to bring its definition")
+    plan_operations(definition)
+    return definition
