@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, IPvAnyAddress, field_validator, model_validator
 
-from plugins.attributes import AbsolutePath
+from plugins.attributes import IMAGE, AbsolutePath
 
 LOCAL = "local"  # the name of an engine that was given none
 
@@ -43,6 +43,12 @@ def check_pem(text: str) -> str:
     if not text.isascii():
         raise ValueError("PEM text holds only ASCII characters")
     return text
+
+
+def check_image(name: str) -> str:
+    if not IMAGE.fullmatch(name):
+        raise ValueError("expected an image's name")
+    return name
 
 
 def check_unique(values: Iterable[str], what: str) -> None:
@@ -117,6 +123,7 @@ class DockerAttributes(BaseModel):
     pids_limit: Annotated[int, Field(ge=2, le=4_194_304)] | None = 8192
     init: bool = True
     log_buffer_mb: Annotated[int, Field(ge=1, le=10_000)] = 100
+    helper_image: Annotated[str, AfterValidator(check_image)] | None = None
 
     @field_validator("hosts")
     @classmethod

@@ -5,13 +5,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import urllib3
 from docker import APIClient
 from docker.errors import APIError, DockerException
 from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection
 
 from plugins.docker.attributes import HostAttributes
 from plugins.docker.transport import CONNECT_TIMEOUT_SECONDS, open_pool
@@ -39,9 +40,16 @@ class Client(APIClient):
             raise
         super().__init__("tcp://docker:2375", version="{}.{}".format(*agreed), timeout=CALL_TIMEOUT_SECONDS)
         self.trust_env = False  # the worker's proxy settings and .netrc are not meant for the engine
+        self._pool = pool
         self.mount("http://", PoolAdapter(pool))
         self.has_init = any(part.get("Name") == "docker-init" for part in about.get("Components") or [])
         self.drops_newline_of_long_lines = _parse_version(about["ApiVersion"]) < FIRST_API_TO_END_LONG_LINES
+
+    def new_connection(self) -> HTTPConnection:
+        """One that the caller keeps, and closes."""
+        connection = cast(HTTPConnection, self._pool._new_conn())
+        connection.timeout = CALL_TIMEOUT_SECONDS
+        return connection
 
     @contextmanager
     def open_stream(

@@ -14,6 +14,7 @@ Json = dict[str, Any]
 INSTALLATION_LABEL = "resman.installation"
 JOB_LABEL = "resman.job"
 PORTS_LABEL = "resman.ports"
+NETWORK_LABEL = "resman.network"  # that of its `Link`
 
 MIN_MEMORY_BYTES = 6 * 1024**2
 MIN_CPU_QUOTA_MICROSECONDS = 1000
@@ -33,6 +34,7 @@ def create_request(
     # Set last, and always: many images, and any job, may say "all".
     env = {**workload.env, "NVIDIA_VISIBLE_DEVICES": ",".join(spec.gpu_ids) or "void"}
     mounts = [_mount(mount) for mount in workload.mounts]
+    mounts += [volume_mount(each.name, each.path) | {"ReadOnly": each.read_only} for each in workload.volumes]
     if workload.workspace:
         env[workspaces.VARIABLE] = workspaces.MOUNT_PATH
         mounts.append(volume_mount(workload.workspace, workspaces.MOUNT_PATH))
@@ -49,6 +51,7 @@ def create_request(
             INSTALLATION_LABEL: installation,
             JOB_LABEL: str(spec.job_id),
             PORTS_LABEL: " ".join(map(str, workload.ports)),
+            **({NETWORK_LABEL: spec.link.network} if spec.link else {}),
         },
         "ExposedPorts": {port: {} for port in published},
         "HostConfig": {
@@ -122,8 +125,19 @@ def read_state(container: Mapping[str, Any], *, image_digest: str, endpoints: tu
         finished_at=finished_at,
         image_digest=image_digest,
         endpoints=endpoints,
+        ip_address=linked_address(container),
         enforcement="cgroup",
     )
+
+
+def linked_network(container: Mapping[str, Any]) -> str:
+    return container["Config"]["Labels"].get(NETWORK_LABEL, "")
+
+
+def linked_address(container: Mapping[str, Any]) -> str:
+    """Empty unless it runs, and has a `Link`."""
+    network = linked_network(container)
+    return container["NetworkSettings"]["Networks"].get(network, {}).get("IPAddress", "") if network else ""
 
 
 def read_endpoints(container: Mapping[str, Any], machine: str) -> tuple[Endpoint, ...]:

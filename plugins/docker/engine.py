@@ -5,7 +5,7 @@ import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache
 from threading import Event, Lock
@@ -14,12 +14,16 @@ from docker.errors import APIError, NotFound
 
 from plugins.attributes import check_host_paths, to_bytes, to_millis
 from plugins.base import Engine
-from plugins.docker import containers, events, images, peers
+from plugins.channels import Channel, Session, TerminalSize
+from plugins.docker import containers, events, images, links, peers
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
+from plugins.docker.execution import Execution
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
+from plugins.docker.networks import Networks
 from plugins.docker.transport import engine_url, machine_name
+from plugins.docker.tunnels import Tunnels
 from plugins.docker.usage import measure_each
 from plugins.docker.workspaces import Volumes, check_volume
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, RefusedError, UnreachableError
@@ -56,8 +60,10 @@ class DockerEngine(Engine):
         self._installation = installation
         self._client: Client | None = None
         self._lock = Lock()
-        self._gang_network = peers.GangNetwork(installation)
-        self._own_ids: set[str] = set()  # spares a look at the labels before each call
+        self._gang_network = f"resman-{installation}"  # one for all gangs, which spares address pools
+        self._networks = Networks(installation)
+        self._tunnels = Tunnels(attributes)
+        self._own_ids: dict[str, str] = {}  # each with its link's network; spares a look at the labels before each call
         self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
 
     def describe(self) -> EngineInfo:
@@ -82,10 +88,10 @@ class DockerEngine(Engine):
 
     def create(self, spec: ContainerSpec) -> str:
         self._check_runnable(spec)
-        spec = peers.introduce(spec, self._gang_network.name, self._attributes, self._host)
-        with self._calling() as client, self._gang_network.kept_for(client, spec):
-            if spec.workload.workspace:
-                check_volume(client, spec.workload.workspace)
+        spec = peers.introduce(spec, self._gang_network, self._attributes, self._host)
+        with self._calling() as client, self._network_for(client, spec):
+            for volume in filter(None, [spec.workload.workspace, *(each.name for each in spec.workload.volumes)]):
+                check_volume(client, volume)
             request = containers.create_request(
                 spec,
                 self._attributes,
@@ -94,15 +100,13 @@ class DockerEngine(Engine):
                 init=self._attributes.init and client.has_init,
             )
             request |= peers.networking_config(spec)
-            try:
-                return self._remember(client.create_container_from_config(request, spec.name)["Id"])
-            except CALL_ERRORS as error:
-                taken = isinstance(error, APIError) and error.status_code == CONFLICT
-                if not taken and _is_refusal(error):
-                    raise _create_error(error) from None
-                if container_id := self._adopt(client, spec.name, wait=taken):
-                    return container_id
-                raise
+            links.add_link(request, spec)
+            container_id = self._create_or_adopt(client, request, spec.name)
+            self._remember(container_id, spec.link.network if spec.link else "")
+            if spec.link:
+                with _refusing_with(CannotRunError):
+                    links.join_queue_network(client, container_id, spec.workload)
+            return container_id
 
     def start(self, container_id: str) -> None:
         with self._calling() as client:
@@ -188,15 +192,30 @@ class DockerEngine(Engine):
                     if error.status_code != CONFLICT or time.monotonic() > deadline:
                         raise
                     time.sleep(POLL_SECONDS)  # another caller is removing it, and it is not gone yet
-        self._own_ids.discard(container_id)
+            if network := self._own_ids.pop(container_id, ""):
+                with suppress(APIError):  # then `tidy` removes it
+                    self._networks.remove_idle(client, network)
 
     def tidy(self, scope: str) -> None:
         with self._calling() as client:
-            self._gang_network.remove_if_idle(client)
+            self._networks.remove_idle(client)
 
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         with self._calling() as client:
             yield from measure_each(client, (each for each in container_ids if self._owns(client, each)))
+
+    def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
+        with self._calling() as client, _refusing_with(RefusedError):
+            return Execution(client, self._find_running(client, container_id)["Id"], command, terminal)
+
+    def connect(self, container_id: str, port: int) -> Channel:
+        with self._calling() as client, _refusing_with(RefusedError):
+            container = self._find_running(client, container_id)
+            network, address = containers.linked_network(container), containers.linked_address(container)
+            if not address:
+                raise RefusedError("the container is not on a network of its job's own")
+            with self._networks.kept(network):
+                return self._tunnels.open(client, network, address, port)
 
     def close(self) -> None:
         with self._lock:
@@ -229,11 +248,28 @@ class DockerEngine(Engine):
                     self._client = None if self._client is client else self._client
             raise UnreachableError(f"Docker at {engine_url(self._host)}: {describe_error(error)}") from None
 
-    def _remember(self, container_id: str) -> str:
+    def _network_for(self, client: Client, spec: ContainerSpec) -> AbstractContextManager[None]:
+        if spec.link:
+            return self._networks.provided(client, spec.link.network, internal=links.is_internal(spec.workload))
+        if spec.workload.network == self._gang_network:
+            return self._networks.provided(client, self._gang_network)
+        return nullcontext()
+
+    def _create_or_adopt(self, client: Client, request: Json, name: str) -> str:
+        try:
+            return client.create_container_from_config(request, name)["Id"]
+        except CALL_ERRORS as error:
+            taken = isinstance(error, APIError) and error.status_code == CONFLICT
+            if not taken and _is_refusal(error):
+                raise _create_error(error) from None
+            if container_id := self._adopt(client, name, wait=taken):
+                return container_id
+            raise
+
+    def _remember(self, container_id: str, network: str) -> None:
         if len(self._own_ids) >= MAX_REMEMBERED_IDS:
             self._own_ids.clear()
-        self._own_ids.add(container_id)
-        return container_id
+        self._own_ids[container_id] = network
 
     def _owns(self, client: Client, container_id: str) -> bool:
         return container_id in self._own_ids or self._find(client, container_id) is not None
@@ -242,7 +278,13 @@ class DockerEngine(Engine):
         container = _look_up(client, container_id)
         if container is None or not self._is_own(container):
             return None
-        self._remember(container["Id"])
+        self._remember(container["Id"], containers.linked_network(container))
+        return container
+
+    def _find_running(self, client: Client, container_id: str) -> Json:
+        container = self._find(client, container_id)
+        if container is None or not container["State"]["Running"]:
+            raise RefusedError("the container is not running")
         return container
 
     def _is_own(self, container: Json) -> bool:
@@ -257,7 +299,7 @@ class DockerEngine(Engine):
             time.sleep(POLL_SECONDS)
         if not self._is_own(container):
             raise CannotRunError(f"the name {name} is taken by a container that this installation did not make")
-        return self._remember(container["Id"])
+        return container["Id"]
 
     def _check_runnable(self, spec: ContainerSpec) -> None:
         if len(spec.gpu_ids) != spec.workload.resources.gpus:
@@ -306,6 +348,16 @@ def _read_log(client: Client, container_id: str, **selection: int) -> Iterator[R
 def _is_refusal(error: BaseException) -> bool:
     """Whether the engine itself answered, so that the call is known to have failed."""
     return isinstance(error, APIError) and error.status_code not in NO_ANSWER_STATUSES
+
+
+@contextmanager
+def _refusing_with(kind: type[RefusedError | CannotRunError]) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        if not _is_refusal(error):
+            raise
+        raise kind(describe_error(error)) from None
 
 
 def _create_error(error: BaseException) -> Exception:

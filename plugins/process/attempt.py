@@ -16,6 +16,7 @@ from plugins.values import ContainerState, Failure, LogChunk, Phase
 
 SPEC = "spec.json"  # deleted at the start, since the environment may hold secrets
 LIMITS = "limits"  # record: enforcement, cgroup0, cgroup1 ...
+VISITED = "visited"  # a command was run beside the job, and its supervisor knows nothing of it
 CHUNK_BYTES = 1024**2
 LOCK_SECONDS = 20
 LOST_MESSAGE = "its end was not seen: its supervisor was killed, or the machine restarted"
@@ -111,7 +112,7 @@ class Attempt:
                 files.send(self.folder / files.CONTROL, files.KILL)
             if (self.folder / files.CLAIMED).exists():
                 self._settle()
-            remove_cgroups(self._cgroups())
+            remove_cgroups(self.cgroups())
             yield
 
     def logs(self, offset: int) -> Iterator[LogChunk]:
@@ -142,14 +143,16 @@ class Attempt:
             return not try_lock(lock, fcntl.LOCK_SH)
 
     def _settle(self) -> dict[str, str]:
-        """Say how it ended. If no supervisor recorded that, first make sure that nothing of it still runs."""
-        if ended := files.read_record(self.folder / files.ENDED):
+        """Say how it ended. If no supervisor has seen to that, first make sure that nothing of it still runs."""
+        ended = files.read_record(self.folder / files.ENDED)
+        if ended and not (self.folder / VISITED).exists():
             return ended
-        kill_strays(self.id, self._cgroups(), files.read_record(self.folder / files.RUNNING))
-        remove_cgroups(self._cgroups())
-        return self.record_failure(Failure.LOST, LOST_MESSAGE)
+        kill_strays(self.id, self.cgroups(), files.read_record(self.folder / files.RUNNING))
+        remove_cgroups(self.cgroups())
+        (self.folder / VISITED).unlink(missing_ok=True)
+        return ended or self.record_failure(Failure.LOST, LOST_MESSAGE)
 
-    def _cgroups(self) -> list[str]:
+    def cgroups(self) -> list[str]:
         return [path for key, path in files.read_record(self.folder / LIMITS).items() if key.startswith("cgroup")]
 
 

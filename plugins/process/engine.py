@@ -9,8 +9,10 @@ from pathlib import Path
 from threading import Event
 
 from plugins.base import Engine
+from plugins.channels import Session, TerminalSize
 from plugins.errors import CannotRunError, UnreachableError
 from plugins.process.attributes import Attributes
+from plugins.process.execution import execute
 from plugins.process.launch import launch
 from plugins.process.machine import describe_host
 from plugins.process.store import Store, default_state_dir, name_of
@@ -108,6 +110,10 @@ class ProcessEngine(Engine):
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         with self._reaching():
             yield measure(filter(None, map(self._store.find, container_ids)))
+
+    def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
+        with self._reaching():
+            return execute(self._store.find(container_id), command, terminal)
 
     def _sight(self, attempt_id: str) -> Sighting | None:
         attempt = self._store.find(attempt_id)

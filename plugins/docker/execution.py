@@ -1,0 +1,74 @@
+"""Commands inside a running container."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from plugins.channels import Output, Session, TerminalSize
+from plugins.docker.client import CALL_ERRORS, Client, describe_error
+from plugins.docker.logs import FRAME_HEADER, STDERR
+from plugins.docker.wire import Wire
+from plugins.errors import UnreachableError
+
+READ_BYTES = 64 * 1024
+EXIT_SECONDS = 5  # the engine may end the output a moment before it notes the exit
+POLL_SECONDS = 0.02
+INTERRUPT, END_OF_FILE = b"\x03", b"\x04"  # as typed at a terminal
+
+
+class Execution(Session):
+    def __init__(self, client: Client, container: str, command: Sequence[str], terminal: TerminalSize | None) -> None:
+        self._client, self._has_terminal = client, terminal is not None
+        self._id = client.exec_create(container, list(command), stdin=True, tty=self._has_terminal)["Id"]
+        path = f"/v{client.api_version}/exec/{self._id}/start"
+        self._wire = Wire.upgrade(client.new_connection(), path, {"Detach": False, "Tty": self._has_terminal})
+        if terminal:
+            self.resize(terminal)
+
+    def receive(self) -> Output | None:
+        if self._has_terminal:
+            data = self._wire.receive(READ_BYTES)
+            return Output(data) if data else None
+        while len(header := self._read(FRAME_HEADER.size)) == FRAME_HEADER.size:
+            stream, length = FRAME_HEADER.unpack(header)
+            if data := self._read(length):
+                return Output(data, is_error=stream == STDERR)
+        return None
+
+    def send(self, data: bytes) -> None:
+        try:
+            self._wire.send(data)
+        except OSError as error:
+            raise UnreachableError(f"the connection to Docker broke: {describe_error(error)}") from None
+
+    def end_input(self) -> None:
+        if not self._has_terminal:
+            self._wire.end_input()
+            return
+        with suppress(OSError):
+            self._wire.send(END_OF_FILE)  # Docker would cut a terminal's output along with its input
+
+    def close(self) -> None:
+        if self._has_terminal:
+            self._wire.offer(INTERRUPT + END_OF_FILE)  # Docker can neither hang a terminal up nor kill its command
+        self._wire.close()
+
+    def resize(self, size: TerminalSize) -> None:
+        if self._has_terminal:
+            with suppress(*CALL_ERRORS):  # it has ended, which `receive` tells
+                self._client.exec_resize(self._id, height=size.rows, width=size.columns)
+
+    def exit_code(self) -> int | None:
+        deadline = time.monotonic() + EXIT_SECONDS
+        with suppress(*CALL_ERRORS):
+            while (found := self._client.exec_inspect(self._id))["Running"] and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            return None if found["Running"] else found["ExitCode"]
+        return None
+
+    def _read(self, size: int) -> bytes:
+        """Fewer bytes only at the end."""
+        data = b""
+        while len(data) < size and (more := self._wire.receive(size - len(data))):
+            data += more
+        return data
