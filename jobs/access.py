@@ -251,6 +251,17 @@ def check_control(caller: Caller, job: Job, verb: str) -> None:
     raise ForbiddenError(f"Only its owner, an operator or an administrator may {verb} job {job.pk}.")
 
 
+def check_enter(caller: Caller, job: Job) -> None:
+    """Inside a job are its owner's secrets, and a controller's token. So an operator's role is not enough."""
+    check_writing(caller)
+    if is_administrator(caller):
+        return
+    if isinstance(caller, Controller) or caller.pk != job.owner_id or not can_control(caller, job):
+        raise ForbiddenError(f"Only its owner or an administrator may get inside job {job.pk}.")
+    if job.is_controller and scope_of(caller) != WHOLE:
+        raise ForbiddenError(f"Job {job.pk} holds a token of its own, so one that is narrowed may not get inside it.")
+
+
 def default_parent_id(caller: Caller) -> int | None:
     """The parent of a job that names none."""
     return caller.job_id if isinstance(caller, Controller) else None

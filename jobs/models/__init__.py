@@ -10,6 +10,7 @@ from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFail
 from jobs.models.private_image import PrivateImage
 from jobs.models.secret import Secret
 from jobs.models.share import Share
+from jobs.models.ssh_key import SshKey
 from jobs.models.tally import Tally
 from jobs.models.usage import DailyUsage, Sample
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
@@ -53,6 +54,7 @@ __all__ = [
     "Sample",
     "Secret",
     "Share",
+    "SshKey",
     "Step",
     "Tally",
     "Transfer",

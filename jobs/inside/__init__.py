@@ -1,0 +1,1 @@
+"""Who gets inside a running job, and into which of its containers."""

@@ -1,0 +1,54 @@
+"""Grants, lists and revokes a job's SSH keys."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from jobs import access, audit
+from jobs.errors import ConflictError, InvalidError
+from jobs.inside import entering, public_keys
+from jobs.inside.public_keys import MAX_KEYS, MAX_TOTAL_BYTES, PublicKey
+from jobs.models import Job, SshKey
+
+
+def in_force() -> QuerySet[SshKey]:
+    unexpired = Q(expires_at=None) | Q(expires_at__gt=Now())
+    return SshKey.objects.filter(unexpired, job__finished_at=None).order_by("pk")
+
+
+def grant(caller: access.Submitter, job: Job, key: PublicKey, expires_at: datetime | None) -> None:
+    """Granting a key again replaces its expiry."""
+    entering.check_permitted(caller, job)
+    if expires_at and expires_at <= timezone.now():
+        raise InvalidError.at("expiresAt", message="It must be in the future")
+    with transaction.atomic():
+        Job.objects.select_for_update(no_key=True).values("pk").get(pk=job.pk)  # so that the limits hold
+        job.ssh_keys.filter(expires_at__lte=Now()).delete()
+        others = job.ssh_keys.exclude(fingerprint=key.fingerprint).values_list("public_key", flat=True)
+        if len(lines := [*others, key.line]) > MAX_KEYS or len("\n".join(lines).encode()) > MAX_TOTAL_BYTES:
+            raise ConflictError(f"A job has at most {MAX_KEYS} SSH keys, of {MAX_TOTAL_BYTES} bytes in all.")
+        fields = {"public_key": key.line, "granted_by": access.user_behind(caller), "expires_at": expires_at}
+        job.ssh_keys.update_or_create(fingerprint=key.fingerprint, defaults=fields)
+        changes = {"key": {"old": None, "new": key.fingerprint}, "expires_at": {"old": None, "new": expires_at}}
+        audit.record("grant_ssh_key", [job], changes)
+
+
+def grant_defined(job: Job, lines: Iterable[str]) -> None:
+    """The `ssh.public_keys` of a flow's definition, which is valid."""
+    keys = map(public_keys.parse, lines)
+    SshKey.objects.bulk_create(
+        [SshKey(job=job, granted_by_id=job.owner_id, fingerprint=key.fingerprint, public_key=key.line) for key in keys],
+        ignore_conflicts=True,
+    )
+
+
+def revoke(caller: access.Caller, job: Job, key: PublicKey) -> None:
+    """Repeatable. Whoever may stop the job may also shut someone out of it."""
+    access.check_control(caller, job, "revoke the SSH keys of")
+    with transaction.atomic():
+        if job.ssh_keys.filter(fingerprint=key.fingerprint).delete()[0]:
+            audit.record("revoke_ssh_key", [job], {"key": {"old": key.fingerprint, "new": None}})
