@@ -52,8 +52,7 @@ class SigningKey(models.Model):
     public_key = models.CharField(max_length=44, help_text="In base58, as a Solana address is.")
     any_message = models.BooleanField(
         default=False,
-        help_text="For clients that do not sign the job's address. Whoever has seen one header can then use it on "
-        "every job of this user.",
+        help_text="Take any signed message, not only the job's address. One header then opens every job.",
     )
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 
