@@ -83,7 +83,7 @@ class Migration(migrations.Migration):
                     "any_message",
                     models.BooleanField(
                         default=False,
-                        help_text="For clients that do not sign the job's address. Whoever has seen one header can then use it on every job of this user.",
+                        help_text="Take any signed message, not only the job's address. One header then opens every job.",
                     ),
                 ),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
