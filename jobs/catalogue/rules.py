@@ -51,7 +51,7 @@ def check_unique(record: Record) -> None:
 
 
 @contextmanager
-def refusals_at(*path: str) -> Iterator[None]:
+def refusals_at(*path: str | int) -> Iterator[None]:
     """Turn a plugin's refusal into the domain's, with its path under this one."""
     try:
         yield

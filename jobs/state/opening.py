@@ -1,7 +1,7 @@
 """A job's first state."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from django.db import DEFAULT_DB_ALIAS
 
@@ -25,8 +25,11 @@ def open_job(job: Job, steps: Sequence[Step]) -> None:
     open_jobs([(job, steps)])
 
 
-def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]]) -> None:
-    """Store new jobs with their steps. The caller holds the transaction."""
+def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]], store_parts: Callable[[], None] | None = None) -> None:
+    """Store new jobs with their steps. The caller holds the transaction.
+
+    `store_parts` adds what else belongs to them, before a dependency that cannot be met may end one.
+    """
     for (job, steps), job_id in zip(submissions, reserve_ids(Job, len(submissions)), strict=True):
         job.pk = job_id
         # A restored backup hands out old ids again. The random part keeps their old containers from being adopted.
@@ -56,6 +59,8 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]]) -> None:
     for job in jobs:
         job._state.adding, job._state.db = False, DEFAULT_DB_ALIAS
     Dependency.objects.bulk_create(dependencies)
+    if store_parts:
+        store_parts()
     if hopeless:
         with open_ledger() as ledger:
             for job in ledger.lock(hopeless):

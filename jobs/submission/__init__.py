@@ -2,7 +2,6 @@
 
 from jobs.submission.batches import parse_batch, submit_batch
 from jobs.submission.request import JobRequest, parse_request
-from jobs.submission.reruns import rerun
 from jobs.submission.submitting import resolve, submit
 
-__all__ = ["JobRequest", "parse_batch", "parse_request", "rerun", "resolve", "submit", "submit_batch"]
+__all__ = ["JobRequest", "parse_batch", "parse_request", "resolve", "submit", "submit_batch"]

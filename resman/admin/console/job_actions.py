@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.defaultfilters import pluralize
 from django.template.response import TemplateResponse
 
-from jobs import access, control, submission
+from jobs import access, control, reruns
 from jobs.errors import DomainError
 from jobs.models import Job
 from resman.admin import display
@@ -90,7 +90,7 @@ class JobActions(ReadOnlyAdmin):
         made, refusals = [], []
         for job in Job.objects.filter(pk__in=ids).order_by("pk"):
             try:
-                made.append(submission.rerun(request.user, job, failed_only=failed_only))
+                made.append(reruns.rerun(request.user, job, failed_only=failed_only))
             except DomainError as error:
                 refusals.append(f"Job {job.pk} was not rerun. {error}")
         if made:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import access, control, limits, submission
+from jobs import access, control, limits, reruns, submission
 from jobs.access import Ability
 from jobs.errors import Problem
 from jobs.models import Job
@@ -77,9 +77,7 @@ class Submissions(ApiViewSet):
     def rerun(self, request: Request, job_id: str) -> Response:
         job = find_job(self.user, job_id)
         body = self.body(JobRerun) if request.body else JobRerun.model_validate({})
-        return Response(
-            idempotently(self.user, request, lambda: submission.rerun(self.user, job, **body.model_dump()).pk)
-        )
+        return Response(idempotently(self.user, request, lambda: reruns.rerun(self.user, job, **body.model_dump()).pk))
 
 
 class Selections(ApiViewSet):

@@ -13,6 +13,7 @@ from resman.api.resources.declarations import Declarations
 from resman.api.resources.diagnosis import Diagnosis
 from resman.api.resources.dry_run import DryRun
 from resman.api.resources.files import ANY_PATH, Files
+from resman.api.resources.flows import Flows
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.oversight import AuditTrail
@@ -77,6 +78,7 @@ operations = [
     ),
     path("apply", Declarations.as_view({"post": "apply"})),
     path("export", Declarations.as_view({"get": "export"})),
+    path("flows", Flows.as_view({"post": "create"})),
     path("jobs", Jobs.as_view({"get": "list", "post": "create"})),
     path("jobs/dry-run", DryRun.as_view({"post": "create"})),
     path("jobs/batch", Submissions.as_view({"post": "batch"})),

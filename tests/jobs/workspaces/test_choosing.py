@@ -3,7 +3,7 @@ import pytest
 from jobs import control
 from jobs.errors import InvalidError
 from jobs.models import Workspace
-from jobs.submission.reruns import rerun
+from jobs.reruns import rerun
 from plugins.process import ProcessPlugin
 from tests.support.records import make_job, make_queue
 

@@ -1,0 +1,66 @@
+"""From a definition to a job's steps, as far as they are known before any op has run."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+
+from jobs import limits
+from jobs.catalogue.rules import refusals_at
+from jobs.errors import InvalidError, Problem
+from jobs.flows import sizing
+from jobs.flows.definition import Definition, Op
+from jobs.flows.plan import plan_operations
+from jobs.flows.policy import ANY_IMAGE, Policy
+from jobs.flows.syntax import holds_literal
+from jobs.models import Job, Operation, Step
+from plugins.base import Plugin
+from plugins.values import Resources, Workload
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Unsaved, and in the order of the ops."""
+
+    steps: list[Step]
+    operations: list[Operation]
+
+
+def lay_out(job: Job, definition: Definition, policy: Policy, plugin: Plugin) -> Layout:
+    """Also sets the job's size. Raises `InvalidError`, with paths as in a request."""
+    if problems := [*_refused_images(definition, policy), *_stray_resources(definition, policy)]:
+        raise InvalidError(problems[: limits.MAX_PROBLEMS])
+    steps, secrets = [], [asdict(each) for each in policy.secrets]
+    groups: dict[str, list[Resources]] = {}
+    for index, op in enumerate(definition.ops):
+        if op.makes_volume:
+            workload = Workload(scope=policy.template.scope)
+        else:
+            resources = policy.resources_of(op.id, gpu=definition.wants_gpu(index))
+            sizing.check_op_fits(op.id, resources, policy.op_resources_requested.get(op.id, {}), job.queue)
+            groups.setdefault(op.group, []).append(resources)
+            with refusals_at("definition", "ops", index, "args"):
+                plugin.prepare(policy.workload(_known_image(op) or ANY_IMAGE, resources), policy.queue_attributes)
+            workload = replace(policy.workload(_known_image(op), resources), env={})  # the policy has them, once
+        steps.append(Step(index=index, name=op.id, specification=Step.freeze(workload), secret_references=secrets))
+    size = sizing.widest_group(groups, job.queue, shares_gpus=plugin.shares_gpus)
+    job.cpu_millis, job.memory_bytes, job.gpus = size.cpu_millis, size.memory_bytes, size.gpus or 0
+    return Layout(steps, [Operation(**asdict(each)) for each in plan_operations(definition)])
+
+
+def _known_image(op: Op) -> str | None:
+    return None if holds_literal(op.image) else op.image
+
+
+def _refused_images(definition: Definition, policy: Policy) -> Iterator[Problem]:
+    for index, op in enumerate(definition.ops):
+        if (image := _known_image(op)) and (fault := policy.image_fault(image)):
+            yield Problem(("definition", "ops", index, "args", "image"), fault)
+
+
+def _stray_resources(definition: Definition, policy: Policy) -> Iterator[Problem]:
+    containers = {op.id: index for index, op in enumerate(definition.ops) if not op.makes_volume}
+    for op_id, own in policy.op_resources_requested.items():
+        if op_id not in containers:
+            yield Problem(("op_resources", op_id), "The definition has no container/run op with this id")
+        elif (gpus := own.get("nvidia_gpu")) is not None and bool(gpus) != definition.wants_gpu(containers[op_id]):
+            message = "An op has GPUs, at least one, exactly if its definition says `gpu: true`"
+            yield Problem(("op_resources", op_id, "nvidia_gpu"), message)

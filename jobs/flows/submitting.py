@@ -1,0 +1,110 @@
+"""From a request to a stored flow."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from django.db import transaction
+
+from jobs import access, crypto, state
+from jobs.catalogue import load_plugin
+from jobs.catalogue.rules import refusals_at
+from jobs.errors import InvalidError
+from jobs.flows import definition, redaction
+from jobs.flows.policy import ANY_IMAGE, Policy, definition_of, draft_policy, policy_of
+from jobs.flows.request import FlowRequest
+from jobs.flows.steps import Layout, lay_out
+from jobs.models import Flow, Job, Operation, Step
+from jobs.submission.holdings import Holdings
+from jobs.submission.options import resolve_options
+from jobs.submission.secrets import resolve_secrets
+from jobs.submission.submitting import new_job
+from jobs.workspaces.choosing import give_workspace
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedFlow:
+    """Unsaved."""
+
+    job: Job
+    policy: Policy
+    definition: Mapping[str, Any]
+    layout: Layout
+
+
+def submit_flow(caller: access.Submitter, request: FlowRequest) -> Job:
+    """Store the flow, to wait for admission. Raises `InvalidError`, `ForbiddenError` or `ConflictError`."""
+    with transaction.atomic():
+        return open_flow(caller, resolve_flow(caller, request))
+
+
+def resolve_flow(caller: access.Submitter, request: FlowRequest) -> ResolvedFlow:
+    """Apply every rule. To store the outcome, do so in the same transaction."""
+    holdings, plain = Holdings(caller), request.as_job(ANY_IMAGE)
+    sources = holdings.sources(plain)
+    if not sources.plugin.runs_flows:
+        raise InvalidError.at("queue_id", message=f"The plugin of queue {sources.queue} cannot run flows")
+    parsed = _parse(request.definition)
+    policy = draft_policy(request, sources)
+    options = resolve_options(holdings, plain, sources.queue, policy.template.resources)
+    job = new_job(access.user_behind(caller), plain, holdings, policy.template, options)
+    job.is_flow, job.attributes = True, request.attributes
+    job.awaits_definition = parsed.logistics.send is not None
+    policy = replace(
+        policy,
+        template=give_workspace(job, request.workspace, sources.plugin, policy.template),
+        secrets=resolve_secrets(holdings, plain, sources, ANY_IMAGE, any_registry=True),
+    )
+    layout = Layout([], []) if job.awaits_definition else lay_out(job, parsed, policy, sources.plugin)
+    return ResolvedFlow(job, policy, request.definition, layout)
+
+
+def open_flow(caller: access.Submitter, resolved: ResolvedFlow) -> Job:
+    job = resolved.job
+
+    def store_parts() -> None:
+        Flow.objects.create(job=job, policy=resolved.policy.freeze(), **_definition_columns(resolved.definition))
+        _store(job, resolved.layout)
+
+    state.open_jobs([(job, [])], store_parts)
+    access.pass_scope_on(caller, [job])
+    return job
+
+
+def deliver_definition(job: Job, data: object) -> None:
+    """Put the definition in the place of the stub, whose logistics stay.
+
+    Raises `ConflictError` if the flow waits for none, and `InvalidError`, after which it still waits.
+    """
+    with state.receiving_definition(job.pk) as locked:
+        flow = Flow.objects.get(pk=job.pk)
+        parsed = _parse(data)
+        assert isinstance(data, Mapping)
+        if not parsed.ops:
+            raise InvalidError.at("definition", "ops", message="A delivered definition needs an op")
+        with refusals_at("queue_id"):
+            plugin = load_plugin(locked.plugin)
+        _store(locked, lay_out(locked, parsed, policy_of(flow), plugin))
+        whole = {**data, "logistics": definition_of(flow)["logistics"]}
+        Flow.objects.filter(pk=job.pk).update(**_definition_columns(whole))
+
+
+def _parse(data: object) -> definition.Definition:
+    try:
+        return definition.parse(data)
+    except InvalidError as error:
+        raise InvalidError([replace(each, path=("definition", *each.path)) for each in error.problems]) from None
+
+
+def _definition_columns(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {"definition": redaction.hide_credentials(data), "encrypted_definition": crypto.encrypt(json.dumps(data))}
+
+
+def _store(job: Job, layout: Layout) -> None:
+    for step in layout.steps:
+        step.job_id = job.pk
+    Step.objects.bulk_create(layout.steps)
+    for step, operation in zip(layout.steps, layout.operations, strict=True):
+        operation.step, operation.flow_id = step, job.pk
+    Operation.objects.bulk_create(layout.operations)

@@ -1,0 +1,78 @@
+"""A new job, from what an ended one asked for."""
+
+from typing import Any
+
+from django.db import transaction
+
+from jobs import access, crypto, state
+from jobs.errors import ConflictError, ForbiddenError
+from jobs.flows.policy import definition_of, policy_of
+from jobs.flows.request import parse_flow_request
+from jobs.flows.submitting import open_flow, resolve_flow
+from jobs.models import AttemptState, Job, JobStatus
+from jobs.secrets.references import Reference
+from jobs.submission.request import CommonRequest, JobRequest, parse_request
+from jobs.submission.submitting import resolve
+
+# Neither is stored as it was asked for. Every other field of a request is a column of the same name.
+NOT_COPIED = {"hold", "workspace"}
+ASK_THE_OWNER = "Ask its owner to rerun it, or submit a job of your own."
+
+
+def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False, hold: bool = False) -> Job:
+    """The request is resolved afresh, so a mended image or runtime config takes effect."""
+    access.check_control(caller, original, "rerun")
+    if original.is_live:
+        raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
+    only_replicas = _unsuccessful_replicas(original) if failed_only else None
+    if only_replicas == []:
+        raise ConflictError(f"No replica of job {original.pk} failed.")
+    with transaction.atomic():
+        if original.is_flow:
+            return _rerun_flow(caller, original, hold)
+        job, steps = resolve(caller, parse_request(_as_submitted(original, JobRequest, hold)))
+        _check_lends_nothing(original, job, [Reference(**each) for step in steps for each in step.secret_references])
+        job.rerun_of, job.only_replicas = original.pk, only_replicas
+        state.open_job(job, steps)
+        access.pass_scope_on(caller, [job])
+    return job
+
+
+def _rerun_flow(caller: access.Submitter, original: Job, hold: bool) -> Job:
+    """All of its ops run again, since each may need what the others leave."""
+    flow = original.flow
+    try:
+        definition = definition_of(flow)
+    except crypto.UndecryptableError as error:
+        raise ConflictError(f"The definition of job {original.pk} cannot be decrypted: {error}.") from None
+    if access.user_behind(caller).pk != original.owner_id and definition != flow.definition:
+        raise ForbiddenError(f"Job {original.pk} is another user's, and holds their credentials. {ASK_THE_OWNER}")
+    own = {"definition": definition, "op_resources": policy_of(flow).op_resources_requested}
+    resolved = resolve_flow(caller, parse_flow_request(_as_submitted(original, CommonRequest, hold) | own))
+    _check_lends_nothing(original, resolved.job, resolved.policy.secrets)
+    resolved.job.rerun_of = original.pk
+    return open_flow(caller, resolved)
+
+
+def _check_lends_nothing(original: Job, job: Job, secrets: list[Reference]) -> None:
+    """If someone else chose what it runs, they may read its output."""
+    own_secrets = [each.name for each in secrets if each.owner_id]
+    if job.owner_id != original.owner_id and (own_secrets or job.is_controller):
+        lent = f"your own secret {own_secrets[0]}" if own_secrets else "a token that acts as you"
+        raise ForbiddenError(
+            f"Job {original.pk} is another user's, and your rerun would give it {lent}. {ASK_THE_OWNER}"
+        )
+
+
+def _as_submitted(job: Job, shape: type[CommonRequest], hold: bool) -> dict[str, Any]:
+    copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
+    return {**copied, "workspace": job.workspace_id is not None, "hold": hold}
+
+
+def _unsuccessful_replicas(job: Job) -> list[int]:
+    """Those whose last attempt did not succeed, or that never had one. A flow counts as one replica."""
+    if job.is_flow:
+        return [] if job.status == JobStatus.SUCCEEDED else [0]
+    last_attempts = job.attempts.order_by("replica", "-id").distinct("replica").values_list("replica", "state")
+    succeeded = {replica for replica, ending in last_attempts if ending == AttemptState.SUCCEEDED}
+    return [replica for replica in job.only_replicas or range(job.replica_count) if replica not in succeeded]
