@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from django.utils import timezone
 
+from jobs import private_images
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
 from jobs.execution.containers import failed
 from jobs.execution.driver import Driver, Site
 from jobs.flows.building import Launch, extract_results, resolve_launch
 from jobs.flows.errors import OperationError
+from jobs.models import Reason
 from jobs.state import Ended, Report
 from plugins.errors import CannotRunError
 from plugins.values import ContainerState, Phase
@@ -51,7 +53,15 @@ class OperationDriver(Driver):
     def _report(self, report: Report) -> None:
         if isinstance(report, Ended) and self.attempt.container_id:
             report = replace(report, results=extract_results(self.attempt))
+        if isinstance(report, Ended) and report.reason == Reason.IMAGE_PULL:
+            self._unmark_image()
         super()._report(report)
+
+    def _unmark_image(self) -> None:
+        """A wrong login must not make everyone pull the image. But a pull that was given up on may yet succeed."""
+        if self._resolved and self._resolved.image_mark and (self._pull is None or self._pull.done()):
+            with borrowed_connection():
+                private_images.unmark(self._resolved.image_mark)
 
 
 def driver_for(assignment: Assignment, site: Site) -> Driver:

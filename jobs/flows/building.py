@@ -1,17 +1,41 @@
 """Turns an op into a container, at the moment that it starts."""
 
-from dataclasses import dataclass
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from jobs.models import Attempt
-from plugins.values import Link, Workload
+from jobs import crypto, logs, private_images
+from jobs.catalogue import load_plugin
+from jobs.catalogue.images import Image
+from jobs.database import borrowed_connection, bounded_transaction
+from jobs.errors import InvalidError
+from jobs.flows import exposures, results
+from jobs.flows.arguments import RunArgs, VolumeArgs, is_host_name
+from jobs.flows.definition import parse
+from jobs.flows.errors import Fault, OperationError
+from jobs.flows.literals import resolve_args
+from jobs.flows.names import host_name, volume_name
+from jobs.flows.policy import Policy, definition_of, policy_of
+from jobs.flows.resources import Resource
+from jobs.flows.scope import Scope
+from jobs.models import Attempt, AttemptState, Flow, Job, Operation, Step, Workspace
+from jobs.submission.workload import check_exec_size
+from plugins.errors import CannotRunError, RefusedError
+from plugins.values import DOCKER_HUB, Link, RegistryLogin, Volume, Workload, registry_key
+
+HIDEABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,252}")  # as a secret's variable is named
+HUB_ALIASES = {"registry.hub.docker.com", "registry-1.docker.io", "hub.docker.com"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Launch:
     workload: Workload | None  # None for an op that only makes a volume
     volume_names: tuple[str, ...] = ()  # `Workspace` rows of the job's own, whose folders must exist first
+    resources: tuple[Resource, ...] = ()  # to download, and to add to the workload's volumes
     link: Link | None = None
     secret_variables: frozenset[str] = frozenset()
+    image_mark: int | None = None  # of `private_images`, to take back if the registry gives nothing
 
 
 def resolve_launch(attempt: Attempt) -> Launch:
@@ -19,9 +43,121 @@ def resolve_launch(attempt: Attempt) -> Launch:
 
     Repeatable. Raises `OperationError`.
     """
-    raise NotImplementedError
+    operation = Operation.objects.select_related("step", "flow__job__plugin").get(step=attempt.step_id)
+    job, step, policy = operation.flow.job, operation.step, policy_of(operation.flow)
+    try:
+        definition = parse(definition_of(operation.flow))
+        args = resolve_args(definition, step.index, Scope(job, definition).look_up)
+        if isinstance(args, VolumeArgs):
+            launch = Launch(workload=None, volume_names=(volume_name(job, args.name),))
+        else:
+            launch = _container(job, step, args, policy)
+    except crypto.UndecryptableError as error:
+        raise OperationError(Fault.DEFINITION, f"its definition cannot be decrypted: {error}") from None
+    except (InvalidError, RefusedError) as error:
+        raise OperationError(Fault.DEFINITION, str(error)) from None
+
+    with bounded_transaction():
+        _hold(attempt)
+        _open_volumes(attempt, launch.volume_names, policy.template)
+        if isinstance(args, RunArgs):
+            exposures.expose(operation, args.expose, args.private)
+        return _guard_image(launch, job)
 
 
 def extract_results(attempt: Attempt) -> dict[str, list[str] | str] | None:
     """From the stored log. It borrows a connection only while it reads, and never fails on account of a pattern."""
-    raise NotImplementedError
+    with borrowed_connection():
+        index = Step.objects.values_list("index", flat=True).get(pk=attempt.step_id)
+        written = Flow.objects.values_list(f"definition__ops__{index}__results", flat=True).get(pk=attempt.job_id)
+    if not written:
+        return None
+    patterns = {key: results.ResultPattern.model_validate(results.from_text(each)) for key, each in written.items()}
+    return results.extract(patterns, _lines(attempt.pk))
+
+
+def _container(job: Job, step: Step, args: RunArgs, policy: Policy) -> Launch:
+    if fault := policy.image_fault(args.image):
+        raise OperationError(Fault.DEFINITION, fault)
+    _check_mount_points(args, policy.template)
+    volumes = tuple(Volume(name=volume_name(job, each.name), path=each.dest) for each in args.volumes)
+    workload = replace(
+        policy.workload(args.image, step.workload.resources),
+        command=tuple(args.entrypoint),
+        arguments=tuple(args.cmd),
+        env=policy.env_with(args.env) | {"NOSANA_ID": job.address},
+        working_dir=args.work_dir,
+        volumes=volumes,
+    )
+    check_exec_size(workload)
+    prepared = load_plugin(job.plugin).prepare(workload, policy.queue_attributes)
+    aliases = dict.fromkeys(filter(is_host_name, [step.name, *args.aliases]))
+    return Launch(
+        # The flow stays where it began, even if its plugin has since been given another namespace.
+        workload=replace(prepared, scope=workload.scope, registry_login=_login(args)),
+        volume_names=tuple(dict.fromkeys(each.name for each in volumes)),
+        resources=tuple(args.resources),
+        link=Link(network=job.internal_id or "", host_name=host_name(job, step.index), aliases=tuple(aliases)),
+        secret_variables=frozenset(filter(HIDEABLE.fullmatch, args.env.keys() - policy.fixed_variables)),
+    )
+
+
+def _check_mount_points(args: RunArgs, template: Workload) -> None:
+    """A runtime would make an inner mount point in what the queue mounts, which may be a host's own folder."""
+    for path in [*(each.dest for each in args.volumes), *(each.target for each in args.resources)]:
+        inner = posixpath.normpath(f"/{path.lstrip('/')}")
+        for mount in template.mounts:
+            if f"{inner}/".startswith(f"{mount.path.rstrip('/')}/"):
+                raise OperationError(Fault.DEFINITION, f"{path} cannot be mounted, as its queue mounts {mount.path}")
+
+
+def _login(args: RunArgs) -> RegistryLogin | None:
+    """None unless it is for the image's registry, which it is if it names no server."""
+    login, registry = args.authentication.docker, registry_key(Image.parse(args.image).registry)
+    if not (login and (login.username or login.password)):
+        return None
+    server = login.server.rpartition("://")[2].partition("/")[0]
+    if server and registry != (DOCKER_HUB if server in HUB_ALIASES else registry_key(server)):
+        return None
+    return RegistryLogin(server=registry, username=login.username, password=login.password)
+
+
+def _hold(attempt: Attempt) -> None:
+    """Under its job's lock, a cleaning either comes first and is seen here, or comes later and sees the volumes."""
+    Job.objects.select_for_update(no_key=True).values_list("pk").get(pk=attempt.job_id)
+    if not Attempt.objects.filter(pk=attempt.pk, state=AttemptState.ASSIGNED).exists():
+        raise CannotRunError("it is no longer to be started")
+
+
+def _open_volumes(attempt: Attempt, names: tuple[str, ...], template: Workload) -> None:
+    rows = [
+        Workspace(
+            name=name,
+            made_by=attempt.job_id,
+            engine_id=attempt.engine_id,
+            specification=Step.freeze(Workload(scope=template.scope, options=template.options, workspace=name)),
+        )
+        for name in names
+    ]
+    Workspace.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def _guard_image(launch: Launch, job: Job) -> Launch:
+    if not (workload := launch.workload) or not workload.image:
+        return launch
+    mark = private_images.mark(workload.image, job.owner_id) if workload.registry_login else None
+    return replace(launch, workload=private_images.guarded(workload), image_mark=mark)
+
+
+def _lines(attempt_id: int) -> Iterator[str]:
+    position, unfinished = 0, b""
+    while True:
+        with borrowed_connection():
+            page = logs.read(attempt_id, position)
+        if not page.data:
+            break
+        *lines, unfinished = (unfinished + page.data).split(b"\n")
+        yield from (line.decode(errors="replace") for line in lines)
+        position = page.position
+    if unfinished:
+        yield unfinished.decode(errors="replace")

@@ -1,6 +1,8 @@
-"""What a flow's containers and volumes are called on their engine."""
+"""What a flow's containers and volumes are called, and the addresses that the format expects."""
 
 import hashlib
+
+import base58
 
 from jobs import installation
 from jobs.models import Job
@@ -15,3 +17,17 @@ def volume_name(job: Job, name: str) -> str:
     """A definition may call a volume anything, and a runtime takes a short DNS label."""
     digest = hashlib.sha256(f"{job.address}/{name}".encode()).hexdigest()
     return f"resman-{installation.key()}-ws-{digest[:24]}"
+
+
+def node_address() -> str:
+    """The whole installation is one node."""
+    return _address("node")
+
+
+def owner_address(user_id: int) -> str:
+    return _address(f"user {user_id}")
+
+
+def _address(subject: str) -> str:
+    """It has the form of a public key, and is only a name."""
+    return base58.b58encode(hashlib.sha256(f"{installation.key()} {subject}".encode()).digest()).decode()

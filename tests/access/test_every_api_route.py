@@ -71,6 +71,7 @@ TABLE = {
     "POST queues/{queue_id}/grants": Rule(CHANGES_GRANTS, 422),
     "DELETE queues/{queue_id}/grants/{grant_id}": Rule(CHANGES_GRANTS, 204),
     **each(Rule(SUBMITS), "POST jobs", "POST jobs/batch"),
+    "POST flows": Rule(SUBMITS, 422),  # the queue's plugin runs no flows
     "POST jobs/dry-run": Rule(SUBMITS_NOT_JOBS),
     **each(Rule(USERS_OR_JOBS_WRITE, query="filter_exp=id+eq+{job_id}"), "POST jobs/cancel", "POST jobs/clean"),
     **each(Rule(GRANTEES), "GET jobs/{job_id}", "GET jobs/{job_id}/status", "GET jobs/{job_id}/job-stats"),
@@ -131,6 +132,7 @@ class Walk:
         rule, (method, route) = TABLE[operation], operation.split()
         path = f"{'' if route.startswith('/') else f'{BASE}/'}{route}?{rule.query}".format(**self.ids)
         bodies = {"jobs": self.job_body, "jobs/dry-run": self.job_body, "jobs/batch": [self.job_body]}
+        bodies["flows"] = {"name": "new", "queue_id": self.ids["queue_id"], "definition": {}}
         body = "" if method == "GET" else json.dumps(bodies.get(route, {}))
         for caller, answer in (*zip(CALLERS, rule.answers, strict=True), ("nobody", 401)):
             headers = {"Authorization": f"Bearer {self.secrets[caller]}"} if caller in self.secrets else {}
