@@ -255,6 +255,26 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Errand",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("fetch_definition", "Fetch Definition"),
+                            ("post_results", "Post Results"),
+                            ("offer_results", "Offer Results"),
+                        ],
+                        max_length=32,
+                    ),
+                ),
+                ("encrypted_url", models.TextField(blank=True)),
+                ("tries", models.PositiveSmallIntegerField(default=0)),
+                ("due_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+            ],
+        ),
+        migrations.CreateModel(
             name="Exposure",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1268,6 +1288,13 @@ class Migration(migrations.Migration):
             name="host",
             field=models.ForeignKey(
                 db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.host"
+            ),
+        ),
+        migrations.AddField(
+            model_name="errand",
+            name="flow",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="errands", to="jobs.flow"
             ),
         ),
         migrations.AddField(
