@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from threading import Thread
 
 from jobs.database import borrowed_connection
+from jobs.execution.dispatcher import dispatch_errands
 from jobs.execution.trouble import Troubles
+from jobs.flows.errands import forget_lapsed_offers
 from jobs.retention import apply_retention
 from jobs.submission.idempotency import forget_old_keys
 from jobs.tallies import fold_tallies
@@ -28,6 +30,8 @@ CHORES: list[Chore] = [
     Chore(forget_old_keys, 3600),
     Chore(apply_retention, every_seconds=30),
     Chore(fold_tallies, every_seconds=30),
+    Chore(dispatch_errands, every_seconds=1.5),
+    Chore(forget_lapsed_offers, every_seconds=600),
     Chore(prune_deliveries, every_seconds=600),
 ]
 

@@ -12,6 +12,7 @@ from jobs.catalogue import load_plugin
 from jobs.catalogue.rules import refusals_at
 from jobs.errors import InvalidError
 from jobs.flows import definition, redaction
+from jobs.flows.errands import plan_errands
 from jobs.flows.policy import ANY_IMAGE, Policy, definition_of, draft_policy, policy_of
 from jobs.flows.request import FlowRequest
 from jobs.flows.steps import Layout, lay_out
@@ -31,6 +32,7 @@ class ResolvedFlow:
     policy: Policy
     definition: Mapping[str, Any]
     layout: Layout
+    logistics: definition.Logistics
 
 
 def submit_flow(caller: access.Submitter, request: FlowRequest) -> Job:
@@ -57,7 +59,7 @@ def resolve_flow(caller: access.Submitter, request: FlowRequest) -> ResolvedFlow
         secrets=resolve_secrets(holdings, plain, sources, ANY_IMAGE, any_registry=True),
     )
     layout = Layout([], []) if job.awaits_definition else lay_out(job, parsed, policy, sources.plugin)
-    return ResolvedFlow(job, policy, request.definition, layout)
+    return ResolvedFlow(job, policy, request.definition, layout, parsed.logistics)
 
 
 def open_flow(caller: access.Submitter, resolved: ResolvedFlow) -> Job:
@@ -66,6 +68,7 @@ def open_flow(caller: access.Submitter, resolved: ResolvedFlow) -> Job:
     def store_parts() -> None:
         Flow.objects.create(job=job, policy=resolved.policy.freeze(), **_definition_columns(resolved.definition))
         _store(job, resolved.layout)
+        plan_errands(job, resolved.logistics)
 
     state.open_jobs([(job, [])], store_parts)
     access.pass_scope_on(caller, [job])

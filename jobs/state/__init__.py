@@ -6,7 +6,14 @@ Repeating a call does no harm.
 
 from jobs.state.admitting import commit_plan
 from jobs.state.cleaning import finish_cleaning
-from jobs.state.directing import receiving_definition, restart_operations, review_flows, stop_operations
+from jobs.state.directing import (
+    fail_logistics,
+    receiving_definition,
+    record_health,
+    restart_operations,
+    review_flows,
+    stop_operations,
+)
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
 from jobs.state.stopping import request_clean, request_expiry, request_stop
@@ -22,10 +29,12 @@ __all__ = [
     "apply_reports",
     "commit_plan",
     "end_backoffs",
+    "fail_logistics",
     "finish_cleaning",
     "open_job",
     "open_jobs",
     "receiving_definition",
+    "record_health",
     "release_hold",
     "request_clean",
     "request_expiry",

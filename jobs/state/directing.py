@@ -3,13 +3,15 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from jobs.database import retrying_deadlocks
+from jobs.database import retrying_deadlocks, storable
 from jobs.errors import ConflictError
-from jobs.models import Job, Operation, Reason
+from jobs.models import Attempt, Exposure, Flow, Job, Operation, Reason
+from jobs.models.attempt import LIVE
 from jobs.models.flow import OperationStatus
 from jobs.state.conducting import UNSTARTED, Conductor
 from jobs.state.ledger import Ledger, open_ledger
 from jobs.state.settling import settle
+from jobs.state.transitions import stop_jobs
 
 
 @retrying_deadlocks
@@ -47,6 +49,33 @@ def review_flows(job_ids: Collection[int]) -> None:
     with open_ledger() as ledger:
         for job in ledger.lock(job_ids):
             ledger.change(job)
+        settle(ledger)
+
+
+@retrying_deadlocks
+def record_health(attempt: Attempt, exposure_id: int, problem: str | None) -> None:
+    """Store the outcome of a port's checks, and start the ops that await it. Ignored once the attempt has ended."""
+    with open_ledger() as ledger:
+        jobs = ledger.lock([attempt.job_id])
+        exposure = Exposure.objects.filter(pk=exposure_id).select_related("operation__step").first()
+        if exposure is None or not Attempt.objects.filter(LIVE, pk=attempt.pk).exists():
+            return
+        exposure.status = Exposure.Status.OFFLINE if problem else Exposure.Status.ONLINE
+        exposure.save(update_fields=["status"])
+        words = f"Port {exposure.port} of op {exposure.operation.step.name} is {exposure.status.lower()}"
+        ledger.record(jobs[0], f"port_{exposure.status.lower()}", f"{words}: {problem}." if problem else f"{words}.")
+        settle(ledger)
+
+
+def fail_logistics(job_id: int, status: str, message: str) -> None:
+    """A flow that will never get its definition fails. One that has ended keeps its outcome."""
+    with open_ledger() as ledger:
+        [job] = ledger.lock([job_id])
+        flow, message = Flow.objects.only("errors").get(pk=job_id), storable(message)
+        flow.errors.append({"status": status, "error": message})
+        flow.save(update_fields=["errors"])
+        ledger.record(job, "logistics_failed", message)
+        stop_jobs(ledger, [job], Reason.START_FAILED, message)
         settle(ledger)
 
 

@@ -5,6 +5,7 @@ from django.contrib import admin
 from resman.admin import (
     accounts,
     catalogue,
+    errands,
     grants,
     history,
     idempotency,
@@ -21,6 +22,7 @@ from resman.admin import (
 __all__ = [
     "accounts",
     "catalogue",
+    "errands",
     "grants",
     "history",
     "idempotency",

@@ -1,0 +1,139 @@
+import json
+from http.server import BaseHTTPRequestHandler
+
+import base58
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from django.db.models.functions import Now
+
+from jobs import control
+from jobs.errors import ConflictError
+from jobs.flows import errands, logistics, node_key
+from jobs.models import Errand, Flow, Job
+from jobs.scheduling.admission import admit_waiting_jobs
+from tests.support.endpoint import endpoint  # noqa: F401
+from tests.support.flows import definition, flow_queue, make_flow, run_op
+from tests.support.paper import finish, fresh
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+LISTEN = {"type": "api-listen", "args": {}}
+
+
+def api(url):
+    return {"type": "api", "args": {"endpoint": url}}
+
+
+@pytest.fixture
+def serve(endpoint):  # noqa: F811
+    """Answers every GET with the given bytes."""
+
+    def serve(body):
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                endpoint.requests.append(self)
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(body)
+
+        endpoint.RequestHandlerClass = Handler
+        return endpoint
+
+    return serve
+
+
+def run_errands():
+    Errand.objects.update(due_at=Now())
+    for errand in errands.claim_due(10):
+        logistics.run_errand(errand)
+
+
+def stub(*ops, queue=None, **ways):
+    return make_flow(queue or flow_queue(), definition=definition(*ops, logistics=ways))
+
+
+def test_a_definition_is_fetched_with_a_signature_of_the_node(serve):
+    server = serve(b"\xef\xbb\xbf" + json.dumps(definition(run_op("real"))).encode())
+    job = stub(send=api(f"{server.url}/%%global.job%%"))
+    assert admit_waiting_jobs() == 0
+
+    run_errands()
+
+    [request] = server.requests
+    message, signature, _ = request.headers["Authorization"].split(":")
+    key = Ed25519PublicKey.from_public_bytes(base58.b58decode(node_key.node_address()))
+    key.verify(base58.b58decode(signature), message.encode())
+    assert (request.path, message) == (f"/{job.address}", job.address)
+    assert admit_waiting_jobs() == 1
+    assert [attempt.step.name for attempt in job.attempts.all()] == ["real"]
+    assert not Errand.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [(b"<html>", "not JSON"), (json.dumps(definition(run_op("a", image="other:1"))).encode(), "allowed_images")],
+)
+def test_a_fetched_definition_that_is_refused_fails_the_flow(serve, body, words):
+    job = stub(send=api(serve(body).url), queue=flow_queue(attributes={"allowed_images": ["busybox*"]}))
+    run_errands()
+    assert fresh(job).reason_code == "start_failed"
+    assert words in fresh(job).failed_reason
+    assert [error["status"] for error in Flow.objects.get().errors] == ["validation-error"]
+
+
+def test_the_guard_keeps_a_fetch_from_an_address_that_is_not_allowed(serve, settings):
+    server = serve(b"{}")
+    job = stub(send=api(server.url))
+    settings.RESMAN_OUTBOUND_ALLOWED_NETWORKS = []
+    for _ in range(errands.TRIES):
+        assert fresh(job).is_live
+        run_errands()
+    assert "could not be fetched in 4 tries" in fresh(job).failed_reason
+    assert server.requests == []
+
+
+def test_a_definition_is_taken_once_and_not_after_a_cancel():
+    job, cancelled = stub(send=LISTEN), stub(send=LISTEN)
+    control.cancel([cancelled.pk], "someone")
+    logistics.deliver(job, definition(run_op("a")))
+    for late in (job, cancelled):
+        with pytest.raises(ConflictError):
+            logistics.deliver(late, definition(run_op("b")))
+    assert fresh(job).ready_replicas == 1
+
+
+@pytest.mark.parametrize(("answer", "posts", "errors"), [(200, 1, []), (500, 4, ["logistics-error"])])
+def test_results_are_posted_once_the_flow_has_ended(endpoint, answer, posts, errors):  # noqa: F811
+    job = stub(run_op("a"), receive=api(f"{endpoint.url}/{answer}"))
+    admit_waiting_jobs()
+    run_errands()
+    assert endpoint.requests == []
+
+    finish(job)
+    for _ in range(errands.TRIES + 1):
+        run_errands()
+
+    assert [json.loads(request.body)["status"] for request in endpoint.requests] == ["success"] * posts
+    assert [error["status"] for error in Flow.objects.get().errors] == errors
+    assert fresh(job).status == "succeeded"
+
+
+def test_a_claimed_errand_goes_to_no_second_worker(endpoint):  # noqa: F811
+    stub(send=api(endpoint.url))
+    assert [len(errands.claim_due(10)) for _ in range(2)] == [1, 0]
+
+
+def test_results_are_offered_until_they_are_collected_or_a_minute_has_passed():
+    collected, left = stub(run_op("a"), receive=LISTEN), stub(run_op("a"), receive=LISTEN)
+    admit_waiting_jobs()
+    assert not logistics.awaits_collection(fresh(collected))
+    for job in (collected, left):
+        finish(job)
+        assert logistics.awaits_collection(fresh(job))
+
+    logistics.mark_collected(collected)
+    Job.objects.filter(pk=left.pk).update(finished_at=Now() - errands.COLLECTION_TIME)
+    errands.forget_lapsed_offers()
+
+    assert not any(logistics.awaits_collection(fresh(job)) for job in (collected, left))
+    assert not Errand.objects.exists()
