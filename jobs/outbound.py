@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from math import inf
 from threading import Thread
 from typing import Any
 
@@ -54,10 +55,10 @@ def is_allowed(address: Address) -> bool:
     return address.is_global and not address.is_multicast and not any(address in each for each in NOT_PUBLIC)
 
 
-def check_url(text: str) -> httpx.URL:
+def check_url(text: str, max_length: int = MAX_URL_LENGTH) -> httpx.URL:
     """Refuse what can be refused without a look-up."""
-    if len(text) > MAX_URL_LENGTH:
-        raise OutboundError(f"a URL may have at most {MAX_URL_LENGTH} characters")
+    if len(text) > max_length:
+        raise OutboundError(f"a URL may have at most {max_length} characters")
     try:
         url = httpx.URL(text)
         host = url.host
@@ -86,12 +87,15 @@ def fetch(
     max_bytes: int,
     headers: Mapping[str, str] | None = None,
     content: bytes | None = None,
+    silence_seconds: float = inf,
+    max_url_length: int = MAX_URL_LENGTH,
 ) -> Iterator[Reply]:
     """Yield the reply, its body still to be read. `seconds` covers all, from the look-up to the last byte."""
-    parts = check_url(url)
+    parts = check_url(url, max_url_length)
     target = httpcore.URL(scheme=parts.raw_scheme, host=parts.raw_host, port=parts.port, target=parts.raw_path)
     sent = {"Host": parts.netloc.decode(), "User-Agent": "resman", "Accept-Encoding": "identity", **(headers or {})}
-    backend = _GuardedBackend(_Deadline(seconds))
+    deadline = _Deadline(seconds, silence_seconds)
+    backend = _GuardedBackend(deadline)
     try:
         with (
             httpcore.ConnectionPool(ssl_context=_trust(), network_backend=backend) as pool,
@@ -99,6 +103,8 @@ def fetch(
         ):
             yield Reply(response.status, httpx.Headers(response.headers), _capped(response.iter_stream(), max_bytes))
     except httpcore.TimeoutException:
+        if silence_seconds < seconds and not deadline.has_passed:
+            raise OutboundError(f"{parts.host} was silent for {silence_seconds:g} s") from None
         raise OutboundError(f"{parts.host} took more than {seconds:g} s") from None
     except httpcore.NetworkError as error:
         raise OutboundError(f"the connection to {parts.host} failed: {error}") from None
@@ -147,13 +153,18 @@ def _resolve(host: str, seconds: float) -> list[Address]:
 
 
 class _Deadline:
-    def __init__(self, seconds: float) -> None:
-        self._at = time.monotonic() + seconds
+    def __init__(self, seconds: float, silence_seconds: float) -> None:
+        self._at, self._silence_seconds = time.monotonic() + seconds, silence_seconds
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self._at
 
     def left(self) -> float:
+        """For one call."""
         if (seconds := self._at - time.monotonic()) <= 0:
             raise httpcore.TimeoutException
-        return seconds
+        return min(seconds, self._silence_seconds)
 
 
 class _GuardedBackend(httpcore.NetworkBackend):

@@ -19,6 +19,7 @@ RESMAN_ENCRYPTION_KEYS = environment.words("RESMAN_ENCRYPTION_KEYS")
 ALLOWED_HOSTS = environment.words("RESMAN_ALLOWED_HOSTS", "localhost 127.0.0.1 [::1]")
 RESMAN_CONTAINER_API_URL = environment.url("RESMAN_CONTAINER_API_URL")
 RESMAN_LOCAL_API_URL = environment.url("RESMAN_LOCAL_API_URL")
+RESMAN_ENDPOINT_DOMAIN = environment.domain("RESMAN_ENDPOINT_DOMAIN")
 if _container_host := urlsplit(RESMAN_CONTAINER_API_URL).hostname:
     ALLOWED_HOSTS.append(f"[{_container_host}]" if ":" in _container_host else _container_host)
 
@@ -33,6 +34,10 @@ RESMAN_LEASE_SECONDS = environment.number("RESMAN_LEASE_SECONDS", 10)
 RESMAN_START_DEADLINE_SECONDS = environment.number("RESMAN_START_DEADLINE_SECONDS", 1800)
 RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
 RESMAN_OUTBOUND_ALLOWED_NETWORKS = environment.networks("RESMAN_OUTBOUND_ALLOWED_NETWORKS")
+RESMAN_S3_URL = environment.web_address("RESMAN_S3_URL") or "https://s3.{region}.amazonaws.com"
+RESMAN_HUGGING_FACE_URL = environment.web_address("RESMAN_HUGGING_FACE_URL") or "https://huggingface.co"
+RESMAN_OLLAMA_URL = environment.web_address("RESMAN_OLLAMA_URL") or "https://registry.ollama.ai"
+RESMAN_DOWNLOAD_LIMIT_BYTES = environment.number("RESMAN_DOWNLOAD_LIMIT_BYTES", 500 * 1024**3)
 RESMAN_LOG_LIMIT_BYTES = environment.number("RESMAN_LOG_LIMIT_BYTES", 16 * 1024**2)
 RESMAN_SAMPLE_SECONDS = environment.number("RESMAN_SAMPLE_SECONDS", 5, least=0)
 RESMAN_SAMPLE_RETENTION_DAYS = environment.number("RESMAN_SAMPLE_RETENTION_DAYS", 14, least=0)

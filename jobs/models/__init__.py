@@ -3,6 +3,7 @@ from jobs.models.audit import AuditEntry
 from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
 from jobs.models.errand import Errand
+from jobs.models.download import Download
 from jobs.models.flow import Exposure, Flow, Operation, OperationStatus
 from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host
@@ -29,6 +30,7 @@ __all__ = [
     "Delivery",
     "DeliveryStatus",
     "Dependency",
+    "Download",
     "Engine",
     "Errand",
     "Event",

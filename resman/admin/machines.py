@@ -5,7 +5,7 @@ from typing import Any
 from django.contrib import admin, messages
 from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest
-from django.utils.html import format_html_join
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import mark_safe
 
 from jobs import access
@@ -15,10 +15,12 @@ from jobs.execution import health
 from jobs.execution.sweep import forget_engine
 from jobs.models import (
     Allocation,
+    Download,
     Engine,
     GpuLease,
     Host,
     Installation,
+    Job,
     Lease,
     Transfer,
     TransferBlock,
@@ -90,10 +92,20 @@ class HostAdmin(ReadOnlyAdmin):
         return display.amounts(Amounts(host.cpu_millis, host.memory_bytes, len(host.gpus) or None))
 
 
+def _holder(allocation: Allocation) -> str:
+    if allocation.attempt:
+        return display.link(allocation.attempt)
+    return format_html('<a href="{}">flow {}</a>', display.page_of(Job(pk=allocation.flow_id)), allocation.flow_id)
+
+
 @admin.register(Allocation)
 class AllocationAdmin(ReadOnlyAdmin):
-    list_display = fields = ("attempt", "queue", "host", "holds")
+    fields = ("held_by", "queue", "host", "holds")
+    list_display = ("__str__", *fields)
     list_select_related = ("attempt", "queue", "host")
+
+    def held_by(self, allocation: Allocation) -> str:
+        return _holder(allocation)
 
     def holds(self, allocation: Allocation) -> str:
         held = Amounts(allocation.cpu_millis or None, allocation.memory_bytes or None, allocation.gpus or None)
@@ -106,7 +118,7 @@ class GpuLeaseAdmin(ReadOnlyAdmin):
     list_select_related = ("allocation__attempt",)
 
     def held_by(self, lease: GpuLease) -> str:
-        return display.link(lease.allocation.attempt)
+        return _holder(lease.allocation)
 
 
 @admin.register(Lease)
@@ -120,6 +132,13 @@ class WorkspaceAdmin(ReadOnlyAdmin):
     list_display = fields = ("name", "made_by", "engine", "ready", "remove_requested", "removed")
     list_select_related = ("engine",)
     list_filter = ("remove_requested", "removed")
+
+
+@admin.register(Download)
+class DownloadAdmin(AdministratorsAdmin):
+    list_display = fields = ("source", "workspace", "used_at", "keep")
+    list_select_related = ("workspace",)
+    ordering = ("-used_at",)
 
 
 @admin.register(Transfer)
