@@ -20,6 +20,7 @@ def build() -> ASGIApp:
     patience.breaker.enabled = True
 
     # These import models, so Django must be set up first.
+    from resman.admin.console.terminal import terminal_route
     from resman.api import health
     from resman.api.node.routes import node_routes
     from resman.api.resources.file_streams import FileStreams
@@ -29,6 +30,7 @@ def build() -> ASGIApp:
     from resman.api.streaming.bridge import HandlersFirst, WholeRequests, starlette_response
     from resman.api.streaming.threads import DatabaseThreads
     from resman.api.streaming.wakeups import Wakeups
+    from resman.endpoints.proxy import EndpointProxy
     from resman.request_ids import RequestIds
 
     # Every thread has a connection to itself, so none waits for the pool. One is the probe's, even under full load.
@@ -51,10 +53,11 @@ def build() -> ASGIApp:
         Route("/readyz", readyz),
         Route(f"/{BASE}jobs/{{job_id}}/logs", logs.serve),
         Route(f"/{BASE}jobs/{{job_id}}/wait", LongPolls(threads, wakeups).serve),
+        terminal_route(threads),
         *node_routes(threads, wakeups),
     ]
     whole = WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
-    return RequestIds(HandlersFirst(FileStreams(threads).routes(BASE), whole))
+    return RequestIds(EndpointProxy(threads, HandlersFirst(FileStreams(threads).routes(BASE), whole)))
 
 
 application = build()

@@ -1,6 +1,7 @@
 """Reads settings from the environment, with errors that name the variable."""
 
 import os
+import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from django.core.exceptions import ImproperlyConfigured
@@ -49,6 +50,12 @@ def web_address(name: str) -> str:
 def url(name: str) -> str:
     if (value := os.environ.get(name, "").strip()) and not is_api_url(value):
         raise ImproperlyConfigured(f"{name} must be {API_URL_FORM}.")
+    return value
+
+
+def domain(name: str) -> str:
+    if (value := text(name).lower()) and not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)*(:[0-9]{1,5})?", value):
+        raise ImproperlyConfigured(f"{name} must be a domain, such as jobs.example.net or jobs.localhost:8000.")
     return value
 
 

@@ -11,10 +11,11 @@ from jobs.database import borrowed_connection
 from jobs.execution.assignments import load_assignments
 from jobs.execution.driver import Site
 from jobs.execution.election import Election
+from jobs.execution.examiner import Examiner
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.keeper import Keeper
 from jobs.execution.lookout import Lookout
-from jobs.execution.operations import driver_for
+from jobs.execution.operations import OperationDriver, driver_for
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
 from jobs.execution.roster import REMOVALS_AT_ONCE, Roster
@@ -54,7 +55,7 @@ class Supervisor(Thread):
         self._lookouts: dict[str, Lookout] = {}
         self._stopping = Event()
         self._reread_at = 0.0
-        self._has_containers = False
+        self._has_containers = self._has_operations = False
         self._more_to_remove = False
 
     def wake(self) -> None:
@@ -68,6 +69,7 @@ class Supervisor(Thread):
     def run(self) -> None:
         self.keeper.start()
         Sampler(self._row.pk, self._engine, lambda: self._has_containers, self._stopping).start()
+        Examiner(self._row.pk, self._engine, lambda: self._has_operations, self._stopping).start()
         Switchboard(self._row.pk, self._engine, self._stopping).start()
         try:
             for scope in self._row.scopes:
@@ -128,6 +130,7 @@ class Supervisor(Thread):
                 driver.stop_requested = True
                 self._roster.nudge(attempt_id)
         self._has_containers = bool(stop_requests)
+        self._has_operations = any(isinstance(driver, OperationDriver) for driver in self._roster.drivers())
 
     def _look_out(self, scope: str) -> None:
         if scope in self._lookouts:
