@@ -97,6 +97,8 @@ class Installation:
     def _api_urls(self) -> dict[str, str]:
         """Kept out of the env file: a shell that has read it would hand the next run a stale port."""
         urls = {"RESMAN_LOCAL_API_URL": self.url}
+        if not _given("RESMAN_ENDPOINT_DOMAIN"):
+            urls["RESMAN_ENDPOINT_DOMAIN"] = f"jobs.localhost:{self._port}"
         if self._container_host and not _given("RESMAN_CONTAINER_API_URL"):
             urls["RESMAN_CONTAINER_API_URL"] = f"http://{self._container_host}:{self._port}"
         return urls
