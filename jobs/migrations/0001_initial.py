@@ -1266,6 +1266,25 @@ class Migration(migrations.Migration):
                 to="jobs.workspace",
             ),
         ),
+        migrations.CreateModel(
+            name="Download",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(db_index=True, max_length=64)),
+                ("source", models.TextField()),
+                ("edition", models.CharField(max_length=64)),
+                ("files", models.JSONField(default=dict)),
+                ("attempt_ids", models.JSONField(default=list)),
+                ("keep", models.BooleanField(default=False)),
+                ("used_at", models.DateTimeField()),
+                (
+                    "workspace",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="download", to="jobs.workspace"
+                    ),
+                ),
+            ],
+        ),
         migrations.AddConstraint(
             model_name="application",
             constraint=models.UniqueConstraint(
