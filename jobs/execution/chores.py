@@ -9,6 +9,7 @@ from threading import Thread
 from jobs.database import borrowed_connection
 from jobs.execution.dispatcher import dispatch_errands
 from jobs.execution.trouble import Troubles
+from jobs.flows.downloads.cache import evict_idle
 from jobs.flows.errands import forget_lapsed_offers
 from jobs.retention import apply_retention
 from jobs.submission.idempotency import forget_old_keys
@@ -32,6 +33,7 @@ CHORES: list[Chore] = [
     Chore(fold_tallies, every_seconds=30),
     Chore(dispatch_errands, every_seconds=1.5),
     Chore(forget_lapsed_offers, every_seconds=600),
+    Chore(evict_idle, every_seconds=600),
     Chore(prune_deliveries, every_seconds=600),
 ]
 

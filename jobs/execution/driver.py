@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from django.conf import settings
 from django.utils import timezone
@@ -23,6 +24,8 @@ from jobs.state import Ended, Launched, Progressed, Removed, Report, TimedOut
 from plugins.base import Engine
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, UnreachableError
 from plugins.values import ContainerState, Failure, LogChunk, Phase, PullPolicy
+
+Outcome = TypeVar("Outcome")
 
 LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event tells of it
 FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
@@ -158,7 +161,7 @@ class Driver:
         del self._preparing[name]
         if not isinstance(failure, MustWaitError | UnreachableError):
             raise failure
-        if _seconds_since(self.attempt.created_at) > self._start_deadline:
+        if self._is_overdue:
             raise CannotRunError(f"its workspace was not ready within {self._start_deadline} s: {failure}")
         raise MustWaitError(f"{PREPARING}: {failure}")
 
@@ -169,7 +172,7 @@ class Driver:
             return True
         if isinstance(failure, UnreachableError):
             self._pull_trouble = f" (the last try broke off: {failure})"
-        if _seconds_since(self.attempt.created_at) > self._start_deadline:
+        if self._is_overdue:
             raise CannotRunError(
                 f"the pull took more than {self._start_deadline} s{self._pull_trouble}", Failure.IMAGE_PULL
             )
@@ -180,7 +183,7 @@ class Driver:
             raise failure
         return False
 
-    def _awaiting(self, work: Future[None]) -> Future[None]:
+    def _awaiting(self, work: Future[Outcome]) -> Future[Outcome]:
         """Have the attempt advanced when the work is done."""
         attempt_id, nudge = self.attempt.pk, self._site.nudge
         work.add_done_callback(lambda _: nudge(attempt_id))
@@ -264,6 +267,10 @@ class Driver:
 
     def _report(self, report: Report) -> None:
         self.attempt = self._site.reporter.report(report)
+
+    @property
+    def _is_overdue(self) -> bool:
+        return _seconds_since(self.attempt.created_at) > self._start_deadline
 
     @property
     def _start_deadline(self) -> int:

@@ -12,11 +12,14 @@ from django.db.models import Q
 from jobs import state
 from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
+from jobs.flows.downloads.cache import Order
+from jobs.flows.downloads.downloader import Downloader
 from jobs.models import Engine, Transfer, Workspace
 from jobs.models.workspace import TO_REMOVE
 from jobs.workspaces.porter import Porter
 from jobs.workspaces.relay import State
 from plugins.errors import CannotRunError
+from plugins.values import Volume
 from plugins.workspaces import Workspaces
 
 logger = logging.getLogger(__name__)
@@ -38,6 +41,7 @@ class Keeper(Thread):
         self._lock = Lock()
         self._tasks: dict[tuple[str, int], Future[None]] = {}
         self._removal_tried_at: dict[int, float] = {}
+        self._downloader = Downloader(row.pk, workspaces, self._stopping) if workspaces else None
 
     @property
     def _porter(self) -> Porter:
@@ -62,6 +66,12 @@ class Keeper(Thread):
             if workspace.ready:
                 return None
             return self._begin("prepare", workspace.pk, partial(self._porter.prepare, workspace))
+
+    def download(self, order: Order) -> Future[Volume]:
+        """Begin to bring a resource's cached copy up to date."""
+        if self._downloader is None:
+            raise CannotRunError("its plugin no longer has workspaces")
+        return self._downloader.begin(order)
 
     def run(self) -> None:
         sweep_at = time.monotonic() + SWEEP_SECONDS

@@ -1,5 +1,6 @@
 """Drives one attempt at an op of a flow."""
 
+from concurrent.futures import Future
 from dataclasses import replace
 
 from django.utils import timezone
@@ -10,11 +11,14 @@ from jobs.execution.assignments import Assignment
 from jobs.execution.containers import failed
 from jobs.execution.driver import Driver, Site
 from jobs.flows.building import Launch, extract_results, resolve_launch
-from jobs.flows.errors import OperationError
-from jobs.models import Reason
+from jobs.flows.downloads.cache import Order
+from jobs.flows.downloads.remote import DownloadError
+from jobs.flows.errors import Fault, OperationError
+from jobs.flows.resources import Resource
+from jobs.models import Job, Reason
 from jobs.state import Ended, Report
-from plugins.errors import CannotRunError
-from plugins.values import ContainerState, Phase
+from plugins.errors import CannotRunError, MustWaitError, UnreachableError
+from plugins.values import ContainerState, Phase, Volume
 
 
 class OperationDriver(Driver):
@@ -23,10 +27,14 @@ class OperationDriver(Driver):
     def __init__(self, assignment: Assignment, site: Site) -> None:
         super().__init__(assignment, site)
         self._resolved: Launch | None = None
+        self._download: Future[Volume] | None = None
+        self._downloaded = 0  # of its resources, which are fetched in order
 
     def _create(self) -> str | None:
         launch = self._resolve()
         if not all(self._has_workspace(name) for name in launch.volume_names):
+            return None
+        if not all(self._has_downloaded(resource) for resource in launch.resources[self._downloaded :]):
             return None
         if launch.workload:
             return super()._create()
@@ -45,6 +53,35 @@ class OperationDriver(Driver):
                     self._assignment, workload=launch.workload, link=launch.link, hidden=launch.secret_variables
                 )
         return self._resolved
+
+    def _has_downloaded(self, resource: Resource) -> bool:
+        """Once it has, its volume joins the workload."""
+        if self._download is None:
+            with borrowed_connection():
+                owner_id = Job.objects.values_list("owner", flat=True).get(pk=self.attempt.job_id)
+            order = Order(resource=resource, workload=self.workload, owner_id=owner_id, attempt_id=self.attempt.pk)
+            self._download = self._awaiting(self._site.keeper.download(order))
+        what = f"its resource for {resource.target}"
+        activity, too_late = f"downloading {what}", f"{what} was not downloaded within {self._start_deadline} s"
+        if not self._download.done():
+            if self._is_overdue:
+                raise OperationError(Fault.RESOURCE, too_late)
+            if not self.attempt.message.startswith(activity):  # keep the cause of the last failure on show
+                self._note_wait(activity)
+            return False
+        download, self._download = self._download, None
+        try:
+            volume = download.result()
+        except (DownloadError, CannotRunError) as error:
+            raise OperationError(Fault.RESOURCE, f"{what} could not be downloaded: {error}") from None
+        except (MustWaitError, UnreachableError) as error:
+            if self._is_overdue:
+                raise OperationError(Fault.RESOURCE, f"{too_late}: {error}") from None
+            raise MustWaitError(f"{activity}: {error}") from None
+        self.workload = replace(self.workload, volumes=(*self.workload.volumes, volume))
+        self._assignment = replace(self._assignment, workload=self.workload)
+        self._downloaded += 1
+        return True
 
     def _give_up(self, error: CannotRunError) -> None:
         fault = error.fault if isinstance(error, OperationError) else ""
