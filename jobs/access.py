@@ -262,6 +262,23 @@ def check_enter(caller: Caller, job: Job) -> None:
         raise ForbiddenError(f"Job {job.pk} holds a token of its own, so one that is narrowed may not get inside it.")
 
 
+def check_define(caller: Caller, job: Job) -> None:
+    """A definition runs with the owner's secrets, so of those who control the job an operator may not send it."""
+    check_control(caller, job, "send the definition of")
+    if not is_administrator(caller) and _account(caller).pk != job.owner_id:
+        raise ForbiddenError(f"Only its owner or an administrator may send the definition of job {job.pk}.")
+
+
+def sees_credentials(caller: Caller, job: Job) -> bool:
+    """Those in a flow's definition. They are worth more than a narrowed token or a job's token is."""
+    return not isinstance(caller, Controller) and caller.pk == job.owner_id and scope_of(caller) == WHOLE
+
+
+def sees_private_endpoints(caller: Caller, job: Job) -> bool:
+    """Whoever knows such a URL can use the service behind it, which is more than reading."""
+    return can_control(caller, job)
+
+
 def default_parent_id(caller: Caller) -> int | None:
     """The parent of a job that names none."""
     return caller.job_id if isinstance(caller, Controller) else None

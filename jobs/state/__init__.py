@@ -16,7 +16,7 @@ from jobs.state.directing import (
 )
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
-from jobs.state.stopping import request_clean, request_expiry, request_stop
+from jobs.state.stopping import request_clean, request_expiry, request_stop, restart_replicas
 from jobs.state.waking import end_backoffs, release_hold
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "request_expiry",
     "request_stop",
     "restart_operations",
+    "restart_replicas",
     "review_flows",
     "stop_operations",
 ]

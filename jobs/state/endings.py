@@ -70,7 +70,7 @@ def _stop_words(job: Job, attempt: Attempt) -> str:
 
 def _earns_another_try(ledger: Ledger, job: Job, attempt: Attempt) -> bool:
     reason, retry = attempt.reason_code, job.retry or {}
-    if reason == Reason.PREEMPTED:
+    if reason in (Reason.PREEMPTED, Reason.RESTARTED):
         return True
     # A lost container may have done half its work, so it runs again only where the owner allows retries at all.
     if reason == Reason.START_UNCONFIRMED or (reason == Reason.LOST and job.retry is not None):

@@ -1,12 +1,13 @@
-"""Requests to end or clean jobs."""
+"""Requests to end, restart or clean jobs."""
 
 from collections.abc import Collection
 
 from jobs.database import retrying_deadlocks
+from jobs.errors import ConflictError
 from jobs.models import Reason
-from jobs.state.ledger import open_ledger
+from jobs.state.ledger import LIVE, open_ledger
 from jobs.state.settling import settle
-from jobs.state.transitions import clean_jobs, lock_families, stop_jobs
+from jobs.state.transitions import clean_jobs, lock_families, stop_attempt, stop_jobs
 
 
 @retrying_deadlocks
@@ -25,6 +26,21 @@ def request_expiry(job_id: int, message: str) -> None:
         job = ledger.jobs[job_id]
         job.expired |= job.is_live and not job.stop_requested
         stop_jobs(ledger, family, Reason.CANCELLED, message)
+        settle(ledger)
+
+
+@retrying_deadlocks
+def restart_replicas(job_id: int, message: str) -> None:
+    """Stop a plain job's containers, to be admitted again at no cost in retries. Raises `ConflictError`."""
+    with open_ledger() as ledger:
+        [job] = ledger.lock([job_id])
+        attempts = ledger.attempts_of([job], LIVE)
+        if not attempts or any(each.stop_reason for each in attempts):
+            raise ConflictError(f"Job {job_id} is not running, or is already being stopped.")
+        ledger.record(job, "restarting", message)
+        job.regrouping = job.parallelism is None
+        for attempt in attempts:
+            stop_attempt(ledger, attempt, Reason.RESTARTED)
         settle(ledger)
 
 

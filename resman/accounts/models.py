@@ -52,7 +52,7 @@ class SigningKey(models.Model):
     public_key = models.CharField(max_length=44, help_text="In base58, as a Solana address is.")
     any_message = models.BooleanField(
         default=False,
-        help_text="Take any signed message, not only the job's address. One header then opens every job.",
+        help_text="Take any signed message, not only a job's address. One header then opens all jobs.",
     )
     created_at = models.DateTimeField(default=timezone.now, editable=False)
 

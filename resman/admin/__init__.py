@@ -6,6 +6,7 @@ from resman.admin import (
     accounts,
     catalogue,
     errands,
+    flows,
     grants,
     history,
     idempotency,
@@ -15,6 +16,8 @@ from resman.admin import (
     private_images,
     scheduling,
     secrets,
+    signing_keys,
+    ssh_keys,
     usage,
     webhooks,
 )
@@ -23,6 +26,7 @@ __all__ = [
     "accounts",
     "catalogue",
     "errands",
+    "flows",
     "grants",
     "history",
     "idempotency",
@@ -32,6 +36,8 @@ __all__ = [
     "private_images",
     "scheduling",
     "secrets",
+    "signing_keys",
+    "ssh_keys",
     "usage",
     "webhooks",
 ]

@@ -203,6 +203,17 @@ TOKENS = Resource(
     },
 )
 
+SIGNING_KEYS = Resource(
+    "signing keys",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name", "public_key"),
+        "user": Field(Kind.TEXT, "user__username"),
+        **_columns(Kind.BOOLEAN, "any_message"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
 AUDIT_ENTRIES = Resource(
     "audit entries",
     {

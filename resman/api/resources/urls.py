@@ -19,6 +19,7 @@ from resman.api.resources.logs import Logs
 from resman.api.resources.oversight import AuditTrail
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.secrets import Secrets
+from resman.api.resources.signing_keys import SigningKeys
 from resman.api.resources.usage import Usage
 from resman.api.resources.waiting import Waits
 from resman.api.resources.webhooks import Deliveries, Webhooks
@@ -109,6 +110,8 @@ operations = [
     path("groups/<id:group_id>", Groups.as_view({**RECORD, "put": "update"})),
     path("tokens", Tokens.as_view({"get": "list", "post": "create"})),
     path("tokens/<id:token_id>", Tokens.as_view({"delete": "destroy"})),
+    path("signing-keys", SigningKeys.as_view({"get": "list", "post": "create"})),
+    path("signing-keys/<id:key_id>", SigningKeys.as_view({"delete": "destroy"})),
     path("audit", AuditTrail.as_view({"get": "list"})),
     path("webhooks", Webhooks.as_view({"get": "list", "post": "create"})),
     path("webhooks/<id:webhook_id>", Webhooks.as_view({**RECORD, "put": "update"})),
