@@ -83,7 +83,7 @@ class Migration(migrations.Migration):
                     "any_message",
                     models.BooleanField(
                         default=False,
-                        help_text="Take any signed message, not only the job's address. One header then opens every job.",
+                        help_text="Take any signed message, not only a job's address. One header then opens all jobs.",
                     ),
                 ),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now, editable=False)),
