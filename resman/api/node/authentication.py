@@ -59,19 +59,19 @@ def authenticate_signature(request: HttpRequest, reference: str, message: bytes,
 
 def find_job(caller: access.Caller, reference: str) -> Job:
     """By its address or its id."""
-    if (job := access.visible_jobs(caller).filter(_named(reference)).first()) is None:
+    if (job := access.visible_jobs(caller).filter(named(reference)).first()) is None:
         raise NoSuchJobError("There is no job with that address or id.")
     return job
 
 
-def _named(reference: str) -> Q:
+def named(reference: str) -> Q:
     if re.fullmatch("[0-9]{1,18}", reference):
         return Q(pk=int(reference))
     return Q(address=reference) if re.fullmatch(ADDRESS_PATTERN, reference) else Q(pk__in=[])
 
 
 def _find_signer(request: HttpRequest, reference: str, message: bytes, signature: bytes) -> tuple[SigningKey, Job]:
-    job = Job.objects.filter(_named(reference)).only("owner", "address", "timeout_seconds").first()
+    job = Job.objects.filter(named(reference)).only("owner", "address", "timeout_seconds").first()
     if job and (key := signing_keys.find_signer(job.owner_id, message, signature)):
         return key, job
     throttling.count_failed_token(request)

@@ -1,17 +1,39 @@
 """The routes that wait, and so are async handlers."""
 
-from starlette.routing import BaseRoute, WebSocketRoute
+from functools import partial
 
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+
+from jobs.access import Ability
 from resman.api.node import BASE
+from resman.api.node.feeds import EventFeed, InfoFeed, StatsFeed
+from resman.api.node.following import Follower
+from resman.api.node.log_feed import LogFeed, LogFilter, PlainLogFeed
 from resman.api.node.sockets import Handler, Sockets
+from resman.api.node.stopping import Stops
+from resman.api.node.streams import EventStreams, SocketStreams
+from resman.api.node.terminal import by_token_or_grant
+from resman.api.parsing import parse
 from resman.api.streaming.threads import DatabaseThreads
 from resman.api.streaming.wakeups import Wakeups
+from resman.inside.terminal import Terminal
 
 
 def node_routes(threads: DatabaseThreads, wakeups: Wakeups) -> list[BaseRoute]:
-    handlers: dict[str, Handler] = {}
-    sockets = Sockets(handlers)
+    follower = Follower(threads, wakeups)
+    events, frames = partial(EventStreams, threads, follower), partial(SocketStreams, threads, follower)
+    handlers: dict[str, Handler] = {
+        "/log": frames("log", lambda job, _: PlainLogFeed(job)).serve,
+        "/flog": frames("flog", lambda job, body: LogFeed(job, parse(LogFilter, body, "body"))).serve,
+        "/status": frames("state", lambda job, _: EventFeed(job)).serve,
+        "/terminal": Terminal(threads, "api", by_token_or_grant),
+    }
+    sockets, stops, job = Sockets(handlers), Stops(threads, follower), f"/{BASE}job/{{reference}}"
     return [
+        Route(f"{job}/info", events(InfoFeed, Ability.READ_JOBS).serve),
+        Route(f"{job}/stats/stream", events(StatsFeed, ability=None).serve),
+        Route(f"{job}/group/{{group:path}}/operation/{{op:path}}/stop", stops.serve, methods=["POST"]),
+        Route(f"{job}/group/{{group:path}}/stop", stops.serve, methods=["POST"]),
         WebSocketRoute(f"/{BASE}", sockets.serve),
         WebSocketRoute(f"/{BASE}".rstrip("/"), sockets.serve),
     ]

@@ -17,10 +17,18 @@ class NodeViewSet(ApiViewSet):
     authentication_classes = ()
     permission_classes = ()
     no_job_status: ClassVar[int] = 404
+    no_op_status: ClassVar[int] = 404
     conflict_status: ClassVar[int] = 400
 
+    @property
+    def default_response_headers(self) -> dict[str, str]:
+        """Replies hold credentials and private URLs."""
+        return {**super().default_response_headers, "Cache-Control": "no-store"}
+
     def handle_exception(self, exc: Exception) -> Any:
-        if reply := errors.reply_to(exc, no_job=self.no_job_status, conflict=self.conflict_status):
+        if reply := errors.reply_to(
+            exc, no_job=self.no_job_status, no_op=self.no_op_status, conflict=self.conflict_status
+        ):
             return reply
         raise exc
 
