@@ -88,7 +88,7 @@ def _logged_in(env: dict[str, str]) -> httpx.Client:
     browser = httpx.Client(base_url=f"{env['RESMAN_URL']}/admin", timeout=120, trust_env=False)
     browser.get("/login/").raise_for_status()
     form = {"username": env["RESMAN_ADMIN_USER"], "password": env["RESMAN_ADMIN_PASSWORD"]}
-    browser.post("/login/", data=form | {"csrfmiddlewaretoken": browser.cookies["csrftoken"]})
+    browser.post("/login/", data=form | {"csrfmiddlewaretoken": browser.cookies["resman_csrf"]})
     return browser
 
 

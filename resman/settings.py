@@ -24,6 +24,8 @@ if _container_host := urlsplit(RESMAN_CONTAINER_API_URL).hostname:
     ALLOWED_HOSTS.append(f"[{_container_host}]" if ":" in _container_host else _container_host)
 
 SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = environment.flag("RESMAN_HTTPS", default=True)
+# Endpoints pass these on to no job, so they must not be the names that a job's own Django would use.
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "resman_session", "resman_csrf"
 # A program has sent its token before a redirect could protect it, and inside a cluster it comes by plain HTTP.
 SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
 SECURE_HSTS_SECONDS = 3600 if SECURE_SSL_REDIRECT else 0  # short, so that a mistake can be undone

@@ -65,7 +65,7 @@ def test_a_frozen_postgresql_means_503_and_then_work_goes_on(stack, postgres_ser
     stack.worker(**IMPATIENT)
     api, request = stack.web(**IMPATIENT), job_request()
     job, gate = gated_job(tmp_path)
-    api.cookies["sessionid"] = "x" * 32  # so that the admin needs the database
+    api.cookies["resman_session"] = "x" * 32  # so that the admin needs the database
     paths = [f"/jobs/{job.pk}/wait", f"{stack.url}/readyz", f"{stack.url}/admin/", *[f"/jobs/{job.pk}"] * CROWD]
 
     with frozen(int((postgres_server.data / "postmaster.pid").read_text().split()[0])):
