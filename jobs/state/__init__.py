@@ -11,7 +11,6 @@ from jobs.state.directing import (
     receiving_definition,
     record_health,
     restart_operations,
-    review_flows,
     stop_operations,
 )
 from jobs.state.opening import open_job, open_jobs
@@ -41,6 +40,5 @@ __all__ = [
     "request_stop",
     "restart_operations",
     "restart_replicas",
-    "review_flows",
     "stop_operations",
 ]

@@ -44,15 +44,6 @@ def restart_operations(job_id: int, indexes: Collection[int], by: str) -> None:
 
 
 @retrying_deadlocks
-def review_flows(job_ids: Collection[int]) -> None:
-    """The health of an exposed port has changed, so ops that await it may start."""
-    with open_ledger() as ledger:
-        for job in ledger.lock(job_ids):
-            ledger.change(job)
-        settle(ledger)
-
-
-@retrying_deadlocks
 def record_health(attempt: Attempt, exposure_id: int, problem: str | None) -> None:
     """Store the outcome of a port's checks, and start the ops that await it. Ignored once the attempt has ended."""
     with open_ledger() as ledger:

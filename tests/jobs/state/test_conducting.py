@@ -87,9 +87,8 @@ def test_an_op_starts_once_when_all_that_it_awaits_are_ready():
     start(job, "checked")
     assert operation_of(job, "c").status == "waiting"
 
-    Exposure.objects.update(status="ONLINE")
-    state.review_flows([job.pk])
-    state.review_flows([job.pk])
+    for _ in range(2):
+        state.record_health(attempt_of(job, "checked"), Exposure.objects.get().pk, None)
     assert live(job) == ["a", "c", "checked"]
 
 
