@@ -1,0 +1,63 @@
+import hashlib
+
+import base58
+import pytest
+
+from jobs.flows import exposures
+from jobs.flows.ports import ExposedPort
+from jobs.models import Exposure
+from tests.support.flows import flow_queue, make_flow, operation_of, run_op
+
+CHECK = {"type": "http", "path": "/", "method": "GET", "expected_status": 200, "continuous": True}
+CHECKED = ExposedPort(port=80, health_checks=[CHECK | {"headers": {"Authorization": "hunter2"}}])
+
+
+@pytest.fixture
+def job(db, settings):
+    settings.RESMAN_ENDPOINT_DOMAIN, settings.SECURE_SSL_REDIRECT = "jobs.example.net", True
+    return make_flow(flow_queue(), run_op("first"), run_op("server"))
+
+
+def test_a_public_host_follows_from_the_address_and_a_private_one_needs_the_secret_key(job, settings):
+    key = base58.b58encode(hashlib.sha512(f"1:80:{job.address}".encode()).digest()).decode()[:44]
+    public, private = (exposures.endpoint_host(job, 1, 80, private=each) for each in (False, True))
+    assert public == f"{key}.jobs.example.net" != private
+    settings.SECRET_KEY = "another"
+    assert exposures.endpoint_host(job, 1, 80, private=True) not in (public, private)
+
+
+def test_only_the_host_that_was_given_out_leads_to_the_port(job):
+    exposures.expose(operation_of(job, "server"), [CHECKED], private=True)
+    (endpoint,) = exposures.endpoints_of(job)
+    host = exposures.endpoint_host(job, 1, 80, private=True)
+    assert (endpoint.op, endpoint.port, endpoint.url, endpoint.status) == ("server", 80, f"https://{host}", "OFFLINE")
+    for spelling in (host, host.upper(), f"{host}:443", f"{host}."):
+        assert exposures.find_target(exposures.key_in(spelling)) == exposures.Target(
+            attempt=None, port=80, private=True
+        )
+    assert exposures.find_target(exposures.key_in(exposures.endpoint_host(job, 1, 80, private=False))) is None
+    for other in ("jobs.example.net", "resman.jobs.example.net", f"{endpoint.id}.example.net", f"{host}.example.org"):
+        assert exposures.key_in(other) is None
+
+
+def test_no_secret_is_stored_readably(job):
+    exposures.expose(operation_of(job, "server"), [CHECKED], private=True)
+    stored = str(list(Exposure.objects.values())).lower()
+    assert "hunter2" not in stored
+    assert exposures.endpoints_of(job)[0].id.lower() not in stored
+    assert exposures.checks_of(Exposure.objects.get()) == CHECKED.health_checks
+
+
+def test_a_new_container_has_its_own_ports_and_must_pass_anew(job):
+    operation = operation_of(job, "server")
+    exposures.expose(operation, [CHECKED, ExposedPort(port=81)], private=False)
+    Exposure.objects.update(status="ONLINE")
+    exposures.expose(operation, [CHECKED, ExposedPort(port=82)], private=False)
+    assert set(Exposure.objects.values_list("port", "status")) == {(80, "OFFLINE"), (82, "UNKNOWN")}
+
+
+def test_without_a_domain_nothing_is_served(job, settings):
+    settings.RESMAN_ENDPOINT_DOMAIN = ""
+    host = exposures.endpoint_host(job, 1, 80, private=False)
+    assert host.endswith(".invalid")
+    assert exposures.key_in(host) is None
