@@ -12,7 +12,7 @@ from jobs.models import PrivateImage
 from plugins.values import DOCKER_HUB, PullPolicy, Workload, registry_key
 
 IMAGE_ID = re.compile(r"(sha256:)?[0-9a-f]+")  # Docker takes any start of an id for the image that has it
-IS_PRIVATE = "SELECT FROM jobs_privateimage WHERE repository = %(repository)s LIMIT 1"
+IS_PRIVATE = "SELECT 1 FROM jobs_privateimage WHERE repository = %(repository)s LIMIT 1"
 
 
 def mark(image: str, owner_id: int) -> int | None:

@@ -1,12 +1,16 @@
 """Writes and submits flows, and reads how their ops have fared."""
 
+from dataclasses import replace
 from itertools import count
 
-from jobs import logs
+from jobs import logs, state
+from jobs.flows.building import extract_results
 from jobs.flows.request import parse_flow_request
 from jobs.flows.submitting import submit_flow
-from jobs.models import Attempt, Operation
-from tests.support.paper import paper_queue
+from jobs.models import Attempt, Operation, Reason
+from plugins.values import ContainerState, Phase
+from tests.support.api import prints
+from tests.support.paper import paper_queue, report
 from tests.support.records import DOCKER, make_queue, make_user
 from tests.support.waiting import wait_for
 
@@ -51,6 +55,17 @@ def operation_of(job, op_id):
 def attempt_of(job, op_id):
     """Its latest, or None."""
     return Attempt.objects.filter(job=job, step__name=op_id).order_by("number").last()
+
+
+def finish_op(job, op_id, output=b"", exit_code=0):
+    """On paper, its container runs, prints and exits."""
+    attempt = report(state.Launched(attempt_of(job, op_id), f"container-{job.pk}-{op_id}"))
+    prints(attempt, output)
+    running = ContainerState(id=attempt.container_id, phase=Phase.RUNNING, ip_address="10.0.0.7")
+    attempt = report(state.Progressed(attempt, running))
+    ended = replace(running, phase=Phase.ENDED, exit_code=exit_code)
+    reason, words = (Reason.EXIT_CODE, f"exited with code {exit_code}") if exit_code else (None, "")
+    report(state.Ended(attempt, reason, words, ended, results=extract_results(attempt)))
 
 
 def await_op(job, op_id, timeout=90, **conditions):
