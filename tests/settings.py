@@ -9,7 +9,7 @@ os.environ["RESMAN_REDIS_URL"] = "unix:///nonexistent"
 os.environ["RESMAN_HTTPS"] = "0"
 os.environ["RESMAN_ALLOW_PROCESS_PLUGIN"] = "1"
 for hub in ("RESMAN_S3_URL", "RESMAN_HUGGING_FACE_URL", "RESMAN_OLLAMA_URL"):
-    os.environ[hub] = "http://127.0.0.1:1"  # no test may reach the real ones
+    os.environ[hub] = "http://127.0.0.1:0"  # refused unsent, so that no test reaches the real ones
 
 from resman.settings import *  # noqa: F403
 
