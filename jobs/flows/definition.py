@@ -1,5 +1,6 @@
 """A job definition in the Nosana format: all that can be checked without the database."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, field_validator
@@ -12,14 +13,14 @@ from jobs.flows.plan import plan_operations
 from jobs.flows.resources import check_url
 from jobs.flows.results import ResultPattern, from_text
 from jobs.flows.syntax import UNRESOLVED, Shape
+from jobs.inside import public_keys as keys
 
 __all__ = ["Definition", "Logistic", "Op", "RunArgs", "VolumeArgs", "parse"]
 
 MAX_OPS = 100
 MAX_ID_LENGTH = 128
 MAX_RESULTS = 32  # of one op
-MAX_SSH_KEYS = 10
-MAX_SSH_KEY_LENGTH = 8192
+MAX_RESULTS_LENGTH = 16_000  # of all ops' together, as JSON
 
 CREATE_VOLUME = "container/create-volume"
 
@@ -127,9 +128,7 @@ class Logistics(Shape):
 
 
 class Ssh(Shape):
-    public_keys: Annotated[
-        list[Annotated[str, Field(max_length=MAX_SSH_KEY_LENGTH)]], Field(max_length=MAX_SSH_KEYS)
-    ] = []
+    public_keys: Annotated[list[Annotated[str, shapes.checked_by(keys.parse)]], shapes.checked_by(keys.check_room)] = []
 
 
 class Definition(Shape):
@@ -143,6 +142,16 @@ class Definition(Shape):
     meta: dict[str, Annotated[Any, shapes.checked_by(_check_note)]] = {}
     global_: Global = Field(Global(), alias="global")
     ops: Annotated[list[Op], Field(max_length=MAX_OPS)]
+
+    @field_validator("ops", mode="before")
+    @classmethod
+    def _bound_patterns(cls, ops: object) -> object:
+        """Before any is compiled, which is slow."""
+        entries = ops if isinstance(ops, list) else []
+        results = [op["results"] for op in entries if isinstance(op, dict) and "results" in op]
+        if len(json.dumps(results, ensure_ascii=False)) > MAX_RESULTS_LENGTH:
+            raise ValueError(f"The ops' results have more than {MAX_RESULTS_LENGTH:,} characters in all")
+        return ops
 
     def wants_gpu(self, index: int) -> bool:
         op = self.ops[index]

@@ -1,6 +1,6 @@
 """From a definition to a job's steps, as far as they are known before any op has run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from jobs import limits
@@ -22,6 +22,7 @@ class Layout:
 
     steps: list[Step]
     operations: list[Operation]
+    ssh_keys: Sequence[str] = ()
 
 
 def lay_out(job: Job, definition: Definition, policy: Policy, plugin: Plugin) -> Layout:
@@ -43,7 +44,8 @@ def lay_out(job: Job, definition: Definition, policy: Policy, plugin: Plugin) ->
         steps.append(Step(index=index, name=op.id, specification=Step.freeze(workload), secret_references=secrets))
     size = sizing.widest_group(groups, job.queue, shares_gpus=plugin.shares_gpus)
     job.cpu_millis, job.memory_bytes, job.gpus = size.cpu_millis, size.memory_bytes, size.gpus or 0
-    return Layout(steps, [Operation(**asdict(each)) for each in plan_operations(definition)])
+    operations = [Operation(**asdict(each)) for each in plan_operations(definition)]
+    return Layout(steps, operations, definition.ssh.public_keys)
 
 
 def _known_image(op: Op) -> str | None:

@@ -16,6 +16,7 @@ from jobs.flows.errands import plan_errands
 from jobs.flows.policy import ANY_IMAGE, Policy, definition_of, draft_policy, policy_of
 from jobs.flows.request import FlowRequest
 from jobs.flows.steps import Layout, lay_out
+from jobs.inside import ssh_keys
 from jobs.models import Flow, Job, Operation, Step
 from jobs.submission.holdings import Holdings
 from jobs.submission.options import resolve_options
@@ -111,3 +112,4 @@ def _store(job: Job, layout: Layout) -> None:
     for step, operation in zip(layout.steps, layout.operations, strict=True):
         operation.step, operation.flow_id = step, job.pk
     Operation.objects.bulk_create(layout.operations)
+    ssh_keys.grant_defined(job, layout.ssh_keys)

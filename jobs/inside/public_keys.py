@@ -2,6 +2,7 @@
 
 import hashlib
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -38,6 +39,11 @@ def parse(text: str) -> PublicKey:
     except (ValueError, UnsupportedAlgorithm, NotImplementedError):
         raise ValueError(f"This is not a valid {words[0]} public key") from None
     return PublicKey(" ".join(words), fingerprint(blob))
+
+
+def check_room(lines: Sequence[str]) -> None:
+    if len(lines) > MAX_KEYS or len("".join(lines).encode()) > MAX_TOTAL_BYTES:
+        raise ValueError(f"A job has at most {MAX_KEYS} SSH keys, of {MAX_TOTAL_BYTES} bytes in all")
 
 
 def fingerprint(blob: bytes) -> str:

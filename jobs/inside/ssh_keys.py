@@ -11,7 +11,7 @@ from django.utils import timezone
 from jobs import access, audit
 from jobs.errors import ConflictError, InvalidError
 from jobs.inside import entering, public_keys
-from jobs.inside.public_keys import MAX_KEYS, MAX_TOTAL_BYTES, PublicKey
+from jobs.inside.public_keys import PublicKey
 from jobs.models import Job, SshKey
 
 
@@ -29,8 +29,10 @@ def grant(caller: access.Submitter, job: Job, key: PublicKey, expires_at: dateti
         Job.objects.select_for_update(no_key=True).values("pk").get(pk=job.pk)  # so that the limits hold
         job.ssh_keys.filter(expires_at__lte=Now()).delete()
         others = job.ssh_keys.exclude(fingerprint=key.fingerprint).values_list("public_key", flat=True)
-        if len(lines := [*others, key.line]) > MAX_KEYS or len("\n".join(lines).encode()) > MAX_TOTAL_BYTES:
-            raise ConflictError(f"A job has at most {MAX_KEYS} SSH keys, of {MAX_TOTAL_BYTES} bytes in all.")
+        try:
+            public_keys.check_room([*others, key.line])
+        except ValueError as error:
+            raise ConflictError(f"{error}.") from None
         fields = {"public_key": key.line, "granted_by": access.user_behind(caller), "expires_at": expires_at}
         job.ssh_keys.update_or_create(fingerprint=key.fingerprint, defaults=fields)
         changes = {"key": {"old": None, "new": key.fingerprint}, "expires_at": {"old": None, "new": expires_at}}

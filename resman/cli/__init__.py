@@ -7,7 +7,7 @@ import click
 
 from resman.cli.errors import in_one_line
 
-# Each command, and the module that has a function of its name.
+# Each command, and the module that has a function of its name, or else of the module's.
 _MODULES = {
     "apply": "apply",
     "cancel": "control",
@@ -17,7 +17,9 @@ _MODULES = {
     "demo": "demo",
     "describe": "jobs",
     "doctor": "doctor",
+    "exec": "execute",
     "export": "apply",
+    "flow": "flow",
     "jobs": "jobs",
     "login": "account",
     "logs": "jobs",
@@ -26,6 +28,7 @@ _MODULES = {
     "queues": "reports",
     "release": "control",
     "run": "run",
+    "ssh-gateway": "ssh_gateway",
     "token": "account",
     "up": "up",
     "usage": "reports",
@@ -40,8 +43,10 @@ class _Commands(click.Group):
         return sorted(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _MODULES.get(cmd_name)
-        return getattr(import_module(f"{__name__}.{module}"), cmd_name) if module else None
+        if (name := _MODULES.get(cmd_name)) is None:
+            return None
+        module = import_module(f"{__name__}.{name}")
+        return getattr(module, cmd_name, None) or getattr(module, name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with in_one_line():

@@ -33,6 +33,7 @@ def web(hosts: tuple[str, ...], port: int) -> None:
         workers=1,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         forwarded_allow_ips=environment.words("RESMAN_TRUSTED_PROXIES", "127.0.0.1 ::1"),
+        ws_ping_timeout=None,  # while a socket is held back by flow control, its pongs wait too
         log_config=None,  # its lines go through the logging that the settings define
         access_log=False,
         server_header=False,

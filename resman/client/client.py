@@ -34,6 +34,11 @@ class Client:
     def url(self) -> str:
         return self._transport.url
 
+    @property
+    def authorization(self) -> str:
+        """The header's value, for the Node API and its socket."""
+        return self._transport.authorization
+
     def __enter__(self) -> Self:
         return self
 
@@ -103,10 +108,24 @@ class Client:
             body["application_id"] = application if isinstance(application, int) else self.application(application).id
         if image is not None:
             body["attributes"] = {**fields.get("attributes", {}), "image": image}
-        resources = {"cpu": cpu, "memory_gb": memory_gb, "nvidia_gpu": gpus}
-        if asked := {key: amount for key, amount in resources.items() if amount is not None}:
-            body["resources_requested"] = asked
-        return self.job(self._create("/jobs", body, idempotency_key))
+        return self.job(self._create("/jobs", body | _resources(cpu, memory_gb, gpus), idempotency_key))
+
+    def submit_flow(
+        self,
+        name: str,
+        *,
+        queue: int | str,
+        definition: Mapping[str, Any],
+        cpu: float | None = None,
+        memory_gb: float | None = None,
+        gpus: int | None = None,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Job:
+        """The amounts are for each op. `fields` are the other fields of `POST /flows`."""
+        body = {"name": name, "definition": dict(definition), **fields}
+        body["queue_id"] = queue if isinstance(queue, int) else self.queue(queue).id
+        return self.job(self._create("/flows", body | _resources(cpu, memory_gb, gpus), idempotency_key))
 
     def submit_batch(self, jobs: Sequence[Mapping[str, Any]], *, idempotency_key: str | None = None) -> list[int]:
         """Stores all of up to 1,000 bodies of `POST /jobs`, or none."""
@@ -163,15 +182,16 @@ class Client:
         job: JobLike,
         *,
         replica: int = 0,
+        op: str | None = None,
         attempt: int | None = None,
         tail: int | None = None,
         follow: bool = False,
     ) -> Iterator[bytes]:
-        """A replica's output, in pieces. A dropped connection is resumed at the very byte.
+        """A replica's output, or an op's, in pieces. A dropped connection is resumed at the very byte.
 
         It is the latest attempt's, but following with no `attempt` and no `tail` covers them all, from the first.
         """
-        query: dict[str, Any] = {"replica": replica, "attempt": attempt, "tail": tail, "follow": follow}
+        query: dict[str, Any] = {"replica": replica, "op": op, "attempt": attempt, "tail": tail, "follow": follow}
         if follow and attempt is None and tail is None:
             query["position"] = "1:0"
         return read_log(self._transport, self._id(job), query)
@@ -215,3 +235,9 @@ class Client:
             if len(page) < size:
                 return
             query["filter_exp"] = all_of(where, f"{key} {beyond} {page[-1][key]}")
+
+
+def _resources(cpu: float | None, memory_gb: float | None, gpus: int | None) -> dict[str, Any]:
+    amounts = {"cpu": cpu, "memory_gb": memory_gb, "nvidia_gpu": gpus}
+    asked = {key: amount for key, amount in amounts.items() if amount is not None}
+    return {"resources_requested": asked} if asked else {}

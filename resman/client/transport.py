@@ -46,9 +46,10 @@ class Transport:
         self._has_answered = False
         if not re.fullmatch(r"[!-~]+", token):
             raise ConfigurationError("The token has spaces or other characters that no token has.")
+        self.authorization = f"Bearer {token}"
         self._http = httpx.Client(
             base_url=self.url + BASE_PATH,
-            headers={"Authorization": f"Bearer {token}", "User-Agent": "resman-client"},
+            headers={"Authorization": self.authorization, "User-Agent": "resman-client"},
             timeout=httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None),
         )

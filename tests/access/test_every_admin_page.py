@@ -38,6 +38,7 @@ MODELS = {
     "job": (EVERYONE, GRANTEES, EVERYONE, NOBODY),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share dailyusage"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "host allocation gpulease workspace transfer transferblock"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure sshkey"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "secret": (EVERYONE, OPERATORS, EVERYONE, OPERATORS),

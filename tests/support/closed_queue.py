@@ -9,7 +9,7 @@ from django.utils import timezone
 from jobs import access, controller_tokens, grants, installation, models
 from resman.accounts import tokens
 from resman.accounts.identity import Identity
-from tests.admin.support import add_attempt
+from tests.admin.support import add_attempt, add_flow_rows
 from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
 
 MARK = "concealed"
@@ -71,6 +71,7 @@ def add_private_rows(world):
         *(job, job.steps.get(), job.events.first(), attempt, attempt.host, attempt.engine, allocation),
         *(webhook, workspace, transfer, transfer.blocks.create(offset=0, data=b"x")),
         models.LogChunk.objects.get(attempt=attempt),
+        *add_flow_rows(with_files, MARK),
         models.Installation.objects.get(),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),
@@ -82,6 +83,7 @@ def add_private_rows(world):
         models.DailyUsage.objects.create(day=now.date(), labels_digest=b"0", **account),
         models.IdempotencyKey.objects.create(owner=owner, key=MARK, reply=job.pk),
         models.PrivateImage.objects.create(repository=MARK, owner=owner),
+        job.ssh_keys.create(granted_by=owner, fingerprint=MARK, public_key=MARK),
         models.Secret.objects.create(name=MARK, queue=queue),
         models.AuditEntry.objects.create(actor=owner.username, target_id=queue.pk, target_name=queue.name),
         models.Tally.objects.create(name="test", queue_id=queue.pk, label=MARK, amount=1),

@@ -1,0 +1,51 @@
+import logging
+import signal
+
+import click
+
+from resman.cli import startup
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("ssh-gateway")
+@click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    default=["127.0.0.1"],
+    show_default=True,
+    help="An address to listen on. Repeatable.",
+)
+@click.option("--port", type=click.IntRange(1, 65535), default=2222, show_default=True)
+@click.option(
+    "--host-key",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A private key without a passphrase.  [default: one derived from RESMAN_SECRET_KEY]",
+)
+def ssh_gateway(hosts: tuple[str, ...], port: int, host_key: str | None) -> None:
+    """Let `ssh` into jobs, with the keys granted for them."""
+    import asyncio
+
+    import asyncssh
+
+    startup.allow_many_open_files()
+    startup.set_up_django()
+    from resman.inside import gateway
+    from resman.postgresql import patience
+
+    patience.limit_every_statement()
+    try:
+        key = asyncssh.read_private_key(host_key) if host_key else gateway.derived_host_key()
+    except asyncssh.KeyImportError as error:
+        raise click.BadParameter(f"{error}.", param_hint="--host-key") from None
+
+    async def serve() -> None:
+        stopping = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+        acceptor = await gateway.Gateway().listen(hosts, port, key)
+        logger.info("The SSH gateway listens on port %s. Its host key is %s", port, key.get_fingerprint())
+        await stopping.wait()
+        acceptor.close()
+
+    asyncio.run(serve())

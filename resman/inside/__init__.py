@@ -1,0 +1,1 @@
+"""Sessions inside jobs: over a WebSocket, and over SSH."""

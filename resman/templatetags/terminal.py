@@ -1,0 +1,21 @@
+from typing import Any
+
+from django import template
+
+from jobs import access
+from jobs.inside import entering
+from jobs.models import Job
+from resman.admin.console.terminal import PATH
+
+register = template.Library()
+
+
+@register.inclusion_tag("admin/resman/console/terminal.html")
+def terminal(job: Job, user: access.Caller) -> dict[str, Any]:
+    if not job.is_live or not entering.is_permitted(user, job):
+        return {}
+    if not job.is_flow:
+        return {"job": job, "socket_path": PATH}
+    ops = job.steps.filter(operation__makes_volume=False).order_by("index").values_list("name", flat=True)
+    running = entering.running_attempts(job).values_list("step__name", flat=True).first()
+    return {"job": job, "socket_path": PATH, "ops": ops, "running_op": running}
