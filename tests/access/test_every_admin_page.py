@@ -41,6 +41,7 @@ MODELS = {
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure sshkey"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),
+    "signingkey": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "secret": (EVERYONE, OPERATORS, EVERYONE, OPERATORS),
     **each((ADMINS, ADMINS, NOBODY, NOBODY), "worker engine lease installation grant controllerscope"),
     **each((ADMINS, ADMINS, NOBODY, NOBODY), "auditentry identity tally"),
@@ -57,11 +58,11 @@ PAGES = {
     "/admin/jobs/plugin/{}/test/": (404, 403, 403, 403, 302),
 }
 for name, (lists, sees, adds, changes) in MODELS.items():
-    label = {"user": "auth", "group": "auth", "token": "accounts", "identity": "accounts"}.get(name, "jobs")
+    label = (each("auth", "user group") | each("accounts", "token identity signingkey")).get(name, "jobs")
     base = f"/admin/{label}/{name}/"
     PAGES |= {base: lists, f"{base}add/": adds, f"{base}{{}}/": REDIRECTS}
     PAGES |= {f"{base}{{}}/change/": sees, f"{base}{{}}/history/": sees}
-    PAGES[f"{base}{{}}/delete/"] = NOBODY if name == "user" else changes
+    PAGES[f"{base}{{}}/delete/"] = {"user": NOBODY, "signingkey": OWNER}.get(name, changes)
 # Patterns that stand for many paths. The walk takes one of each.
 PATTERNS = {"app_list": ("/admin/jobs/", EVERYONE), "catch_all_view": ("/admin/unknown/", (404,) * 5)}
 PATTERNS["shortcut"] = ("/admin/r/1/1/", (404,) * 5)

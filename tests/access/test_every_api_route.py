@@ -1,4 +1,4 @@
-"""Every route outside the admin, with every kind of caller, aimed at a queue that has grants."""
+"""Every route outside the admin and the Node API, with every kind of caller, aimed at a queue that has grants."""
 
 import json
 import re
@@ -10,10 +10,11 @@ from django.db import transaction
 from django.test import Client
 
 from jobs import models
-from resman.accounts.models import Token
+from resman.accounts.models import SigningKey, Token
 from tests.support.api import BASE, serving
 from tests.support.closed_queue import MARK, add_private_rows, make_closed_queue, secrets_of_callers
-from tests.support.routes import django_routes
+from tests.support.node import BASE as NODE_BASE
+from tests.support.routes import asgi_routes, django_routes
 
 CALLERS = ("stranger", "viewer", "submitter", "owner", "operator", "admin", "reader", "elsewhere", "job")
 OUTSIDERS = ("stranger", "elsewhere", "job", "nobody")
@@ -87,6 +88,9 @@ TABLE = {
     **each(Rule(USERS_READ, query="limit=100"), "GET tokens", "GET webhooks", "GET secrets"),
     **each(Rule(USERS_WRITE, 422), "POST tokens", "POST webhooks", "POST secrets"),
     "DELETE tokens/{token_id}": Rule(OWNER_WRITES, 204),
+    "GET signing-keys": Rule(USERS_READ, query="limit=100"),
+    "POST signing-keys": Rule(USERS_WRITE, 422),
+    "DELETE signing-keys/{key_id}": Rule(OWNER_WRITES, 204),
     "GET webhooks/{webhook_id}": Rule(OWNER_READS),
     "GET webhooks/{webhook_id}/deliveries": Rule(OWNER_READS, query="limit=100"),
     "PUT webhooks/{webhook_id}": Rule(OWNER_WRITES, 422),
@@ -110,11 +114,9 @@ def plain(route):
     return re.sub(r"<\w+:(\w+)>|\{(\w+):\w+\}", r"{\1\2}", route).removeprefix(f"{BASE}/")
 
 
-def asgi_routes(app):
-    for route in getattr(app, "_routes", ()):
-        yield from (f"{method} {plain(route.path)}" for method in route.methods - {"HEAD"})
-    for inner in filter(None, (getattr(app, name, None) for name in ("_app", "_otherwise"))):
-        yield from asgi_routes(inner)
+def is_in_the_table(route):
+    """The admin and the Node API have tables of their own."""
+    return not route.startswith(("/admin/", NODE_BASE)) and plain(route) not in PUBLIC
 
 
 class Walk:
@@ -125,6 +127,7 @@ class Walk:
         self.job_body = {"name": "new", "queue_id": job.queue_id, "application_id": job.application_id}
         self.ids = {"name": job.plugin.name, "path": "file", "queue_id": job.queue_id, "app_id": job.application_id}
         self.ids |= {"job_id": job.pk, "user_id": job.owner_id, "group_id": world.group.pk}
+        self.ids["key_id"] = rows[SigningKey].pk
         named = (models.Grant, models.Webhook, models.Secret, Token)
         self.ids |= {f"{model._meta.model_name}_id": rows[model].pk for model in named}
 
@@ -146,7 +149,7 @@ class Walk:
 def test_the_table_has_exactly_the_routes():
     found = set()
     for route, pattern in django_routes():
-        if not route.startswith("/admin/") and plain(route) not in PUBLIC:
+        if is_in_the_table(route):
             methods = getattr(pattern.callback, "actions", ["any"])
             found |= {f"{method.upper()} {plain(route)}" for method in methods if method != "head"}
     assert found == TABLE.keys()
@@ -174,7 +177,7 @@ def test_so_does_each_async_handler():
         response = client.request(method, path, content=body, headers=headers)
         return response.status_code, response.text
 
-    handled = [each for each in asgi_routes(asgi.application) if each.split()[1] not in PUBLIC]
+    handled = [f"{method} {plain(path)}" for method, path in asgi_routes(asgi.application) if is_in_the_table(path)]
     assert len(handled) >= 5
     walk = Walk(send)
     with serving() as origin, httpx.Client(base_url=origin, timeout=60, trust_env=False) as client:

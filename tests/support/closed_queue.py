@@ -90,5 +90,6 @@ def add_private_rows(world):
         Identity.objects.create(user=owner, issuer="https://issuer.test", subject=MARK),
         webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": job.name}),
         tokens.issue(owner, MARK)[0],
+        owner.signing_keys.create(name=MARK, public_key=MARK),
     ]
     return {type(row): row for row in rows}

@@ -9,3 +9,11 @@ def django_routes(patterns=None, prefix="/"):
             yield from django_routes(pattern.url_patterns, route)
         else:
             yield route, pattern
+
+
+def asgi_routes(app):
+    """The method and the path of each async HTTP handler."""
+    for route in getattr(app, "_routes", ()):
+        yield from ((method, route.path) for method in getattr(route, "methods", set()) - {"HEAD"})
+    for inner in filter(None, (getattr(app, name, None) for name in ("_app", "_otherwise"))):
+        yield from asgi_routes(inner)
