@@ -13,7 +13,7 @@ from shutil import which
 
 import pytest
 
-from plugins.conformance import IDLE, Harness, eventually
+from plugins.conformance import IDLE, Harness, drain, eventually
 from plugins.docker import DockerPlugin, client, events
 from plugins.errors import UnreachableError
 from plugins.values import Phase, Workload
@@ -25,12 +25,20 @@ def engine_at(url, **host):
 
 
 def exercise(harness):
-    """A plain call, a log stream, and a watch that is stopped."""
+    """A plain call, a log stream, a watch that is stopped, a command, and a connection to a port."""
     stop = threading.Event()
     stop.set()
     assert list(harness.engine.watch("", stop)) == []
     state = harness.run("echo hello; exit 3")
     assert (state.exit_code, harness.output(state.id)) == (3, b"hello\n")
+    server = harness.serve(harness.link("a", "0"), "ours")
+    with closing(harness.engine.execute(server, ["wc", "-c"], None)) as session:
+        session.send(bytes(1_000_000))
+        session.end_input()
+        assert (drain(session)[0], session.exit_code()) == (b"1000000\n", 0)
+    with closing(harness.engine.connect(server, 8080)) as channel:
+        channel.send(b"GET /big HTTP/1.0\r\n\r\n")
+        assert drain(channel)[0][-7:] == b"300000\n"
 
 
 class FaultyLink(socketserver.ThreadingUnixStreamServer):
@@ -116,7 +124,7 @@ def test_abandoned_log_reads_leak_no_connection(harness):
 
 def test_engine_that_is_not_there_is_unreachable_and_not_empty(tmp_path):
     with engine_at(f"unix://{tmp_path}/no.sock") as engine:
-        for call in (engine.list, engine.inspect, engine.remove, engine.start):
+        for call in (lambda scope: list(engine.list(scope)), engine.inspect, engine.remove, engine.start):
             with pytest.raises(UnreachableError, match=r"no\.sock: .*No such file"):
                 call("x")
 
