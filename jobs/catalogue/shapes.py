@@ -11,7 +11,6 @@ from typing_extensions import TypedDict
 from jobs import limits
 from jobs.catalogue.images import Image, parse_pull_policy
 from jobs.errors import InvalidError, Problem
-from jobs.models.catalogue import NAME_LENGTH
 
 Value = TypeVar("Value")
 
@@ -93,7 +92,7 @@ def _check_mount_source(source: str) -> None:
 
 
 WHOLE = BeforeValidator(_whole)
-Name = Annotated[str, Field(min_length=1, max_length=NAME_LENGTH), checked_by(_check_name)]
+Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH), checked_by(_check_name)]
 Port = Annotated[int, Field(ge=1, le=65535), WHOLE]
 Seconds = Annotated[int, Field(ge=1, le=limits.MAX_SECONDS), WHOLE]
 Gibibytes = Annotated[float, Field(gt=0, le=limits.MAX_MEMORY_GB)]
@@ -192,7 +191,7 @@ class _AnyonesAttributes(TypedDict, total=False):
 
 class _AdministratorsAttributes(_AnyonesAttributes, total=False):
     mount: Mounts
-    network: Annotated[str, Field(max_length=NAME_LENGTH)]
+    network: Annotated[str, Field(max_length=limits.MAX_NAME_LENGTH)]
     start_deadline_seconds: Seconds
 
 

@@ -5,7 +5,9 @@ from typing import Self
 from django.db import models
 from django.db.models import Q
 
-NAME_LENGTH = 255
+from jobs import limits
+
+NAME_LENGTH = limits.MAX_NAME_LENGTH
 NOT_DELETED = Q(deleted_at=None)
 
 
