@@ -24,7 +24,7 @@ def exit_code_of(client: Client, job: Job) -> int:
         return 0
     if job.reason_code != "exit_code":
         return _BY_REASON.get(job.reason_code or "", RESMAN_FAILED)
-    last_attempts = {attempt.replica: attempt for attempt in client.attempts(job)}.values()
+    last_attempts = {(attempt.step, attempt.replica): attempt for attempt in client.attempts(job)}.values()
     failures = [attempt for attempt in last_attempts if attempt.reason_code == "exit_code"]
     # The job's reason names the first failure that resman saw; the hosts' clocks may disagree.
     failures.sort(key=lambda attempt: (attempt.message not in (job.failed_reason or ""), attempt.finished_at))

@@ -16,24 +16,38 @@ CALM_POLL_SECONDS = 10
 def follow(client: Client, job: Job, console: Console, tail: int | None = None) -> Job:
     """Returns the ended job once all its output is written."""
 
-    def relay(replica: int, attempt: int | None = None) -> None:
-        pieces = client.logs(job, replica=replica, attempt=attempt, tail=tail, follow=True)
-        console.relay(pieces, prefix_of(job, replica))
+    def relay_replica(replica: int) -> None:
+        console.relay(client.logs(job, replica=replica, tail=tail, follow=True), prefix_of(job, replica))
+
+    def relay(attempt: Attempt) -> None:
+        op = attempt.step if job.is_flow else None
+        pieces = client.logs(job, replica=attempt.replica, op=op, attempt=attempt.attempt, tail=tail, follow=True)
+        console.relay(pieces, prefix_of(job, op or attempt.replica))
 
     def relay_each(attempts: Iterator[Attempt]) -> None:
         for attempt in attempts:
-            relay(attempt.replica, attempt.attempt)
+            relay(attempt)
 
-    if job.replica_count <= MOST_STREAMS:
-        relays = [partial(relay, each) for each in range(job.replica_count)]
+    def live_ones(attempts: Iterator[Attempt]) -> Iterator[Attempt]:
+        """Those that have ended are written at once, so that quick ops appear in the order in which they ran."""
+        for attempt in attempts:
+            if attempt.finished_at:
+                relay(attempt)
+            else:
+                yield attempt
+
+    if job.is_flow:
+        relays = [partial(relay_each, _Shared(live_ones(_discover(client, job))))] * MOST_STREAMS
+    elif job.replica_count > MOST_STREAMS:
+        relays = [partial(relay_each, _Shared(_discover(client, job)))] * MOST_STREAMS
     else:
-        relays = [partial(relay_each, _Attempts(client, job))] * MOST_STREAMS
+        relays = [partial(relay_replica, each) for each in range(job.replica_count)]
     _side_by_side(partial(_watch, client, job, console), *relays)
     return client.job(job)
 
 
-def prefix_of(job: Job, replica: int) -> bytes:
-    return f"[{replica}] ".encode() if job.replica_count > 1 else b""
+def prefix_of(job: Job, replica_or_op: int | str) -> bytes:
+    return f"[{replica_or_op}] ".encode() if job.is_flow or job.replica_count > 1 else b""
 
 
 def _watch(client: Client, job: Job, console: Console) -> None:
@@ -50,27 +64,28 @@ def _watch(client: Client, job: Job, console: Console) -> None:
         told_reason, told_counts = reason, job.replicas
 
 
-class _Attempts(Iterator[Attempt]):
-    """Hands each of a job's attempts to one of several threads, as they appear."""
+class _Shared(Iterator[Attempt]):
+    """Hands each attempt to one of several threads."""
 
-    def __init__(self, client: Client, job: Job) -> None:
+    def __init__(self, source: Iterator[Attempt]) -> None:
         self._lock = threading.Lock()
-        self._source = self._discover(client, job)
+        self._source = source
 
     def __next__(self) -> Attempt:
         with self._lock:
             return next(self._source)
 
-    @staticmethod
-    def _discover(client: Client, job: Job) -> Iterator[Attempt]:
-        last_id = 0
-        while True:
-            for attempt in client.attempts(job, f"id gt {last_id}"):
-                last_id = attempt.id
-                yield attempt
-            if job.ended:
-                return
-            job = latest_within(client, job, BUSY_POLL_SECONDS)
+
+def _discover(client: Client, job: Job) -> Iterator[Attempt]:
+    """The job's attempts, as they appear."""
+    last_id = 0
+    while True:
+        for attempt in client.attempts(job, f"id gt {last_id}"):
+            last_id = attempt.id
+            yield attempt
+        if job.ended:
+            return
+        job = latest_within(client, job, BUSY_POLL_SECONDS)
 
 
 def latest_within(client: Client, job: Job, seconds: float) -> Job:

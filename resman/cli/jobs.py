@@ -10,7 +10,7 @@ from resman.cli.console import Console
 from resman.cli.following import follow, prefix_of
 from resman.cli.output import duration, json_option, number, pairs, print_json, print_table
 from resman.cli.parameters import assignments, complete_queue, id_or_name, job_argument
-from resman.client import Client, Job, NotFoundError
+from resman.client import Attempt, Client, Job, NotFoundError
 from resman.client.filters import all_of, equals, quoted
 
 STATUSES = ("pending", "scheduled", "running", "succeeded", "failed")
@@ -67,27 +67,31 @@ def _row(job: Job, queue: object) -> tuple[object, ...]:
 
 @click.command()
 @job_argument
+@click.option("--op", metavar="ID", help="Show the attempts of only this op of a flow.")
 @json_option
-def describe(job: int | str, as_json: bool) -> None:
+def describe(job: int | str, op: str | None, as_json: bool) -> None:
     """Show a job: why it waits or failed, and its history."""
     client = connect()
     found = client.job(job)
     attempts, events = list(client.attempts(found)), list(client.events(found))
+    attempts = [each for each in attempts if op in (None, each.step)]
     if as_json:
         print_json(found.model_dump(mode="json") | {"attempts": attempts, "events": events})
         return
     print_table(None, [(f"{label}:", value) for label, value in _facts(client, found).items() if value])
     attempts.sort(key=lambda each: each.status != "failed")
     _print_history(
-        ("REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
-        [
-            (a.replica, a.attempt, a.status, a.host, a.exit_code, duration(a.started_at, a.finished_at), a.message)
-            for a in attempts[:HISTORY_ROWS]
-        ],
+        ("OP" if found.is_flow else "REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
+        [(each.step if found.is_flow else each.replica, *_outcome(each)) for each in attempts[:HISTORY_ROWS]],
         len(attempts),
     )
     rows = [(each.created_at, each.kind, each.replica, each.message) for each in events[-HISTORY_ROWS:]]
     _print_history(("TIME", "EVENT", "REPLICA", "MESSAGE"), [*rows], len(events))
+
+
+def _outcome(attempt: Attempt) -> tuple[object, ...]:
+    ran = duration(attempt.started_at, attempt.finished_at)
+    return attempt.attempt, attempt.status, attempt.host, attempt.exit_code, ran, attempt.message
 
 
 def _facts(client: Client, job: Job) -> dict[str, object]:
@@ -102,16 +106,17 @@ def _facts(client: Client, job: Job) -> dict[str, object]:
     amounts = {"CPU": job.resources.cpu, "GiB of memory": job.resources.memory_gb, "GPU": job.resources.nvidia_gpu}
     return {
         "Job": f"{job.id} ({job.name})",
+        "Address": job.address,
         "Status": job.status + (", cleaned" if job.cleaned else ""),
         "Waits": job.pending_reason,
         "Failed": job.failed_reason and f"{job.failed_reason} ({job.reason_code})",
         "Owner": job.owner,
         "Queue": queue,
-        "Application": application,
+        "Application": not job.is_flow and application,
         "Image": job.attributes.get("image"),
         "Arguments": shlex.join(job.arguments),
         "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
-        "Replicas": ", ".join(f"{count} {state}" for state, count in job.replicas if count),
+        "Replicas": not job.is_flow and ", ".join(f"{count} {state}" for state, count in job.replicas if count),
         "Parallelism": job.parallelism,
         "Priority": job.priority,
         "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",
@@ -137,16 +142,22 @@ def _print_history(header: tuple[str, ...], rows: list[tuple[object, ...]], tota
 @job_argument
 @click.option("-f", "--follow", "follows", is_flag=True, help="Keep on until the job ends.")
 @click.option("-r", "--replica", type=NATURAL, metavar="N", help="Only this one, with no prefix. Counts from 0.")
-@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Of --replica, or of replica 0.")
+@click.option("--op", metavar="ID", help="Only this op of a flow, with no prefix.")
+@click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Of --replica or --op, or of the first.")
 @click.option("-n", "--tail", type=NATURAL, metavar="N", help="Begin N lines before the end.")
-def logs(job: int | str, follows: bool, replica: int | None, attempt: int | None, tail: int | None) -> None:
+def logs(
+    job: int | str, follows: bool, replica: int | None, op: str | None, attempt: int | None, tail: int | None
+) -> None:
     """Print a job's output."""
     client, console = connect(), Console()
     found = client.job(job)
-    if replica is not None or attempt is not None:
-        console.relay(client.logs(found, replica=replica or 0, attempt=attempt, tail=tail, follow=follows))
+    if replica is not None or op is not None or attempt is not None:
+        console.relay(client.logs(found, replica=replica or 0, op=op, attempt=attempt, tail=tail, follow=follows))
     elif follows:
         follow(client, found, console, tail)
+    elif found.is_flow:
+        for name in dict.fromkeys(attempt.step for attempt in client.attempts(found)):
+            console.relay(client.logs(found, op=name, tail=tail), prefix_of(found, name))
     else:
         for each in sorted({attempt.replica for attempt in client.attempts(found)}):
             console.relay(client.logs(found, replica=each, tail=tail), prefix_of(found, each))

@@ -1,6 +1,8 @@
 import math
 import signal
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -34,9 +36,7 @@ _HOW_TO_ALLOW = (
     " attributes.allowed_images: in the admin, or with `resman export` and `resman apply`."
 )
 
-
-@click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
+queue_option = click.option(
     "-q",
     "--queue",
     required=True,
@@ -46,6 +46,33 @@ _HOW_TO_ALLOW = (
     metavar="QUEUE",
     shell_complete=parameters.complete_queue,
 )
+_JOB_OPTIONS = (
+    click.option(
+        "-e", "--env", multiple=True, metavar="NAME[=VALUE]", callback=parameters.variables, help="Repeatable."
+    ),
+    click.option(
+        "--secret", "secret_env", multiple=True, metavar="VARIABLE=SECRET", callback=assignments, help="Repeatable."
+    ),
+    click.option(
+        "-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Repeatable."
+    ),
+    click.option("--priority", type=int, metavar="N", help="Higher goes first."),
+    click.option("--workspace", is_flag=True, default=None, help="Give it a folder for `resman cp`."),
+    click.option("--hold", is_flag=True, default=None, help="Wait for `resman release`."),
+    click.option("--rm", "auto_clean", is_flag=True, default=None, help="Remove containers and workspace at the end."),
+    click.option("-d", "--detach", is_flag=True, help="Print the job's id, and return."),
+)
+
+
+def job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Those that a flow has too."""
+    for option in reversed(_JOB_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@queue_option
 @click.option(
     "--app",
     type=id_or_name,
@@ -60,18 +87,9 @@ _HOW_TO_ALLOW = (
 @click.option("--gpu", "gpus", type=click.IntRange(min=0), metavar="N", help="For each replica.")
 @click.option("--replicas", "replica_count", type=COUNT, metavar="N", help="They start together, unless an array.")
 @click.option("--parallelism", type=COUNT, metavar="N", help="Make it an array, with at most N replicas at once.")
-@click.option("-e", "--env", multiple=True, metavar="NAME[=VALUE]", callback=parameters.variables, help="Repeatable.")
-@click.option(
-    "--secret", "secret_env", multiple=True, metavar="VARIABLE=SECRET", callback=assignments, help="Repeatable."
-)
-@click.option("-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Repeatable.")
-@click.option("--priority", type=int, metavar="N", help="Higher goes first.")
 @click.option("--timeout", type=parameters.SECONDS, help="For each attempt: 90s, 10m or 2h.")
 @click.option("--retries", type=click.IntRange(min=0), metavar="N", help="Run a failed replica up to N more times.")
-@click.option("--workspace", is_flag=True, default=None, help="Give it a folder for `resman cp`.")
-@click.option("--hold", is_flag=True, default=None, help="Wait for `resman release`.")
-@click.option("--rm", "auto_clean", is_flag=True, default=None, help="Remove containers and workspace at the end.")
-@click.option("-d", "--detach", is_flag=True, help="Print the job's id, and return.")
+@job_options
 @click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
 def run(
     queue: int | str,
@@ -94,7 +112,7 @@ def run(
     fields = {key: value for key, value in fields.items() if value not in (None, {})}
 
     with in_one_line(RESMAN_FAILED):
-        client, console = connect(), Console()
+        client = connect()
         fields["queue"] = client.queue(queue).id
         if app is None:
             name = name or fields["image"].partition("@")[0].rpartition("/")[2].partition(":")[0][:NAME_LENGTH]
@@ -102,28 +120,34 @@ def run(
             application = client.application(app)
             fields["application"], name = application.id, name or application.name
 
-        canceller = _Canceller(client, console)
-        job = _submit(client, name or "job", fields)
-        canceller.aim_at(job)
-        if detach and not canceller.signal:
-            click.echo(job.id)
-            return
-        console.say(f"job {job.id} is submitted")
-        job = follow(client, job, console)
-        if not job.succeeded:
-            console.say(f"job {job.id} failed: {job.failed_reason}")
-        code = SIGNALLED + canceller.signal if canceller.signal else exit_code_of(client, job)
+        code = submit_and_follow(client, partial(client.submit, name or "job", **fields), detach=detach)
     raise click.exceptions.Exit(code)
 
 
-def _submit(client: Client, name: str, fields: dict[str, Any]) -> Job:
+def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool) -> int:
+    """Return the exit code."""
+    console = Console()
+    canceller = _Canceller(client, console)
     try:
-        return client.submit(name, **fields)
+        job = submit()
     except InvalidError as error:
-        options = [(_OPTIONS.get(problem.location[1:]), problem) for problem in error.problems]  # type: ignore[arg-type]
-        message = "; ".join(f"{option}: {problem.message}" if option else str(problem) for option, problem in options)
-        advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
-        raise CommandError((message or str(error)) + advice, RESMAN_FAILED) from error
+        raise _refusal(error) from error
+    canceller.aim_at(job)
+    if detach and not canceller.signal:
+        click.echo(job.id)
+        return 0
+    console.say(f"job {job.id} is submitted")
+    job = follow(client, job, console)
+    if not job.succeeded:
+        console.say(f"job {job.id} failed: {job.failed_reason}")
+    return SIGNALLED + canceller.signal if canceller.signal else exit_code_of(client, job)
+
+
+def _refusal(error: InvalidError) -> CommandError:
+    options = [(_OPTIONS.get(problem.location[1:]), problem) for problem in error.problems]  # type: ignore[arg-type]
+    message = "; ".join(f"{option}: {problem.message}" if option else str(problem) for option, problem in options)
+    advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
+    return CommandError((message or str(error)) + advice, RESMAN_FAILED)
 
 
 class _Canceller:

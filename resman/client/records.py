@@ -28,6 +28,8 @@ class ReplicaCounts(Record):
 class Job(Record):
     id: int
     name: str
+    address: str
+    is_flow: bool
     status: str
     owner: str
     queue_id: int
@@ -64,6 +66,7 @@ class Job(Record):
 
 class Attempt(Record):
     id: int
+    step: str  # in a flow, the id of its op
     replica: int
     attempt: int
     status: str

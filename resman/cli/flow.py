@@ -1,0 +1,116 @@
+"""`resman flow validate` and `resman flow run`."""
+
+import math
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any, BinaryIO
+
+import click
+
+from resman.cli import parameters
+from resman.cli.connection import connect
+from resman.cli.errors import in_one_line
+from resman.cli.exit_codes import RESMAN_FAILED
+from resman.cli.flow_file import FlowFile
+from resman.cli.output import printable
+from resman.cli.run import NAME_LENGTH, job_options, queue_option, submit_and_follow
+from resman.client import InvalidError, Job
+
+_RESOURCES: dict[str, tuple[str, click.ParamType]] = {
+    "cpu": ("cpu", parameters.CPU),
+    "memory": ("memory_gb", parameters.MEMORY),
+    "gpu": ("nvidia_gpu", click.IntRange(min=0)),
+}
+
+
+@click.group()
+def flow() -> None:
+    """Check and run jobs of several containers, defined in the Nosana format."""
+
+
+@flow.command()
+@click.argument("files", metavar="FILE...", type=click.File("rb"), nargs=-1, required=True)
+def validate(files: tuple[BinaryIO, ...]) -> None:
+    """Check definitions in JSON or YAML, with no server. - is standard input.
+
+    What depends on a queue, such as its allowed images and its room, is checked at submission.
+    """
+    verdicts = [_validate(FlowFile(file)) for file in files]
+    if not all(verdicts):
+        raise click.exceptions.Exit(1)
+
+
+def _validate(file: FlowFile) -> bool:
+    from jobs import errors
+    from jobs.flows.definition import parse
+
+    if file.faults:
+        _report(file.faults)
+        return False
+    try:
+        parse(file.definition)
+    except errors.InvalidError as error:
+        _report(file.traced((each.path, each.message) for each in error.problems))
+        return False
+    click.echo(printable(f"{file.name} is valid"))
+    return True
+
+
+def _op_resources(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, dict[str, float]]:
+    chosen: dict[str, dict[str, float]] = {}
+    for op, _, amounts in (value.rpartition(":") for value in values):
+        for name, _, amount in (each.partition("=") for each in amounts.split(",")):
+            if not op or name not in _RESOURCES:
+                raise click.BadParameter("write it as OP:cpu=2,memory=4Gi,gpu=1, with any of the three.")
+            key, kind = _RESOURCES[name]
+            chosen.setdefault(op, {})[key] = kind.convert(amount, param, ctx)
+    return chosen
+
+
+@flow.command()
+@click.argument("file", type=click.File("rb"))
+@queue_option
+@click.option("--name", help="By default, the file's.")
+@click.option("--cpu", type=parameters.CPU, help="For each op: 2, 0.5 or 500m.")
+@click.option("--memory", "memory_gb", type=parameters.MEMORY, help="For each op: 512Mi or 2Gi.")
+@click.option("--gpu", "gpus", type=click.IntRange(min=0), metavar="N", help="For each op that has gpu: true.")
+@click.option(
+    "--op-resources",
+    multiple=True,
+    metavar="OP:AMOUNTS",
+    callback=_op_resources,
+    help="What differs for one op, as in train:cpu=8,memory=32Gi,gpu=2. Repeatable.",
+)
+@click.option("--timeout", type=parameters.SECONDS, help="For the whole flow: 90s, 10m or 2h.")
+@job_options
+def run(file: BinaryIO, queue: int | str, name: str | None, timeout: float | None, detach: bool, **fields: Any) -> None:
+    """Run the flow that FILE defines, show its ops' logs, and exit as it does. - is standard input.
+
+    Signals and exit codes are as for `resman run`.
+    """
+    source = FlowFile(file)
+    fields["timeout_seconds"] = timeout and math.ceil(timeout)
+    fields = {key: value for key, value in fields.items() if value not in (None, {})}
+    if source.faults:
+        _report(source.faults)
+        raise click.exceptions.Exit(RESMAN_FAILED)
+    name = name or ("flow" if source.name == "<stdin>" else PurePath(source.name).stem[:NAME_LENGTH])
+
+    def submit() -> Job:
+        try:
+            return client.submit_flow(name, queue=queue, definition=source.definition, **fields)
+        except InvalidError as error:
+            if not error.problems or any(each.location[1:2] != ("definition",) for each in error.problems):
+                raise
+            _report(source.traced((each.location[2:], each.message) for each in error.problems))
+            raise click.exceptions.Exit(RESMAN_FAILED) from error
+
+    with in_one_line(RESMAN_FAILED):
+        client = connect()
+        code = submit_and_follow(client, submit, detach=detach)
+    raise click.exceptions.Exit(code)
+
+
+def _report(faults: list[str]) -> None:
+    for fault in faults:
+        click.echo(printable(fault), err=True)
