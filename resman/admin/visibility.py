@@ -17,6 +17,11 @@ def _workspaces(user: access.Caller) -> QuerySet:
     return access.visible_jobs(user).values("workspace")
 
 
+def _gpu_leases(user: access.Caller) -> Q:
+    jobs = access.visible_jobs(user)
+    return Q(allocation__attempt__job__in=jobs) | Q(allocation__flow__job__in=jobs)
+
+
 def _owners(user: access.Caller) -> Q:
     return Q(pk=getattr(user, "pk", None)) | Q(Exists(access.listed_jobs(user).filter(owner=OuterRef("pk"))))
 
@@ -29,7 +34,7 @@ RULES: dict[type[Model], Callable[[Any], Q]] = {
     models.RuntimeConfig: _within(pk=access.visible_runtime_configs),
     models.Share: access.seen_by,
     models.Allocation: access.seen_by,
-    models.GpuLease: _within(allocation__attempt__job=access.visible_jobs),
+    models.GpuLease: _gpu_leases,
     models.Dependency: _within(job=access.visible_jobs, prerequisite=access.visible_jobs),
     models.Workspace: _within(pk=_workspaces),
     models.Transfer: _within(workspace=_workspaces),

@@ -5,7 +5,7 @@ from django.contrib.messages import get_messages
 from django.urls import reverse
 from django.utils import timezone
 
-from jobs.models import Attempt, Engine, Host, LogChunk
+from jobs.models import Attempt, Engine, Flow, Host, LogChunk, Operation
 
 
 def url(model, page, *args):
@@ -35,6 +35,13 @@ def add_attempt(job, replica=0, log=b"", **fields):
     for position in range(0, len(log), 4096):
         LogChunk.objects.create(attempt=attempt, position=position, data=log[position : position + 4096])
     return attempt
+
+
+def add_flow_rows(job, text):
+    """A flow, an op and a port on the job's one step, all of which hold the text."""
+    flow = Flow.objects.create(job=job, definition={"meta": text}, policy={}, errors=[{"error": text}])
+    operation = Operation.objects.create(step=job.steps.get(), flow=flow, group=text, stage=0, results={text: [text]})
+    return flow, operation, operation.exposures.create(port=80, key_digest=f"key-{job.pk}")
 
 
 class _FormReader(HTMLParser):

@@ -36,7 +36,7 @@ from jobs.models import (
 )
 from resman.accounts import tokens
 from resman.accounts.models import Identity, Token
-from tests.admin.support import add_attempt, url
+from tests.admin.support import add_attempt, add_flow_rows, url
 from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
@@ -73,6 +73,7 @@ def add_one_of_everything(number, owner=None):
     Tally.objects.create(name=name, amount=1)
     Identity.objects.create(user=job.owner, issuer=MARKUP, subject=name)
     tokens.issue(job.owner, name)
+    add_flow_rows(job, MARKUP)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])

@@ -15,7 +15,7 @@ from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
 from jobs.usage import samples
 from resman.admin import display
-from resman.admin.console import log_text
+from resman.admin.console import flow_page, log_text
 from resman.admin.console.charts import duration, line_chart, size
 
 ATTEMPTS_PER_PAGE = 20
@@ -39,7 +39,13 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
     counts = asdict(count_replicas([job])[job.pk])
     # By step, whose index has them in this order.
     attempts = Attempt.objects.filter(step__in=list(job.steps.values_list("pk", flat=True)))
-    attempts = attempts.order_by("replica", "-number")
+    if job.is_flow:
+        attempts = attempts.select_related("step").order_by("step__operation__stage", "step__index", "-number")
+        operation = flow_page.chosen_operation(job, query)
+        chosen = flow_page.attempt_at(operation, attempts, natural(query.get("attempt", "")))
+    else:
+        attempts = attempts.order_by("replica", "-number")
+        chosen = _choose(job, attempts, query)
     return {
         "job": job,
         "refresh_seconds": 30 if job.replica_count > LARGE_ARRAY else 3,
@@ -57,7 +63,8 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
             if (value := getattr(job, name, None)) not in (None, [], {})
         ],
         **_attempts(job, attempts, query),
-        **_log_and_use(job, _choose(job, attempts, query)),
+        **_log_and_use(job, chosen),
+        **(flow_page.flow_parts(job, operation) if job.is_flow else {}),
         **_relatives(user, job),
     }
 
@@ -106,9 +113,11 @@ def _log_and_use(job: Job, attempt: Attempt | None) -> dict[str, Any]:
     if series := samples.series(attempt, CHART_POINTS):
         cpu = [(sample.measured_at, sample.cpu_millis) for sample in series]
         memory = [(sample.measured_at, sample.memory_bytes) for sample in series]
+        cpu_limit = attempt.step.workload.resources.cpu_millis if job.is_flow else job.cpu_millis
+        memory_limit = attempt.memory_bytes or (None if job.is_flow else job.memory_bytes)
         context["charts"] = [
-            line_chart("CPU", cpu, job.cpu_millis, format_cpu),
-            line_chart("Memory", memory, attempt.memory_bytes or job.memory_bytes, size),
+            line_chart("CPU", cpu, cpu_limit, format_cpu),
+            line_chart("Memory", memory, memory_limit, size),
         ]
     else:
         context["why_no_charts"] = samples.why_none(attempt)

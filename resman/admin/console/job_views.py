@@ -66,7 +66,8 @@ def whole_log(request: HttpRequest, object_id: int) -> HttpResponseBase:
             position = page.position
             yield page.data
 
-    headers = files.download_headers(f"job-{object_id}-{attempt.replica}-{attempt.number}.log", 0)
+    part = attempt.step.name if attempt.job.is_flow else attempt.replica
+    headers = files.download_headers(f"job-{object_id}-{part}-{attempt.number}.log", 0)
     del headers["Content-Length"]
     return StreamingHttpResponse(pieces(), headers=headers)
 

@@ -13,6 +13,7 @@ from jobs.models import Job
 from jobs.scheduling.admission import admit_waiting_jobs
 from plugins.values import LogChunk
 from tests.admin.support import url
+from tests.support.flows import finish_op, flow_queue, make_flow, run_op
 from tests.support.lab import skip_or_fail
 from tests.support.paper import finish, latest_attempt, paper_queue, start
 from tests.support.records import make_job
@@ -129,3 +130,21 @@ def test_jobs_are_filtered_and_one_is_cancelled_in_either_theme(browse, admin_us
 
     browse(steps)
     assert list(Job.objects.live()) == [kept]
+
+
+def test_a_flows_graph_keeps_up_with_it_and_leads_to_each_ops_log(browse, admin_user):
+    job = make_flow(flow_queue(), run_op("count", results={"total": r"\d+"}), run_op("report"))
+    admit_waiting_jobs()
+
+    def steps(page):
+        page.goto(url(Job, "change", job.pk))
+        expect(page.locator("#flow .op em")).to_have_text(["starting", "pending"])
+        meanwhile(finish_op, job, "count", b"I counted 42\n")
+        meanwhile(finish_op, job, "report", b"no printer\n", 3)
+        expect(page.locator("#flow .op em")).to_have_text(["succeeded", "failed"])
+        expect(page.locator("#log")).to_have_text("no printer")
+        page.locator("#flow .op").first.click()
+        expect(page.locator("#log")).to_have_text("I counted 42")
+        expect(page.locator("#flow pre")).to_have_text("42")
+
+    browse(steps)
