@@ -19,15 +19,6 @@ def volume_name(job: Job, name: str) -> str:
     return f"resman-{installation.key()}-ws-{digest[:24]}"
 
 
-def node_address() -> str:
-    """The whole installation is one node."""
-    return _address("node")
-
-
 def owner_address(user_id: int) -> str:
-    return _address(f"user {user_id}")
-
-
-def _address(subject: str) -> str:
     """It has the form of a public key, and is only a name."""
-    return base58.b58encode(hashlib.sha256(f"{installation.key()} {subject}".encode()).digest()).decode()
+    return base58.b58encode(hashlib.sha256(f"{installation.key()} user {user_id}".encode()).digest()).decode()

@@ -3,7 +3,8 @@
 from jobs.flows import exposures
 from jobs.flows.definition import Definition
 from jobs.flows.errors import Fault, OperationError
-from jobs.flows.names import host_name, node_address, owner_address
+from jobs.flows.names import host_name, owner_address
+from jobs.flows.node_key import node_address
 from jobs.models import Job, Operation
 
 

@@ -118,6 +118,10 @@ class Ledger:
         return [attempt for _, attempt in known if attempt.job_id in job_ids and which.holds(attempt)]
 
     def add_attempt(self, attempt: Attempt) -> Attempt:
+        """The end of the one before it is stored first, since a step may have only one that is live."""
+        for earlier in self._attempts.values():
+            if earlier.step_id == attempt.step_id and earlier.pk in self._changed_attempts:
+                earlier.save(update_fields=["state", "finished_at"])
         attempt.save()
         self._attempts[attempt.pk] = attempt
         self.engines_with_work.add(attempt.engine_id)
