@@ -19,8 +19,8 @@ class ReplicaCounts:
 
 
 def count_replicas(jobs: Sequence[Job]) -> dict[int, ReplicaCounts]:
-    """By job id. A job's own counters say it all, unless it was stopped."""
-    stopped = [job.pk for job in jobs if job.stop_requested and job.next_replica]
+    """By job id. A job's own counters say it all, unless it was stopped. A stopped flow is one replica that failed."""
+    stopped = [job.pk for job in jobs if job.stop_requested and job.next_replica and not job.is_flow]
     succeeded = _count_successes(stopped) if stopped else {}
     return {job.pk: _count(job, succeeded.get(job.pk, 0)) for job in jobs}
 

@@ -42,7 +42,7 @@ class JobOptions(BaseModel):
     parallelism: int | None = Field(description="The most replicas that run at once. Null is a gang.")
     on_failure: OnFailure
     retry: Retry | None
-    timeout_seconds: int | None = Field(description="Of each attempt.")
+    timeout_seconds: int | None = Field(description="Of each attempt, or of a whole flow.")
     stop_grace_seconds: int
     preemptible: bool
     hold: bool = Field(description="Whether it is still on hold.")
@@ -74,7 +74,9 @@ class JobRead(JobOptions):
     pending_reason: str | None = Field(description="What it waits for.")
     reason_code: str | None = Field(description="Why it failed, for programs. Later versions may add values.")
     failed_reason: str | None = Field(description="Why it failed, for people.")
-    resources: ResourcesDefinition = Field(description="Each replica's limit and charge. Null is no limit.")
+    resources: ResourcesDefinition = Field(
+        description="Each replica's limit and charge, or that of a flow's widest group. Null is no limit."
+    )
     endpoints: list[Endpoint] = Field(description="Where the ports of its running replicas are published.")
     created_at: datetime
     status_updated_at: datetime

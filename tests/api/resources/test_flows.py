@@ -64,6 +64,15 @@ def test_statistics_attempts_logs_and_usage_are_by_op(api):
         assert faults(api.get(f"{path}/{route}", op="\0"))
 
 
+def test_a_stopped_flow_counts_as_one_replica(api):
+    job = make_flow(flow_queue(), run_op("a"), run_op("b"), run_op("c"), owner=api.user)
+    admit_waiting_jobs()
+    finish_op(job, "a")
+    finish_op(job, "b")
+    ok(api.post(f"/jobs/{job.pk}/cancel"))
+    assert ok(api.get(f"/jobs/{job.pk}"))["replicas"] == {"waiting": 0, "live": 0, "succeeded": 0, "failed": 1}
+
+
 def test_following_an_op_waits_for_its_turn_and_goes_on_through_its_restarts():
     job = make_flow(flow_queue(), run_op("a"), run_op("b", restart_policy="on-failure"), run_op("c"))
     reader = LogReader(job, LogQuery(op="b", follow=True))
