@@ -126,6 +126,7 @@ def test_an_unconfirmed_start_gets_a_new_attempt():
     assert (job.attempts.count(), *outcome(job)) == (2, "succeeded", None)
 
 
+@pytest.mark.django_db(transaction=True)
 def test_a_restart_holds_the_group_open_and_clears_a_failure():
     job = admitted(grouped("a"), grouped("b"), run_op("later"))
     finish(job, "a", 1)
