@@ -1,6 +1,7 @@
 """Calls the Node API, and holds each reply to its contract where that is beside the checkout."""
 
 import json
+import ssl
 from contextlib import contextmanager
 from functools import cache
 
@@ -14,6 +15,7 @@ from tests.support import api
 
 BASE = "/api/node/v1"
 CONTRACT = api.CONTRACT.with_name("node-api.openapi.json")
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # trusts nobody, and spares each client the loading of certificates
 
 
 @cache
@@ -95,7 +97,7 @@ class Node:
         return value
 
     def _client(self):
-        return httpx.Client(headers={"Authorization": self.header}, timeout=60, trust_env=False)
+        return httpx.Client(headers={"Authorization": self.header}, timeout=60, trust_env=False, verify=NO_TLS)
 
     def _url(self):
         return f"{self._origin}{BASE}/job/{self.reference}"

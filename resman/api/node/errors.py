@@ -41,7 +41,7 @@ def describe(
         return None
     detail = json.loads(usual.content)["detail"]
     status, sentence = (usual.status_code, detail) if isinstance(detail, str) else (400, detail[0]["msg"])
-    return status, sentence, dict(usual.headers)
+    return status, sentence, {name: value for name, value in usual.headers.items() if name != "Content-Type"}
 
 
 def reply_to(error: Exception, **statuses: Any) -> JsonResponse | None:
