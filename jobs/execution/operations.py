@@ -27,6 +27,7 @@ class OperationDriver(Driver):
     def __init__(self, assignment: Assignment, site: Site) -> None:
         super().__init__(assignment, site)
         self._resolved: Launch | None = None
+        self._image_mark: int | None = None  # if this attempt was the first to take its image for private
         self._download: Future[Volume] | None = None
         self._downloaded = 0  # of its resources, which are fetched in order
 
@@ -37,6 +38,7 @@ class OperationDriver(Driver):
         if not all(self._has_downloaded(resource) for resource in launch.resources[self._downloaded :]):
             return None
         if launch.workload:
+            self._guard_image()
             return super()._create()
         now = timezone.now()
         nothing = ContainerState(id="", phase=Phase.ENDED, exit_code=0, started_at=now, finished_at=now)
@@ -58,7 +60,7 @@ class OperationDriver(Driver):
         """Once it has, its volume joins the workload."""
         if self._download is None:
             with borrowed_connection():
-                owner_id = Job.objects.values_list("owner", flat=True).get(pk=self.attempt.job_id)
+                owner_id = self._owner_id()
             order = Order(resource=resource, workload=self.workload, owner_id=owner_id, attempt_id=self.attempt.pk)
             self._download = self._awaiting(self._site.keeper.download(order))
         what = f"its resource for {resource.target}"
@@ -83,6 +85,19 @@ class OperationDriver(Driver):
         self._downloaded += 1
         return True
 
+    def _guard_image(self) -> None:
+        """Only now, since a download may take long, or fail."""
+        if self._pull or not self.workload.image:
+            return
+        with borrowed_connection():
+            if self.workload.registry_login:
+                self._image_mark = private_images.mark(self.workload.image, self._owner_id()) or self._image_mark
+            self.workload = private_images.guarded(self.workload)
+        self._assignment = replace(self._assignment, workload=self.workload)
+
+    def _owner_id(self) -> int:
+        return Job.objects.values_list("owner", flat=True).get(pk=self.attempt.job_id)
+
     def _give_up(self, error: CannotRunError) -> None:
         fault = error.fault if isinstance(error, OperationError) else ""
         self._report(replace(failed(self.attempt, error.failure, str(error)), fault=fault))
@@ -96,9 +111,9 @@ class OperationDriver(Driver):
 
     def _unmark_image(self) -> None:
         """A wrong login must not make everyone pull the image. But a pull that was given up on may yet succeed."""
-        if self._resolved and self._resolved.image_mark and (self._pull is None or self._pull.done()):
+        if self._image_mark and (self._pull is None or self._pull.done()):
             with borrowed_connection():
-                private_images.unmark(self._resolved.image_mark)
+                private_images.unmark(self._image_mark)
 
 
 def driver_for(assignment: Assignment, site: Site) -> Driver:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jobs import crypto, logs, private_images
+from jobs import crypto, logs
 from jobs.catalogue import load_plugin
 from jobs.catalogue.images import Image
 from jobs.database import borrowed_connection, bounded_transaction
@@ -35,7 +35,6 @@ class Launch:
     resources: tuple[Resource, ...] = ()  # to download, and to add to the workload's volumes
     link: Link | None = None
     secret_variables: frozenset[str] = frozenset()
-    image_mark: int | None = None  # of `private_images`, to take back if the registry gives nothing
 
 
 def resolve_launch(attempt: Attempt) -> Launch:
@@ -62,7 +61,7 @@ def resolve_launch(attempt: Attempt) -> Launch:
         _open_volumes(attempt, launch.volume_names, policy.template)
         if isinstance(args, RunArgs):
             exposures.expose(operation, args.expose, args.private)
-        return _guard_image(launch, job)
+    return launch
 
 
 def extract_results(attempt: Attempt) -> dict[str, list[str] | str] | None:
@@ -140,13 +139,6 @@ def _open_volumes(attempt: Attempt, names: tuple[str, ...], template: Workload) 
         for name in names
     ]
     Workspace.objects.bulk_create(rows, ignore_conflicts=True)
-
-
-def _guard_image(launch: Launch, job: Job) -> Launch:
-    if not (workload := launch.workload) or not workload.image:
-        return launch
-    mark = private_images.mark(workload.image, job.owner_id) if workload.registry_login else None
-    return replace(launch, workload=private_images.guarded(workload), image_mark=mark)
 
 
 def _lines(attempt_id: int) -> Iterator[str]:

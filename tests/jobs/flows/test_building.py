@@ -132,12 +132,10 @@ def test_a_running_flow_says_which_op_cannot_start():
         ("registry.test/app:1", "elsewhere.test", None),
     ],
 )
-def test_a_login_goes_only_to_its_own_registry_which_is_always_asked(image, server, sent_to):
+def test_a_login_goes_only_to_its_own_registry(image, server, sent_to):
     login = {"username": "me", "password": "hunter2"}
     job = admitted(run_op("a", image=image, authentication={"docker": {**login, "server": server}}))
-    workload = launch_of(job, "a").workload
-    expected = (RegistryLogin(server=sent_to, **login), "always") if sent_to else (None, "if_missing")
-    assert (workload.registry_login, workload.pull_policy) == expected
+    assert launch_of(job, "a").workload.registry_login == (sent_to and RegistryLogin(server=sent_to, **login))
 
 
 @pytest.mark.parametrize(
