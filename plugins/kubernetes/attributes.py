@@ -1,6 +1,7 @@
 """The attributes of the Kubernetes plugin, and of its queues."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import yaml
@@ -61,6 +62,13 @@ def parse_kubeconfig(text: str) -> dict[str, Any]:
     return config
 
 
+@lru_cache(maxsize=16)  # every submission loads its plugin, and parsing YAML would be a quarter of its cost
+def _contexts_in(kubeconfig: str) -> tuple[object, tuple[object, ...]]:
+    """The name of the current context, and those of all."""
+    config = parse_kubeconfig(kubeconfig)
+    return config.get("current-context"), tuple(entry.get("name") for entry in config["contexts"])
+
+
 class KubernetesAttributes(BaseModel):
     kubeconfig: str | None = Field(default=None, max_length=MAX_KUBECONFIG_CHARACTERS, repr=False)
     context: Annotated[str, Field(min_length=1, max_length=1000)] | None = Field(default=None, validate_default=True)
@@ -75,15 +83,15 @@ class KubernetesAttributes(BaseModel):
     @classmethod
     def _check_kubeconfig(cls, text: str | None) -> str | None:
         if text is not None:
-            parse_kubeconfig(text)
+            _contexts_in(text)
         return text
 
     @field_validator("context")
     @classmethod
     def _check_context(cls, context: str | None, info: ValidationInfo) -> str | None:
         if text := info.data.get("kubeconfig"):
-            config = parse_kubeconfig(text)
-            if (context or config.get("current-context")) not in [entry.get("name") for entry in config["contexts"]]:
+            current, names = _contexts_in(text)
+            if (context or current) not in names:
                 raise ValueError("expected the name of one of the kubeconfig's contexts")
         return context
 
