@@ -24,7 +24,7 @@ def run(statement: str, **parameters: Any) -> list[Any]:
     with connection.wrap_database_errors, psycopg.Cursor(connection.connection) as cursor:
         cursor.adapters.register_loader("jsonb", JsonbLoader)
         cursor.execute(statement, parameters)
-        return cursor.fetchall() if cursor.description else []
+        return [] if cursor.rownumber is None else cursor.fetchall()  # `description` would build every column
 
 
 def id_array(ids: Iterable[int]) -> str:
