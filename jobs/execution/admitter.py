@@ -5,13 +5,12 @@ import time
 from threading import Event, Thread
 
 from jobs.database import borrowed_connection
+from jobs.execution.pace import Pace
 from jobs.execution.trouble import Troubles
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.candidates import GLANCE
 
 logger = logging.getLogger(__name__)
-
-LONGEST_REST_SECONDS = 0.2
 
 
 class Admitter(Thread):
@@ -27,6 +26,7 @@ class Admitter(Thread):
 
     def run(self) -> None:
         troubles = Troubles(logger, "admitting")
+        pace = Pace(rest_per_second_of_work=1, longest_rest_seconds=0.2)
         admitted = 0
         while self._due.wait() and not self._stopping.is_set():
             self._due.clear()
@@ -36,6 +36,6 @@ class Admitter(Thread):
                     admitted = admit_waiting_jobs(at_a_glance=admitted < GLANCE)
             except Exception as error:
                 troubles.note(error)
-            self._stopping.wait(min(time.monotonic() - began, LONGEST_REST_SECONDS))
+            self._stopping.wait(pace.rest_after(began, time.monotonic()))
             if self._stopping.is_set():
                 return

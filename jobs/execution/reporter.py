@@ -6,10 +6,10 @@ from threading import Lock
 
 from jobs import state
 from jobs.execution.election import Election
+from jobs.execution.pace import Pace
 from jobs.models import Attempt
 
 SMALL_BATCH = 3
-LONGEST_REST_SECONDS = 0.1
 
 
 class OutdatedError(Exception):
@@ -24,6 +24,7 @@ class Reporter:
         self._gathered: list[tuple[state.Report, Future[Attempt | None]]] = []
         self._lock = Lock()
         self._committer = ThreadPoolExecutor(1, "reporter")
+        self._pace = Pace(rest_per_second_of_work=2, longest_rest_seconds=0.1)
 
     def report(self, report: state.Report) -> Attempt:
         """Return the attempt as stored, once the report is committed."""
@@ -53,6 +54,6 @@ class Reporter:
         else:
             for (_, outcome), result in zip(batch, results, strict=True):
                 outcome.set_result(result)
-        if len(batch) < SMALL_BATCH:
-            # A slow commit of little means that the machine is busy. Fewer, larger ones leave more of it to the jobs.
-            time.sleep(min(2 * (time.monotonic() - began), LONGEST_REST_SECONDS))
+        rest = self._pace.rest_after(began, time.monotonic())
+        if len(batch) < SMALL_BATCH:  # a slow commit of little means that the machine is busy
+            time.sleep(rest)
