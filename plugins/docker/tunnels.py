@@ -19,9 +19,10 @@ CONNECT_SECONDS = 10
 HELPER_MEMORY_BYTES = 256 * 1024**2
 HELPER_PROCESSES = 3000  # three for each connection
 CONNECTED = b"+"
+COPY = "dd bs=65536"  # not cat, whose sendfile locks the pipe, with what is in it, for as long as the server is silent
 # Left to itself, one of BusyBox's two `nc`s says nothing when the server closes. So `nc` only connects, and then
 # becomes the relay, which has the socket as its stdin and stdout, and ours as 7 and 8.
-RELAY = f"printf {CONNECTED.decode()} >&8; (cat <&7; kill $$) 8>&- 2>&- & exec cat >&8"
+RELAY = f"printf {CONNECTED.decode()} >&8; exec 2>/dev/null; ({COPY} <&7; kill $$) 8>&- & exec {COPY} >&8"
 DIAL = 'exec nc "$0" "$1" -e sh -c "$2" 7<&0 8>&1'
 
 
