@@ -1,0 +1,67 @@
+"""Resources on real runtimes, from a stand-in for their servers."""
+
+from datetime import timedelta
+from threading import Event
+
+import pytest
+from django.utils import timezone
+
+from jobs import control
+from jobs.flows.downloads.cache import evict_idle
+from jobs.models import Download, Workspace
+from tests.support.engine import await_job
+from tests.support.flows import attempt_of, await_op, flow_queue, make_flow, op_output, run_op
+from tests.support.waiting import wait_for
+
+BUCKET = {"type": "S3", "url": "s3://bucket", "target": "/data"}
+
+
+@pytest.fixture(params=["docker", "kubernetes"])
+def queue(request, transactional_db):
+    attributes = request.getfixturevalue("claim_attributes") if request.param == "kubernetes" else {}
+    return flow_queue(request.getfixturevalue(f"{request.param}_plugin"), attributes)
+
+
+def test_ops_read_one_cached_copy_and_cannot_change_it(hub, queue, crew):
+    hub.files = {"/bucket/sub/a": b"from the bucket\n"}
+    first = run_op("first", "cat /data/sub/a; rm /data/sub/a 2>/dev/null || echo refused", resources=[BUCKET])
+    second = run_op("second", "cat /other/sub/a", resources=[BUCKET | {"target": "/other"}])
+    job = await_job(make_flow(queue, first, second))
+    assert (op_output(job, "first"), op_output(job, "second")) == (b"from the bucket\nrefused\n", b"from the bucket\n")
+    assert hub.served("/bucket/sub/a") == 1
+
+
+def test_several_resources_are_mounted_and_evicted(hub, docker_lab, docker_plugin, crew):
+    hub.files = {"/bucket/a": b"bucket\n"}
+    hub.add_model("org/model", {"weights": b"model\n"})
+    resources = [BUCKET | {"allowWrite": True}, {"type": "HF", "repo": "org/model", "target": "/model/"}]
+    op = run_op("op", "echo more >> /data/a; cat /data/a /model/weights", resources=resources)
+    job = await_job(make_flow(flow_queue(docker_plugin), op))
+    assert op_output(job, "op") == b"bucket\nmore\nmodel\n"
+    control.clean([job.pk], "test")
+    await_job(job, cleaned=True)
+    names = list(Workspace.objects.values_list("name", flat=True))
+    assert len(docker_lab.client.volumes.list(filters={"name": names})) == 2
+    Download.objects.update(used_at=timezone.now() - timedelta(days=2))
+    evict_idle()
+    wait_for(lambda: not docker_lab.client.volumes.list(filters={"name": names}), "the volumes to go")
+
+
+def test_a_download_that_breaks_off_fails_its_op_alone(hub, docker_plugin, crew):
+    hub.files, hub.breaks = {"/bucket/big": bytes(100_000)}, [50_000, 0, 0]
+    job = await_job(make_flow(flow_queue(docker_plugin), run_op("bad", resources=[BUCKET]), run_op("next", "echo ran")))
+    assert "its resource for /data could not be downloaded: big: 127.0.0.1 gave no whole" in job.failed_reason
+    assert await_op(job, "bad").fault == "resource"
+    assert op_output(job, "next") == b"ran\n"
+
+
+def test_an_op_says_that_it_is_downloading_and_can_be_cancelled(hub, docker_plugin, crew):
+    done = Event()
+    hub.judge = lambda request: done.wait() and (404,)
+    try:
+        job = make_flow(flow_queue(docker_plugin), run_op("op", resources=[BUCKET]))
+        wait_for(lambda: getattr(attempt_of(job, "op"), "message", "") == "downloading its resource for /data", "news")
+        control.cancel([job.pk], "test")
+        assert not attempt_of(await_job(job), "op").container_id
+    finally:
+        done.set()
