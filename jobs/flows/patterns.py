@@ -19,10 +19,10 @@ _TOKEN = re.compile(
       | (?P<repeat>(?:[*+?]|\{(?P<least>[0-9]+)(?:,(?P<most>[0-9]*))?\})\??)
       | \\k<(?P<named>[\w$]+)> | \\(?P<numbered>[1-9][0-9]*)
       | \\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}
-      | \\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|c[A-Za-z]|0[0-7]{0,2}|.) | .""",
+      | \\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|c[A-Za-z]|0[0-7]{0,2}|[^c]) | .""",
     re.VERBOSE | re.DOTALL,
 )
-_CHARACTER = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|c[A-Za-z]|[0-3][0-7]{0,2}|[4-7][0-7]?|.)|."
+_CHARACTER = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|c[A-Za-z]|[0-3][0-7]{0,2}|[4-7][0-7]?|[^c])|."
 _SET_MEMBER = re.compile(rf"({_CHARACTER})(?:-({_CHARACTER}))?", re.DOTALL)
 _SPACE = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _NOT_SPACE = (
@@ -79,7 +79,8 @@ class _Translator:
             return self._close_group()
         if token["repeat"]:
             return self._repeat(token)
-        if text in _FAULTS:
+        is_backslash = text == "\\" and token.end() < len(token.string)  # as in \c1, which is no control code
+        if text in _FAULTS and not is_backslash:
             raise ValueError(_FAULTS[text])
         self._last_size = 0 if text in _UNREPEATABLE else 1 + len(text) // 16
         self._open[-1].size += self._last_size or 1

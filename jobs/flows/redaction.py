@@ -1,6 +1,7 @@
 """A copy of a definition that is safe to store in the clear and to show."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from jobs.flows.syntax import LITERAL, PAIRS, SPREAD, VARIABLES
@@ -15,7 +16,7 @@ _SECRET_NAME = re.compile(r"token|secret|passw|pass$|pwd|credential|auth|key", r
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
-def hide_credentials(data: dict[str, Any]) -> dict[str, Any]:
+def hide_credentials(data: Mapping[str, Any]) -> dict[str, Any]:
     """Hide logins, keys, tokens, what health checks send, the logins and queries of URLs, variables with names such
     as `API_KEY`, and each of `global.variables` that any of those uses."""
     hider = _Hider()

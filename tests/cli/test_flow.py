@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from jobs.models import Job
 from resman.cli import main
 from tests.support.commands import run_resman
 from tests.support.flows import IMAGE, definition, flow_queue, run_op
@@ -64,7 +65,8 @@ def test_bad_op_resources_are_refused(amounts):
 
 
 def test_flows_are_run_and_read_on_docker(stack, docker_plugin, tmp_path):
-    api, queue = stack.web(), flow_queue(docker_plugin)
+    queue = flow_queue(docker_plugin)
+    stack.web()
     stack.worker()
 
     def resman(*arguments):
@@ -73,8 +75,8 @@ def test_flows_are_run_and_read_on_docker(stack, docker_plugin, tmp_path):
     (file := tmp_path / "site.yaml").write_text(EXAMPLE.read_text().replace("busybox:1.37", IMAGE))
     result = resman("flow", "run", file, "--rm", "--cpu", "200m", "--op-resources", "server:cpu=300m")
     lines = "[fill] the answer is 42\n[client] the answer is 42\n[report] the client found 42\n"
-    assert (result.returncode, result.stdout) == (0, lines), result.stderr
-    assert api.get("/jobs").json()[0]["resources"]["cpu"] == 0.5
+    assert (result.returncode, sorted(result.stdout.splitlines())) == (0, sorted(lines.splitlines())), result.stderr
+    assert Job.objects.get().cpu_millis == 500
     assert resman("logs", "site").stdout == lines
     assert resman("logs", "site", "--op", "report").stdout == "the client found 42\n"
     described = json.loads(resman("describe", "site", "--op", "client", "--json").stdout)

@@ -60,6 +60,7 @@ def test_reading_ends_once_there_are_too_many_matches():
         (r"[[:alpha:]]", "b :]", ":]"),
         (r"[\w-.]+", " a-b.c ", "a-b.c"),
         (r"\cI\x41\u0042\103\/", "\tABC/", "\tABC/"),
+        (r"\c+", "c \\cc", "\\cc"),
         (r"\ud83d\ude00", "a\U0001f600", "\U0001f600"),
     ],
 )
