@@ -21,7 +21,7 @@ GRANTEES_NOT_JOBS = (NO_JOB,  OK,    OK,       OK,   OK,      OK,   OK,    NO_JO
 CONTROLS =          (NO_JOB,  403,   403,      OK,   OK,      OK,   403,   NO_JOB,   NO_JOB)
 CONTROLS_NOT_JOBS = (NO_JOB,  403,   403,      OK,   OK,      OK,   403,   NO_JOB,   403)
 DEFINES =           (NO_JOB,  403,   403,      OK,   403,     OK,   403,   NO_JOB,   NO_JOB)
-ENTERS =            (NO_JOB,  403,   403,      OK,   403,     OK,   403,   NO_JOB,   403)
+ENTERS =            (NO_JOB,  403,   403,      403,  403,     OK,   403,   NO_JOB,   403)
 # fmt: on
 
 GROUP, OP = "group/{group}", "group/{group}/operation/{op}"
@@ -37,7 +37,7 @@ ENDED_JOB = {
 }
 LIVE_JOB = {
     "GET ssh/keys": (GRANTEES_NOT_JOBS, 200),
-    "POST ssh/authorize": (ENTERS, 201),
+    "POST ssh/authorize": (ENTERS, 201),  # not the owner either, since the job runs no image of their choosing
     "DELETE ssh/keys": (CONTROLS_NOT_JOBS, 200),
 }
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g"
