@@ -15,16 +15,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
-from jobs import origin, relay
+from jobs import origin
 from jobs.errors import ConflictError, DomainError, ForbiddenError
 from jobs.inside import entering, public_keys, ssh_keys
 from jobs.models import Attempt, Job, SshKey
-from plugins.channels import TerminalSize
 from resman.api.errors import DATABASE_ERRORS
 from resman.api.node.authentication import named
 from resman.api.streaming.threads import DatabaseThreads
-from resman.inside import attending
-from resman.inside.terminal import MAX_CELLS
+from resman.inside import attending, ssh_session
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +33,6 @@ MAX_KEYS_TRIED = 20
 LOGIN_SECONDS = 30
 KEEPALIVE_SECONDS = 15
 DATABASE_THREADS = 4
-READ_BYTES = 32 * 1024
 FAILED = 255  # the status with which `ssh` reports its own failures
 
 
@@ -142,20 +139,17 @@ class Visitor(asyncssh.SSHServer):
     async def run(self, process: asyncssh.SSHServerProcess[bytes]) -> int | None:
         assert self._login
         if process.subsystem:
-            raise ConflictError("This gateway has no SFTP or other subsystem. `resman cp` copies files.")
+            raise ConflictError("This gateway has no subsystems.")
         if self._sessions >= MAX_SESSIONS:
             raise ConflictError(f"A connection has at most {MAX_SESSIONS} sessions.")
         if "\0" in (process.command or ""):
             raise ConflictError("A command cannot hold NUL.")
         command = ("sh", "-c", process.command) if process.command else entering.SHELL
-        size = None if process.term_type is None else _size(*process.term_size[:2])
         self._sessions += 1
         try:
             with origin.serving(origin.Origin(secrets.token_hex(16), self._address)):
                 attempt = await self._gateway.threads.run(partial(self._login.enter, command))
-            async with await relay.open_session(attempt, command, size) as session:
-                await attending.until_one_ends(_pass_output(session, process), _pass_input(process, session))
-                return session.exit_code
+            return await ssh_session.run(process, attempt, command)
         finally:
             self._sessions -= 1
 
@@ -181,36 +175,6 @@ async def _serve(process: asyncssh.SSHServerProcess[bytes]) -> None:
         process.exit(FAILED if code is None else code)
 
     await attending.until_one_ends(run(), process.channel.wait_closed())
-
-
-async def _pass_output(session: relay.RemoteChannel, process: asyncssh.SSHServerProcess[bytes]) -> None:
-    while output := await session.receive():
-        stream = process.stderr if output.is_error else process.stdout
-        try:
-            stream.write(output.data)
-            await stream.drain()
-        except (OSError, asyncssh.Error):  # the client has gone
-            return
-
-
-async def _pass_input(process: asyncssh.SSHServerProcess[bytes], session: relay.RemoteChannel) -> None:
-    while not process.stdin.at_eof():
-        try:
-            await session.send(await process.stdin.read(READ_BYTES))
-        except asyncssh.TerminalSizeChanged as change:
-            await session.resize(_size(change.width, change.height))
-        except (asyncssh.BreakReceived, asyncssh.SignalReceived):
-            continue
-        except (OSError, asyncssh.Error):  # the client has gone
-            return
-    if process.term_type is None:  # a terminal's input has no end
-        await session.end_input()
-    await process.channel.wait_closed()
-
-
-def _size(columns: int, rows: int) -> TerminalSize:
-    """A client that has no terminal of its own says 0."""
-    return TerminalSize(min(columns, MAX_CELLS) or 80, min(rows, MAX_CELLS) or 24)
 
 
 def _replica(text: str) -> int | None:
