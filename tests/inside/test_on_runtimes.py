@@ -12,7 +12,9 @@ def test_ssh_gets_a_shell_until_its_key_is_revoked_and_exec_finds_its_op(runtime
     stack.run("resman", "ssh-gateway", "--port", str(port))
     stack.worker()
     api = stack.web()
-    ops = [run_op(name, ["sleep", "300"], env={"PLACE": name}) for name in ("left", "right")]
+    ops = [
+        run_op(name, ["sleep", "300"], env={"PLACE": name}, execution={"group": "both"}) for name in ("left", "right")
+    ]
     job = make_flow(
         flow_queue(runtime_queue.plugin), definition=definition(*ops, ssh={"public_keys": [ssh.public_key]})
     )
