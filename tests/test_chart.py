@@ -116,6 +116,13 @@ def test_an_ingress_sets_the_hosts_and_the_scheme(tls_secret, https):
     assert chart.all("Ingress")[0]["spec"].get("tls") == tls
 
 
+def test_an_endpoint_domain_reaches_the_ingress_and_the_settings():
+    chart = Rendered(ingress=INGRESS | {"tlsSecret": "certificate", "endpointDomain": "jobs.example.net"})
+    spec, hosts = chart.all("Ingress")[0]["spec"], ["resman.example.com", "*.jobs.example.net"]
+    assert [rule["host"] for rule in spec["rules"]] == spec["tls"][0]["hosts"] == hosts
+    assert chart.env("worker")["RESMAN_ENDPOINT_DOMAIN"] == "jobs.example.net"
+
+
 def test_placement_and_extras_reach_the_pod():
     placement = {"nodeSelector": {"pool": "system"}, "tolerations": [{"operator": "Exists"}]}
     volume, mount = {"name": "ca", "secret": {"secretName": "ca"}}, {"name": "ca", "mountPath": "/ca"}

@@ -73,4 +73,6 @@ ingress:
   host: ""
   className: ""
   tlsSecret: "" # the Secret with the host's certificate; plain HTTP if empty
+  # Serves the ports that flows expose, under *.DOMAIN. The certificate must cover that too.
+  endpointDomain: ""
   annotations: {}

@@ -9,6 +9,9 @@
 {{- $hosts = append $hosts .Values.ingress.host -}}
 {{- $_ := set $settings "RESMAN_HTTPS" (ternary "0" "1" (empty .Values.ingress.tlsSecret)) -}}
 {{- $_ := set $settings "RESMAN_TRUSTED_PROXIES" "*" -}}
+{{- with .Values.ingress.endpointDomain -}}
+{{- $_ := set $settings "RESMAN_ENDPOINT_DOMAIN" . -}}
+{{- end -}}
 {{- end -}}
 {{- $_ := set $settings "RESMAN_ALLOWED_HOSTS" (concat $hosts .Values.allowedHosts | join ",") -}}
 {{- range $name, $value := .Values.settings -}}

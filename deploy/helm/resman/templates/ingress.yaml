@@ -1,5 +1,8 @@
 {{- if .Values.ingress.enabled }}
-{{- $host := required "Set ingress.host to the name that users reach resman by." .Values.ingress.host }}
+{{- $hosts := list (required "Set ingress.host to the name that users reach resman by." .Values.ingress.host) }}
+{{- with .Values.ingress.endpointDomain }}
+{{- $hosts = append $hosts (printf "*.%s" .) }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -15,11 +18,12 @@ spec:
   {{- end }}
   {{- with .Values.ingress.tlsSecret }}
   tls:
-    - hosts: [{{ quote $host }}]
+    - hosts: {{ toJson $hosts }}
       secretName: {{ quote . }}
   {{- end }}
   rules:
-    - host: {{ quote $host }}
+    {{- range $hosts }}
+    - host: {{ quote . }}
       http:
         paths:
           - path: /
@@ -28,4 +32,5 @@ spec:
               service:
                 name: {{ include "resman.name" $ }}
                 port: {name: http}
+    {{- end }}
 {{- end }}
