@@ -11,7 +11,8 @@ from jobs import access, crypto, state
 from jobs.catalogue import load_plugin
 from jobs.catalogue.rules import refusals_at
 from jobs.errors import InvalidError
-from jobs.flows import definition, redaction
+from jobs.flows import redaction
+from jobs.flows.definition import Definition, Logistics, parse
 from jobs.flows.errands import plan_errands
 from jobs.flows.policy import ANY_IMAGE, Policy, definition_of, draft_policy, policy_of
 from jobs.flows.request import FlowRequest
@@ -31,9 +32,9 @@ class ResolvedFlow:
 
     job: Job
     policy: Policy
-    definition: Mapping[str, Any]
+    definition: dict[str, Any]
     layout: Layout
-    logistics: definition.Logistics
+    logistics: Logistics
 
 
 def submit_flow(caller: access.Submitter, request: FlowRequest) -> Job:
@@ -94,14 +95,14 @@ def deliver_definition(job: Job, data: object) -> None:
         Flow.objects.filter(pk=job.pk).update(**_definition_columns(whole))
 
 
-def _parse(data: object) -> definition.Definition:
+def _parse(data: object) -> Definition:
     try:
-        return definition.parse(data)
+        return parse(data)
     except InvalidError as error:
         raise InvalidError([replace(each, path=("definition", *each.path)) for each in error.problems]) from None
 
 
-def _definition_columns(data: Mapping[str, Any]) -> dict[str, Any]:
+def _definition_columns(data: dict[str, Any]) -> dict[str, Any]:
     return {"definition": redaction.hide_credentials(data), "encrypted_definition": crypto.encrypt(json.dumps(data))}
 
 

@@ -8,10 +8,11 @@ from jobs.access import Ability
 from jobs.flows.request import FlowRequest, parse_flow_request
 from jobs.flows.submitting import submit_flow
 from resman.api.idempotency import idempotently, takes_idempotency_key
+from resman.api.resources.shapes import Object
 from resman.api.schema import NEW_ID, operation
 from resman.api.views import ApiViewSet
 
-HELLO = {"type": "container/run", "id": "hello", "args": {"image": "busybox", "cmd": "echo hello"}}
+HELLO: Object = {"type": "container/run", "id": "hello", "args": {"image": "busybox", "cmd": "echo hello"}}
 
 
 class FlowCreate(FlowRequest):
