@@ -6,12 +6,14 @@ import httpx
 import pytest
 
 from jobs import control
+from jobs.models import Queue
 from tests.support.api import serving
 from tests.support.closed_queue import MARK, make_closed_queue, secrets_of_callers
 from tests.support.node import BASE, contract
 from tests.support.routes import asgi_routes, django_routes
 
 CALLERS = ("stranger", "viewer", "submitter", "owner", "operator", "admin", "reader", "elsewhere", "job")
+OUTSIDERS = ("stranger", "elsewhere", "job", "nobody")
 OK, NO_JOB = "ok", "no job with that address"  # the second has the status that the contract gives its route
 
 # fmt: off
@@ -68,6 +70,7 @@ def test_they_are_those_of_the_contract():
 @pytest.mark.django_db(transaction=True)
 def test_each_route_answers_each_caller_as_the_table_says():
     world = make_closed_queue()
+    Queue.objects.update(attributes={"allowed_images": ["*"]})  # or the owner could not get inside
     job, secrets = world.job, secrets_of_callers(world)
     names = dict.fromkeys(("group", "op"), job.steps.get().name)
 
@@ -80,7 +83,7 @@ def test_each_route_answers_each_caller_as_the_table_says():
                 response = client.request(method, route.format(**names), json=body, headers=headers)
                 if (NO_JOB if NO_JOB in response.text else response.status_code) != (ok if answer == OK else answer):
                     yield f"{operation} as {caller}: {response.status_code}, not {answer}: {response.text[:100]}"
-                if answer != OK and MARK in response.text:
+                if caller in OUTSIDERS and MARK in response.text:
                     yield f"{operation} tells {caller} of what is private: {response.text}"
                 if answer == NO_JOB and contract():
                     promised = contract()["paths"][f"/job/{{job}}/{route}"][method.lower()]["responses"]
