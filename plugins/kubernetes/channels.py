@@ -13,6 +13,7 @@ from plugins.kubernetes.sockets import V4, V5, Duplex, open_socket
 
 STDIN, STDOUT, STDERR, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
 DATA = 0
+INTERRUPT, END_OF_FILE = b"\x03", b"\x04"
 PORT_BYTES = 2
 CANNOT_EXECUTE = 126  # as a shell, and Docker, say it
 
@@ -34,7 +35,7 @@ class PodSession(Session):
             if data and channel in (STDOUT, STDERR):
                 return Output(data, is_error=channel == STDERR)
             if data and channel == STATUS:
-                self.close()
+                self._duplex.close()
                 try:
                     self._exit_code = read_exit_code(data)
                 except UnreachableError as error:
@@ -59,7 +60,8 @@ class PodSession(Session):
         return self._exit_code
 
     def close(self) -> None:
-        self._duplex.close()
+        """containerd neither hangs a terminal up nor kills its command, so it is asked to end as a typist would."""
+        self._duplex.close(bytes([STDIN]) + INTERRUPT + END_OF_FILE if self._has_terminal else b"")
 
 
 class ForwardedPort(Channel):

@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
-from websocket import WebSocket, WebSocketBadStatusException, WebSocketException, create_connection
+from websocket import ABNF, WebSocket, WebSocketBadStatusException, WebSocketException, create_connection
 
 from plugins.errors import RefusedError, UnreachableError
 from plugins.kubernetes.connection import Connection
@@ -19,7 +19,6 @@ V4, V5 = "v4.channel.k8s.io", "v5.channel.k8s.io"  # only the later one can clos
 FRAME_BYTES = 32 * 1024
 SILENCE_SECONDS = 60
 POLL_MILLISECONDS = 1000
-KEEP_ALIVE_SECONDS = 25  # load balancers drop a silent connection after a minute
 REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 Result = TypeVar("Result")
@@ -49,7 +48,7 @@ class Duplex:
     def __init__(self, websocket: WebSocket) -> None:
         assert websocket.sock
         self.protocol = websocket.getsubprotocol()
-        self._websocket = websocket
+        self._websocket, self._sending = websocket, Lock()
         self._socket = _SharedSocket(websocket.sock)
         websocket.sock = cast(socket.socket, self._socket)
 
@@ -64,12 +63,17 @@ class Duplex:
     def send(self, channel: int, data: bytes) -> None:
         try:
             for start in range(0, len(data), FRAME_BYTES):
-                self._websocket.send_binary(bytes([channel]) + data[start : start + FRAME_BYTES])
+                with self._sending:
+                    self._websocket.send_binary(bytes([channel]) + data[start : start + FRAME_BYTES])
         except (WebSocketException, OSError) as error:
             raise UnreachableError(f"the connection to the Pod has ended: {error}") from None
 
-    def close(self) -> None:
-        self._socket.close()
+    def close(self, last_words: bytes = b"") -> None:
+        """The last message, with its channel, is sent only if that takes no waiting."""
+        is_between_frames = bool(last_words) and self._sending.acquire(blocking=False)
+        self._socket.close(ABNF.create_frame(last_words, ABNF.OPCODE_BINARY).format() if is_between_frames else b"")
+        if is_between_frames:
+            self._sending.release()
 
 
 class _SharedSocket:
@@ -77,8 +81,6 @@ class _SharedSocket:
 
     def __init__(self, inner: socket.socket) -> None:
         inner.setblocking(False)
-        if hasattr(socket, "TCP_KEEPIDLE"):
-            inner.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, KEEP_ALIVE_SECONDS)
         self._inner, self._lock = inner, Lock()
 
     def gettimeout(self) -> None:
@@ -90,8 +92,11 @@ class _SharedSocket:
     def send(self, data: bytes) -> int:
         return self._when_ready(lambda: self._inner.send(data), select.POLLOUT)
 
-    def close(self) -> None:
+    def close(self, last_bytes: bytes = b"") -> None:
         with self._lock:
+            if last_bytes:
+                with suppress(OSError):
+                    self._inner.send(last_bytes)
             with suppress(OSError):
                 self._inner.shutdown(socket.SHUT_RDWR)  # wakes those who wait
             self._inner.close()

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from plugins.channels import TerminalSize
 from plugins.conformance import drain, eventually
 from plugins.errors import CannotRunError, RefusedError
 from plugins.values import Phase, Volume
@@ -57,6 +58,19 @@ def test_missing_rights_are_named(connect, account_kubeconfig, kubernetes_lab, n
     with closing(harness.engine.execute(server, ["no-such-program"], None)) as session:
         assert b"no-such-program" in drain(session)[1]
         assert session.exit_code() == 126
+
+
+def test_closing_a_terminal_interrupts_its_command(connect):
+    harness = connect()
+    container_id = harness.wait(harness.start("exec sleep 300"), Phase.RUNNING).id
+
+    def processes():
+        with closing(harness.engine.execute(container_id, ["ps"], None)) as session:
+            return drain(session)[0]
+
+    with closing(harness.engine.execute(container_id, ["sleep", "201"], TerminalSize(80, 24))):
+        eventually(lambda: b"sleep 201" in processes(), "the command to start")
+    eventually(lambda: b"sleep 201" not in processes(), "the command to end")
 
 
 def test_a_volume_is_shared_at_several_paths(connect, claim_attributes, kubernetes_lab):
