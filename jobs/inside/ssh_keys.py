@@ -35,8 +35,8 @@ def grant(caller: access.Submitter, job: Job, key: PublicKey, expires_at: dateti
             raise ConflictError(f"{error}.") from None
         fields = {"public_key": key.line, "granted_by": access.user_behind(caller), "expires_at": expires_at}
         job.ssh_keys.update_or_create(fingerprint=key.fingerprint, defaults=fields)
-        changes = {"key": {"old": None, "new": key.fingerprint}, "expires_at": {"old": None, "new": expires_at}}
-        audit.record("grant_ssh_key", [job], changes)
+        facts = {"key": key.fingerprint, "expires_at": expires_at}
+        audit.record("grant_ssh_key", [job], {name: {"old": None, "new": value} for name, value in facts.items()})
 
 
 def grant_defined(job: Job, lines: Iterable[str]) -> None:

@@ -64,7 +64,7 @@ class Gateway:
 
     async def listen(self, hosts: Sequence[str], port: int, host_key: asyncssh.SSHKey) -> asyncssh.SSHAcceptor:
         return await asyncssh.listen(
-            list(hosts),  # type: ignore[arg-type]  # it goes on to asyncio, which takes several
+            list(hosts),  # it goes on to asyncio, which takes several
             port,
             config=None,
             server_factory=partial(Visitor, self),
