@@ -23,7 +23,7 @@ GRANTEES_NOT_JOBS = (NO_JOB,  OK,    OK,       OK,   OK,      OK,   OK,    NO_JO
 CONTROLS =          (NO_JOB,  403,   403,      OK,   OK,      OK,   403,   NO_JOB,   NO_JOB)
 CONTROLS_NOT_JOBS = (NO_JOB,  403,   403,      OK,   OK,      OK,   403,   NO_JOB,   403)
 DEFINES =           (NO_JOB,  403,   403,      OK,   403,     OK,   403,   NO_JOB,   NO_JOB)
-ENTERS =            (NO_JOB,  403,   403,      403,  403,     OK,   403,   NO_JOB,   403)
+ENTERS =            (NO_JOB,  403,   403,      OK,   403,     OK,   403,   NO_JOB,   403)
 # fmt: on
 
 GROUP, OP = "group/{group}", "group/{group}/operation/{op}"
