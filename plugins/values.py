@@ -116,6 +116,14 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class HostChoice:
+    """Where a container may go, by `HostInfo.name`."""
+
+    only: tuple[str, ...] | None = None  # None is anywhere
+    never: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ContainerSpec:
     """One attempt at one replica of a workload."""
 
@@ -125,6 +133,7 @@ class ContainerSpec:
     secret_variables: frozenset[str] = frozenset()  # those of `workload.env` to hide from the runtime's other users
     gpu_ids: tuple[str, ...] = ()
     gang: Gang | None = None
+    hosts: HostChoice = HostChoice()  # for a runtime that chooses the host itself
     link: Link | None = None
 
     def with_peers(self, names: Iterable[str]) -> Self:

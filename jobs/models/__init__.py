@@ -2,14 +2,15 @@ from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, Log
 from jobs.models.audit import AuditEntry
 from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
-from jobs.models.errand import Errand
 from jobs.models.download import Download
+from jobs.models.errand import Errand
 from jobs.models.flow import Exposure, Flow, Operation, OperationStatus
 from jobs.models.grant import ControllerScope, Grant, Role
-from jobs.models.host import Engine, Host
+from jobs.models.host import Engine, Host, HostState
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
 from jobs.models.private_image import PrivateImage
+from jobs.models.reservation import Hold, Reservation
 from jobs.models.secret import Secret
 from jobs.models.share import Share
 from jobs.models.ssh_key import SshKey
@@ -38,7 +39,9 @@ __all__ = [
     "Flow",
     "GpuLease",
     "Grant",
+    "Hold",
     "Host",
+    "HostState",
     "IdempotencyKey",
     "Installation",
     "Job",
@@ -53,6 +56,7 @@ __all__ = [
     "Queue",
     "QueueState",
     "Reason",
+    "Reservation",
     "Role",
     "RuntimeConfig",
     "Sample",

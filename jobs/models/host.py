@@ -24,6 +24,12 @@ class Engine(models.Model):
         return self.name
 
 
+class HostState(models.TextChoices):
+    OPEN = "open"
+    CORDONED = "cordoned"  # takes no new work
+    DRAINING = "draining"  # takes no new work, and is rid of what it has
+
+
 class Host(models.Model):
     """A machine with capacity. Null is no limit."""
 
@@ -34,6 +40,8 @@ class Host(models.Model):
     cpu_millis = models.BigIntegerField(null=True)
     memory_bytes = models.BigIntegerField(null=True)
     gpus = models.JSONField(default=list)  # [{id, name, vram_gb}]
+    state = models.CharField(max_length=16, choices=HostState, default=HostState.OPEN)
+    hourly_cost = models.FloatField(null=True, blank=True, help_text="In US dollars.")
     present = models.BooleanField(default=True, help_text="Whether its engine still reports it.")
 
     class Meta:

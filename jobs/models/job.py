@@ -96,6 +96,11 @@ class Job(models.Model):
     timeout_seconds = models.PositiveIntegerField(null=True)  # of each attempt
     stop_grace_seconds = models.PositiveIntegerField(default=10)
     preemptible = models.BooleanField(default=False)
+    spare = models.BooleanField(default=False)
+    requirements = models.JSONField(default=dict, blank=True)  # {metric key: value}
+    reservation = models.ForeignKey(
+        "jobs.Reservation", models.PROTECT, null=True, blank=True, related_name="jobs", db_index=False
+    )
     depends_on = models.JSONField(default=list)  # [{job_id, condition}]
     only_replicas = models.JSONField(null=True)  # the indexes to run, for a rerun of those that failed
     rerun_of = models.BigIntegerField(null=True)
@@ -110,6 +115,8 @@ class Job(models.Model):
     gpus = models.PositiveIntegerField(default=0)
     memory_ceiling_bytes = models.BigIntegerField(null=True)  # as far as `retry.memory_factor` may raise the memory
     workspace = models.ForeignKey("jobs.Workspace", models.PROTECT, null=True, related_name="jobs", db_index=False)
+    resolved_requirements = models.JSONField(default=list)  # the fields of each `jobs.fleet.matching.Requirement`
+    only_host = models.ForeignKey("jobs.Host", models.PROTECT, null=True, related_name="+", db_index=False)
     is_controller = models.BooleanField(default=False)  # its containers may submit children
 
     # Progress. Every replica is waiting, live or done with.

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from jobs import sql
+from jobs.fleet.matching import Requirement
 from jobs.models import Job
 from jobs.scheduling.values import Candidate, Load
 
@@ -21,7 +22,8 @@ COLUMNS = """
     job.id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, job.ready_replicas, job.owner_id,
     job.priority, job.parallelism IS NOT NULL, job.timeout_seconds + job.stop_grace_seconds,
     extract(epoch FROM job.blocked_since)::float, job.parent_job_id, job.workspace_id,
-    (SELECT engine_id FROM jobs_workspace WHERE id = job.workspace_id)
+    (SELECT engine_id FROM jobs_workspace WHERE id = job.workspace_id),
+    job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements
 """
 # These statements name their queue in an array. Given a plain equality, the planner drops it from the order, finds the
 # rest in the primary key, and may walk that through the whole history.
@@ -94,10 +96,12 @@ def unsaved(job: Job, job_id: int) -> Candidate:
         *(job_id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, ready, job.owner_id),
         *(job.priority, job.parallelism is not None, duration, None, job.parent_job_id),
         *((workspace.pk or job_id, workspace.engine_id) if workspace else (None, None)),
+        *(job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements),
     )
 
 
 def _candidate(*row: Any) -> Candidate:
     pk, queue_id, plugin_id, cpu_millis, memory_bytes, gpus, ready, owner_id, priority, is_array, duration, *rest = row
+    rest[-1] = tuple(Requirement(**each) for each in rest[-1])
     each = Load(cpu_millis or 0, memory_bytes or 0, gpus, 1)
     return Candidate(pk, queue_id, plugin_id, each, ready, owner_id, priority, is_array, duration or math.inf, *rest)

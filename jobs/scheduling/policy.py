@@ -101,7 +101,7 @@ class Planner:
         """Admit the line's first job that may start, or one replica of it if it is an array."""
         while line.jobs:
             job = line.jobs.popleft()
-            shape = (job.queue_id, job.plugin_id, job.owner_id, job.each, job.together, job.duration, job.workspace_id)
+            shape = (job.queue_id, job.owner_id, job.each, job.together, job.duration, job.constraints)
             if shape not in self._refused and self._try_to_admit(job):
                 if job.is_array and job.ready_replicas > 1:
                     line.jobs.appendleft(replace(job, ready_replicas=job.ready_replicas - 1, blocked_since=None))

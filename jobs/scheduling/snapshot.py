@@ -1,17 +1,16 @@
 """Reads what the policy needs, in queries that do not grow with the history."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from jobs import sql
 from jobs.catalogue.amounts import Amounts
-from jobs.execution.health import WORKING_ENGINES_SQL, silence_seconds
 from jobs.models import Queue, QueueState
+from jobs.scheduling.hosts import read_hosts
 from jobs.scheduling.shares import read_history
-from jobs.scheduling.values import Candidate, Holding, HostView, Hours, Limits, Load, QueueView, Snapshot
+from jobs.scheduling.values import Candidate, Holding, Hours, Limits, Load, QueueView, Snapshot
 
 QUEUES = sql.Loader(Queue, but=["description", "attributes", "storages", "env"])
 TOTALS = """
@@ -30,19 +29,13 @@ DETAILS = """
            ))::float + job.stop_grace_seconds,
            job.priority, job.preemptible, job.parallelism IS NULL,
            attempt.stop_requested_at IS NOT NULL AND held.queue_id IS NOT NULL,
-           job.is_controller AND EXISTS (SELECT FROM jobs_job WHERE parent_job_id = job.id AND waiting_replicas > 0)
+           job.is_controller AND EXISTS (SELECT FROM jobs_job WHERE parent_job_id = job.id AND waiting_replicas > 0),
+           job.spare
     FROM jobs_allocation AS held
     LEFT JOIN jobs_attempt AS attempt ON attempt.id = held.attempt_id
     LEFT JOIN jobs_flow AS flow ON flow.job_id = held.flow_id
     JOIN jobs_job AS job ON job.id = coalesce(held.flow_id, attempt.job_id)
     LEFT JOIN jobs_host AS host ON host.id = held.host_id
-"""
-HOSTS = f"""
-    SELECT engine.plugin_id, engine.id, engine.name, engine.places_containers,
-           host.id, host.name, host.machine, host.cpu_millis, host.memory_bytes, host.gpus
-    FROM ({WORKING_ENGINES_SQL}) AS engine JOIN jobs_host AS host ON host.engine_id = engine.id
-    WHERE host.present AND engine.plugin_id = ANY(%(ids)s::bigint[])
-    ORDER BY host.id
 """
 
 
@@ -51,7 +44,7 @@ def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: 
     in_detail = in_detail or any(_needs_details(job, queues[job.queue_id], now.timestamp()) for job in candidates)
     return Snapshot(
         queues=queues,
-        hosts=read_hosts({job.plugin_id for job in candidates}),
+        hosts=read_hosts(candidates),
         holdings=_holdings() if in_detail else total_holdings(),
         candidates=candidates,
         history=read_history(queues, now),
@@ -94,20 +87,13 @@ def _view(queue: Queue) -> QueueView:
         paused=instances == 0 or queue.state == QueueState.PAUSED,
         backfill_seconds=queue.backfill_seconds,
         preemption=queue.preemption,
+        cohort=queue.cohort,
+        borrowing=Limits.of(Amounts.of(queue.borrowing_limit)),
+        lending=Limits.of(Amounts.of(queue.lending_limit)),
+        spare_percent=queue.spare_utilization_percent,
     )
 
 
 def _budget(stored: Mapping[str, Any] | None) -> Hours:
     hours = ((stored or {}).get(key) for key in ("cpu_hours", "gpu_hours"))
     return Hours(*(math.inf if limit is None else limit for limit in hours))
-
-
-def read_hosts(plugin_ids: Collection[int]) -> dict[int, list[HostView]]:
-    hosts = defaultdict(list)
-    rows = sql.run(HOSTS, ids=sql.id_array(plugin_ids), silence=float(silence_seconds()))
-    for plugin_id, engine_id, engine_name, places, host_id, name, machine, cpu_millis, memory_bytes, gpus in rows:
-        # A cluster that may not list its nodes reports one host of unknown size.
-        limits = Limits(cpu_millis, memory_bytes, None if places and cpu_millis is None else len(gpus))
-        gpu_ids = tuple(gpu["id"] for gpu in gpus)
-        hosts[plugin_id].append(HostView(host_id, name, machine, limits, engine_id, engine_name, gpu_ids, places))
-    return hosts

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jobs.catalogue.amounts import Amounts
+from jobs.fleet.matching import Facts, Requirement
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,10 @@ class QueueView:
     paused: bool = False
     backfill_seconds: float = 600
     preemption: bool = False
+    cohort: str = ""
+    borrowing: Limits = Limits()
+    lending: Limits = Limits()
+    spare_percent: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +88,8 @@ class HostView:
     engine_name: str
     gpu_ids: tuple[str, ...] = ()
     engine_places: bool = False  # the runtime chooses the host and its GPUs, so ours is only a count
+    facts: Facts = Facts()  # read only where a candidate has requirements
+    reservation_id: int | None = None  # the one that holds its machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +109,15 @@ class Candidate:
     parent_id: int | None = None
     workspace_id: int | None = None
     engine_id: int | None = None  # where its workspace already is
+    spare: bool = False
+    reservation_id: int | None = None
+    only_host_id: int | None = None
+    requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def constraints(self) -> tuple[object, ...]:
+        """Jobs of one size that agree in these may run in the same places."""
+        return self.plugin_id, self.workspace_id, self.spare, self.reservation_id, self.only_host_id, self.requirements
 
     @property
     def need(self) -> Load:
@@ -130,6 +146,7 @@ class Holding:
     in_gang: bool = False
     stopping: bool = False
     awaits_children: bool = False  # it is a controller, and children of it wait
+    spare: bool = False
 
 
 @dataclass(frozen=True, slots=True)

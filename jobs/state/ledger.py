@@ -42,7 +42,17 @@ ATTEMPT_COLUMNS = (
     ),
 )
 # What a user sent can be large, and no change of state reads it.
-SUBMITTED_COLUMNS = ("arguments", "env", "labels", "attributes", "resources_requested", "depends_on", "only_replicas")
+SUBMITTED_COLUMNS = (
+    "arguments",
+    "env",
+    "labels",
+    "attributes",
+    "resources_requested",
+    "depends_on",
+    "only_replicas",
+    "requirements",
+    "resolved_requirements",
+)
 EVENT_COLUMNS = sql.columns_of(Event, but=["id"])
 
 JOBS = sql.Loader(Job, but=SUBMITTED_COLUMNS)
