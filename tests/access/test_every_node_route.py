@@ -39,7 +39,7 @@ ENDED_JOB = {
 }
 LIVE_JOB = {
     "GET ssh/keys": (GRANTEES_NOT_JOBS, 200),
-    "POST ssh/authorize": (ENTERS, 201),  # not the owner either, since the job runs no image of their choosing
+    "POST ssh/authorize": (ENTERS, 201),
     "DELETE ssh/keys": (CONTROLS_NOT_JOBS, 200),
 }
 SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g"
