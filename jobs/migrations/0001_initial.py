@@ -147,6 +147,8 @@ class Migration(migrations.Migration):
                 ("timeout_seconds", models.PositiveIntegerField(null=True)),
                 ("stop_grace_seconds", models.PositiveIntegerField(default=10)),
                 ("preemptible", models.BooleanField(default=False)),
+                ("spare", models.BooleanField(default=False)),
+                ("requirements", models.JSONField(blank=True, default=dict)),
                 ("depends_on", models.JSONField(default=list)),
                 ("only_replicas", models.JSONField(null=True)),
                 ("rerun_of", models.BigIntegerField(null=True)),
@@ -157,6 +159,7 @@ class Migration(migrations.Migration):
                 ("memory_bytes", models.BigIntegerField(null=True)),
                 ("gpus", models.PositiveIntegerField(default=0)),
                 ("memory_ceiling_bytes", models.BigIntegerField(null=True)),
+                ("resolved_requirements", models.JSONField(default=list)),
                 ("is_controller", models.BooleanField(default=False)),
                 (
                     "status",
@@ -293,6 +296,33 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Host",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=255)),
+                ("machine", models.CharField(max_length=511)),
+                ("cpu_millis", models.BigIntegerField(null=True)),
+                ("memory_bytes", models.BigIntegerField(null=True)),
+                ("gpus", models.JSONField(default=list)),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[("open", "Open"), ("cordoned", "Cordoned"), ("draining", "Draining")],
+                        default="open",
+                        max_length=16,
+                    ),
+                ),
+                ("hourly_cost", models.FloatField(blank=True, help_text="In US dollars.", null=True)),
+                ("present", models.BooleanField(default=True, help_text="Whether its engine still reports it.")),
+                (
+                    "engine",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="hosts", to="jobs.engine"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Lease",
             fields=[
                 ("duty", models.CharField(max_length=64, primary_key=True, serialize=False)),
@@ -416,6 +446,16 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="allocation",
                         to="jobs.attempt",
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="allocations",
+                        to="jobs.host",
                     ),
                 ),
             ],
@@ -586,23 +626,12 @@ class Migration(migrations.Migration):
                 "verbose_name": "GPU lease",
             },
         ),
-        migrations.CreateModel(
-            name="Host",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("name", models.CharField(max_length=255)),
-                ("machine", models.CharField(max_length=511)),
-                ("cpu_millis", models.BigIntegerField(null=True)),
-                ("memory_bytes", models.BigIntegerField(null=True)),
-                ("gpus", models.JSONField(default=list)),
-                ("present", models.BooleanField(default=True, help_text="Whether its engine still reports it.")),
-                (
-                    "engine",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.PROTECT, related_name="hosts", to="jobs.engine"
-                    ),
-                ),
-            ],
+        migrations.AddField(
+            model_name="job",
+            name="only_host",
+            field=models.ForeignKey(
+                db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.host"
+            ),
         ),
         migrations.AddField(
             model_name="attempt",
@@ -612,17 +641,6 @@ class Migration(migrations.Migration):
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="attempts",
-                to="jobs.host",
-            ),
-        ),
-        migrations.AddField(
-            model_name="allocation",
-            name="host",
-            field=models.ForeignKey(
-                db_index=False,
-                null=True,
-                on_delete=django.db.models.deletion.PROTECT,
-                related_name="allocations",
                 to="jobs.host",
             ),
         ),
@@ -873,6 +891,15 @@ class Migration(migrations.Migration):
                 ("maximum_worker_instances_per_owner", models.IntegerField(blank=True, null=True)),
                 ("monthly_budget", models.JSONField(blank=True, help_text="cpu_hours and gpu_hours.", null=True)),
                 ("monthly_budget_per_owner", models.JSONField(blank=True, null=True)),
+                (
+                    "cohort",
+                    models.CharField(blank=True, help_text="Queues of one cohort share idle quota.", max_length=255),
+                ),
+                ("borrowing_limit", models.JSONField(blank=True, help_text="The most that it may borrow.", null=True)),
+                ("lending_limit", models.JSONField(blank=True, help_text="The most that it lends.", null=True)),
+                ("spare_utilization_percent", models.IntegerField(blank=True, null=True)),
+                ("spare_max_timeout_seconds", models.IntegerField(blank=True, null=True)),
+                ("maximum_reservation_seconds", models.IntegerField(blank=True, null=True)),
                 ("storages", models.JSONField(blank=True, default=list)),
                 ("env", models.JSONField(blank=True, default=dict)),
                 ("secret_env", models.JSONField(blank=True, default=dict)),
@@ -987,6 +1014,59 @@ class Migration(migrations.Migration):
                 related_name="allocations",
                 to="jobs.queue",
             ),
+        ),
+        migrations.CreateModel(
+            name="Reservation",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("expires_at", models.DateTimeField()),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="reservations",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="reservations", to="jobs.queue"
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="job",
+            name="reservation",
+            field=models.ForeignKey(
+                blank=True,
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="jobs",
+                to="jobs.reservation",
+            ),
+        ),
+        migrations.CreateModel(
+            name="Hold",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("machine", models.TextField(unique=True)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="holds", to="jobs.host"
+                    ),
+                ),
+                (
+                    "reservation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="holds", to="jobs.reservation"
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="RuntimeConfig",
