@@ -88,7 +88,7 @@ class HostView:
     engine_name: str
     gpu_ids: tuple[str, ...] = ()
     engine_places: bool = False  # the runtime chooses the host and its GPUs, so ours is only a count
-    facts: Facts = Facts()  # read only where a candidate has requirements
+    facts: Facts = field(default_factory=Facts)  # read only where a candidate has requirements
     reservation_id: int | None = None  # the one that holds its machine
 
 
