@@ -132,6 +132,11 @@ class Plugin(ABC):
     def check_queue(self, queue_attributes: Mapping[str, Any]) -> None:  # noqa: B027
         """Raise `RefusedError` if a queue attribute that this plugin reads is wrong."""
 
+    @classmethod
+    def required_labels(cls, queue_attributes: Mapping[str, Any]) -> Mapping[str, str]:
+        """The `HostInfo.labels` that a host needs in order to run this queue's jobs."""
+        return {}
+
     @abstractmethod
     def prepare(self, workload: Workload, queue_attributes: Mapping[str, Any]) -> Workload:
         """Return the workload to freeze into a job, or raise `RefusedError` naming what this runtime cannot do."""

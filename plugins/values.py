@@ -211,6 +211,10 @@ class HostInfo:
     cpu_millis: int | None = None
     memory_bytes: int | None = None
     gpus: tuple[Gpu, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    images: tuple[str, ...] = ()  # the names of those that it holds, sorted
+    problem: str = ""  # why it can take no containers now
+    silent: bool = False  # the engine has lost touch with it, so its containers may be gone; it has a `problem` too
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

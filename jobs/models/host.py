@@ -40,6 +40,11 @@ class Host(models.Model):
     cpu_millis = models.BigIntegerField(null=True)
     memory_bytes = models.BigIntegerField(null=True)
     gpus = models.JSONField(default=list)  # [{id, name, vram_gb}]
+    labels = models.JSONField(default=dict)
+    images = models.JSONField(default=list)  # the names of those that it holds
+    # Why it gets no work, in its runtime's words. Empty while it is healthy.
+    problem = models.TextField(blank=True, default="", db_default="")
+    silent_since = models.DateTimeField(null=True)  # when its engine, which still answers, lost touch with it
     state = models.CharField(max_length=16, choices=HostState, default=HostState.OPEN)
     hourly_cost = models.FloatField(null=True, blank=True, help_text="In US dollars.")
     present = models.BooleanField(default=True, help_text="Whether its engine still reports it.")

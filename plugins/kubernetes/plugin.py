@@ -25,6 +25,10 @@ class KubernetesPlugin(Plugin):
     def check_queue(self, queue_attributes: Mapping[str, Any]) -> None:
         parse_attributes(QueueAttributes, queue_attributes)
 
+    @classmethod
+    def required_labels(cls, queue_attributes: Mapping[str, Any]) -> Mapping[str, str]:
+        return queue_attributes.get("node_selector") or {}
+
     def prepare(self, workload: Workload, queue_attributes: Mapping[str, Any]) -> Workload:
         queue = parse_attributes(QueueAttributes, queue_attributes)
         check_image_workload(workload, "Kubernetes")
