@@ -304,6 +304,10 @@ class Migration(migrations.Migration):
                 ("cpu_millis", models.BigIntegerField(null=True)),
                 ("memory_bytes", models.BigIntegerField(null=True)),
                 ("gpus", models.JSONField(default=list)),
+                ("labels", models.JSONField(default=dict)),
+                ("images", models.JSONField(default=list)),
+                ("problem", models.TextField(blank=True, db_default="", default="")),
+                ("silent_since", models.DateTimeField(null=True)),
                 (
                     "state",
                     models.CharField(
