@@ -9,6 +9,7 @@ from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host, HostState
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
+from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, MetricValue
 from jobs.models.private_image import PrivateImage
 from jobs.models.reservation import Hold, Reservation
 from jobs.models.secret import Secret
@@ -25,6 +26,8 @@ __all__ = [
     "Attempt",
     "AttemptState",
     "AuditEntry",
+    "Benchmark",
+    "BenchmarkRun",
     "Condition",
     "ControllerScope",
     "DailyUsage",
@@ -48,6 +51,9 @@ __all__ = [
     "JobStatus",
     "Lease",
     "LogChunk",
+    "Metric",
+    "MetricType",
+    "MetricValue",
     "OnFailure",
     "Operation",
     "OperationStatus",

@@ -13,6 +13,7 @@ class Installation(models.Model):
     """One row. Its key marks our containers and messages, so that installations can share an engine or a Redis."""
 
     key = models.CharField(max_length=8, default=new_installation_key)
+    failed_metric_retry_minutes = models.FloatField(default=60, db_default=60)
 
     class Meta:
         constraints = [models.CheckConstraint(condition=models.Q(id=1), name="installation_is_single")]
