@@ -336,6 +336,42 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Metric",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=63, unique=True)),
+                ("group", models.CharField(default="custom", max_length=63)),
+                ("description", models.TextField(blank=True)),
+                (
+                    "type",
+                    models.CharField(
+                        choices=[
+                            ("integer", "Integer"),
+                            ("float", "Float"),
+                            ("text", "Text"),
+                            ("boolean", "Boolean"),
+                            ("json", "Json"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "match",
+                    models.CharField(
+                        blank=True,
+                        choices=[("exact", "Exact"), ("minimum", "Minimum")],
+                        help_text="If unset, numbers are minimums.",
+                        max_length=16,
+                        null=True,
+                    ),
+                ),
+                (
+                    "per_instance",
+                    models.BooleanField(default=False, help_text="Whether each GPU has a value of its own."),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Step",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -483,6 +519,27 @@ class Migration(migrations.Migration):
                 "verbose_name_plural": "audit trail",
                 "indexes": [models.Index(fields=["target_type", "target_id"], name="audit_by_target")],
             },
+        ),
+        migrations.CreateModel(
+            name="Benchmark",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=255, unique=True)),
+                ("definition", models.JSONField()),
+                ("encrypted_definition", models.TextField(editable=False)),
+                ("resources_requested", models.JSONField(blank=True, null=True)),
+                ("timeout_seconds", models.IntegerField(default=600)),
+                ("valid_seconds", models.IntegerField(default=604800, help_text="For how long its values count.")),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        editable=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="ControllerScope",
@@ -637,6 +694,45 @@ class Migration(migrations.Migration):
                 db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.host"
             ),
         ),
+        migrations.CreateModel(
+            name="BenchmarkRun",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[("submitted", "Submitted"), ("succeeded", "Succeeded"), ("failed", "Failed")],
+                        max_length=16,
+                    ),
+                ),
+                ("error", models.TextField(blank=True)),
+                ("finished_at", models.DateTimeField(null=True)),
+                (
+                    "benchmark",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="runs",
+                        to="jobs.benchmark",
+                    ),
+                ),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="jobs.job",
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name="+", to="jobs.host"),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="attempt",
             name="host",
@@ -673,6 +769,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.CharField(default=jobs.models.coordination.new_installation_key, max_length=8)),
+                ("failed_metric_retry_minutes", models.FloatField(db_default=60, default=60)),
             ],
             options={
                 "constraints": [models.CheckConstraint(condition=models.Q(("id", 1)), name="installation_is_single")],
@@ -691,6 +788,49 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="log_chunks",
                         to="jobs.attempt",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="MetricValue",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "gpu_id",
+                    models.CharField(
+                        blank=True,
+                        help_text="If empty, it holds for each GPU without a value.",
+                        max_length=255,
+                        verbose_name="GPU id",
+                    ),
+                ),
+                ("value", models.JSONField()),
+                ("updated_at", models.DateTimeField(auto_now=True)),
+                ("expires_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "benchmark",
+                    models.ForeignKey(
+                        editable=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="jobs.benchmark",
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="metric_values", to="jobs.host"
+                    ),
+                ),
+                (
+                    "metric",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="host_values",
+                        to="jobs.metric",
                     ),
                 ),
             ],
@@ -1007,6 +1147,13 @@ class Migration(migrations.Migration):
             options={
                 "verbose_name_plural": "daily usage",
             },
+        ),
+        migrations.AddField(
+            model_name="benchmark",
+            name="queue",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="benchmarks", to="jobs.queue"
+            ),
         ),
         migrations.AddField(
             model_name="allocation",
@@ -1420,12 +1567,20 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(fields=("engine", "machine"), name="host_unique"),
         ),
         migrations.AddConstraint(
+            model_name="benchmarkrun",
+            constraint=models.UniqueConstraint(fields=("benchmark", "host"), name="benchmark_run_unique"),
+        ),
+        migrations.AddConstraint(
             model_name="idempotencykey",
             constraint=models.UniqueConstraint(fields=("owner", "controller_id", "key"), name="idempotency_key_unique"),
         ),
         migrations.AddConstraint(
             model_name="logchunk",
             constraint=models.UniqueConstraint(fields=("attempt", "position"), name="log_chunk_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="metricvalue",
+            constraint=models.UniqueConstraint(fields=("metric", "host", "gpu_id"), name="metric_value_unique"),
         ),
         migrations.AddField(
             model_name="operation",
