@@ -20,6 +20,7 @@ from jobs.models import (
     Job,
     Plugin,
     Queue,
+    Reservation,
     Role,
     RuntimeConfig,
     Secret,
@@ -290,6 +291,29 @@ def check_parent(caller: Caller, parent: Job) -> None:
     if isinstance(caller, Controller):
         raise ForbiddenError(f"Job {caller.job_id} may name only itself or one of its descendants as a parent.")
     raise ForbiddenError(f"Only its owner, an operator or an administrator may name job {parent.pk} as a parent.")
+
+
+def visible_reservations(user: Caller) -> QuerySet[Reservation]:
+    return Reservation.objects.none() if isinstance(user, Controller) else Reservation.objects.filter(seen_by(user))
+
+
+def can_release(caller: Caller, reservation: Reservation) -> bool:
+    own = Q(owner=_account(caller).pk) & _where(caller, "queue", Role.SUBMITTER, if_open=Q())
+    allowed = visible_reservations(caller).filter(own | _where(caller, "queue", Role.OPERATOR))
+    return allowed.filter(pk=reservation.pk).exists()
+
+
+def check_release(caller: Caller, reservation: Reservation) -> None:
+    if not can_release(caller, reservation):
+        raise ForbiddenError(f"Only its owner, an operator or an administrator may release {reservation}.")
+
+
+def check_extend(caller: Caller, reservation: Reservation) -> None:
+    """It spends the owner's budget, so an operator's role is not enough."""
+    if not (
+        can_release(caller, reservation) and (is_administrator(caller) or _account(caller).pk == reservation.owner_id)
+    ):
+        raise ForbiddenError(f"Only its owner or an administrator may extend {reservation}.")
 
 
 def visible_webhooks(user: Caller) -> QuerySet[Webhook]:

@@ -2,7 +2,7 @@ from django.contrib import admin
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 
-from resman.api import errors, health, node
+from resman.api import errors, fleet, health, node
 from resman.api.resources import urls as resources
 from resman.api.resources.oversight import Metrics
 
@@ -15,6 +15,7 @@ urlpatterns = [
     path("metrics", Metrics.as_view({"get": "retrieve"})),
     path(resources.BASE, include(resources)),
     path(node.BASE, include("resman.api.node.urls")),
+    path(fleet.BASE, include("resman.api.fleet.urls")),
     re_path(r"^api/docs/?$", RedirectView.as_view(pattern_name="resources-docs")),
     re_path(r"^api/schema/?$", RedirectView.as_view(pattern_name="resources-openapi")),
     re_path(r"^api/", errors.unknown_route),

@@ -19,17 +19,21 @@ from resman.oidc.users import user_for
 COUNTED = "resman.counted"
 
 
-def require_caller(request: HttpRequest, ability: access.Ability | None = None) -> access.Submitter:
+def require_caller(
+    request: HttpRequest, ability: access.Ability | None = None, *, takes_bare_token: bool = False
+) -> access.Submitter:
     """A job's token passes only where an ability is named."""
-    caller = _identify(request)
+    caller = _identify(request, takes_bare_token)
     access.check_ability(caller, ability)
     if request.method not in SAFE_METHODS:
         access.check_writing(caller)
     return caller
 
 
-def _identify(request: HttpRequest) -> access.Submitter:
+def _identify(request: HttpRequest, takes_bare_token: bool) -> access.Submitter:
     scheme, _, rest = request.headers.get("Authorization", "").partition(" ")
+    if takes_bare_token and scheme and not rest:
+        scheme, rest = "bearer", scheme
     if scheme.lower() != "bearer":
         raise NotAuthenticated("Send a token in the header `Authorization: Bearer TOKEN`.")
     try:
@@ -62,10 +66,12 @@ def _check(secret: str) -> tuple[access.Submitter, str, Hashable]:
 
 
 class BearerAuthentication(BaseAuthentication):
+    takes_bare_token = False
+
     def authenticate(self, request: Request) -> tuple[access.Submitter, None]:
         view = (request.parser_context or {}).get("view")
         ability = getattr(view, "abilities", {}).get(getattr(view, "action", None))
-        return require_caller(request, ability), None
+        return require_caller(request, ability, takes_bare_token=self.takes_bare_token), None
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"

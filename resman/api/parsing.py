@@ -88,10 +88,11 @@ def read_object(request: HttpRequest) -> dict[str, Any]:
 
 def ignored_fields(parsed: BaseModel, data: Mapping[str, Any]) -> Iterator[str]:
     """The dotted names of what was sent but has no place in the shape."""
+    attributes = {field.alias or name: name for name, field in type(parsed).model_fields.items()}
     for name, value in data.items():
-        if name not in type(parsed).model_fields:
+        if name not in attributes:
             yield name
-        elif isinstance(kept := getattr(parsed, name), dict):
+        elif isinstance(kept := getattr(parsed, attributes[name]), dict):
             yield from (f"{name}.{key}" for key in value if key not in kept)
 
 

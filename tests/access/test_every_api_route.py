@@ -115,8 +115,8 @@ def plain(route):
 
 
 def is_in_the_table(route):
-    """The admin and the Node API have tables of their own."""
-    return not route.startswith(("/admin/", NODE_BASE)) and plain(route) not in PUBLIC
+    """The admin, the Node API and the fleet API have tables of their own."""
+    return not route.startswith(("/admin/", NODE_BASE, "/api/fleet/")) and plain(route) not in PUBLIC
 
 
 class Walk:

@@ -1,0 +1,68 @@
+"""Every route of the fleet API, with every kind of caller, aimed at a queue that has grants."""
+
+import json
+import re
+from datetime import timedelta
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from jobs import models
+from tests.access import test_every_api_route as api
+from tests.access.test_every_api_route import CALLERS, OK, OUTSIDERS, Rule, each
+from tests.support.closed_queue import MARK, make_closed_queue, secrets_of_callers
+from tests.support.routes import django_routes
+
+BASE = "/api/fleet/v1/"
+
+TABLE = {}
+
+
+def make_ids(world):
+    """What the routes' parameters name."""
+    job = world.job
+    later = timezone.now() + timedelta(hours=1)
+    reservation = models.Reservation.objects.create(
+        owner=job.owner, queue=job.queue, expires_at=later, host_names=[f"{MARK}-host"]
+    )
+    return {"market": job.queue_id, "reservation_id": reservation.pk}
+
+
+def make_bodies(ids):
+    """By operation. The others get an empty object."""
+    return {
+        "POST reservations": {"market": ids["market"]},
+        "POST reservations/{reservation_id}/extend": {"durationSeconds": 7200},
+    }
+
+
+def test_the_table_has_exactly_the_routes():
+    found = set()
+    for route, pattern in django_routes():
+        if route.startswith(BASE) and route != BASE:
+            plain = re.sub(r"<\w+:(\w+)>", r"{\1}", route).removeprefix(BASE).rstrip("/")
+            found |= {f"{method.upper()} {plain}" for method in pattern.callback.actions if method != "head"}
+    assert found == TABLE.keys()
+
+
+@pytest.mark.django_db
+def test_each_route_answers_each_caller_as_the_table_says(client):
+    world = make_closed_queue()
+    secrets, ids, faults = secrets_of_callers(world), make_ids(world), []
+    for operation, rule in TABLE.items():
+        method, route = operation.split()
+        path = f"{BASE}{route}?{rule.query}".format(**ids)
+        body = "" if method == "GET" else json.dumps(make_bodies(ids).get(operation, {}))
+        for caller, answer in (*zip(CALLERS, rule.answers, strict=True), ("nobody", 401)):
+            headers = {"Authorization": f"Bearer {secrets[caller]}"} if caller in secrets else {}
+            with transaction.atomic():
+                reply = client.generic(method, path, body, "application/json", headers=headers)
+                transaction.set_rollback(True)
+            if reply.status_code != (wanted := rule.ok if answer == OK else answer):
+                faults.append(f"{operation} as {caller}: {reply.status_code}, not {wanted}: {reply.text[:100]}")
+            if reply.status_code >= 400 and list(reply.json()) != ["message"]:
+                faults.append(f"{operation} refuses {caller} in another shape: {reply.text}")
+            if caller in OUTSIDERS and MARK in reply.text:
+                faults.append(f"{operation} tells {caller} of what is private: {reply.text}")
+    assert faults == []
