@@ -1170,8 +1170,17 @@ class Migration(migrations.Migration):
             name="Reservation",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("requested", models.IntegerField(default=1, help_text="How many hosts were asked for.")),
+                ("requirements", models.JSONField(blank=True, default=dict)),
+                ("host_names", models.JSONField(default=list)),
+                ("cpu_millis", models.BigIntegerField(default=0)),
+                ("memory_bytes", models.BigIntegerField(default=0)),
+                ("gpus", models.IntegerField(default=0)),
+                ("idempotency_key", models.CharField(blank=True, max_length=255)),
+                ("digest", models.CharField(blank=True, max_length=64)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
-                ("expires_at", models.DateTimeField()),
+                ("expires_at", models.DateTimeField(db_index=True)),
+                ("charged_until", models.DateTimeField(default=django.utils.timezone.now)),
                 (
                     "owner",
                     models.ForeignKey(
@@ -1701,6 +1710,14 @@ class Migration(migrations.Migration):
             model_name="dailyusage",
             constraint=models.UniqueConstraint(
                 fields=("day", "owner", "queue", "application", "labels_digest"), name="daily_usage_unique"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="reservation",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("idempotency_key", ""), _negated=True),
+                fields=("owner", "idempotency_key"),
+                name="reservation_key_unique",
             ),
         ),
         migrations.AddConstraint(
