@@ -20,6 +20,7 @@ HARMLESS_TYPES = (models.BooleanField, models.IntegerField, models.DateTimeField
 HARMLESS_NAMES = {
     *("name", "username", "version", "module_name", "class_name", "application_type", "working_dir", "prefix"),
     *("default_resources", "maximum_resources", "maximum_allowed_resources", "maximum_resources_per_owner"),
+    *("cohort", "borrowing_limit", "lending_limit"),
     *("monthly_budget", "monthly_budget_per_owner", "statuses", "queue_ids", "public_key"),
 }
 EMPTY: tuple[object, ...] = (None, "", [], {})

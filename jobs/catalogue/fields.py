@@ -51,6 +51,12 @@ class QueueFields(TypedDict):
     maximum_worker_instances_per_owner: Annotated[int, Field(ge=1, le=limits.MAX_WORKER_INSTANCES), shapes.WHOLE] | None
     monthly_budget: shapes.Budget | None
     monthly_budget_per_owner: shapes.Budget | None
+    cohort: shapes.OptionalName
+    borrowing_limit: shapes.SharingLimit | None
+    lending_limit: shapes.SharingLimit | None
+    spare_utilization_percent: Annotated[int, Field(ge=0, le=100), shapes.WHOLE] | None
+    spare_max_timeout_seconds: shapes.Seconds | None
+    maximum_reservation_seconds: shapes.Seconds | None
 
 
 @with_config(shapes.STRICT)

@@ -88,7 +88,7 @@ def _check_queue(queue: Queue) -> list[str]:
     if usual and longest and usual > longest:
         message = f"It is {usual}, but maximum_timeout_seconds is {longest}"
         raise InvalidError.at("default_timeout_seconds", message=message)
-    warnings = _doubtful_limits(queue)
+    warnings = _doubtful_limits(queue) + _doubtful_sharing(queue)
     record = hold(Plugin, queue.plugin_id, "plugin")
     try:
         plugin = load_plugin(record)
@@ -104,8 +104,9 @@ def _doubtful_limits(queue: Queue) -> list[str]:
     default, maximum = Amounts.of(queue.default_resources), Amounts.of(queue.maximum_resources)
     total = Amounts.of(queue.maximum_allowed_resources)
     warnings = _above("default_resources", default, "maximum_resources", maximum)
-    warnings += _above("default_resources", default, "maximum_allowed_resources", total)
-    warnings += _above("maximum_resources", maximum, "maximum_allowed_resources", total)
+    if not queue.cohort:  # else its jobs may borrow the rest
+        warnings += _above("default_resources", default, "maximum_allowed_resources", total)
+        warnings += _above("maximum_resources", maximum, "maximum_allowed_resources", total)
     per_owner = Amounts.of(queue.maximum_resources_per_owner)
     warnings += _above("default_resources", default, "maximum_resources_per_owner", per_owner)
     totals = {"maximum_allowed_resources": total, "maximum_resources_per_owner": per_owner}
@@ -115,6 +116,19 @@ def _doubtful_limits(queue: Queue) -> list[str]:
             f"{capped} has a memory total, but a job that names no memory is charged none: "
             "set memory_gb in default_resources or maximum_resources"
         )
+    return warnings
+
+
+def _doubtful_sharing(queue: Queue) -> list[str]:
+    total = Amounts.of(queue.maximum_allowed_resources)
+    warnings = _above("lending_limit", Amounts.of(queue.lending_limit), "maximum_allowed_resources", total)
+    if not queue.cohort:
+        idle = [field for field in ("borrowing_limit", "lending_limit") if getattr(queue, field)]
+        warnings += [f"{field} has no effect without a cohort" for field in idle]
+    elif total == Amounts():
+        warnings.append("cohort has no effect without maximum_allowed_resources, which is the quota that is shared")
+    if queue.spare_max_timeout_seconds and queue.spare_utilization_percent is None:
+        warnings.append("spare_max_timeout_seconds has no effect without spare_utilization_percent")
     return warnings
 
 

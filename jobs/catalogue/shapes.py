@@ -93,6 +93,7 @@ def _check_mount_source(source: str) -> None:
 
 WHOLE = BeforeValidator(_whole)
 Name = Annotated[str, Field(min_length=1, max_length=limits.MAX_NAME_LENGTH), checked_by(_check_name)]
+OptionalName = Annotated[str, Field(max_length=limits.MAX_NAME_LENGTH), checked_by(_check_name)]
 Port = Annotated[int, Field(ge=1, le=65535), WHOLE]
 Seconds = Annotated[int, Field(ge=1, le=limits.MAX_SECONDS), WHOLE]
 Gibibytes = Annotated[float, Field(gt=0, le=limits.MAX_MEMORY_GB)]
@@ -122,6 +123,14 @@ class ResourcesDefinition(TypedDict, total=False):
 class Budget(TypedDict, total=False):
     cpu_hours: Annotated[float, Field(ge=0, le=limits.MAX_BUDGET_HOURS)] | None
     gpu_hours: Annotated[float, Field(ge=0, le=limits.MAX_BUDGET_HOURS)] | None
+
+
+# Unlike a resource, a limit may be 0. A misspelt key would leave it unbounded, so other keys are refused here.
+@with_config(ConfigDict(strict=True, extra="forbid"))
+class SharingLimit(TypedDict, total=False):
+    cpu: Annotated[float, Field(ge=0, le=limits.MAX_CPU)] | None
+    memory_gb: Annotated[float, Field(ge=0, le=limits.MAX_MEMORY_GB)] | None
+    nvidia_gpu: Annotated[int, Field(ge=0, le=limits.MAX_GPUS), WHOLE] | None
 
 
 def unknown_resources(resources: object) -> list[str]:

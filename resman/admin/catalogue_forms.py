@@ -26,6 +26,14 @@ _FOLDED = {
         "default_timeout_seconds",
         "maximum_timeout_seconds",
     ),
+    "Sharing and reservations": (
+        "cohort",
+        "borrowing_limit",
+        "lending_limit",
+        "spare_utilization_percent",
+        "spare_max_timeout_seconds",
+        "maximum_reservation_seconds",
+    ),
     "Advanced": ("working_dir", "pull_policy", "attributes", "storages"),
 }
 QUEUE_FIELDSETS: Any = (

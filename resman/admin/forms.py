@@ -16,7 +16,7 @@ COMMAND_HELP = "Quote words as in a shell. No shell runs it, so for pipes and $V
 def json_field(column: models.Field) -> forms.Field:
     """The form field for a JSON column."""
     options: dict[str, Any] = {"help_text": column.help_text}
-    if "resources" in column.name:
+    if "resources" in column.name or column.name in ("borrowing_limit", "lending_limit"):
         return fields.ResourcesField(**options)
     if "budget" in column.name:
         return fields.BudgetField()

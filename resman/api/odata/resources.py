@@ -48,6 +48,11 @@ QUEUES = Resource(
         **_amounts("maximum_resources_per_owner"),
         **_numbers("monthly_budget", cpu_hours=Kind.DECIMAL, gpu_hours=Kind.DECIMAL),
         **_numbers("monthly_budget_per_owner", cpu_hours=Kind.DECIMAL, gpu_hours=Kind.DECIMAL),
+        **_columns(Kind.TEXT, "cohort"),
+        **_amounts("borrowing_limit"),
+        **_amounts("lending_limit"),
+        **_columns(Kind.INTEGER, "spare_utilization_percent", "spare_max_timeout_seconds", nullable=True),
+        **_columns(Kind.INTEGER, "maximum_reservation_seconds", nullable=True),
     },
 )
 
@@ -125,9 +130,9 @@ JOBS = Resource(
         "resources/nvidia_gpu": Field(Kind.INTEGER, "gpus"),
         **_amounts("resources_requested"),
         **_columns(Kind.INTEGER, "priority", "stop_grace_seconds"),
-        **_columns(Kind.INTEGER, "parallelism", "timeout_seconds", "rerun_of", nullable=True),
+        **_columns(Kind.INTEGER, "parallelism", "timeout_seconds", "rerun_of", "reservation_id", nullable=True),
         **_columns(Kind.TEXT, "on_failure"),
-        **_columns(Kind.BOOLEAN, "preemptible"),
+        **_columns(Kind.BOOLEAN, "preemptible", "spare"),
         "hold": Field(Kind.BOOLEAN, "held"),
         **_numbers("retry", max_attempts=Kind.INTEGER, backoff_seconds=Kind.DECIMAL, memory_factor=Kind.DECIMAL),
         **_QUEUE_AND_APPLICATION,

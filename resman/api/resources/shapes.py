@@ -40,6 +40,14 @@ class QueuePolicy(Body):
     maximum_worker_instances_per_owner: Integer | None = None
     monthly_budget: shapes.Budget | None = None
     monthly_budget_per_owner: shapes.Budget | None = None
+    cohort: str | None = Field(None, description="Queues of one cohort lend each other their idle quota.")
+    borrowing_limit: shapes.SharingLimit | None = Field(None, description="The most that it holds beyond its quota.")
+    lending_limit: shapes.SharingLimit | None = Field(None, description="The most of its quota that others may hold.")
+    spare_utilization_percent: Integer | None = Field(
+        None, description="Spare jobs start while less than this share of its hosts is busy. Null takes none."
+    )
+    spare_max_timeout_seconds: Integer | None = None
+    maximum_reservation_seconds: Integer | None = None
 
     def policy_for(self, queue: Queue) -> Object:
         policy = own_fields(QueuePolicy, queue)

@@ -17,6 +17,12 @@ POLICY = {
     "maximum_worker_instances_per_owner": 3,
     "monthly_budget": {"cpu_hours": 100},
     "monthly_budget_per_owner": {"gpu_hours": 2},
+    "cohort": "research",
+    "borrowing_limit": {"cpu": 2},
+    "lending_limit": {"cpu": 0, "nvidia_gpu": 1},
+    "spare_utilization_percent": 80,
+    "spare_max_timeout_seconds": 30,
+    "maximum_reservation_seconds": 900,
 }
 
 
@@ -100,13 +106,15 @@ def test_a_put_keeps_the_policy_that_it_omits_and_null_resets_it(as_admin, queue
     ok(as_admin.put("/queues", body))
     assert part(ok(as_admin.get(f"/queues/{queue.pk}")), POLICY) == POLICY
     ok(as_admin.put("/queues", body | dict.fromkeys(POLICY)))
-    defaults = dict.fromkeys(POLICY) | {"state": "open", "backfill_seconds": 600, "preemption": False}
+    defaults = dict.fromkeys(POLICY) | {"state": "open", "backfill_seconds": 600, "preemption": False, "cohort": ""}
     assert part(ok(as_admin.get(f"/queues/{queue.pk}")), POLICY) == defaults
 
 
 def test_a_wrong_policy_is_refused(as_admin, queue):
     body = {"name": queue.name, "description": "", "plugin": queue.plugin.name}
     wrong = {"default_timeout_seconds": 101, "backfill_seconds": 2**31, "monthly_budget": {"cpu": 1}, "state": "off"}
+    wrong |= {"cohort": " ", "borrowing_limit": {"gpu": 1}, "lending_limit": {"cpu": -1}}
+    wrong |= {"spare_utilization_percent": 101, "spare_max_timeout_seconds": 0, "maximum_reservation_seconds": 0}
 
     for field, value in wrong.items():
         assert [place[1] for place in faults(as_admin.put("/queues", body | {field: value}))] == [field]
