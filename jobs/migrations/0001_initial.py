@@ -26,6 +26,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("replica", models.PositiveIntegerField()),
                 ("number", models.PositiveIntegerField(default=1)),
+                ("host_confirmed", models.BooleanField(default=False)),
                 ("gpu_ids", models.JSONField(default=list)),
                 ("memory_bytes", models.BigIntegerField(null=True)),
                 (
@@ -61,6 +62,7 @@ class Migration(migrations.Migration):
                             ("timeout", "Timeout"),
                             ("preempted", "Preempted"),
                             ("dependency", "Dependency"),
+                            ("reservation_ended", "Reservation Ended"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                             ("restarted", "Restarted"),
@@ -94,6 +96,7 @@ class Migration(migrations.Migration):
                             ("timeout", "Timeout"),
                             ("preempted", "Preempted"),
                             ("dependency", "Dependency"),
+                            ("reservation_ended", "Reservation Ended"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                             ("restarted", "Restarted"),
@@ -204,6 +207,7 @@ class Migration(migrations.Migration):
                             ("timeout", "Timeout"),
                             ("preempted", "Preempted"),
                             ("dependency", "Dependency"),
+                            ("reservation_ended", "Reservation Ended"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                             ("restarted", "Restarted"),
@@ -229,6 +233,7 @@ class Migration(migrations.Migration):
                             ("timeout", "Timeout"),
                             ("preempted", "Preempted"),
                             ("dependency", "Dependency"),
+                            ("reservation_ended", "Reservation Ended"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                             ("restarted", "Restarted"),
@@ -898,6 +903,7 @@ class Migration(migrations.Migration):
                             ("timeout", "Timeout"),
                             ("preempted", "Preempted"),
                             ("dependency", "Dependency"),
+                            ("reservation_ended", "Reservation Ended"),
                             ("cancelled", "Cancelled"),
                             ("lost", "Lost"),
                             ("restarted", "Restarted"),
@@ -1826,6 +1832,12 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(("workspace__isnull", False)), fields=["workspace"], name="job_by_workspace"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("reservation__isnull", False)), fields=["reservation"], name="job_by_reservation"
             ),
         ),
         migrations.AddIndex(
