@@ -9,7 +9,7 @@ from jobs.errors import ConflictError, ForbiddenError
 from jobs.flows.policy import definition_of, policy_of
 from jobs.flows.request import parse_flow_request
 from jobs.flows.submitting import open_flow, resolve_flow
-from jobs.models import AttemptState, Job, JobStatus
+from jobs.models import AttemptState, Job, JobStatus, Reservation
 from jobs.secrets.references import Reference
 from jobs.submission.request import CommonRequest, JobRequest, parse_request
 from jobs.submission.submitting import resolve
@@ -66,6 +66,8 @@ def _check_lends_nothing(original: Job, job: Job, secrets: list[Reference]) -> N
 
 def _as_submitted(job: Job, shape: type[CommonRequest], hold: bool) -> dict[str, Any]:
     copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
+    if job.reservation_id and not Reservation.objects.active().filter(pk=job.reservation_id).exists():
+        copied["reservation_id"] = None
     return {**copied, "workspace": job.workspace_id is not None, "hold": hold}
 
 

@@ -23,6 +23,7 @@ NOT_FOR_FLOWS = {
     "retry": OPS_RESTART,
     "on_failure": "A failed op stops no other: to tie ops together, use stop_if_dependent_stops",
     "preemptible": "A flow cannot be preempted, since it could not go on from where it stopped",
+    "spare": "A spare job must be preemptible, and a flow cannot be",
 }
 
 

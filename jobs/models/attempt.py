@@ -35,6 +35,7 @@ class Attempt(models.Model):
     number = models.PositiveIntegerField(default=1)
     engine = models.ForeignKey(Engine, models.PROTECT, related_name="attempts", db_index=False)
     host = models.ForeignKey(Host, models.PROTECT, null=True, related_name="attempts", db_index=False)
+    host_confirmed = models.BooleanField(default=False)  # a runtime that chooses the host itself has named it
     gpu_ids = models.JSONField(default=list)
     memory_bytes = models.BigIntegerField(null=True)  # its own limit, since a retry may raise the job's
 

@@ -37,6 +37,7 @@ class Reason(models.TextChoices):
     TIMEOUT = "timeout"
     PREEMPTED = "preempted"
     DEPENDENCY = "dependency"
+    RESERVATION_ENDED = "reservation_ended"
     CANCELLED = "cancelled"
     LOST = "lost"
     # An op of a flow is stopped for these two without failing its job.
@@ -164,6 +165,7 @@ class Job(models.Model):
             models.Index(fields=["id"], condition=Q(status=JobStatus.FAILED), name="job_page_failed"),
             models.Index(fields=["parent_job"], condition=Q(parent_job__isnull=False), name="job_by_parent"),
             models.Index(fields=["workspace"], condition=Q(workspace__isnull=False), name="job_by_workspace"),
+            models.Index(fields=["reservation"], condition=Q(reservation__isnull=False), name="job_by_reservation"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
             models.Index(fields=["queue", "finished_at"], condition=TO_CLEAN, name="job_to_clean"),

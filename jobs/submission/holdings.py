@@ -7,7 +7,10 @@ from django.db.models import Q
 from jobs import access
 from jobs.catalogue.references import share
 from jobs.errors import InvalidError
-from jobs.models import Job, Queue, Secret
+from jobs.fleet.matching import Requirement
+from jobs.fleet.metrics import resolve_requirements
+from jobs.fleet.reservations import check_reservation
+from jobs.models import Job, Queue, Reservation, Secret
 from jobs.submission.request import JobRequest
 from jobs.submission.sources import Sources, hold_sources
 
@@ -20,6 +23,8 @@ class Holdings:
         self._sources: dict[tuple[int, int | None], Sources] = {}
         self._parents: dict[int, Job] = {}
         self._visible: set[int] = set()
+        self._requirements: dict[str, tuple[Requirement, ...]] = {}
+        self._reservations: dict[tuple[int, int], Reservation] = {}
         self._secrets: dict[tuple[int, str], tuple[Secret | None, Secret | None]] = {}
 
     def sources(self, request: JobRequest) -> Sources:
@@ -36,6 +41,20 @@ class Holdings:
                 self._parents[job_id] = _hold_parent(self._caller, job_id)
             parent = self._parents[job_id]
         return parent
+
+    def requirements(self, request: JobRequest) -> tuple[Requirement, ...]:
+        # By its text, in which true and 1 differ.
+        if (asked := repr(request.requirements)) not in self._requirements:
+            self._requirements[asked] = resolve_requirements(request.requirements, "requirements")
+        return self._requirements[asked]
+
+    def reservation(self, request: JobRequest) -> Reservation | None:
+        if request.reservation_id is None:
+            return None
+        if (pair := (request.reservation_id, request.queue_id)) not in self._reservations:
+            queue = self.sources(request).queue
+            self._reservations[pair] = check_reservation(self._caller, request.reservation_id, queue)
+        return self._reservations[pair]
 
     def secrets(self, queue: Queue, name: str) -> tuple[Secret | None, Secret | None]:
         """The submitter's own of that name, and the queue's. Neither is locked: they are read again at the start."""

@@ -1,5 +1,6 @@
-"""The options that bear on when a job runs, and what follows a failure."""
+"""The options that bear on when and where a job runs, and what follows a failure."""
 
+from dataclasses import asdict
 from typing import Any
 
 from jobs import limits
@@ -29,8 +30,12 @@ def resolve_options(holdings: Holdings, request: JobRequest, queue: Queue, resou
         "retry": retry.model_dump() if retry else None,
         "memory_ceiling_bytes": memory_ceiling(request.together, queue) if grows else None,
         "timeout_seconds": request.timeout_seconds or queue.default_timeout_seconds or queue.maximum_timeout_seconds,
-        "preemptible": request.preemptible,
+        "preemptible": request.preemptible or request.spare,
+        "spare": request.spare,
         "held": request.hold,
+        "requirements": request.requirements,
+        "resolved_requirements": [asdict(each) for each in holdings.requirements(request)],
+        "reservation": holdings.reservation(request),
     }
 
 

@@ -3,17 +3,27 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, field_validator
 from pydantic_core import PydanticKnownError
 
 from jobs import limits
 from jobs.catalogue import shapes
 from jobs.errors import InvalidError, Problem
+from jobs.fleet.matching import Value
+
+
+def _check_scalar(value: object) -> object:
+    """One refusal, where the union would give one for each of its types."""
+    if not isinstance(value, Value):
+        raise ValueError("Expected a number, text, true or false")
+    return value
+
 
 Id = Annotated[int, Field(ge=1, le=limits.MAX_ID), shapes.WHOLE]
 LabelValue = Annotated[str, Field(max_length=limits.MAX_LABEL_VALUE_LENGTH)]
 ReplicaCount = Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), shapes.WHOLE]
 ExitCode = Annotated[int, Field(ge=1, le=limits.MAX_EXIT_CODE), shapes.WHOLE]
+RequiredValue = Annotated[Value, BeforeValidator(_check_scalar)]
 
 # A misspelt key would silently change when a job runs, so other keys are refused in these.
 _CLOSED = ConfigDict(strict=True, frozen=True, extra="forbid")
@@ -55,6 +65,8 @@ class CommonRequest(BaseModel):
     timeout_seconds: shapes.Seconds | None = None
     hold: bool = False
     workspace: bool | None = None  # left out, it has its parent's
+    requirements: Annotated[dict[shapes.Name, RequiredValue], Field(max_length=limits.MAX_REQUIREMENTS)] = {}
+    reservation_id: Id | None = None
 
 
 class JobRequest(CommonRequest):
@@ -67,6 +79,7 @@ class JobRequest(CommonRequest):
     on_failure: Literal["continue", "stop", "restart"] = "continue"
     retry: Retry | None = None
     preemptible: bool = False
+    spare: bool = False
 
     @property
     def together(self) -> int:
@@ -99,6 +112,9 @@ def parse_request(data: Mapping[str, Any]) -> JobRequest:
     if request.parallelism and request.on_failure == "restart":
         message = "Only a gang restarts as a whole: leave out parallelism, or use retry for an array's replicas"
         problems.append(Problem(("on_failure",), message))
+    if request.spare and request.reservation_id:
+        message = "A spare job takes what no one else wants, so it cannot have a reservation too"
+        problems.append(Problem(("spare",), message))
     if problems := problems + chosen_gpus(request):
         raise InvalidError(problems)
     return request

@@ -9,6 +9,7 @@ from django import forms
 from django.core.exceptions import ValidationError
 
 from jobs.errors import Problem
+from jobs.fleet.matching import read_value
 from resman.admin.display import indented
 from resman.admin.widgets import CodeBox, Group, Row, Rows
 
@@ -196,6 +197,14 @@ class PairsField(ValueField):
 
     def describe(self, problem: Problem) -> str:
         return f"{problem.path[0]}: {problem.message}" if problem.path else problem.message
+
+
+class RequirementsField(PairsField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(name="metric", **options)
+
+    def to_python(self, value: Any) -> dict[str, Any] | None:
+        return {key: read_value(typed) for key, typed in (super().to_python(value) or {}).items()} or None
 
 
 class MountsField(ValueField):

@@ -16,6 +16,7 @@ REFERENCES = ("queue", "application")
 OPTIONS = ("priority", "depends_on", "parallelism", "on_failure", "retry", "timeout_seconds", "preemptible")
 FOLDED = {
     "Environment and labels": ("env", "secret_env", "labels"),
+    "Hosts": ("requirements", "reservation", "spare"),
     "Order and failures": (*OPTIONS, "hold"),
     "Advanced": ("pull_policy", "workspace", "auto_clean", "stop_grace_seconds", "parent_job", "attributes"),
 }
@@ -27,7 +28,7 @@ FIELDSETS = [
 
 
 class JobForm(DomainForm):
-    field_for = {f"{name}_id": name for name in (*REFERENCES, "parent_job")} | {"mounts": "queue"}
+    field_for = {f"{name}_id": name for name in (*REFERENCES, "parent_job", "reservation")} | {"mounts": "queue"}
     attribute_fields = ("image", "command", "pull_policy")
     owner: User  # set by the page
 
@@ -48,6 +49,9 @@ class JobForm(DomainForm):
     env = fields.PairsField(label="Environment")
     secret_env = fields.PairsField(value="a secret's name", label="Environment from secrets")
     labels = fields.PairsField(name="name")
+    requirements = fields.RequirementsField(help_text="Such as vram_gb and 80. A number is usually a lower bound.")
+    reservation = forms.IntegerField(required=False, help_text="The id of one of yours, to run on its hosts only.")
+    spare = forms.BooleanField(required=False, help_text="It uses only spare capacity, and gives way to other jobs.")
     priority = forms.IntegerField(required=False, help_text="Higher goes first. 0 if empty.")
     depends_on = fields.PrerequisitesField(label="Wait until job")
     parallelism = forms.IntegerField(required=False, help_text="Leave empty for replicas that start together.")
@@ -85,6 +89,7 @@ class JobForm(DomainForm):
         given["name"] = given["name"] or self._usual_name()
         given["workspace"] = given["workspace"] or None  # unticked, it has its parent's
         given["parent_job_id"] = given.pop("parent_job", None)
+        given["reservation_id"] = given.pop("reservation", None)
         references = {f"{name}_id": given.pop(name).pk for name in REFERENCES if name in given}
         return submission.parse_request(given | references)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from jobs.fleet.matching import Value, read_value
 from resman.cli.connection import connect
 from resman.client import Client, ResmanError
 
@@ -46,6 +47,10 @@ def assignments(ctx: click.Context, param: click.Parameter, values: Iterable[str
     if not all(key and sign for key, sign, _ in parts):
         raise click.BadParameter(f"write it as {param.metavar}.")
     return {key: value for key, _, value in parts}
+
+
+def requirements(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, Value]:
+    return {key: read_value(typed) for key, typed in assignments(ctx, param, values).items()}
 
 
 def variables(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, str]:

@@ -29,6 +29,8 @@ _OPTIONS = {
     ("queue_id",): "--queue",
     ("replica_count",): "--replicas",
     ("timeout_seconds",): "--timeout",
+    ("reservation_id",): "--reservation",
+    ("spare",): "--spare",
     ("retry", "max_attempts"): "--retries, plus the first attempt",
 }
 _HOW_TO_ALLOW = (
@@ -56,6 +58,15 @@ _JOB_OPTIONS = (
     click.option(
         "-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Repeatable."
     ),
+    click.option(
+        "--require",
+        "requirements",
+        multiple=True,
+        metavar="METRIC=VALUE",
+        callback=parameters.requirements,
+        help="What the host must have, such as vram_gb=80. Repeatable.",
+    ),
+    click.option("--reservation", "reservation_id", type=COUNT, metavar="ID", help="Run on its hosts only."),
     click.option("--priority", type=int, metavar="N", help="Higher goes first."),
     click.option("--workspace", is_flag=True, default=None, help="Give it a folder for `resman cp`."),
     click.option("--hold", is_flag=True, default=None, help="Wait for `resman release`."),
@@ -89,6 +100,7 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--parallelism", type=COUNT, metavar="N", help="Make it an array, with at most N replicas at once.")
 @click.option("--timeout", type=parameters.SECONDS, help="For each attempt: 90s, 10m or 2h.")
 @click.option("--retries", type=click.IntRange(min=0), metavar="N", help="Run a failed replica up to N more times.")
+@click.option("--spare", is_flag=True, default=None, help="Use only spare capacity, and give way to any other job.")
 @job_options
 @click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
 def run(

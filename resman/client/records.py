@@ -45,6 +45,9 @@ class Job(Record):
     parallelism: int | None
     priority: int
     timeout_seconds: int | None
+    requirements: dict[str, bool | int | float | str]
+    reservation_id: int | None
+    spare: bool
     hold: bool
     workspace: bool
     cleaned: bool

@@ -28,6 +28,7 @@ MAX_DIGITS = 18
 REQUEST_FIELDS = (
     *("arguments", "resources_requested", "env", "secret_env", "labels", "attributes", "priority", "parallelism"),
     *("on_failure", "retry", "timeout_seconds", "stop_grace_seconds", "preemptible", "auto_clean", "internal_id"),
+    *("requirements", "reservation_id", "spare"),
 )
 
 

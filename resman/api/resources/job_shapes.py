@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from jobs.catalogue.shapes import ResourcesDefinition
+from jobs.fleet.matching import Value
 from jobs.models import Attempt, AttemptState, Event, Job, JobStatus, OnFailure
 from jobs.replicas import ReplicaCounts
 from jobs.submission import JobRequest
@@ -45,6 +46,9 @@ class JobOptions(BaseModel):
     timeout_seconds: int | None = Field(description="Of each attempt, or of a whole flow.")
     stop_grace_seconds: int
     preemptible: bool
+    spare: bool = Field(description="Whether it runs only in its queue's spare capacity.")
+    requirements: dict[str, Value] = Field(description="What its hosts must have, by the key of a metric.")
+    reservation_id: int | None = Field(description="The reservation on whose hosts it runs.")
     hold: bool = Field(description="Whether it is still on hold.")
     workspace: bool = Field(description="Whether it has a workspace, its own or an ancestor's.")
 
