@@ -50,7 +50,7 @@ class Conductor:
             self._ledger.change(job)
 
     def stop(self, operation: Operation, reason: Reason, words: str) -> None:
-        if attempt := self._live_attempt(operation):
+        if attempt := self.live_attempt(operation):
             operation.status = Status.STOPPING
             stop_attempt(self._ledger, attempt, reason)
         else:
@@ -58,8 +58,13 @@ class Conductor:
 
     def restart(self, operation: Operation) -> None:
         operation.status, operation.restart_at, operation.restarts = Status.RESTARTING, None, 0
-        if attempt := self._live_attempt(operation):
+        operation.ready = False  # those that are restarted with it await it again
+        if attempt := self.live_attempt(operation):
             stop_attempt(self._ledger, attempt, Reason.RESTARTED)
+
+    def live_attempt(self, operation: Operation) -> Attempt | None:
+        attempt = self._latest.get(operation.pk)
+        return attempt if attempt and attempt.is_live else None
 
     def _move_on(self, unhealthy: set[int]) -> bool:
         """Return whether anything changed."""
@@ -82,9 +87,9 @@ class Conductor:
 
     def _follow(self, operation: Operation, attempt: Attempt, *, healthy: bool) -> None:
         """Bring the op in line with its latest attempt."""
-        operation.ready |= attempt.started_at is not None and healthy
         if operation.status == Status.RESTARTING:
             return
+        operation.ready |= attempt.started_at is not None and healthy
         if not attempt.is_live:
             self._conclude(operation, attempt)
         elif attempt.stop_reason:
@@ -108,7 +113,7 @@ class Conductor:
         self._end(operation, attempt.reason_code, attempt.message)
 
     def _cut_short(self, operation: Operation) -> None:
-        if not operation.has_ended and not self._live_attempt(operation):
+        if not operation.has_ended and not self.live_attempt(operation):
             operation.cut_short = True
             self._end(operation, self._job.verdict_code, f"Op {operation.step.name} was cut short.")
 
@@ -125,15 +130,18 @@ class Conductor:
                 self._launch(operation)
             else:
                 operation.status = Status.WAITING
-        elif operation.status == Status.RESTARTING and self._may_restart(operation):
-            self._launch(operation)
-
-    def _may_restart(self, operation: Operation) -> bool:
-        return not self._live_attempt(operation) and (operation.restart_at or self._ledger.now) <= self._ledger.now
+        elif operation.status == Status.RESTARTING and not self.live_attempt(operation):
+            if operation.restart_at and operation.restart_at <= self._ledger.now:
+                operation.restart_at = None
+            if not operation.restart_at and all(each.ready or each.has_ended for each in awaited):
+                self._launch(operation)
 
     def _launch(self, operation: Operation) -> None:
         flow, step, resources = self.flow, operation.step, operation.step.workload.resources
         assert flow.engine_id
+        if (earlier := self._latest.get(operation.pk)) and not earlier.removed:
+            earlier.remove_requested = True  # a policy may restart it without end, and its log is stored
+            self._ledger.change(earlier)
         operation.attempt_count += 1
         operation.status, operation.restart_at = Status.STARTING, None
         operation.reason_code, operation.message, operation.fault, operation.results = None, "", "", None
@@ -168,7 +176,7 @@ class Conductor:
         attempts = ledger.find_attempts("job_id = %(job)s::bigint", job=job.pk)
         ledger.ended_attempts.append(self._as_one_attempt(attempts))
         allocation = Allocation.objects.filter(flow=job.pk)
-        written_off = (each for each in attempts if each.remove_requested and not each.removed)
+        written_off = (each for each in self._latest.values() if each.remove_requested and not each.removed)
         if unconfirmed := next(written_off, None):  # it may still run, so the host stays charged until it is removed
             allocation.update(attempt=unconfirmed, queue=None)
         else:
@@ -198,10 +206,6 @@ class Conductor:
         if job.timeout_seconds and job.started_at and job.live_replicas and not job.stop_requested:
             return job.started_at + timedelta(seconds=job.timeout_seconds)
         return None
-
-    def _live_attempt(self, operation: Operation) -> Attempt | None:
-        attempt = self._latest.get(operation.pk)
-        return attempt if attempt and attempt.is_live else None
 
 
 def _policy_restarts(operation: Operation, attempt: Attempt) -> bool:

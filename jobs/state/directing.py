@@ -22,7 +22,7 @@ def stop_operations(job_id: int, indexes: Collection[int], by: str, *, current_o
         if current_only:
             _check_current(conductor, chosen)
         if len(chosen) == 1:
-            _check_at_rest(chosen[0])
+            _check_at_rest(conductor, chosen[0])
         for operation in chosen:
             if not operation.has_ended:
                 ledger.record(job, "op_stopping", f"Op {operation.step.name} is stopped by {by}.")
@@ -38,7 +38,7 @@ def restart_operations(job_id: int, indexes: Collection[int], by: str) -> None:
         if not (started := [each for each in chosen if each.status not in UNSTARTED]):
             raise ConflictError(f"Op {chosen[0].step.name} has not started yet.")
         for operation in started:
-            _check_at_rest(operation)
+            _check_at_rest(conductor, operation)
             ledger.record(job, "op_restarting", f"Op {operation.step.name} is restarted by {by}.")
             conductor.restart(operation)
 
@@ -62,6 +62,8 @@ def fail_logistics(job_id: int, status: str, message: str) -> None:
     """A flow that will never get its definition fails. One that has ended keeps its outcome."""
     with open_ledger() as ledger:
         [job] = ledger.lock([job_id])
+        if job.is_live and not job.awaits_definition:  # it was sent one during the fetch
+            return
         flow, message = Flow.objects.only("errors").get(pk=job_id), storable(message)
         flow.errors.append({"status": status, "error": message})
         flow.save(update_fields=["errors"])
@@ -101,7 +103,7 @@ def _check_current(conductor: Conductor, operations: Sequence[Operation]) -> Non
         raise ConflictError(f"Group {stray.group} is not the current one.")
 
 
-def _check_at_rest(operation: Operation) -> None:
-    in_backoff = operation.restart_at is not None
-    if operation.status in (OperationStatus.STOPPING, OperationStatus.RESTARTING) and not in_backoff:
+def _check_at_rest(conductor: Conductor, operation: Operation) -> None:
+    """One that only waits for its restart is at rest."""
+    if operation.status in (OperationStatus.STOPPING, OperationStatus.RESTARTING) and conductor.live_attempt(operation):
         raise ConflictError(f"Op {operation.step.name} is already {operation.status}.")

@@ -144,6 +144,32 @@ def test_a_restart_holds_the_group_open_and_clears_a_failure():
     assert outcome(job) == ("succeeded", None)
 
 
+def test_a_restarted_group_starts_in_its_order_again():
+    job = admitted(grouped("client", "server"), grouped("idle", "server"), grouped("server"))
+    for name in ("server", "client", "idle"):
+        start(job, name)
+    state.restart_operations(job.pk, [0, 1, 2], "someone")
+    for name in ("client", "idle", "server"):
+        finish(job, name, 143)
+    assert live(job) == ["server"]
+
+    state.stop_operations(job.pk, [1], "someone")
+    port = Exposure.objects.create(operation=operation_of(job, "server"), port=80, key_digest="x", status="OFFLINE")
+    start(job, "server")
+    assert live(job) == ["server"]
+    state.record_health(attempt_of(job, "server"), port.pk, None)
+    assert live(job) == ["client", "server"]
+
+
+def test_a_restart_has_the_earlier_container_removed_which_holds_no_room():
+    job = admitted(run_op("a", restart_policy="on-failure"))
+    finish(job, "a", 1)
+    let_time_pass(60)
+    finish(job, "a")
+    assert list(job.attempts.order_by("number").values_list("remove_requested", flat=True)) == [True, False]
+    assert (*outcome(job), Allocation.objects.count()) == ("succeeded", None, 0)
+
+
 def test_stopping_the_last_op_of_a_group_advances_the_flow_which_still_fails():
     job = admitted(run_op("a", restart_policy="always"), run_op("skipped"), run_op("c"))
     start(job, "a")
