@@ -37,6 +37,8 @@ def run_errand(errand: Errand) -> None:
     act: Callable[[Errand], None] = _fetch_definition if is_fetch else _post_results
     failure = None
     try:
+        if errand.tries > errands.TRIES:  # or one that brings a worker down would do so for ever
+            raise outbound.OutboundError("the last try broke off")
         act(errand)
     except InvalidError as error:
         failure = VALIDATION_ERROR, f"The fetched definition is refused: {error}"
@@ -45,7 +47,7 @@ def run_errand(errand: Errand) -> None:
             with borrowed_connection():
                 return errands.put_off(errand)
         deed = "definition could not be fetched" if is_fetch else "results could not be posted"
-        failure = LOGISTICS_ERROR, f"The {deed} in {errand.tries} tries: {error}."
+        failure = LOGISTICS_ERROR, f"The {deed} in {errands.TRIES} tries: {error}."
     with borrowed_connection(), bounded_transaction():
         if failure:
             state.fail_logistics(errand.flow_id, *failure)

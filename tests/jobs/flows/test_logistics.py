@@ -92,6 +92,23 @@ def test_the_guard_keeps_a_fetch_from_an_address_that_is_not_allowed(serve, sett
     assert server.requests == []
 
 
+def test_an_errand_whose_tries_all_broke_off_is_given_up(serve):
+    server = serve(json.dumps(definition(run_op("real"))).encode())
+    job = stub(send=api(server.url))
+    Errand.objects.update(tries=errands.TRIES)
+    run_errands()
+    assert "in 4 tries: the last try broke off" in fresh(job).failed_reason
+    assert (server.requests, Errand.objects.count()) == ([], 0)
+
+
+def test_a_fetch_that_fails_spares_a_flow_that_was_sent_its_definition_meanwhile(serve):
+    job = stub(send=api(serve(b"<html>").url))
+    [errand] = errands.claim_due(1)
+    logistics.deliver(job, definition(run_op("a")))
+    logistics.run_errand(errand)
+    assert (fresh(job).status, Flow.objects.get().errors, Errand.objects.count()) == ("pending", [], 0)
+
+
 def test_a_definition_is_taken_once_and_not_after_a_cancel():
     job, cancelled = stub(send=LISTEN), stub(send=LISTEN)
     control.cancel([cancelled.pk], "someone")
