@@ -312,6 +312,7 @@ class Migration(migrations.Migration):
                 ("labels", models.JSONField(default=dict)),
                 ("images", models.JSONField(default=list)),
                 ("problem", models.TextField(blank=True, db_default="", default="")),
+                ("warning", models.TextField(blank=True, db_default="", default="")),
                 ("silent_since", models.DateTimeField(null=True)),
                 (
                     "state",
