@@ -31,6 +31,7 @@ def delete(record: Record) -> None:
             record.runtime_configs.filter(deleted_at=None).update(deleted_at=now)
         if isinstance(record, Queue):
             record.secrets.all().delete()
+            record.benchmarks.all().delete()
         stored.update(deleted_at=now)
         audit.record("delete", [record])
     record.deleted_at = now

@@ -15,7 +15,8 @@ SIZES = "SELECT id, cpu_millis, memory_bytes, gpus FROM jobs_host WHERE id = ANY
 VALUES = """
     SELECT stored.host_id, metric.per_instance, stored.gpu_id, jsonb_build_object(metric.key, stored.value)
     FROM jobs_metricvalue AS stored JOIN jobs_metric AS metric ON metric.id = stored.metric_id
-    WHERE stored.host_id = ANY(%(ids)s::bigint[]) AND (stored.expires_at IS NULL OR stored.expires_at > clock_timestamp())
+    WHERE stored.host_id = ANY(%(ids)s::bigint[])
+      AND (stored.expires_at IS NULL OR stored.expires_at > clock_timestamp())
       AND (%(keys)s::text[] IS NULL OR metric.key = ANY(%(keys)s::text[]))
 """
 

@@ -5,7 +5,6 @@ from django.db import models
 
 from jobs.models.catalogue import NAME_LENGTH, Queue
 from jobs.models.host import Host
-from jobs.models.job import Job
 
 KEY_LENGTH = 63
 
@@ -73,8 +72,7 @@ class BenchmarkRun(models.Model):
 
     benchmark = models.ForeignKey(Benchmark, models.CASCADE, related_name="runs", db_index=False)
     host = models.ForeignKey(Host, models.CASCADE, related_name="+")
-    # The run outlives its job, or retention would have every host measured again.
-    job = models.ForeignKey(Job, models.DO_NOTHING, null=True, related_name="+", db_constraint=False, db_index=False)
+    job_id = models.BigIntegerField(null=True)  # no foreign key, or retention would have the host measured again
     status = models.CharField(max_length=16, choices=Status)
     error = models.TextField(blank=True)
     finished_at = models.DateTimeField(null=True)

@@ -8,13 +8,14 @@ from django.db.models import Model
 
 from jobs import crypto
 from jobs.catalogue import credentials
-from jobs.models import Errand, Exposure, Flow, Plugin, Secret, Webhook
+from jobs.models import Benchmark, Errand, Exposure, Flow, Plugin, Secret, Webhook
 
 ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (Secret, "encrypted_value", crypto.rotate),
     (Plugin, "encrypted_credentials", credentials.rotate),
     (Webhook, "encrypted_secret", crypto.rotate),
     (Flow, "encrypted_definition", crypto.rotate),
+    (Benchmark, "encrypted_definition", crypto.rotate),
     (Errand, "encrypted_url", crypto.rotate),
     (Exposure, "encrypted_checks", crypto.rotate),
 ]
