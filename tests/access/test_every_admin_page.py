@@ -38,13 +38,13 @@ MODELS = {
     "job": (EVERYONE, GRANTEES, EVERYONE, NOBODY),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share dailyusage"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "host allocation gpulease workspace transfer transferblock"),
-    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure sshkey"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "signingkey": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "secret": (EVERYONE, OPERATORS, EVERYONE, OPERATORS),
     **each((ADMINS, ADMINS, NOBODY, NOBODY), "worker engine lease installation grant controllerscope"),
-    **each((ADMINS, ADMINS, NOBODY, NOBODY), "auditentry identity tally"),
+    **each((ADMINS, ADMINS, NOBODY, NOBODY), "auditentry identity tally download"),
     **each((ADMINS, ADMINS, ADMINS, ADMINS), "user group"),
 }
 PAGES = {

@@ -5,7 +5,7 @@ from django.contrib.messages import get_messages
 from django.urls import reverse
 from django.utils import timezone
 
-from jobs.models import Attempt, Engine, Flow, Host, LogChunk, Operation
+from jobs.models import Attempt, Download, Engine, Flow, Host, LogChunk, Operation, Workspace
 
 
 def url(model, page, *args):
@@ -38,10 +38,16 @@ def add_attempt(job, replica=0, log=b"", **fields):
 
 
 def add_flow_rows(job, text):
-    """A flow, an op and a port on the job's one step, all of which hold the text."""
+    """A flow, an op, a port and an errand on the job's one step. They hold the text where they can."""
     flow = Flow.objects.create(job=job, definition={"meta": text}, policy={}, errors=[{"error": text}])
     operation = Operation.objects.create(step=job.steps.get(), flow=flow, group=text, stage=0, results={text: [text]})
-    return flow, operation, operation.exposures.create(port=80, key_digest=f"key-{job.pk}")
+    exposure = operation.exposures.create(port=80, key_digest=f"key-{job.pk}")
+    return flow, operation, exposure, flow.errands.create(kind="offer_results")
+
+
+def add_download(engine, source):
+    workspace = Workspace.objects.create(name=f"cache-{engine.pk}", specification={}, engine=engine)
+    return Download.objects.create(workspace=workspace, source=source, used_at=timezone.now())
 
 
 class _FormReader(HTMLParser):

@@ -15,6 +15,7 @@ from jobs.models import (
     ControllerScope,
     DailyUsage,
     Dependency,
+    Download,
     Engine,
     GpuLease,
     Grant,
@@ -35,13 +36,13 @@ from jobs.models import (
     Workspace,
 )
 from resman.accounts import tokens
-from resman.accounts.models import Identity, Token
-from tests.admin.support import add_attempt, add_flow_rows, url
+from resman.accounts.models import Identity, SigningKey, Token
+from tests.admin.support import add_attempt, add_download, add_flow_rows, url
 from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
-FOR_ADMINISTRATORS |= {PrivateImage}
+FOR_ADMINISTRATORS |= {PrivateImage, Download}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -64,6 +65,7 @@ def add_one_of_everything(number, owner=None):
     IdempotencyKey.objects.create(owner=job.owner, key=name, reply=job.pk)
     webhook = Webhook.objects.create(owner=job.owner, url=f"https://hooks.test/{MARKUP}", queue=job.queue)
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
+    add_download(attempt.engine, MARKUP)
     workspace = Workspace.objects.create(name=name, made_by=job.pk, specification={}, engine=attempt.engine)
     Job.objects.filter(pk=job.pk).update(workspace=workspace)
     workspace.transfers.create(kind="upload", state="staged", path=MARKUP).blocks.create(offset=0, data=b"x")
@@ -74,6 +76,8 @@ def add_one_of_everything(number, owner=None):
     Identity.objects.create(user=job.owner, issuer=MARKUP, subject=name)
     tokens.issue(job.owner, name)
     add_flow_rows(job, MARKUP)
+    job.ssh_keys.create(granted_by=job.owner, fingerprint=name, public_key=MARKUP)
+    job.owner.signing_keys.create(name=MARKUP, public_key=name)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])
@@ -106,7 +110,7 @@ def test_a_list_takes_the_same_queries_however_long(admin_client):
 
 def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
-    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage}:
+    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey}:
         pk = model.objects.first().pk
         assert admin_client.post(url(model, "change", pk)).status_code == 403, model
         assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model

@@ -9,7 +9,7 @@ from django.utils import timezone
 from jobs import access, controller_tokens, grants, installation, models
 from resman.accounts import tokens
 from resman.accounts.identity import Identity
-from tests.admin.support import add_attempt, add_flow_rows
+from tests.admin.support import add_attempt, add_download, add_flow_rows
 from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
 
 MARK = "concealed"
@@ -72,6 +72,7 @@ def add_private_rows(world):
         *(webhook, workspace, transfer, transfer.blocks.create(offset=0, data=b"x")),
         models.LogChunk.objects.get(attempt=attempt),
         *add_flow_rows(with_files, MARK),
+        add_download(attempt.engine, MARK),
         models.Installation.objects.get(),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),
