@@ -17,6 +17,7 @@ from jobs.models import (
     DailyUsage,
     Delivery,
     Grant,
+    Host,
     Job,
     Plugin,
     Queue,
@@ -26,6 +27,7 @@ from jobs.models import (
     Secret,
     Webhook,
 )
+from jobs.models.reservation import ReservationQuerySet
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -201,6 +203,11 @@ def visible_plugins(caller: Caller) -> QuerySet[Plugin]:
     return plugins if is_administrator(caller) else plugins.filter(pk__in=visible_queues(caller).values("plugin"))
 
 
+def visible_hosts(caller: Caller) -> QuerySet[Host]:
+    """The images on them, which any queue's jobs may have pulled, are for administrators."""
+    return Host.objects.filter(engine__plugin__in=visible_plugins(caller))
+
+
 def visible_runtime_configs(caller: Caller) -> QuerySet[RuntimeConfig]:
     return RuntimeConfig.objects.current().filter(_where(caller, "queue", Role.VIEWER, if_open=Q()))
 
@@ -293,7 +300,7 @@ def check_parent(caller: Caller, parent: Job) -> None:
     raise ForbiddenError(f"Only its owner, an operator or an administrator may name job {parent.pk} as a parent.")
 
 
-def visible_reservations(user: Caller) -> QuerySet[Reservation]:
+def visible_reservations(user: Caller) -> ReservationQuerySet:
     return Reservation.objects.none() if isinstance(user, Controller) else Reservation.objects.filter(seen_by(user))
 
 

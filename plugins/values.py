@@ -214,6 +214,7 @@ class HostInfo:
     labels: Mapping[str, str] = field(default_factory=dict)
     images: tuple[str, ...] = ()  # the names of those that it holds, sorted
     problem: str = ""  # why it can take no containers now
+    warning: str = ""  # what its operator should know, though it takes containers
     silent: bool = False  # the engine has lost touch with it, so its containers may be gone; it has a `problem` too
 
 

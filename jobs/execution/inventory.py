@@ -5,9 +5,15 @@ from dataclasses import asdict
 from django.db.models.functions import Now
 
 from jobs import hints
-from jobs.database import bounded_transaction
+from jobs.database import bounded_transaction, storable
 from jobs.models import Engine, Host, Plugin
 from plugins.values import EngineInfo, HostInfo
+
+# The other columns are an administrator's.
+REPORTED = (
+    *("name", "cpu_millis", "memory_bytes", "gpus", "labels", "images"),
+    *("problem", "warning", "silent_since", "present"),
+)
 
 
 def find_engine(plugin: Plugin, name: str, info: EngineInfo) -> Engine:
@@ -17,25 +23,8 @@ def find_engine(plugin: Plugin, name: str, info: EngineInfo) -> Engine:
 
 def record_engine(engine: Engine, plugin: Plugin, name: str, info: EngineInfo) -> None:
     """Store its hosts, and open it for work."""
-    hosts = [
-        Host(
-            engine=engine,
-            name=host.name,
-            machine=_machine(info, host),
-            cpu_millis=host.cpu_millis,
-            memory_bytes=host.memory_bytes,
-            gpus=[asdict(gpu) for gpu in host.gpus],
-        )
-        for host in info.hosts
-    ]
     with bounded_transaction():
-        Host.objects.bulk_create(
-            hosts,
-            update_conflicts=True,
-            unique_fields=["engine", "machine"],
-            update_fields=["name", "cpu_millis", "memory_bytes", "gpus", "present"],
-        )
-        engine.hosts.filter(present=True).exclude(pk__in=[host.pk for host in hosts]).update(present=False)
+        _record_hosts(engine, info)
         Engine.objects.filter(pk=engine.pk).update(
             name=name,
             version=info.version,
@@ -52,6 +41,34 @@ def mark_seen(engine: Engine) -> None:
 
 def close_for_work(engine: Engine) -> None:
     Engine.objects.filter(pk=engine.pk).update(configured_at=None)
+
+
+def _record_hosts(engine: Engine, info: EngineInfo) -> None:
+    """Only those that changed are written: in a large cluster, some node always has."""
+    stored = {host.machine: host for host in engine.hosts.filter(present=True)}
+    changed = []
+    for reported in info.hosts:
+        machine = _machine(info, reported)
+        known = stored.pop(machine, None)
+        host = Host(
+            engine=engine,
+            name=reported.name,
+            machine=machine,
+            cpu_millis=reported.cpu_millis,
+            memory_bytes=reported.memory_bytes,
+            gpus=[asdict(gpu) for gpu in reported.gpus],
+            labels={storable(key): storable(value) for key, value in reported.labels.items()},
+            images=list(reported.images),
+            problem=storable(reported.problem or ("it has gone silent" if reported.silent else "")),
+            warning=storable(reported.warning),
+            silent_since=((known and known.silent_since) or Now()) if reported.silent else None,
+        )
+        if known is None or any(getattr(host, name) != getattr(known, name) for name in REPORTED):
+            changed.append(host)
+    Host.objects.bulk_create(
+        changed, batch_size=500, update_conflicts=True, unique_fields=["engine", "machine"], update_fields=REPORTED
+    )
+    Host.objects.filter(pk__in=[host.pk for host in stored.values()]).update(present=False, silent_since=None)
 
 
 def _machine(info: EngineInfo, host: HostInfo) -> str:

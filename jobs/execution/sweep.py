@@ -1,4 +1,4 @@
-"""Settles the attempts of engines that no worker reaches."""
+"""Settles the attempts of engines that no worker reaches, and of hosts that are silent or being drained."""
 
 from django.conf import settings
 from django.db.models import Q
@@ -6,6 +6,7 @@ from django.db.models import Q
 from jobs import state
 from jobs.errors import ConflictError
 from jobs.execution.health import seconds_ago, silence_seconds
+from jobs.fleet.maintenance import move_work_off_draining_hosts
 from jobs.models import Attempt, AttemptState, Engine, Reason, Worker
 from jobs.models.attempt import LIVE
 
@@ -22,6 +23,9 @@ def sweep(awake_seconds: float) -> None:
     if awake_seconds > patience:
         launched = _on_engines_silent_for(patience, state__in=[AttemptState.STARTING, AttemptState.RUNNING])
         _end(launched, Reason.LOST, f"was lost: no worker has reached its engine for {patience} s", written_off=True)
+        stranded = _on_hosts_silent_for(patience)
+        _end(stranded, Reason.LOST, f"was lost: its host has been silent for {patience} s", written_off=True)
+    move_work_off_draining_hosts()
     state.finish_cleaning(Q())
     Worker.objects.filter(seen_at__lt=seconds_ago(FORGET_WORKERS_SECONDS)).delete()
 
@@ -40,6 +44,12 @@ def forget_engine(engine: Engine, by: str) -> None:
 
 def _on_engines_silent_for(seconds: float, **conditions: object) -> list[Attempt]:
     return list(Attempt.objects.filter(LIVE, engine__seen_at__lt=seconds_ago(seconds), **conditions)[:BATCH])
+
+
+def _on_hosts_silent_for(seconds: float) -> list[Attempt]:
+    """Until an attempt runs, its host in a cluster is only admission's guess. Its start deadline sees to it."""
+    running = Attempt.objects.filter(LIVE, state=AttemptState.RUNNING)
+    return list(running.filter(host__silent_since__lt=seconds_ago(seconds))[:BATCH])
 
 
 def _end(attempts: list[Attempt], reason: Reason, message: str, *, written_off: bool) -> None:

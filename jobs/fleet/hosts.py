@@ -1,6 +1,6 @@
 """Which hosts take work, and which of them serve a queue."""
 
-from django.db.models import QuerySet
+from django.db.models import Case, Q, QuerySet, TextChoices, TextField, Value, When
 
 from jobs.catalogue.registry import plugin_class
 from jobs.execution.health import working_engines
@@ -10,6 +10,32 @@ from plugins.errors import RefusedError
 
 # `usable_hosts`, as a condition on a row `host` of one of the `WORKING_ENGINES_SQL`.
 USABLE_SQL = "(host.present AND host.problem = '' AND host.state = 'open')"
+
+
+class Health(TextChoices):
+    HEALTHY = "healthy"
+    UNHEALTHY = "unhealthy"  # it answers, and its runtime says that it can take no containers
+    SILENT = "silent"
+    GONE = "gone"  # its engine no longer reports it
+
+
+def with_health(hosts: QuerySet[Host]) -> QuerySet[Host]:
+    """Give each row a `health`, and a `trouble` that says why it is not healthy."""
+    unreached = ~Q(engine__in=working_engines())
+    return hosts.annotate(
+        health=Case(
+            When(present=False, then=Value(Health.GONE)),
+            When(unreached | Q(silent_since__isnull=False), then=Value(Health.SILENT)),
+            When(problem="", then=Value(Health.HEALTHY)),
+            default=Value(Health.UNHEALTHY),
+        ),
+        trouble=Case(
+            When(present=False, then=Value("its engine no longer reports it")),
+            When(unreached, then=Value("no worker reaches its engine")),
+            default="problem",
+            output_field=TextField(),
+        ),
+    )
 
 
 def usable_hosts() -> QuerySet[Host]:

@@ -44,6 +44,7 @@ class Host(models.Model):
     images = models.JSONField(default=list)  # the names of those that it holds
     # Why it gets no work, in its runtime's words. Empty while it is healthy.
     problem = models.TextField(blank=True, default="", db_default="")
+    warning = models.TextField(blank=True, default="", db_default="")  # what is amiss, though it gets work
     silent_since = models.DateTimeField(null=True)  # when its engine, which still answers, lost touch with it
     state = models.CharField(max_length=16, choices=HostState, default=HostState.OPEN)
     hourly_cost = models.FloatField(null=True, blank=True, help_text="In US dollars.")

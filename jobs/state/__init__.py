@@ -13,9 +13,11 @@ from jobs.state.directing import (
     restart_operations,
     stop_operations,
 )
+from jobs.state.evicting import evict
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
 from jobs.state.stopping import request_clean, request_expiry, request_stop, restart_replicas
+from jobs.state.unreserving import fail_unreserved_jobs
 from jobs.state.waking import end_backoffs, release_hold
 
 __all__ = [
@@ -28,7 +30,9 @@ __all__ = [
     "apply_reports",
     "commit_plan",
     "end_backoffs",
+    "evict",
     "fail_logistics",
+    "fail_unreserved_jobs",
     "finish_cleaning",
     "open_job",
     "open_jobs",

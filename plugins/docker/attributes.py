@@ -11,6 +11,7 @@ from plugins.attributes import IMAGE, AbsolutePath
 LOCAL = "local"  # the name of an engine that was given none
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
+LabelText = Annotated[str, Field(max_length=253)]
 Amount = Annotated[float, Field(gt=0, le=1_000_000, allow_inf_nan=False)]
 
 
@@ -92,7 +93,8 @@ class HostAttributes(BaseModel):
     url: Annotated[str, AfterValidator(check_url)] | None = None
     cpu: Amount | None = None
     memory_gb: Amount | None = None
-    gpus: list[GpuAttributes] = Field(default=[], max_length=256)
+    gpus: list[GpuAttributes] | None = Field(default=None, max_length=256)  # None has them discovered
+    labels: dict[LabelText, LabelText] = Field(default={}, max_length=100)
     tls: TlsAttributes | None = None
     publish_address: IPvAnyAddress | None = None
 
@@ -106,7 +108,7 @@ class HostAttributes(BaseModel):
             raise ValueError("a host with a url needs a name")
         if self.tls and not (self.url and urlsplit(self.url).scheme == "tcp"):
             raise ValueError("tls needs a tcp:// url")
-        check_unique((gpu.id for gpu in self.gpus), "GPU")
+        check_unique((gpu.id for gpu in self.gpus or ()), "GPU")
         return self
 
 
@@ -124,6 +126,7 @@ class DockerAttributes(BaseModel):
     init: bool = True
     log_buffer_mb: Annotated[int, Field(ge=1, le=10_000)] = 100
     helper_image: Annotated[str, AfterValidator(check_image)] | None = None
+    gpu_probe_image: Annotated[str, AfterValidator(check_image)] | None = None
 
     @field_validator("hosts")
     @classmethod

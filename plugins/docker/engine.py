@@ -12,7 +12,7 @@ from threading import Event, Lock
 
 from docker.errors import APIError, NotFound
 
-from plugins.attributes import check_host_paths, to_bytes, to_millis
+from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.docker import containers, events, images, links, peers
@@ -20,7 +20,9 @@ from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.execution import Execution
+from plugins.docker.gpu_probe import GpuProbe
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
+from plugins.docker.machine import Machine
 from plugins.docker.networks import Networks
 from plugins.docker.transport import engine_url, machine_name
 from plugins.docker.tunnels import Tunnels
@@ -32,8 +34,6 @@ from plugins.values import (
     ContainerState,
     EngineInfo,
     Failure,
-    Gpu,
-    HostInfo,
     LogChunk,
     Phase,
     Sighting,
@@ -63,19 +63,14 @@ class DockerEngine(Engine):
         self._gang_network = f"resman-{installation}"  # one for all gangs, which spares address pools
         self._networks = Networks(installation)
         self._tunnels = Tunnels(attributes)
+        self._machine = Machine(host, GpuProbe(self._calling, attributes, installation))
         self._own_ids: dict[str, str] = {}  # each with its link's network; spares a look at the labels before each call
         self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
 
     def describe(self) -> EngineInfo:
         with self._calling() as client:
             info = client.info()
-        declared = self._host
-        host = HostInfo(
-            name=declared.name or info["Name"],
-            cpu_millis=to_millis(declared.cpu or info["NCPU"]),
-            memory_bytes=to_bytes(declared.memory_gb) if declared.memory_gb else info["MemTotal"],
-            gpus=tuple(Gpu(id=gpu.id, name=gpu.name, vram_gb=gpu.vram_gb) for gpu in declared.gpus),
-        )
+            host = self._machine.describe(client, info)
         # Before Docker 23 the engines of one machine share an ID, but never a data directory.
         identity = f"{info['ID'].replace(':', '')}-{zlib.crc32(info['DockerRootDir'].encode()):08x}"
         return EngineInfo(identity=identity, hosts=(host,), version=info["ServerVersion"])
@@ -85,6 +80,7 @@ class DockerEngine(Engine):
         with self._calling() as client:
             images.pull_image(client, workload.image, images.logins(workload, self._attributes.registries))
         self._digest.cache_clear()
+        self._machine.note_pull()
 
     def create(self, spec: ContainerSpec) -> str:
         self._check_runnable(spec)

@@ -12,7 +12,7 @@ from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import aliases, logs, nodes, peers, secrets, services, states
+from plugins.kubernetes import affinity, aliases, logs, nodes, peers, secrets, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.channels import ForwardedPort, PodSession
 from plugins.kubernetes.client import ApiError, Client, Json
@@ -98,6 +98,14 @@ class KubernetesEngine(Engine):
                 self.remove(container_id)
                 raise create_error(error) from None
         return container_id
+
+    def keep_off(self, container_id: str, hosts: Sequence[str]) -> None:
+        pod_id = PodId.parse(container_id)
+        try:
+            if (pod := self._find(pod_id)) and (narrowed := affinity.narrowed(pod, hosts)):
+                self._patch(pod_id, {"affinity": {"nodeAffinity": narrowed}})
+        except ApiError as error:
+            raise CannotRunError(str(error)) from None
 
     def start(self, container_id: str) -> None:
         note, pod_id = self._notes.get(container_id), PodId.parse(container_id)
@@ -318,7 +326,8 @@ class KubernetesEngine(Engine):
         while pod := self._find(pod_id):
             if not pod["spec"].get("nodeName") or states.has_finished(pod) or states.is_abandoned(pod):
                 return
-            if time.monotonic() > give_up_at:
+            is_silent = any(host.silent and host.name == pod["spec"]["nodeName"] for host in self._hosts)
+            if is_silent or time.monotonic() > give_up_at:
                 raise UnreachableError(f"the node {pod['spec']['nodeName']} has not yet stopped the Pod {pod_id.name}")
             time.sleep(pause := min(2 * pause, 0.5))
 

@@ -1,6 +1,5 @@
 """Which machine this is, and what it offers."""
 
-import csv
 import hashlib
 import os
 import socket
@@ -10,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
+from plugins import nvidia
 from plugins.attributes import to_bytes, to_millis
 from plugins.errors import UnreachableError
 from plugins.process.attributes import HostAttributes
 from plugins.values import Gpu, HostInfo
 
-GPU_QUERY = ("nvidia-smi", "--query-gpu=uuid,name,memory.total", "--format=csv,noheader,nounits")
 GPU_QUERY_SECONDS = 15
 
 
@@ -42,13 +41,9 @@ def _count_cores() -> int:
 
 def _detect_gpus() -> tuple[Gpu, ...]:
     try:
-        query = subprocess.run(GPU_QUERY, capture_output=True, text=True, check=True, timeout=GPU_QUERY_SECONDS)
+        query = subprocess.run(nvidia.QUERY, capture_output=True, text=True, check=True, timeout=GPU_QUERY_SECONDS)
     except (OSError, subprocess.CalledProcessError):  # no driver, or no device
         return ()
     except subprocess.TimeoutExpired:
         raise UnreachableError("nvidia-smi does not answer; set the plugin's gpus to do without it") from None
-    rows = [row for row in csv.reader(query.stdout.splitlines(), skipinitialspace=True) if len(row) == 3]
-    return tuple(
-        Gpu(id=uuid, name=name, vram_gb=round(int(mib) / 1024, 1) if mib.isdigit() else None)
-        for uuid, name, mib in rows
-    )
+    return nvidia.parse_gpus(query.stdout)

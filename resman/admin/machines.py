@@ -18,7 +18,6 @@ from jobs.models import (
     Download,
     Engine,
     GpuLease,
-    Host,
     Installation,
     Job,
     Lease,
@@ -79,17 +78,6 @@ class EngineAdmin(AdministratorsAdmin):
     @admin.display(boolean=True)
     def reached(self, engine: Any) -> bool:
         return engine.reached
-
-
-@admin.register(Host)
-class HostAdmin(ReadOnlyAdmin):
-    list_display = ("name", "engine", "capacity", "present")
-    fields = (*list_display, "machine", "gpus")
-    list_select_related = ("engine",)
-    search_fields = ("name",)
-
-    def capacity(self, host: Host) -> str:
-        return display.amounts(Amounts(host.cpu_millis, host.memory_bytes, len(host.gpus) or None))
 
 
 def _holder(allocation: Allocation) -> str:

@@ -29,7 +29,7 @@ def _owners(user: access.Caller) -> Q:
 RULES: dict[type[Model], Callable[[Any], Q]] = {
     User: _owners,
     models.Plugin: _within(pk=access.visible_plugins),
-    models.Host: _within(engine__plugin=access.visible_plugins),
+    models.Host: _within(pk=access.visible_hosts),
     models.Queue: _within(pk=access.visible_queues),
     models.RuntimeConfig: _within(pk=access.visible_runtime_configs),
     models.Share: access.seen_by,

@@ -20,6 +20,7 @@ _MODULES = {
     "exec": "execute",
     "export": "apply",
     "flow": "flow",
+    "hosts": "hosts",
     "jobs": "jobs",
     "login": "account",
     "logs": "jobs",

@@ -14,7 +14,7 @@ from resman.client.errors import (
     UnreachableError,
     WaitTimeoutError,
 )
-from resman.client.records import Application, Attempt, Event, File, Job, Queue, ReplicaCounts, Resources
+from resman.client.records import Application, Attempt, Event, File, Gpu, Host, Job, Queue, ReplicaCounts, Resources
 
 __all__ = [
     "ApiError",
@@ -27,6 +27,8 @@ __all__ = [
     "Event",
     "File",
     "ForbiddenError",
+    "Gpu",
+    "Host",
     "InvalidError",
     "Job",
     "NotFoundError",

@@ -10,7 +10,7 @@ from resman.client import files
 from resman.client.errors import ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError
 from resman.client.filters import all_of, equals
 from resman.client.logs import read_log
-from resman.client.records import Application, Attempt, Event, File, Job, Queue
+from resman.client.records import Application, Attempt, Event, File, Host, Job, Queue
 from resman.client.transport import Transport
 
 PAGE = 100
@@ -19,6 +19,7 @@ MOST_FILES = 10_000
 LONG_POLL_SECONDS = 30
 
 JobLike = Job | int | str
+HostLike = Host | int | str
 
 
 class Client:
@@ -70,6 +71,30 @@ class Client:
             return found
         names = ", ".join(each.name for each in islice(self.queues(), 20))
         raise NotFoundError(f"There is no queue named {queue}. The queues include: {names or 'none yet'}.")
+
+    def hosts(self, where: str | None = None, *, queue: int | str | None = None) -> Iterator[Host]:
+        only = {} if queue is None else {"queue_id": self.queue(queue).id}
+        return map(Host.model_validate, self._pages("/hosts", where, params=only))
+
+    def host(self, host: int | str) -> Host:
+        if isinstance(host, int):
+            return Host.model_validate(self.request("GET", f"/hosts/{host}"))
+        found = list(self.hosts(equals("name", host)))
+        if not found:
+            raise NotFoundError(f"There is no host named {host}.")
+        if len(found) > 1:
+            ids = ", ".join(f"{each.id} of plugin {each.plugin}" for each in found)
+            raise ConflictError(f"Several hosts are named {host}: {ids}. Give an id.")
+        return found[0]
+
+    def cordon(self, host: HostLike) -> None:
+        self._switch(host, "cordon")
+
+    def drain(self, host: HostLike) -> None:
+        self._switch(host, "drain")
+
+    def uncordon(self, host: HostLike) -> None:
+        self._switch(host, "uncordon")
 
     def applications(self, where: str | None = None) -> Iterator[Application]:
         return map(Application.model_validate, self.iterate("/applications", where))
@@ -221,14 +246,25 @@ class Client:
     def _control(self, job: JobLike, action: str) -> None:
         self.request("POST", f"/jobs/{self._id(job, unique=True)}/{action}", repeatable=True)
 
+    def _switch(self, host: HostLike, action: str) -> None:
+        found = host if isinstance(host, Host) else self.host(host)
+        self.request("POST", f"/hosts/{found.id}/{action}", repeatable=True)
+
     def _create(self, path: str, body: object, key: str | None) -> Any:
         return self.request("POST", path, json=body, headers={"Idempotency-Key": key or str(uuid.uuid4())})
 
     def _pages(
-        self, path: str, where: str | None, *, newest_first: bool = False, key: str = "id", size: int = PAGE
+        self,
+        path: str,
+        where: str | None,
+        *,
+        newest_first: bool = False,
+        key: str = "id",
+        size: int = PAGE,
+        params: Mapping[str, Any] | None = None,
     ) -> Iterator[dict[str, Any]]:
         order, beyond = ("desc", "lt") if newest_first else ("asc", "gt")
-        query = {"limit": size, "order_by": f"{key} {order}", "filter_exp": where or None}
+        query = {"limit": size, "order_by": f"{key} {order}", "filter_exp": where or None, **(params or {})}
         while True:
             page = self.request("GET", path, params=query)
             yield from page

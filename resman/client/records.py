@@ -99,6 +99,30 @@ class Queue(Record):
     state: str
 
 
+class Gpu(Record):
+    id: str
+    name: str
+    vram_gb: float | None
+    in_use: bool
+    job_id: int | None
+
+
+class Host(Record):
+    id: int
+    name: str
+    plugin: str
+    state: str
+    health: str
+    problem: str | None
+    warning: str | None
+    capacity: Resources
+    used: Resources
+    gpus: list[Gpu]
+    reserved_until: datetime | None
+    hourly_cost: float | None
+    labels: dict[str, str]
+
+
 class Application(Record):
     id: int
     name: str

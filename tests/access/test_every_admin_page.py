@@ -34,10 +34,11 @@ def each(rule, names):
 MODELS = {
     **each((EVERYONE, GRANTEES, ADMINS, ADMINS), "plugin queue runtimeconfig"),
     "privateimage": (ADMINS, ADMINS, NOBODY, ADMINS),
+    "host": (EVERYONE, GRANTEES, NOBODY, ADMINS),
     "application": (EVERYONE, EVERYONE, ADMINS, ADMINS),
     "job": (EVERYONE, GRANTEES, EVERYONE, NOBODY),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share dailyusage"),
-    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "host allocation gpulease workspace transfer transferblock"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "allocation gpulease workspace transfer transferblock"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),
@@ -62,7 +63,7 @@ for name, (lists, sees, adds, changes) in MODELS.items():
     base = f"/admin/{label}/{name}/"
     PAGES |= {base: lists, f"{base}add/": adds, f"{base}{{}}/": REDIRECTS}
     PAGES |= {f"{base}{{}}/change/": sees, f"{base}{{}}/history/": sees}
-    PAGES[f"{base}{{}}/delete/"] = {"user": NOBODY, "signingkey": OWNER}.get(name, changes)
+    PAGES[f"{base}{{}}/delete/"] = {"user": NOBODY, "host": NOBODY, "signingkey": OWNER}.get(name, changes)
 # Patterns that stand for many paths. The walk takes one of each.
 PATTERNS = {"app_list": ("/admin/jobs/", EVERYONE), "catch_all_view": ("/admin/unknown/", (404,) * 5)}
 PATTERNS["shortcut"] = ("/admin/r/1/1/", (404,) * 5)

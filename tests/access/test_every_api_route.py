@@ -35,6 +35,7 @@ CONTROLS =          (404,     403,   403,      OK,   OK,      OK,   403,   404, 
 OPERATES =          (404,     403,   403,      403,  OK,      OK,   403,   404,      403)
 READS_GRANTS =      (404,     403,   403,      403,  OK,      OK,   OK,    404,      403)
 CHANGES_GRANTS =    (404,     403,   403,      403,  403,     OK,   403,   404,      403)
+CHANGES_HOSTS =     (404,     403,   403,      403,  403,     OK,   403,   404,      403)
 OWNER_READS =       (404,     404,   404,      OK,   404,     OK,   OK,    404,      403)
 OWNER_WRITES =      (404,     404,   404,      OK,   404,     OK,   403,   404,      403)
 READS_SECRET =      (404,     404,   404,      404,  OK,      OK,   OK,    404,      403)
@@ -66,6 +67,10 @@ TABLE = {
     **each(Rule(ADMINS_WRITE, 409), "DELETE plugins/{name}", "DELETE queues/{queue_id}"),
     **each(Rule(ADMINS_WRITE, 409), "DELETE applications/{app_id}", f"POST {CONFIG}", f"DELETE {CONFIG}"),
     f"PUT {CONFIG}": Rule(ADMINS_WRITE),
+    "GET hosts": Rule(USERS_READ, query="limit=100"),
+    "GET hosts/{host_id}": Rule(GRANTEES_NOT_JOBS),
+    "PUT hosts/{host_id}": Rule(CHANGES_HOSTS, 422),
+    **each(Rule(CHANGES_HOSTS), *(f"POST hosts/{{host_id}}/{verb}" for verb in ("cordon", "drain", "uncordon"))),
     "GET queues/{queue_id}/usage": Rule(GRANTEES_NOT_JOBS),
     **each(Rule(OPERATES), *(f"POST queues/{{queue_id}}/{verb}" for verb in ("pause", "drain", "resume"))),
     "GET queues/{queue_id}/grants": Rule(READS_GRANTS, query="limit=100"),
@@ -128,7 +133,7 @@ class Walk:
         self.ids = {"name": job.plugin.name, "path": "file", "queue_id": job.queue_id, "app_id": job.application_id}
         self.ids |= {"job_id": job.pk, "user_id": job.owner_id, "group_id": world.group.pk}
         self.ids["key_id"] = rows[SigningKey].pk
-        named = (models.Grant, models.Webhook, models.Secret, Token)
+        named = (models.Host, models.Grant, models.Webhook, models.Secret, Token)
         self.ids |= {f"{model._meta.model_name}_id": rows[model].pk for model in named}
 
     def faults(self, operation):

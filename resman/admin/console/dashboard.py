@@ -1,7 +1,7 @@
 """The admin's first page."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from django.db.models import Count, Q, QuerySet
@@ -10,7 +10,9 @@ from django.utils import timezone
 from jobs import access
 from jobs.catalogue.amounts import format_cpu
 from jobs.execution import health
+from jobs.fleet.hosts import Health, with_health
 from jobs.models import Host, Job, JobStatus, Plugin, Queue, Worker
+from jobs.models.host import HostState
 from jobs.scheduling.explain import pending_reasons
 from jobs.scheduling.snapshot import read_queues, total_holdings
 from jobs.scheduling.values import Holding, Limits, Load
@@ -91,18 +93,22 @@ def _hosts(holdings: Sequence[Holding]) -> dict[str, Any]:
     used: defaultdict[str | None, Load] = defaultdict(Load)
     for holding in holdings:
         used[holding.machine] += holding.load
-    reached = set(health.working_engines().values_list("pk", flat=True))
     present = Host.objects.filter(present=True, engine__plugin__deleted_at=None).select_related("engine__plugin")
-    hosts = sorted(present, key=lambda host: (host.engine_id in reached, host.name))  # trouble first
+    found: Iterable[Any] = with_health(present.defer("labels", "images"))
+    hosts = sorted(found, key=lambda host: (not host.trouble, host.state == HostState.OPEN, host.name))  # trouble first
     rows = [
         {
             "host": host,
-            "reached": host.engine_id in reached,
+            "reached": host.health != Health.SILENT,
             "meters": _meters(used[host.machine], Limits(host.cpu_millis, host.memory_bytes, len(host.gpus))),
         }
         for host in hosts[:MACHINES_SHOWN]
     ]
-    return {"hosts": rows, "host_count": len(hosts), "reached_hosts": sum(host.engine_id in reached for host in hosts)}
+    return {
+        "hosts": rows,
+        "host_count": len(hosts),
+        "reached_hosts": sum(host.health != Health.SILENT for host in hosts),
+    }
 
 
 def _workers() -> dict[str, Any]:

@@ -141,6 +141,20 @@ JOBS = Resource(
     collections={"attempts": Collection(Attempt, "job", ATTEMPTS), "events": Collection(Event, "job", EVENTS)},
 )
 
+HOSTS = Resource(
+    "hosts",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name", "state", "health"),
+        "plugin": Field(Kind.TEXT, "engine__plugin__name"),
+        "capacity/cpu": Field(Kind.DECIMAL, "cpu_millis", nullable=True, form="{0} / 1000.0"),
+        "capacity/memory_gb": JOBS.fields["resources/memory_gb"],
+        "capacity/nvidia_gpu": Field(Kind.INTEGER, "gpus", form="jsonb_array_length({0})"),
+        "hourly_cost": Field(Kind.DECIMAL, "hourly_cost", nullable=True, form="{0}::numeric"),
+    },
+    maps={"labels": "labels"},
+)
+
 WEBHOOKS = Resource(
     "webhooks",
     {

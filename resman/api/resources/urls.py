@@ -14,6 +14,7 @@ from resman.api.resources.diagnosis import Diagnosis
 from resman.api.resources.dry_run import DryRun
 from resman.api.resources.files import ANY_PATH, Files
 from resman.api.resources.flows import Flows
+from resman.api.resources.hosts import Hosts
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.oversight import AuditTrail
@@ -69,6 +70,11 @@ operations = [
     path("queues/<id:queue_id>/resume", QueueOperations.as_view({"post": "resume"})),
     path("queues/<id:queue_id>/grants", Grants.as_view({"get": "list", "post": "create"})),
     path("queues/<id:queue_id>/grants/<id:grant_id>", Grants.as_view({"delete": "destroy"})),
+    path("hosts", Hosts.as_view({"get": "list"})),
+    path("hosts/<id:host_id>", Hosts.as_view({"get": "retrieve", "put": "update"})),
+    path("hosts/<id:host_id>/cordon", Hosts.as_view({"post": "cordon"})),
+    path("hosts/<id:host_id>/drain", Hosts.as_view({"post": "drain"})),
+    path("hosts/<id:host_id>/uncordon", Hosts.as_view({"post": "uncordon"})),
     path("applications", Applications.as_view({**COLLECTION})),
     path("applications/<id:app_id>", Applications.as_view({**RECORD})),
     path("app-runtime-config", RuntimeConfigs.as_view({"get": "retrieve"})),

@@ -23,10 +23,11 @@ def settings(docker_lab, container_id):
 def test_capacity_comes_from_the_engine_unless_declared(connect, docker_lab):
     info = docker_lab.client.info()
     found = HostInfo(name="lab", cpu_millis=info["NCPU"] * 1000, memory_bytes=info["MemTotal"])
-    assert connect().engine.describe().hosts == (found,)
+    assert [replace(host, images=()) for host in connect().engine.describe().hosts] == [found]
     declared = connect({"cpu": 0.5, "memory_gb": 2, "gpus": [{"id": 0, "name": "A100", "vram_gb": 80}]})
     gpus = (Gpu(id="0", name="A100", vram_gb=80),)
-    assert declared.engine.describe().hosts == (HostInfo(name="lab", cpu_millis=500, memory_bytes=2**31, gpus=gpus),)
+    (host,) = declared.engine.describe().hosts
+    assert replace(host, images=()) == HostInfo(name="lab", cpu_millis=500, memory_bytes=2**31, gpus=gpus)
 
 
 def test_busy_loop_is_throttled_to_its_cpu_limit(harness, docker_lab):

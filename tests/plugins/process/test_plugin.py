@@ -78,12 +78,12 @@ def test_attributes_override_capacity_in_either_form(state_dir):
 
 def test_capacity_is_detected(state_dir, monkeypatch):
     stand_in_for_nvidia_smi = ("printf", r"GPU-a1, NVIDIA H100 80GB HBM3, 81559\nGPU-b2, NVIDIA GB10, [N/A]\n")
-    monkeypatch.setattr(machine, "GPU_QUERY", stand_in_for_nvidia_smi)
+    monkeypatch.setattr(machine.nvidia, "QUERY", stand_in_for_nvidia_smi)
     (host,) = describe(state_dir=str(state_dir)).hosts
     assert 1000 <= host.cpu_millis <= os.cpu_count() * 1000
     assert host.memory_bytes == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     assert host.gpus == (
-        Gpu(id="GPU-a1", name="NVIDIA H100 80GB HBM3", vram_gb=79.6),
+        Gpu(id="GPU-a1", name="NVIDIA H100 80GB HBM3", vram_gb=80),
         Gpu(id="GPU-b2", name="NVIDIA GB10"),
     )
 
