@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from jobs import state
 from jobs.database import bounded_transaction
-from jobs.models import Attempt, AuditEntry, Event, Job, LogChunk, Queue, Sample, Workspace
+from jobs.models import Attempt, AuditEntry, Event, Job, LogChunk, Queue, Reservation, Sample, Workspace
 from jobs.models.workspace import TO_REMOVE
 
 DAY_SECONDS = 24 * 3600
@@ -23,7 +23,14 @@ TURN_SECONDS = 15  # of each kind, so that a backlog of one does not hold up the
 
 
 def apply_retention() -> None:
-    for remove_batch in (remove_samples, remove_logs, clean_jobs, delete_jobs, remove_audit_entries):
+    for remove_batch in (
+        remove_samples,
+        remove_logs,
+        clean_jobs,
+        delete_jobs,
+        delete_reservations,
+        remove_audit_entries,
+    ):
         _repeat(remove_batch)
 
 
@@ -83,6 +90,13 @@ def delete_jobs() -> bool:
             volumes = Q(made_by__in=job_ids, removed=True)
             Workspace.objects.filter(Q(pk__in=workspaces) | volumes, jobs=None).delete()
     return True
+
+
+def delete_reservations() -> bool:
+    """They are kept for as long as jobs are, and until the last job that names one has gone."""
+    cutoff = _cutoff(settings.RESMAN_JOB_RETENTION_DAYS * DAY_SECONDS)
+    unused = Reservation.objects.filter(~Exists(Job.objects.filter(reservation=OuterRef("pk"))), holds=None)
+    return bool(cutoff and _delete_some(unused.filter(expires_at__lt=cutoff).order_by("expires_at")))
 
 
 def remove_audit_entries() -> bool:

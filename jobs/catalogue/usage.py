@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from jobs.catalogue.fields import Record
-from jobs.models import Application, Attempt, Job, Plugin, Queue, RuntimeConfig
+from jobs.models import Application, Attempt, Job, Plugin, Queue, Reservation, RuntimeConfig
 
 
 def users_of(record: Record) -> list[str]:
@@ -14,7 +14,8 @@ def users_of(record: Record) -> list[str]:
         case Plugin():
             return _count(Queue.objects.current().filter(plugin=record), "queue") + running_on(record)
         case Queue():
-            return _count(live.filter(queue=record), "live job")
+            reservations = Reservation.objects.active().filter(queue=record)
+            return _count(live.filter(queue=record), "live job") + _count(reservations, "active reservation")
         case Application():
             children = Application.objects.current().filter(parent=record)
             return _count(live.filter(application=record), "live job") + _count(children, "child application")

@@ -9,9 +9,11 @@ from threading import Thread
 from jobs.database import borrowed_connection
 from jobs.execution.dispatcher import dispatch_errands
 from jobs.execution.trouble import Troubles
+from jobs.fleet.reserving import settle_reservations
 from jobs.flows.downloads.cache import evict_idle
 from jobs.flows.errands import forget_lapsed_offers
 from jobs.retention import apply_retention
+from jobs.state import fail_unreserved_jobs
 from jobs.submission.idempotency import forget_old_keys
 from jobs.tallies import fold_tallies
 from jobs.webhooks.outbox import prune_deliveries
@@ -30,11 +32,13 @@ CHORES: list[Chore] = [
     Chore(sweep_transfers, every_seconds=60),
     Chore(forget_old_keys, 3600),
     Chore(apply_retention, every_seconds=30),
+    Chore(fail_unreserved_jobs, every_seconds=5),
     Chore(fold_tallies, every_seconds=30),
     Chore(dispatch_errands, every_seconds=1.5),
     Chore(forget_lapsed_offers, every_seconds=600),
     Chore(evict_idle, every_seconds=600),
     Chore(prune_deliveries, every_seconds=600),
+    Chore(settle_reservations, every_seconds=5),
 ]
 
 

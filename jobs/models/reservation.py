@@ -17,9 +17,12 @@ class ReservationQuerySet(models.QuerySet):
     def active(self) -> Self:
         return self.filter(expires_at__gt=Now())
 
+    def with_activity(self) -> Self:
+        return self.annotate(is_active=Q(expires_at__gt=Now()))
+
 
 class Reservation(models.Model):
-    """Write it through `jobs.fleet.reservations`. It outlives its holds, as a record."""
+    """Write it through `jobs.fleet.reserving`. It outlives its holds, as a record."""
 
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="reservations")
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="reservations")

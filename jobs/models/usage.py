@@ -32,7 +32,8 @@ class DailyUsage(models.Model):
     day = models.DateField()
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False)
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="+", db_index=False)
-    application = models.ForeignKey(Application, models.PROTECT, related_name="+", db_index=False)
+    # Null for what reservations held idle.
+    application = models.ForeignKey(Application, models.PROTECT, null=True, related_name="+", db_index=False)
     labels = models.JSONField(default=dict)
     labels_digest = models.BinaryField()  # the labels themselves may be too long for an index
 
@@ -56,7 +57,10 @@ class DailyUsage(models.Model):
         constraints = [
             models.UniqueConstraint(
                 fields=["day", "owner", "queue", "application", "labels_digest"], name="daily_usage_unique"
-            )
+            ),
+            models.UniqueConstraint(
+                fields=["day", "owner", "queue"], condition=models.Q(application=None), name="daily_idling_unique"
+            ),
         ]
 
     def __str__(self) -> str:

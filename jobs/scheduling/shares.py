@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from jobs import sql
 from jobs.models import Attempt, Job
 from jobs.scheduling.values import HALF_LIFE_SECONDS, History, Hours
+from jobs.usage.idling import Idling
 
 MEAN_LIFE_SECONDS = HALF_LIFE_SECONDS / math.log(2)
 
@@ -42,15 +43,28 @@ READ = f"""
 
 def charge(ended: Sequence[tuple[Job, Attempt]], now: datetime) -> None:
     """Charge for the time from admission until now: that is how long no one else could have the room."""
+    spans = [
+        (job, attempt.created_at, now, (job.cpu_millis or 0, attempt.memory_bytes or 0, job.gpus, 1))
+        for job, attempt in ended
+    ]
+    _charge(spans, now)
+
+
+def charge_idling(idle: Sequence[Idling], now: datetime) -> None:
+    _charge([(it, it.since, it.until, (it.cpu_millis, it.memory_bytes, it.gpus, 0)) for it in idle], now)
+
+
+def _charge(spans: Sequence[tuple[Job | Idling, datetime, datetime, Sequence[float]]], now: datetime) -> None:
+    """Each span is whose it was, from when until when, and the amounts of `AVERAGES`."""
     totals: defaultdict[tuple[int, int], defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-    for job, attempt in ended:
-        total = totals[job.queue_id, job.owner_id]
-        weight = -math.expm1(-max(0.0, (now - attempt.created_at).total_seconds()) / MEAN_LIFE_SECONDS)
-        for name, amount in zip(AVERAGES, (job.cpu_millis, attempt.memory_bytes, job.gpus, 1), strict=True):
-            total[name] += (amount or 0) * weight
-        hours = max(0.0, (now - max(attempt.created_at, _month_of(now))).total_seconds()) / 3600
-        total["cpu_hours"] += (job.cpu_millis or 0) / 1000 * hours
-        total["gpu_hours"] += job.gpus * hours
+    for whose, since, until, amounts in spans:
+        total, load = totals[whose.queue_id, whose.owner_id], dict(zip(AVERAGES, amounts, strict=True))
+        weight = -math.expm1(-max(0.0, (until - since).total_seconds()) / MEAN_LIFE_SECONDS)
+        for name, amount in load.items():
+            total[name] += amount * weight
+        hours = max(0.0, (until - max(since, _month_of(now))).total_seconds()) / 3600
+        total["cpu_hours"] += load["cpu_millis"] / 1000 * hours
+        total["gpu_hours"] += load["gpus"] * hours
     if totals:
         rows = [{"queue_id": queue, "owner_id": owner, **total} for (queue, owner), total in totals.items()]
         sql.run(CHARGE, rows=json.dumps(rows), now=now, month=_month_of(now))

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from jobs import sql
 from jobs.models import Attempt, DailyUsage, Job
+from jobs.usage.idling import Idling
 from plugins.attributes import GIB
 
 HOUR = timedelta(hours=1)
@@ -21,6 +22,13 @@ ADD = f"""
     JOIN jobs_job AS job ON job.id = part.job_id AND job.id = ANY(%(jobs)s::bigint[])
     GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY 1, 2, 3, 4, 5
     ON CONFLICT ({", ".join(KEY)}) DO UPDATE SET {", ".join(f"{it} = account.{it} + excluded.{it}" for it in TOTALS)}
+"""
+ADD_IDLING = f"""
+    INSERT INTO jobs_dailyusage AS account (day, owner_id, queue_id, labels_digest, labels, {", ".join(TOTALS)})
+    SELECT day, owner_id, queue_id, '', '{{}}', {", ".join(f"coalesce(sum({name}), 0)" for name in TOTALS)}
+    FROM jsonb_populate_recordset(NULL::jobs_dailyusage, %(parts)s) GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
+    ON CONFLICT (day, owner_id, queue_id) WHERE application_id IS NULL
+    DO UPDATE SET {", ".join(f"{it} = account.{it} + excluded.{it}" for it in TOTALS)}
 """
 
 
@@ -38,6 +46,25 @@ def account(ended: Sequence[tuple[Job, Attempt]], now: datetime) -> None:
     if parts:
         rows = [{"job_id": job_id, "day": day.isoformat(), **totals} for (job_id, day), totals in parts.items()]
         sql.run(ADD, parts=json.dumps(rows), jobs=sql.id_array({job_id for job_id, _ in parts}))
+
+
+def account_idling(idle: Sequence[Idling]) -> None:
+    """It counts as asked for, under no application."""
+    parts = []
+    for each in idle:
+        for day, fraction in _days(each.since, each.until):
+            hours = fraction * ((each.until - each.since) / HOUR)
+            parts.append(
+                {
+                    "day": day.isoformat(),
+                    "owner_id": each.owner_id,
+                    "queue_id": each.queue_id,
+                    "cpu_hours_asked": each.cpu_millis / 1000 * hours,
+                    "memory_gb_hours_asked": each.memory_bytes / GIB * hours,
+                    "gpu_hours_asked": each.gpus * hours,
+                }
+            )
+    sql.run(ADD_IDLING, parts=json.dumps(parts))
 
 
 def _amounts(job: Job, attempt: Attempt, hours: float) -> dict[str, float]:

@@ -28,6 +28,8 @@ _MODULES = {
     "ping": "ping",
     "queues": "reports",
     "release": "control",
+    "reservation": "reservations",
+    "reserve": "reservations",
     "run": "run",
     "ssh-gateway": "ssh_gateway",
     "token": "account",

@@ -15,6 +15,7 @@ from resman.client.errors import (
     WaitTimeoutError,
 )
 from resman.client.records import Application, Attempt, Event, File, Gpu, Host, Job, Queue, ReplicaCounts, Resources
+from resman.client.reservations import Node, Reservation
 
 __all__ = [
     "ApiError",
@@ -31,10 +32,12 @@ __all__ = [
     "Host",
     "InvalidError",
     "Job",
+    "Node",
     "NotFoundError",
     "Problem",
     "Queue",
     "ReplicaCounts",
+    "Reservation",
     "ResmanError",
     "Resources",
     "UnreachableError",

@@ -88,6 +88,7 @@ def refusal(response: httpx.Response) -> ApiError:
 
 def _detail(response: httpx.Response) -> Any:
     try:
-        return response.json()["detail"]
+        body = response.json()
+        return body["detail"] if "detail" in body else body["message"]  # the latter from the fleet API
     except (ValueError, LookupError, TypeError):  # a proxy's page
         return None

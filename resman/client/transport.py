@@ -12,6 +12,7 @@ import httpx
 from resman.client.errors import ApiError, ConfigurationError, ResmanError, UnreachableError, refusal
 
 BASE_PATH = "/api/resources/v1"
+FLEET_PATH = "/api/fleet/v1"
 CONNECT_SECONDS = 10
 READ_SECONDS = 60
 FIRST_PAUSE_SECONDS = 0.1
@@ -75,6 +76,8 @@ class Transport:
     ) -> httpx.Response:
         if not httpx.URL(path).is_relative_url:
             raise ValueError(f"{path} is not a route, such as /jobs.")  # the token must go to no other host
+        if path.startswith(f"{FLEET_PATH}/"):
+            path = self.url + path
         if params := options.get("params"):
             options["params"] = {name: value for name, value in params.items() if value is not None}
         if repeatable is None:

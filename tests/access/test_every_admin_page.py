@@ -41,6 +41,7 @@ MODELS = {
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "allocation gpulease workspace transfer transferblock"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold"),
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "signingkey": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "secret": (EVERYONE, OPERATORS, EVERYONE, OPERATORS),

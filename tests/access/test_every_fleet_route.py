@@ -16,7 +16,21 @@ from tests.support.routes import django_routes
 
 BASE = "/api/fleet/v1/"
 
-TABLE = {}
+# fmt: off
+#           stranger viewer submitter owner operator admin reader elsewhere job
+RESERVES = (404,     403,   OK,       OK,   OK,      OK,   403,   404,      403)
+RELEASES = (404,     403,   403,      OK,   OK,      OK,   403,   404,      403)
+EXTENDS =  (404,     403,   403,      OK,   403,     OK,   403,   404,      403)
+# fmt: on
+
+TABLE = {
+    **each(Rule(api.USERS_READ), "GET reservations", "GET reservations/requirements", "GET reservations/gpus"),
+    **each(Rule(api.USERS_WRITE), "POST reservations/requirements", "POST reservations/available"),
+    "POST reservations": Rule(RESERVES),
+    "GET reservations/{reservation_id}": Rule(api.GRANTEES_NOT_JOBS),
+    "DELETE reservations/{reservation_id}": Rule(RELEASES),
+    "POST reservations/{reservation_id}/extend": Rule(EXTENDS),
+}
 
 
 def make_ids(world):

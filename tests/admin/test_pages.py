@@ -78,6 +78,8 @@ def add_one_of_everything(number, owner=None):
     add_flow_rows(job, MARKUP)
     job.ssh_keys.create(granted_by=job.owner, fingerprint=name, public_key=MARKUP)
     job.owner.signing_keys.create(name=MARKUP, public_key=name)
+    kept = {"host_names": [MARKUP], "requirements": {"name": MARKUP}, "expires_at": timezone.now()}
+    job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])

@@ -65,6 +65,7 @@ def add_private_rows(world):
     with_files = make_job(owner, queue, job.application, name=f"{MARK}-files")
     models.Job.objects.filter(pk=with_files.pk).update(workspace=workspace, unmet_dependencies=1, ready_replicas=0)
     account = {"owner": owner, "queue": queue, "application": job.application, "labels": job.labels}
+    reservation = owner.reservations.create(queue=queue, expires_at=now, host_names=[MARK])
     installation.key()
     rows = [
         *(owner, world.group, world.grant, queue, queue.plugin, job.application, queue.runtime_configs.get()),
@@ -73,6 +74,7 @@ def add_private_rows(world):
         models.LogChunk.objects.get(attempt=attempt),
         *add_flow_rows(with_files, MARK),
         add_download(attempt.engine, MARK),
+        *(reservation, reservation.holds.create(host=attempt.host, machine=MARK)),
         models.Installation.objects.get(),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),

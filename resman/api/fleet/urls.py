@@ -4,8 +4,16 @@ from typing import Any
 from django.urls import path, re_path
 
 from resman.api.fleet import errors
+from resman.api.fleet.reservations import Capacity, Reservations
 
-ROUTES: dict[str, Callable[..., Any]] = {}
+ROUTES: dict[str, Callable[..., Any]] = {
+    "reservations": Reservations.as_view({"get": "list", "post": "create"}),
+    "reservations/requirements": Capacity.as_view({"get": "every_option", "post": "matching_options"}),
+    "reservations/gpus": Capacity.as_view({"get": "gpus"}),
+    "reservations/available": Capacity.as_view({"post": "available"}),
+    "reservations/<str:reservation_id>": Reservations.as_view({"get": "retrieve", "delete": "release"}),
+    "reservations/<str:reservation_id>/extend": Reservations.as_view({"post": "extend"}),
+}
 
 # The contract writes a trailing slash that its callers omit, so each route answers both ways.
 urlpatterns = [

@@ -241,3 +241,15 @@ AUDIT_ENTRIES = Resource(
         **_columns(Kind.DATETIME, "created_at"),
     },
 )
+
+RESERVATIONS = Resource(
+    "reservations",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        "market": Field(Kind.TEXT, "queue_id", form="{0}::text"),
+        "owner": Field(Kind.TEXT, "owner__username"),
+        "active": Field(Kind.BOOLEAN, "expires_at", form="({0} > statement_timestamp())"),
+        "createdAt": Field(Kind.DATETIME, "created_at"),
+        "expiresAt": Field(Kind.DATETIME, "expires_at"),
+    },
+)
