@@ -11,6 +11,7 @@ from rest_framework.response import Response
 
 from jobs import access
 from jobs.fleet import metrics, reserving, vacancies
+from jobs.fleet.metrics import MAX_METRICS
 from jobs.limits import MAX_SECONDS
 from jobs.models import Queue, Reservation
 from jobs.models.idempotency import MAX_KEY_LENGTH
@@ -43,7 +44,7 @@ class DryRun(Filter):
 
 
 class OptionsFilter(Filter):
-    metrics: Annotated[list[str], Field(max_length=metrics.MAX_METRICS)] | None = None
+    metrics: Annotated[list[str], Field(max_length=MAX_METRICS)] | None = None
 
 
 class OptionsQuery(BaseModel):
