@@ -476,6 +476,7 @@ class Migration(migrations.Migration):
                 ("cpu_millis", models.BigIntegerField()),
                 ("memory_bytes", models.BigIntegerField()),
                 ("gpus", models.PositiveIntegerField()),
+                ("spare", models.BooleanField(default=False)),
                 (
                     "owner",
                     models.ForeignKey(
@@ -1120,6 +1121,7 @@ class Migration(migrations.Migration):
                     "application",
                     models.ForeignKey(
                         db_index=False,
+                        null=True,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
                         to="jobs.application",
@@ -1710,6 +1712,12 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.AddConstraint(
+            model_name="dailyusage",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("application", None)), fields=("day", "owner", "queue"), name="daily_idling_unique"
+            ),
+        ),
+        migrations.AddConstraint(
             model_name="reservation",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("idempotency_key", ""), _negated=True),
@@ -1779,7 +1787,7 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(("ready_replicas__gt", 0)),
-                fields=["queue", "priority", "owner", "id"],
+                fields=["queue", "priority", "owner", "spare", "id"],
                 name="job_ready_in_line",
             ),
         ),
