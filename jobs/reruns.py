@@ -45,8 +45,11 @@ def _rerun_flow(caller: access.Submitter, original: Job, hold: bool) -> Job:
         definition = definition_of(flow)
     except crypto.UndecryptableError as error:
         raise ConflictError(f"The definition of job {original.pk} cannot be decrypted: {error}.") from None
-    if access.user_behind(caller).pk != original.owner_id and definition != flow.definition:
+    is_foreign = access.user_behind(caller).pk != original.owner_id
+    if is_foreign and definition != flow.definition:
         raise ForbiddenError(f"Job {original.pk} is another user's, and holds their credentials. {ASK_THE_OWNER}")
+    if is_foreign and definition.get("ssh", {}).get("public_keys"):
+        raise ForbiddenError(f"Job {original.pk} is another user's, whose SSH keys would act as you. {ASK_THE_OWNER}")
     own = {"definition": definition, "op_resources": policy_of(flow).op_resources_requested}
     resolved = resolve_flow(caller, parse_flow_request(_as_submitted(original, CommonRequest, hold) | own))
     _check_lends_nothing(original, resolved.job, resolved.policy.secrets)
