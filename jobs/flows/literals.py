@@ -40,6 +40,14 @@ def resolve_args(definition: Definition, index: int, look_up: LookUp) -> RunArgs
         raise OperationError(Fault.DEFINITION, f"With its literals resolved, the op is not valid: {error}") from None
 
 
+def known_image(definition: Definition, index: int) -> str | None:
+    """None if the op has none, or if it takes more than the definition's own variables."""
+    try:
+        return _Resolver(definition.global_.variables, lambda _: None).field("image", definition.ops[index].image)
+    except OperationError:
+        return None
+
+
 def _without_markers(args: dict[str, Any]) -> dict[str, Any]:
     kept = {}
     for name, value in args.items():

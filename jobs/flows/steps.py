@@ -7,10 +7,10 @@ from jobs import limits
 from jobs.catalogue.rules import refusals_at
 from jobs.errors import InvalidError, Problem
 from jobs.flows import sizing
-from jobs.flows.definition import Definition, Op
+from jobs.flows.definition import Definition
+from jobs.flows.literals import known_image
 from jobs.flows.plan import plan_operations
 from jobs.flows.policy import ANY_IMAGE, Policy
-from jobs.flows.syntax import holds_literal
 from jobs.models import Job, Operation, Step
 from plugins.base import Plugin
 from plugins.values import Resources, Workload
@@ -38,9 +38,10 @@ def lay_out(job: Job, definition: Definition, policy: Policy, plugin: Plugin) ->
             resources = policy.resources_of(op.id, gpu=definition.wants_gpu(index))
             sizing.check_op_fits(op.id, resources, policy.op_resources_requested.get(op.id, {}), job.queue)
             groups.setdefault(op.group, []).append(resources)
+            image = known_image(definition, index)
             with refusals_at("definition", "ops", index, "args"):
-                plugin.prepare(policy.workload(_known_image(op) or ANY_IMAGE, resources), policy.queue_attributes)
-            workload = replace(policy.workload(_known_image(op), resources), env={})  # the policy has them, once
+                plugin.prepare(policy.workload(image or ANY_IMAGE, resources), policy.queue_attributes)
+            workload = replace(policy.workload(image, resources), env={})  # the policy has them, once
         steps.append(Step(index=index, name=op.id, specification=Step.freeze(workload), secret_references=secrets))
     size = sizing.widest_group(groups, job.queue, shares_gpus=plugin.shares_gpus)
     job.cpu_millis, job.memory_bytes, job.gpus = size.cpu_millis, size.memory_bytes, size.gpus or 0
@@ -48,13 +49,9 @@ def lay_out(job: Job, definition: Definition, policy: Policy, plugin: Plugin) ->
     return Layout(steps, operations, definition.ssh.public_keys)
 
 
-def _known_image(op: Op) -> str | None:
-    return None if holds_literal(op.image) else op.image
-
-
 def _refused_images(definition: Definition, policy: Policy) -> Iterator[Problem]:
-    for index, op in enumerate(definition.ops):
-        if (image := _known_image(op)) and (fault := policy.image_fault(image)):
+    for index in range(len(definition.ops)):
+        if (image := known_image(definition, index)) and (fault := policy.image_fault(image)):
             yield Problem(("definition", "ops", index, "args", "image"), fault)
 
 

@@ -20,6 +20,7 @@ from jobs.scheduling.explain import pending_reasons
 from jobs.secrets.rotation import rotate_keys
 from tests.support.cluster import KUBERNETES
 from tests.support.flows import attempt_of, definition, flow_queue, make_flow, run_op, volume_op
+from tests.support.inside import public_line
 from tests.support.paper import fresh
 from tests.support.records import make_plugin, make_queue, make_secret, make_user
 from tests.support.refusals import refused
@@ -30,6 +31,7 @@ GIB = 1024**3
 SAMPLES = Path(__file__).parents[4] / "shared" / "samples" / "job-definitions"
 TOGETHER = {"group": "both"}
 LOGIN = {"docker": {"username": "me", "password": "hunter2"}}
+BY_VARIABLE = definition(run_op("a", image="%%global.variables.I%%:1"), **{"global": {"variables": {"I": "other"}}})
 STUB = definition(logistics={"send": {"type": "api-listen", "args": {}}, "receive": {"type": "api-listen", "args": {}}})
 
 
@@ -107,6 +109,7 @@ def test_the_most_for_a_container_bounds_each_op_and_the_total_bounds_each_group
         ({"op_resources": {"a": {"nvidia_gpu": 1}}}, ["op_resources", "a", "nvidia_gpu"]),
         ({"definition": definition(run_op("a", expose=70000))}, ["definition", "ops", 0, "args", "expose"]),
         ({"definition": definition(run_op("a", image="other"))}, ["definition", "ops", 0, "args", "image"]),
+        ({"definition": BY_VARIABLE}, ["definition", "ops", 0, "args", "image"]),
     ],
 )
 def test_what_cannot_apply_is_refused_at_its_path(asked, path):
@@ -191,6 +194,8 @@ def test_an_operator_s_rerun_neither_takes_nor_lends_credentials():
         rerun_by_operator(run_op("a", authentication=LOGIN))
     with pytest.raises(ForbiddenError, match="your own secret key"):
         rerun_by_operator(run_op("a"), secret_env={"KEY": "key"})
+    with pytest.raises(ForbiddenError, match="SSH keys would act as you"):
+        rerun_by_operator(None, definition=definition(run_op("a"), ssh={"public_keys": [public_line()]}))
     assert rerun_by_operator(run_op("a")).owner == operator
 
 
