@@ -79,7 +79,7 @@ def describe(job: int | str, op: str | None, as_json: bool) -> None:
         print_json(found.model_dump(mode="json") | {"attempts": attempts, "events": events})
         return
     print_table(None, [(f"{label}:", value) for label, value in _facts(client, found).items() if value])
-    attempts.sort(key=lambda each: each.status != "failed")
+    attempts.sort(key=lambda each: _status(each) != "failed")
     _print_history(
         ("OP" if found.is_flow else "REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
         [(each.step if found.is_flow else each.replica, *_outcome(each)) for each in attempts[:HISTORY_ROWS]],
@@ -89,9 +89,14 @@ def describe(job: int | str, op: str | None, as_json: bool) -> None:
     _print_history(("TIME", "EVENT", "REPLICA", "MESSAGE"), [*rows], len(events))
 
 
+def _status(attempt: Attempt) -> str:
+    """A stop that fails no job should not read as a failure."""
+    return "stopped" if attempt.reason_code in ("not_needed", "restarted") else attempt.status
+
+
 def _outcome(attempt: Attempt) -> tuple[object, ...]:
     ran = duration(attempt.started_at, attempt.finished_at)
-    return attempt.attempt, attempt.status, attempt.host, attempt.exit_code, ran, attempt.message
+    return attempt.attempt, _status(attempt), attempt.host, attempt.exit_code, ran, attempt.message
 
 
 def _facts(client: Client, job: Job) -> dict[str, object]:

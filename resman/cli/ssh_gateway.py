@@ -1,5 +1,6 @@
 import logging
 import signal
+import warnings
 
 import click
 
@@ -27,7 +28,8 @@ def ssh_gateway(hosts: tuple[str, ...], port: int, host_key: str | None) -> None
     """Let `ssh` into jobs, with the keys granted for them."""
     import asyncio
 
-    import asyncssh
+    with warnings.catch_warnings(action="ignore"):  # it names algorithms that cryptography has deprecated
+        import asyncssh
 
     startup.allow_many_open_files()
     startup.set_up_django()

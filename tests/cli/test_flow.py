@@ -79,6 +79,8 @@ def test_flows_are_run_and_read_on_docker(stack, docker_plugin, tmp_path):
     assert Job.objects.get().cpu_millis == 500
     assert resman("logs", "site").stdout == lines
     assert resman("logs", "site", "--op", "report").stdout == "the client found 42\n"
+    rows = [line.split()[:3] for line in resman("describe", "site").stdout.splitlines()]
+    assert ["server", "1", "stopped"] in rows
     described = json.loads(resman("describe", "site", "--op", "client", "--json").stdout)
     assert [each["step"] for each in described["attempts"]] == ["client"]
 

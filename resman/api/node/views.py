@@ -3,9 +3,11 @@
 from typing import Any, ClassVar
 
 from django.http import HttpResponse
+from django.utils.log import log_response
 from rest_framework.request import Request
 
 from jobs import access
+from jobs.errors import ConflictError
 from jobs.models import Job
 from resman.api.node import errors
 from resman.api.node.authentication import authorize
@@ -29,6 +31,8 @@ class NodeViewSet(ApiViewSet):
         if reply := errors.reply_to(
             exc, no_job=self.no_job_status, no_op=self.no_op_status, conflict=self.conflict_status
         ):
+            if isinstance(exc, ConflictError):  # or Django would log the contract's 500 as a failure of ours
+                log_response("Refused: %s", self.request.path, response=reply, request=self.request, level="warning")
             return reply
         raise exc
 

@@ -20,11 +20,12 @@ def running_pair():
     return job
 
 
-def test_an_op_is_restarted_in_a_new_container(origin):
+def test_an_op_is_restarted_in_a_new_container(origin, caplog):
     node = Node(origin, job := running_pair())
     node.post(f"{OP}/restart", 202, group="pair", op="one")
     assert node.get("/group/current") == {"one": "restarting", "two": "running"}
     assert "already restarting" in node.post(f"{OP}/restart", 500, group="pair", op="one")["error"]
+    assert [each.levelname for each in caplog.records if each.name == "django.request"] == ["WARNING"]
     ends(job, "one", 143)
     assert starts(job, "one").number == 2
     node.post(f"{GROUP}/restart", 202, group="pair")
