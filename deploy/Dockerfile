@@ -27,6 +27,9 @@ COPY plugins /source/plugins
 COPY jobs /source/jobs
 COPY resman /source/resman
 RUN pip install --no-deps /source && pip uninstall --yes setuptools && pip check
+# The Kubernetes client's asyncio copy of itself takes 64 MB, and nothing imports it.
+RUN rm -rf /opt/resman/lib/python*/site-packages/kubernetes/aio \
+    && python3 -c 'import plugins.kubernetes.engine'
 
 FROM ${BASE_IMAGE}
 ARG OFFLINE
