@@ -13,7 +13,11 @@ from tests.support.waiting import wait_for
 NEEDED = {
     "pods": "create get list watch patch delete",
     "pods/log": "get",
+    "pods/exec": "create get",
+    "pods/portforward": "create get",
+    "persistentvolumeclaims": "create get list delete",
     "services": "create get patch delete",
+    "endpointslices": "create delete",
     "secrets": "create",
     "events": "list",
 }
