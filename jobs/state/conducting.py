@@ -13,6 +13,7 @@ Status = OperationStatus
 UNSTARTED = (Status.PENDING, Status.WAITING)
 RESTART_PAUSE_SECONDS = (1, 60)
 LATEST_ATTEMPTS = "id IN (SELECT max(id) FROM jobs_attempt WHERE job_id = %(job)s::bigint GROUP BY step_id)"
+KEPT_BEFORE = "job_id = %(job)s::bigint AND step_id = %(step)s::bigint AND id < %(id)s::bigint AND NOT removed"
 PROGRESS = (
     *("status", "ready", "attempt_count", "restarts", "interruptions", "restart_at"),
     *("reason_code", "message", "cut_short", "fault", "results"),
@@ -139,9 +140,8 @@ class Conductor:
     def _launch(self, operation: Operation) -> None:
         flow, step, resources = self.flow, operation.step, operation.step.workload.resources
         assert flow.engine_id
-        if (earlier := self._latest.get(operation.pk)) and not earlier.removed:
-            earlier.remove_requested = True  # a policy may restart it without end, and its log is stored
-            self._ledger.change(earlier)
+        if (last := self._latest.get(operation.pk)) and not last.removed:
+            self._remove_before(last)
         operation.attempt_count += 1
         operation.status, operation.restart_at = Status.STARTING, None
         operation.reason_code, operation.message, operation.fault, operation.results = None, "", "", None
@@ -159,6 +159,12 @@ class Conductor:
                 created_at=self._ledger.now,
             )
         )
+
+    def _remove_before(self, last: Attempt) -> None:
+        """A policy may restart an op without end. Its last container stays, as the job's names may go with that."""
+        for attempt in self._ledger.find_attempts(KEPT_BEFORE, job=last.job_id, step=last.step_id, id=last.pk):
+            attempt.remove_requested = True
+            self._ledger.change(attempt)
 
     def _end(self, operation: Operation, reason: str | None, message: str) -> None:
         operation.status, operation.restart_at = Status.ENDED, None

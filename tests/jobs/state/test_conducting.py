@@ -161,12 +161,13 @@ def test_a_restarted_group_starts_in_its_order_again():
     assert live(job) == ["client", "server"]
 
 
-def test_a_restart_has_the_earlier_container_removed_which_holds_no_room():
+def test_restarts_keep_only_the_last_two_containers():
     job = admitted(run_op("a", restart_policy="on-failure"))
-    finish(job, "a", 1)
-    let_time_pass(60)
+    for _ in range(2):
+        finish(job, "a", 1)
+        let_time_pass(60)
     finish(job, "a")
-    assert list(job.attempts.order_by("number").values_list("remove_requested", flat=True)) == [True, False]
+    assert list(job.attempts.order_by("number").values_list("remove_requested", flat=True)) == [True, False, False]
     assert (*outcome(job), Allocation.objects.count()) == ("succeeded", None, 0)
 
 
