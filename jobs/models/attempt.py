@@ -123,6 +123,7 @@ class Allocation(models.Model):
     cpu_millis = models.BigIntegerField()
     memory_bytes = models.BigIntegerField()
     gpus = models.PositiveIntegerField()
+    spare = models.BooleanField(default=False)  # its job's, so that a pass need not read jobs to learn that none is
 
     def __str__(self) -> str:
         return f"allocation {self.pk}"

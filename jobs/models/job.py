@@ -155,7 +155,9 @@ class Job(models.Model):
     class Meta:
         indexes = [
             models.Index(fields=["queue", "id"], condition=READY, name="job_ready"),
-            models.Index(fields=["queue", "priority", "owner", "id"], condition=READY, name="job_ready_in_line"),
+            models.Index(
+                fields=["queue", "priority", "owner", "spare", "id"], condition=READY, name="job_ready_in_line"
+            ),
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="job_in_backoff"),
             # Not one index on status and id: for a page in order of id, the planner would pass it over for the primary
             # key, as it takes each status to be spread evenly. But the live jobs are all at one end.

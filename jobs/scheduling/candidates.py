@@ -23,29 +23,30 @@ COLUMNS = """
     job.priority, job.parallelism IS NOT NULL, job.timeout_seconds + job.stop_grace_seconds,
     extract(epoch FROM job.blocked_since)::float, job.parent_job_id, job.workspace_id,
     (SELECT engine_id FROM jobs_workspace WHERE id = job.workspace_id),
-    job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements
+    job.preemptible, job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements
 """
 # These statements name their queue in an array. Given a plain equality, the planner drops it from the order, finds the
 # rest in the primary key, and may walk that through the whole history.
 # HEADS steps through the index from one line to the next, highest priority first, without reading the jobs between.
 HEADS = f"""
     WITH RECURSIVE line AS (
-        (SELECT queue_id, priority, owner_id FROM jobs_job WHERE ready_replicas > 0
-         ORDER BY queue_id DESC, priority DESC, owner_id DESC LIMIT 1)
+        (SELECT queue_id, priority, owner_id, spare FROM jobs_job WHERE ready_replicas > 0
+         ORDER BY queue_id DESC, priority DESC, owner_id DESC, spare DESC LIMIT 1)
         UNION ALL
         SELECT next.* FROM line, LATERAL (
-            SELECT queue_id, priority, owner_id FROM jobs_job
-            WHERE ready_replicas > 0 AND (queue_id, priority, owner_id) < (line.queue_id, line.priority, line.owner_id)
-            ORDER BY queue_id DESC, priority DESC, owner_id DESC LIMIT 1
+            SELECT queue_id, priority, owner_id, spare FROM jobs_job
+            WHERE ready_replicas > 0
+                AND (queue_id, priority, owner_id, spare) < (line.queue_id, line.priority, line.owner_id, line.spare)
+            ORDER BY queue_id DESC, priority DESC, owner_id DESC, spare DESC LIMIT 1
         ) AS next
     ), ranked AS (
-        SELECT *, row_number() OVER (PARTITION BY queue_id ORDER BY priority DESC) AS place FROM line
+        SELECT *, row_number() OVER (PARTITION BY queue_id ORDER BY spare, priority DESC) AS place FROM line
     )
     SELECT {COLUMNS} FROM ranked AS line, LATERAL (
         SELECT * FROM jobs_job
         WHERE ready_replicas > 0 AND queue_id = ANY(ARRAY[line.queue_id])
-            AND (priority, owner_id) = (line.priority, line.owner_id)
-        ORDER BY queue_id, priority, owner_id, id
+            AND (priority, owner_id, spare) = (line.priority, line.owner_id, line.spare)
+        ORDER BY queue_id, priority, owner_id, spare, id
         LIMIT (SELECT least(%(count)s::int, greatest({LEAST_DEPTH}, {ALL_HEADS} / greatest(count(*), 1))) FROM ranked)
     ) AS job WHERE line.place <= {MAX_LINES}
 """
@@ -55,6 +56,7 @@ FURTHER = f"""
     ORDER BY queue_id, id LIMIT %(count)s::int
 """
 CHOSEN = f"SELECT {COLUMNS} FROM jobs_job AS job WHERE id = ANY(%(ids)s::bigint[]) AND ready_replicas > 0"
+ADMITTED = f"SELECT {COLUMNS} FROM jobs_job AS job WHERE id = %(id)s::bigint"
 
 _window_starts: dict[int, int] = {}
 
@@ -88,6 +90,11 @@ def chosen(job_ids: Collection[int]) -> list[Candidate]:
     return [_candidate(*row) for row in sql.run(CHOSEN, ids=sql.id_array(job_ids))]
 
 
+def admitted(job_id: int) -> Candidate:
+    """Whether or not it still waits."""
+    return _candidate(*sql.run(ADMITTED, id=job_id)[0])
+
+
 def unsaved(job: Job, job_id: int) -> Candidate:
     ready = min(job.replica_count, job.parallelism or job.replica_count)
     duration = job.timeout_seconds and job.timeout_seconds + job.stop_grace_seconds
@@ -96,7 +103,7 @@ def unsaved(job: Job, job_id: int) -> Candidate:
         *(job_id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, ready, job.owner_id),
         *(job.priority, job.parallelism is not None, duration, None, job.parent_job_id),
         *((workspace.pk or job_id, workspace.engine_id) if workspace else (None, None)),
-        *(job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements),
+        *(job.preemptible, job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements),
     )
 
 

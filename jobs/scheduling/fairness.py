@@ -1,4 +1,4 @@
-"""Dominant resource fairness between the owners of a queue."""
+"""Dominant resource fairness between the owners of a queue, and between the borrowers of a cohort."""
 
 from functools import cache
 
@@ -22,6 +22,10 @@ class Shares:
         capacity = self._capacity(job.queue_id, job.plugin_id)
         parts = zip(FIELDS, lately, capacity, strict=True)
         return max((getattr(held, name) + past) / total for name, past, total in parts if total)
+
+    def of_borrower(self, job: Candidate) -> float:
+        """The largest part of what its cohort may lend that the job's queue has borrowed."""
+        return self._room.cohorts.borrowed_share(self._room.snapshot.queues[job.queue_id])
 
     def _measure_capacity(self, queue_id: int, plugin_id: int) -> list[int]:
         snapshot = self._room.snapshot

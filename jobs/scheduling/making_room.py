@@ -1,14 +1,12 @@
-"""How a job that does not fit can come to fit: by waiting, or by preemption."""
+"""How a job that does not fit can come to fit: the room that is kept for it while it waits."""
 
 import math
-from collections import defaultdict
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from jobs.scheduling.arithmetic import fullness
 from jobs.scheduling.room import Room
-from jobs.scheduling.values import Candidate, Holding, Limits, Load
+from jobs.scheduling.values import Candidate, Holding, Load
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,17 +17,20 @@ class Claim:
     due: float  # when the job fits at the latest; infinity if what it waits for has no timeout
     machines: Mapping[str, Load] = field(default_factory=dict)
     owner_only: bool = False  # it waits for its owner's cap, which is no concern of other owners
+    borrows: bool = False  # it counts on borrowed quota, which gives it no right against other queues
 
     def binds(self, job: Candidate, now: float) -> bool:
+        if self.borrows and job.queue_id != self.job.queue_id and not job.spare:
+            return False
         return job.id != self.job.id and not now + job.duration <= self.due < math.inf
 
     def leaves_limits_for(self, job: Candidate, room: Room) -> bool:
         """Whether the queue's and the owner's limits hold both jobs."""
         if job.queue_id != self.job.queue_id:
-            return True
+            return self.owner_only or not room.borrows(job) or room.fits_queue(job, beside=self.job)
         if job.owner_id == self.job.owner_id and not room.fits_owner(job, beside=self.job.need):
             return False
-        return self.owner_only or room.fits_queue(job, beside=self.job.need)
+        return self.owner_only or room.fits_queue(job, beside=self.job)
 
 
 def claim_room(room: Room, job: Candidate, leaving: Sequence[Holding] = ()) -> Claim | None:
@@ -40,7 +41,7 @@ def claim_room(room: Room, job: Candidate, leaving: Sequence[Holding] = ()) -> C
     with closing(_ending_in_turn(room, ending)) as moments:
         for moment in moments:
             if room.fits(job):
-                return Claim(job, moment, room.hosts.preview(job) if lacks_hosts else {})
+                return Claim(job, moment, room.hosts.preview(job) if lacks_hosts else {}, borrows=room.borrows(job))
     return None
 
 
@@ -62,10 +63,11 @@ def controllers_in_the_way(room: Room, job: Candidate) -> list[int]:
 
 
 def _in_the_way(room: Room, job: Candidate) -> list[Holding]:
-    """What is held in the job's queue or on its hosts. What is written off has no known end, and is left out."""
+    """What is held in the job's queue or cohort, or on its hosts. What is written off has no known end."""
+    queue_ids = {job.queue_id, *(each.id for each in room.cohorts.partners(room.snapshot.queues[job.queue_id]))}
     machines = {host.machine for host in room.snapshot.hosts.get(job.plugin_id, ())}
     return [
-        each for each in room.holdings if each.queue_id and (each.queue_id == job.queue_id or each.machine in machines)
+        each for each in room.holdings if each.queue_id and (each.queue_id in queue_ids or each.machine in machines)
     ]
 
 
@@ -80,53 +82,3 @@ def _ending_in_turn(room: Room, holdings: Iterable[Holding]) -> Generator[float,
     finally:
         for holding in ended:
             room.hold(holding)
-
-
-def choose_victims(room: Room, job: Candidate) -> list[Holding] | None:
-    """As few as will do, beside those that are stopping anyway. None if preemption cannot make it fit."""
-    stopping = [each for each in room.holdings if each.stopping]
-    with room.without(stopping):
-        if room.fits(job):
-            return []
-        units = _preemptible_units(room, job)
-        with room.without(each for unit in units for each in unit):
-            if not room.fits(job):
-                return None
-        for unit in units:
-            with room.without(unit):
-                if room.fits(job):
-                    return unit
-        return _fewest(room, job, units)
-
-
-def _preemptible_units(room: Room, job: Candidate) -> list[list[Holding]]:
-    """A gang goes whole, and an array by the replica. The lowest priority comes first, and then the youngest."""
-    units = defaultdict(list)
-    for each in room.holdings:
-        if each.preemptible and not each.stopping and each.queue_id == job.queue_id and each.priority < job.priority:
-            units[each.job_id, 0 if each.in_gang else each.attempt_id].append(each)
-    return sorted(units.values(), key=lambda unit: (unit[0].priority, -unit[0].attempt_id))
-
-
-def _fewest(room: Room, job: Candidate, units: list[list[Holding]]) -> list[Holding]:
-    """Take them all, then spare each that can be spared: the smallest first, so that few large ones remain."""
-    need = job.need
-    yardstick = Limits(need.cpu_millis, need.memory_bytes, need.gpus, None if need.cpu_millis else need.replicas)
-
-    def size(unit: list[Holding]) -> float:
-        return fullness(yardstick, sum((each.load for each in unit), Load()))
-
-    victims = []
-    for unit in units:
-        for holding in unit:
-            room.release(holding)
-    for unit in sorted(units, key=lambda unit: (size(unit), -unit[0].priority, unit[0].attempt_id)):
-        for holding in unit:
-            room.hold(holding)
-        if not room.fits(job):
-            victims += unit
-            for holding in unit:
-                room.release(holding)
-    for holding in victims:
-        room.hold(holding)
-    return victims

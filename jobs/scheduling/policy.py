@@ -2,16 +2,22 @@
 
 import heapq
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from jobs.scheduling.fairness import Shares
-from jobs.scheduling.making_room import Claim, choose_victims, claim_owner_room, claim_room, controllers_in_the_way
+from jobs.scheduling.making_room import Claim, claim_owner_room, claim_room, controllers_in_the_way
 from jobs.scheduling.room import Room
 from jobs.scheduling.values import Admission, Candidate, Load, Plan, Preemption, Slot, Snapshot
+from jobs.scheduling.victims import choose_victims, ground_for
 
 # No more are admitted in one pass, so that its transaction stays short. Another pass follows at once.
 REPLICAS_PER_PASS = 1000
+# Only so many at the front of a line displace spare jobs and borrowers. Every pass sees that far, so the one that
+# follows a victim's end does not hand the room back to it.
+DISPLACING_DEPTH = 10
+DISPLACING_TRIES = 50  # for each queue in a pass, since each try reads all that is held
 
 
 def plan(snapshot: Snapshot, now: float) -> Plan:
@@ -24,18 +30,25 @@ class Line:
 
     jobs: deque[Candidate]
     has_blocked_head: bool = False
+    passed: int = 0
 
 
 class Planner:
     """Higher priority first; within one, the owner with the smallest share; within an owner, the oldest job.
 
     A job that does not fit is passed, until it has waited its queue's `backfill_seconds`. Then it claims its room.
+    That order is followed in three rounds: jobs within their queue's quota, then those that borrow, then spare ones.
     """
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.room = Room(snapshot)
         self._claims: dict[tuple[int, int | None], Claim] = {}  # one for each queue, and one for each owner in it
         self._snapshot, self._now = snapshot, now
+        self._preempting: dict[int, Claim] = {}  # by queue: room that is being cleared
+        self._has_guests = self.room.has_guests()
+        self._displacing_tries: Counter[int] = Counter()
+        self._lending = False  # whether the borrowers' round has come
+        self._borrowers: list[Candidate] = []
         self._shares = Shares(self.room)
         self._overdue = self._find_overdue()
         self._slots: dict[int, tuple[Candidate, list[Slot]]] = {}
@@ -45,7 +58,15 @@ class Planner:
         self._refused: set[object] = set()  # room only shrinks in a pass, so a shape that was refused stays so
 
     def run(self) -> Plan:
-        turns = [(self._rank(line), index, line) for index, line in enumerate(self._lines())]
+        self._run_round(job for job in self._snapshot.candidates if not job.spare)
+        self._lending = True
+        self._run_round(self._borrowers)
+        self._run_round(job for job in self._snapshot.candidates if job.spare)
+        admissions = [Admission(job, tuple(slots)) for job, slots in self._slots.values()]
+        return Plan(admissions, self._preemptions, self._blocked)
+
+    def _run_round(self, jobs: Iterable[Candidate]) -> None:
+        turns = [(self._rank(line), index, line) for index, line in enumerate(self._lines(jobs))]
         heapq.heapify(turns)
         while turns and self._admitted_replicas < REPLICAS_PER_PASS:
             rank, index, line = heapq.heappop(turns)
@@ -53,8 +74,6 @@ class Planner:
                 self._serve(line)
             if line.jobs:
                 heapq.heappush(turns, (self._rank(line), index, line))
-        admissions = [Admission(job, tuple(slots)) for job, slots in self._slots.values()]
-        return Plan(admissions, self._preemptions, self._blocked)
 
     def claim_against(self, job: Candidate) -> Claim | None:
         """The claim that keeps out a job which would otherwise fit."""
@@ -65,9 +84,9 @@ class Planner:
             return None
         return next((claim for claim in claims if self._machines_to_avoid(job, [claim])), None)
 
-    def _lines(self) -> list[Line]:
+    def _lines(self, jobs: Iterable[Candidate]) -> list[Line]:
         lines: defaultdict[object, deque[Candidate]] = defaultdict(deque)
-        for job in sorted(self._snapshot.candidates, key=lambda job: job.id):
+        for job in sorted(jobs, key=lambda job: job.id):
             lines[job.id in self._overdue, job.queue_id, job.priority, job.owner_id].append(job)
         return [Line(jobs) for jobs in lines.values()]
 
@@ -92,35 +111,59 @@ class Planner:
         refusal = self.room.refusal(job)
         return bool(refusal and refusal.for_room and not controllers_in_the_way(self.room, job))
 
-    def _rank(self, line: Line) -> tuple[int, float, int]:
+    def _rank(self, line: Line) -> tuple[float, int, float, int]:
         job = line.jobs[0]
         first = job.id in self._overdue and job.id not in self._slots
-        return -job.priority, -math.inf if first else self._shares.of_owner(job), job.id
+        borrowed = self._shares.of_borrower(job) if self._lending and not job.spare else 0.0
+        return borrowed, -job.priority, -math.inf if first else self._shares.of_owner(job), job.id
 
     def _serve(self, line: Line) -> None:
         """Admit the line's first job that may start, or one replica of it if it is an array."""
         while line.jobs:
             job = line.jobs.popleft()
-            shape = (job.queue_id, job.owner_id, job.each, job.together, job.duration, job.constraints)
-            if shape not in self._refused and self._try_to_admit(job):
+            size = (job.each, job.together, job.duration)
+            shape = (job.queue_id, job.owner_id, size, job.preemptible, job.constraints)
+            if shape in self._refused or not self._may_start(job):
+                self._pass_over(job, line, is_new_shape=shape not in self._refused)
+                self._refused.add(shape)
+            elif not self._lending and self.room.borrows(job):
+                self._defer(job, line)
+            else:
+                self._admit(job)
                 if job.is_array and job.ready_replicas > 1:
                     line.jobs.appendleft(replace(job, ready_replicas=job.ready_replicas - 1, blocked_since=None))
                 return
-            line.has_blocked_head = line.has_blocked_head or self._make_room(job)
-            self._refused.add(shape)
+            line.passed += 1
 
-    def _try_to_admit(self, job: Candidate) -> bool:
+    def _may_start(self, job: Candidate) -> bool:
         claims = self._binding_claims(job)
         if not all(claim.leaves_limits_for(job, self.room) for claim in claims):
             return False
-        if not self.room.fits(job, avoiding := self._machines_to_avoid(job, claims)):
-            return False
+        return self.room.fits(job, self._machines_to_avoid(job, claims))
+
+    def _admit(self, job: Candidate) -> None:
+        avoiding = self._machines_to_avoid(job, self._binding_claims(job))
         self._slots.setdefault(job.id, (job, []))[1].extend(self.room.take(job, self._now + job.duration, avoiding))
         self._admitted_replicas += job.together
-        return True
+        if (claim := self._claims.get((job.queue_id, None))) and claim.job.id == job.id:
+            del self._claims[job.queue_id, None]
+
+    def _defer(self, job: Candidate, line: Line) -> None:
+        """Leave it for the borrowers' round. If it has waited, its queue's later jobs must not fill its room first."""
+        self._borrowers.append(job)
+        if not line.has_blocked_head and self._has_waited(job) and (job.queue_id, None) not in self._claims:
+            self._claims[job.queue_id, None] = Claim(job, self._now, self.room.hosts.preview(job), borrows=True)
+
+    def _pass_over(self, job: Candidate, line: Line, *, is_new_shape: bool) -> None:
+        if job.spare:
+            return
+        if self._has_guests and not self._lending and is_new_shape and line.passed < DISPLACING_DEPTH:
+            self._displace_for(job)
+        line.has_blocked_head = line.has_blocked_head or self._make_room(job)
 
     def _binding_claims(self, job: Candidate) -> list[Claim]:
-        return [claim for claim in self._claims.values() if claim.binds(job, self._now)]
+        claims = (*self._claims.values(), *self._preempting.values())
+        return [claim for claim in claims if claim.binds(job, self._now)]
 
     def _machines_to_avoid(self, job: Candidate, claims: list[Claim]) -> set[str]:
         kept: defaultdict[str, Load] = defaultdict(Load)
@@ -143,20 +186,27 @@ class Planner:
         return True
 
     def _claim_in_queue(self, job: Candidate) -> None:
-        if (job.queue_id, None) in self._claims:
+        if (job.queue_id, None) in self._claims or job.queue_id in self._preempting:
             return
-        claim = self._preempt_for(job) if self._snapshot.queues[job.queue_id].preemption else None
-        if claim is None and self._has_waited(job):
-            claim = claim_room(self.room, job)
-        if claim:
+        if self._snapshot.queues[job.queue_id].preemption and self._preempt_for(job, by_priority=True):
+            return
+        if self._has_waited(job) and (claim := claim_room(self.room, job)):
             self._claims[job.queue_id, None] = claim
 
-    def _preempt_for(self, job: Candidate) -> Claim | None:
-        if (victims := choose_victims(self.room, job)) is None:
-            return None
+    def _displace_for(self, job: Candidate) -> None:
+        if job.queue_id not in self._preempting and self._displacing_tries[job.queue_id] < DISPLACING_TRIES:
+            self._displacing_tries[job.queue_id] += 1
+            self._preempt_for(job, by_priority=False)
+
+    def _preempt_for(self, job: Candidate, *, by_priority: bool) -> bool:
+        """Return whether room is being cleared for it."""
+        if (victims := choose_victims(self.room, job, lambda: self._may_start(job), by_priority=by_priority)) is None:
+            return False
         by_job = defaultdict(list)
         for victim in victims:
-            by_job[victim.job_id].append(victim.attempt_id)
-        self._preemptions += [Preemption(job_id, tuple(attempts), job.id) for job_id, attempts in by_job.items()]
-        claim = claim_room(self.room, job, [*victims, *(each for each in self.room.holdings if each.stopping)])
-        return claim and replace(claim, due=self._now)  # the room comes within moments, so no one may borrow it
+            by_job[victim.job_id, ground_for(victim, job)].append(victim.attempt_id)
+        self._preemptions += [Preemption(pk, tuple(ids), job.id, ground) for (pk, ground), ids in by_job.items()]
+        self.room.mark_stopping(victims)
+        if claim := claim_room(self.room, job, [each for each in self.room.holdings if each.stopping]):
+            self._preempting[job.queue_id] = replace(claim, due=self._now)  # it comes in moments, so no one may pass
+        return claim is not None

@@ -8,16 +8,17 @@ from typing import Any
 from jobs import sql
 from jobs.catalogue.amounts import Amounts
 from jobs.models import Queue, QueueState
-from jobs.scheduling.hosts import read_hosts
+from jobs.scheduling.hosts import read_open_and_closed
 from jobs.scheduling.shares import read_history
 from jobs.scheduling.values import Candidate, Holding, Hours, Limits, Load, QueueView, Snapshot
 
-QUEUES = sql.Loader(Queue, but=["description", "attributes", "storages", "env"])
+UNREAD = ["description", "attributes", "storages", "env"]
+QUEUES = sql.Loader(Queue, but=UNREAD)
 TOTALS = """
     SELECT held.queue_id, held.owner_id, host.machine,
-           sum(held.cpu_millis)::bigint, sum(held.memory_bytes), sum(held.gpus), count(*)
+           sum(held.cpu_millis)::bigint, sum(held.memory_bytes), sum(held.gpus), count(*), held.spare
     FROM jobs_allocation AS held LEFT JOIN jobs_host AS host ON host.id = held.host_id
-    GROUP BY 1, 2, 3
+    GROUP BY 1, 2, 3, held.spare
 """
 DETAILS = """
     SELECT held.queue_id, held.owner_id, host.machine, held.cpu_millis, held.memory_bytes, held.gpus,
@@ -41,11 +42,18 @@ DETAILS = """
 
 def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: bool = False) -> Snapshot:
     queues = read_queues({job.queue_id for job in candidates})
+    if cohorts := {queue.cohort for queue in queues.values() if queue.cohort}:
+        queues |= read_cohorts(cohorts)
     in_detail = in_detail or any(_needs_details(job, queues[job.queue_id], now.timestamp()) for job in candidates)
+    holdings = _holdings() if in_detail else total_holdings()
+    if not in_detail and any(each.spare for each in holdings):  # any job may have to displace them
+        holdings = _holdings()
+    hosts, closed_hosts = read_open_and_closed(candidates)
     return Snapshot(
         queues=queues,
-        hosts=read_hosts(candidates),
-        holdings=_holdings() if in_detail else total_holdings(),
+        hosts=hosts,
+        closed_hosts=closed_hosts,
+        holdings=holdings,
         candidates=candidates,
         history=read_history(queues, now),
     )
@@ -57,13 +65,20 @@ def read_queues(queue_ids: Collection[int]) -> dict[int, QueueView]:
     }
 
 
+def read_cohorts(names: Collection[str]) -> dict[int, QueueView]:
+    return {queue.pk: _view(queue) for queue in Queue.objects.current().filter(cohort__in=names).defer(*UNREAD)}
+
+
 def total_holdings() -> list[Holding]:
-    return [Holding(queue, owner, machine, Load(*map(int, load))) for queue, owner, machine, *load in sql.run(TOTALS)]
+    return [
+        Holding(queue, owner, machine, Load(*map(int, load)), spare=spare)
+        for queue, owner, machine, *load, spare in sql.run(TOTALS)
+    ]
 
 
 def _needs_details(job: Candidate, queue: QueueView, now: float) -> bool:
     may_claim = now - (job.blocked_since or now) >= queue.backfill_seconds
-    return may_claim or queue.preemption or job.each.gpus > 0 or job.parent_id is not None
+    return may_claim or queue.preemption or bool(queue.cohort) or job.each.gpus > 0 or job.parent_id is not None
 
 
 def _holdings() -> list[Holding]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 
 from jobs.catalogue.amounts import Amounts
 from jobs.fleet.matching import Facts, Requirement
@@ -90,6 +91,9 @@ class HostView:
     engine_places: bool = False  # the runtime chooses the host and its GPUs, so ours is only a count
     facts: Facts = field(default_factory=Facts)  # read only where a candidate has requirements
     reservation_id: int | None = None  # the one that holds its machine
+    closed: str = ""  # why it takes no work, such as "cordoned"
+    unselected_by: tuple[int, ...] = ()  # the queues whose node selector it does not match
+    unsuitable_gpus: int = 0  # as one job sees it: those left out of `gpu_ids` and `limits`, for its requirements
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +113,7 @@ class Candidate:
     parent_id: int | None = None
     workspace_id: int | None = None
     engine_id: int | None = None  # where its workspace already is
+    preemptible: bool = False
     spare: bool = False
     reservation_id: int | None = None
     only_host_id: int | None = None
@@ -118,6 +123,16 @@ class Candidate:
     def constraints(self) -> tuple[object, ...]:
         """Jobs of one size that agree in these may run in the same places."""
         return self.plugin_id, self.workspace_id, self.spare, self.reservation_id, self.only_host_id, self.requirements
+
+    @property
+    def wishes(self) -> tuple[object, ...]:
+        """Jobs that agree in these are eligible for the same hosts."""
+        return self.queue_id, self.plugin_id, self.reservation_id, self.only_host_id, self.requirements, self.each.gpus
+
+    @property
+    def is_particular(self) -> bool:
+        """Whether it may run only on hosts that resman has picked."""
+        return bool(self.requirements or self.reservation_id or self.only_host_id)
 
     @property
     def need(self) -> Load:
@@ -164,6 +179,7 @@ class Snapshot:
     holdings: Sequence[Holding] = ()
     candidates: Sequence[Candidate] = ()
     history: Mapping[tuple[int, int], History] = field(default_factory=dict)  # by queue and owner
+    closed_hosts: Mapping[int, Sequence[HostView]] = field(default_factory=dict)  # those that may take work again
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,11 +199,20 @@ class Admission:
     slots: tuple[Slot, ...]
 
 
+class Ground(IntEnum):
+    """Why a job may be preempted. A later one makes way sooner."""
+
+    PRIORITY = auto()
+    BORROWED = auto()
+    SPARE = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Preemption:
     job_id: int
     attempt_ids: tuple[int, ...]
     for_job_id: int
+    ground: Ground = Ground.PRIORITY
 
 
 @dataclass(frozen=True, slots=True)

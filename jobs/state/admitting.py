@@ -8,7 +8,7 @@ from itertools import zip_longest
 from jobs import sql, tallies
 from jobs.database import reserve_ids
 from jobs.models import Allocation, Attempt, Flow, GpuLease, Job, JobStatus, Reason, Workspace
-from jobs.scheduling.values import Admission, Plan, Preemption, Slot
+from jobs.scheduling.values import Admission, Ground, Plan, Preemption, Slot
 from jobs.state.ledger import LIVE, Ledger, open_ledger
 from jobs.state.settling import settle
 from jobs.state.transitions import set_status, stop_attempt
@@ -24,6 +24,11 @@ STORE = f"""
     WITH attempts AS ({sql.inserting(Attempt, ATTEMPT_COLUMNS, "attempts")})
     {sql.inserting(Allocation, ALLOCATION_COLUMNS, "allocations")} RETURNING attempt_id, id
 """
+GROUNDS = {
+    Ground.PRIORITY: "which has a higher priority",
+    Ground.BORROWED: "whose queue takes back the room that this one borrowed",
+    Ground.SPARE: "as a spare job does for any other",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +123,7 @@ def _preempt(ledger: Ledger, preemption: Preemption) -> None:
     attempts = [each for each in chosen if each.is_live and not each.stop_reason]
     if not attempts:
         return
-    ledger.record(job, "preempting", f"Makes way for job {preemption.for_job_id}, which has a higher priority.")
+    ledger.record(job, "preempting", f"Makes way for job {preemption.for_job_id}, {GROUNDS[preemption.ground]}.")
     job.regrouping = is_gang
     for attempt in attempts:
         stop_attempt(ledger, attempt, Reason.PREEMPTED)
@@ -144,6 +149,7 @@ def _allocation(job: Job, slot: Slot, now: datetime, **holder: int) -> Allocatio
         cpu_millis=job.cpu_millis or 0,
         memory_bytes=job.memory_bytes or 0,
         gpus=job.gpus,
+        spare=job.spare,
         **holder,
     )
 

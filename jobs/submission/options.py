@@ -5,6 +5,7 @@ from typing import Any
 
 from jobs import limits
 from jobs.errors import ConflictError, InvalidError, Problem
+from jobs.fleet.spare import check_spare, usual_timeout
 from jobs.models import Job, OnFailure, Queue, QueueState
 from jobs.submission.holdings import Holdings
 from jobs.submission.request import JobRequest, Retry
@@ -14,6 +15,7 @@ from plugins.values import Resources
 
 def resolve_options(holdings: Holdings, request: JobRequest, queue: Queue, resources: Resources) -> dict[str, Any]:
     """The job's columns that hold its options."""
+    check_spare(request, queue)
     retry = request.retry or (Retry() if request.on_failure == OnFailure.RESTART else None)
     grows = retry is not None and retry.memory_factor > 1
     problems = [*_above_maximums(request, queue), *_unknown_prerequisites(holdings, request)]
@@ -29,7 +31,7 @@ def resolve_options(holdings: Holdings, request: JobRequest, queue: Queue, resou
         "on_failure": request.on_failure,
         "retry": retry.model_dump() if retry else None,
         "memory_ceiling_bytes": memory_ceiling(request.together, queue) if grows else None,
-        "timeout_seconds": request.timeout_seconds or queue.default_timeout_seconds or queue.maximum_timeout_seconds,
+        "timeout_seconds": request.timeout_seconds or usual_timeout(queue, spare=request.spare),
         "preemptible": request.preemptible or request.spare,
         "spare": request.spare,
         "held": request.hold,

@@ -3,6 +3,8 @@
 from jobs.catalogue.amounts import CPU, MEMORY, Amounts, Dimension, excesses
 from jobs.errors import InvalidError, Problem
 from jobs.models import Queue
+from jobs.scheduling.cohorts import Cohorts
+from jobs.scheduling.snapshot import read_cohorts
 from plugins.values import Resources
 
 
@@ -31,17 +33,22 @@ def resolve_resources(requested: Amounts, configured: Amounts, queue: Queue) -> 
     )
 
 
-def check_fit(resources: Resources, replicas: int, queue: Queue) -> None:
+def check_fit(resources: Resources, replicas: int, queue: Queue, *, may_borrow: bool = False) -> None:
     """Refuse a job that would wait for ever, even on an empty queue."""
     each = Amounts(resources.cpu_millis, resources.memory_bytes, resources.gpus)
     total, per_owner = Amounts.of(queue.maximum_allowed_resources), Amounts.of(queue.maximum_resources_per_owner)
+    in_all = "in all"
+    if queue.cohort and may_borrow:
+        total, in_all = _reach(queue), f"with all that cohort {queue.cohort} may lend"
+    elif queue.cohort:
+        in_all = "in all, and only a preemptible job that is not spare may borrow"
     need = "1 replica needs" if replicas == 1 else f"{replicas} replicas need"
     faults = [
         (dimension, f"A replica needs {needed}, but queue {queue} allows one at most {allowed}")
         for dimension, needed, allowed in excesses(each, Amounts.of(queue.maximum_resources))
     ]
     faults += [
-        (dimension, f"{need} {needed}, but queue {queue} has {allowed} in all")
+        (dimension, f"{need} {needed}, but queue {queue} has {allowed} {in_all}")
         for dimension, needed, allowed in excesses(each, total, replicas)
     ]
     faults += [
@@ -72,6 +79,14 @@ def memory_ceiling(replicas: int, queue: Queue) -> int | None:
         (queue.maximum_resources_per_owner, replicas),
     ]
     return min((size // among for cap, among in caps if (size := Amounts.of(cap).memory_bytes)), default=None)
+
+
+def _reach(queue: Queue) -> Amounts:
+    members = read_cohorts([queue.cohort])
+    if queue.pk not in members:  # it has just left the cohort
+        return Amounts.of(queue.maximum_allowed_resources)
+    reach = Cohorts(members.values()).reach(members[queue.pk])
+    return Amounts(reach.cpu_millis, reach.memory_bytes, reach.gpus)
 
 
 def _budgets_cpu(queue: Queue) -> bool:

@@ -39,7 +39,7 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
     requested, configured = Amounts.of(request.resources_requested), Amounts.of(sources.config.default_resources)
     resources = resolve_resources(requested, configured, queue)
     workload = resolve_workload(request, sources, resources)
-    check_fit(resources, request.together, queue)
+    check_fit(resources, request.together, queue, may_borrow=request.preemptible and not request.spare)
     options = resolve_options(holdings, request, queue, resources)
     with refusals_at():
         workload = sources.plugin.prepare(workload, queue.attributes)
