@@ -9,6 +9,7 @@ from threading import Thread
 from jobs.database import borrowed_connection
 from jobs.execution.dispatcher import dispatch_errands
 from jobs.execution.trouble import Troubles
+from jobs.fleet.measuring import run_benchmarks
 from jobs.fleet.reserving import settle_reservations
 from jobs.flows.downloads.cache import evict_idle
 from jobs.flows.errands import forget_lapsed_offers
@@ -37,6 +38,7 @@ CHORES: list[Chore] = [
     Chore(dispatch_errands, every_seconds=1.5),
     Chore(forget_lapsed_offers, every_seconds=600),
     Chore(evict_idle, every_seconds=600),
+    Chore(run_benchmarks, every_seconds=5),
     Chore(prune_deliveries, every_seconds=600),
     Chore(settle_reservations, every_seconds=5),
 ]

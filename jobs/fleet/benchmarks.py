@@ -44,9 +44,13 @@ class BenchmarkFields(BaseModel):
 _FIELDS = TypeAdapter(BenchmarkFields)
 
 
+def check_administrator(caller: access.Caller) -> None:
+    access.check_administrator(caller, "manage benchmarks")
+
+
 def validate(caller: access.Submitter, benchmark: Benchmark) -> dict[str, Any]:
     """Return its definition with the credentials. Raises `InvalidError`, `ForbiddenError` or `ConflictError`."""
-    access.check_administrator(caller, "change benchmarks")
+    check_administrator(caller)
     shapes.parse(_FIELDS, {name: getattr(benchmark, name) for name in BenchmarkFields.model_fields})
     others = Benchmark.objects.exclude(pk=benchmark.pk)
     if others.filter(name=benchmark.name).exists():
@@ -77,7 +81,7 @@ def save(caller: access.Submitter, benchmark: Benchmark) -> None:
 
 def delete(caller: access.Submitter, benchmark: Benchmark) -> None:
     """The values that it measured go with it."""
-    access.check_administrator(caller, "change benchmarks")
+    check_administrator(caller)
     with transaction.atomic():
         forget_runs(_lock(benchmark).runs.all(), caller.username)
         benchmark.delete()
@@ -124,7 +128,7 @@ def retry_minutes() -> float:
 
 
 def set_retry_minutes(caller: access.Caller, minutes: float) -> None:
-    access.check_administrator(caller, "change how soon a failed benchmark is retried")
+    check_administrator(caller)
     if not 1 <= minutes <= MAX_RETRY_MINUTES:
         raise InvalidError.at("value", message=f"Expected from 1 to {MAX_RETRY_MINUTES:,} minutes")
     with transaction.atomic():

@@ -1,4 +1,4 @@
-"""From the results of a benchmark's flow to the values of metrics."""
+"""From text, such as the results of a benchmark's flow, to the values of metrics."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -34,20 +34,10 @@ class Gauge:
         if not texts:
             raise ValueError("No line of the output matches")
         if not self.metric.per_instance:
-            return {"": self._value(texts[-1])}
+            return {"": value_of(self.metric, texts[-1])}
         if len(texts) != len(gpu_ids):
             raise ValueError(f"Expected one matching line for each GPU: {len(gpu_ids)}, not {len(texts)}")
-        return {gpu_id: self._value(text) for gpu_id, text in zip(gpu_ids, texts, strict=True)}
-
-    def _value(self, text: str) -> object:
-        try:
-            value = _typed(self.metric, text.strip())
-            limits.check_json(value)
-        except (ValueError, KeyError, RecursionError, InvalidError):
-            raise ValueError(f"{text[:QUOTED_LENGTH]!r} is not of type {self.metric.type}") from None
-        if fault := fault_of(self.metric, value):
-            raise ValueError(f"{fault}, not {text[:QUOTED_LENGTH]!r}")
-        return value
+        return {gpu_id: value_of(self.metric, text) for gpu_id, text in zip(gpu_ids, texts, strict=True)}
 
 
 def gauges_of(definition: Definition) -> list[Gauge]:
@@ -62,6 +52,23 @@ def gauges_of(definition: Definition) -> list[Gauge]:
             groups = 0
         gauges.append(Gauge(metric, index, groups))
     return gauges
+
+
+def value_of(metric: Metric, text: str) -> object:
+    """Raises `ValueError`."""
+    try:
+        value = _typed(metric, text.strip())
+        limits.check_json(value)
+    except (ValueError, KeyError, RecursionError, InvalidError):
+        raise ValueError(f"{text[:QUOTED_LENGTH]!r} is not of type {metric.type}") from None
+    if fault := fault_of(metric, value):
+        raise ValueError(f"{fault}, not {text[:QUOTED_LENGTH]!r}")
+    return value
+
+
+def text_of(metric: Metric, value: object) -> str:
+    """The inverse of `value_of`."""
+    return str(value) if metric.type == MetricType.TEXT else json.dumps(value, ensure_ascii=False)
 
 
 def _typed(metric: Metric, text: str) -> object:

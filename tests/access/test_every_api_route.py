@@ -106,6 +106,14 @@ TABLE = {
     **each(Rule(ADMINS_READ, query="limit=100"), "GET users", "GET groups", "GET audit"),
     **each(Rule(ADMINS_READ), "GET users/{user_id}", "GET groups/{group_id}", "GET /metrics"),
     **each(Rule(ADMINS_WRITE, 422), "POST users", "POST groups", "PUT groups/{group_id}"),
+    **each(Rule(EVERYONE), "GET metrics", "GET metrics/{key}"),
+    "GET metrics/{key}/values": Rule(USERS_READ, query="limit=100"),
+    **each(Rule(ADMINS_WRITE, 422), "POST metrics", "PUT metrics/{key}", "PUT metrics/{key}/values"),
+    **each(Rule(ADMINS_WRITE, 204), "DELETE metrics/{key}", "DELETE metrics/{key}/values/{value_id}"),
+    **each(Rule(ADMINS_READ, query="limit=100"), "GET benchmarks", "GET benchmarks/{benchmark_id}/runs"),
+    "GET benchmarks/{benchmark_id}": Rule(ADMINS_READ),
+    **each(Rule(ADMINS_WRITE, 422), "POST benchmarks", "PUT benchmarks/{benchmark_id}"),
+    "DELETE benchmarks/{benchmark_id}": Rule(ADMINS_WRITE, 204),
     "GET export": Rule(ADMINS_READ),
     "POST apply": Rule(ADMINS_WRITE),
     "PUT users/{user_id}": Rule(ADMINS_WRITE),
@@ -133,7 +141,8 @@ class Walk:
         self.ids = {"name": job.plugin.name, "path": "file", "queue_id": job.queue_id, "app_id": job.application_id}
         self.ids |= {"job_id": job.pk, "user_id": job.owner_id, "group_id": world.group.pk}
         self.ids["key_id"] = rows[SigningKey].pk
-        named = (models.Host, models.Grant, models.Webhook, models.Secret, Token)
+        self.ids |= {"key": rows[models.Metric].key, "value_id": rows[models.MetricValue].pk}
+        named = (models.Benchmark, models.Host, models.Grant, models.Webhook, models.Secret, Token)
         self.ids |= {f"{model._meta.model_name}_id": rows[model].pk for model in named}
 
     def faults(self, operation):

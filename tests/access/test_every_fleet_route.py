@@ -24,6 +24,8 @@ EXTENDS =  (404,     403,   403,      OK,   403,     OK,   403,   404,      403)
 # fmt: on
 
 TABLE = {
+    **each(Rule(api.USERS_READ), "GET benchmarks/market-metric-aggregates", "GET config/failed-metric-retry-minutes"),
+    "POST config/failed-metric-retry-minutes": Rule(api.ADMINS_WRITE, 422),
     **each(Rule(api.USERS_READ), "GET reservations", "GET reservations/requirements", "GET reservations/gpus"),
     **each(Rule(api.USERS_WRITE), "POST reservations/requirements", "POST reservations/available"),
     "POST reservations": Rule(RESERVES),

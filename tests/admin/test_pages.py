@@ -12,6 +12,8 @@ from jobs.models import (
     Allocation,
     Application,
     AuditEntry,
+    Benchmark,
+    BenchmarkRun,
     ControllerScope,
     DailyUsage,
     Dependency,
@@ -23,6 +25,8 @@ from jobs.models import (
     Installation,
     Job,
     Lease,
+    Metric,
+    MetricValue,
     Plugin,
     PrivateImage,
     Queue,
@@ -38,11 +42,12 @@ from jobs.models import (
 from resman.accounts import tokens
 from resman.accounts.models import Identity, SigningKey, Token
 from tests.admin.support import add_attempt, add_download, add_flow_rows, url
+from tests.support.metrics import add_metric_rows
 from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
-FOR_ADMINISTRATORS |= {PrivateImage, Download}
+FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -80,6 +85,7 @@ def add_one_of_everything(number, owner=None):
     job.owner.signing_keys.create(name=MARKUP, public_key=name)
     kept = {"host_names": [MARKUP], "requirements": {"name": MARKUP}, "expires_at": timezone.now()}
     job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
+    add_metric_rows(job.queue, attempt.host, job.owner, MARKUP)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])
@@ -112,7 +118,11 @@ def test_a_list_takes_the_same_queries_however_long(admin_client):
 
 def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
-    for model in set(MODELS) - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey}:
+    for model in (
+        set(MODELS)
+        - {Metric, MetricValue, Benchmark}
+        - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey}
+    ):
         pk = model.objects.first().pk
         assert admin_client.post(url(model, "change", pk)).status_code == 403, model
         assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model

@@ -253,3 +253,27 @@ RESERVATIONS = Resource(
         "expiresAt": Field(Kind.DATETIME, "expires_at"),
     },
 )
+
+_ON_A_HOST = {**_columns(Kind.INTEGER, "id", "host_id"), "host": Field(Kind.TEXT, "host__name")}
+
+METRIC_VALUES = Resource(
+    "metric values",
+    {
+        **_ON_A_HOST,
+        **_columns(Kind.INTEGER, "benchmark_id", nullable=True),
+        **_columns(Kind.DATETIME, "updated_at"),
+        **_columns(Kind.DATETIME, "expires_at", nullable=True),
+    },
+)
+
+BENCHMARKS = Resource("benchmarks", {**_columns(Kind.INTEGER, "id", "queue_id"), **_columns(Kind.TEXT, "name")})
+
+BENCHMARK_RUNS = Resource(
+    "benchmark runs",
+    {
+        **_ON_A_HOST,
+        **_columns(Kind.INTEGER, "job_id", nullable=True),
+        **_columns(Kind.TEXT, "status"),
+        **_columns(Kind.DATETIME, "finished_at", nullable=True),
+    },
+)

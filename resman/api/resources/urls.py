@@ -7,6 +7,7 @@ from rest_framework.response import Response
 
 from jobs.access import Ability
 from resman.api.resources.accounts import Caller, Grants, Groups, Tokens, Users
+from resman.api.resources.benchmarks import BenchmarkRuns, Benchmarks
 from resman.api.resources.bulk import Selections, Submissions
 from resman.api.resources.catalogue import Applications, Plugins, Queues, RuntimeConfigs
 from resman.api.resources.declarations import Declarations
@@ -17,6 +18,7 @@ from resman.api.resources.flows import Flows
 from resman.api.resources.hosts import Hosts
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
+from resman.api.resources.metrics import Metrics, MetricValues
 from resman.api.resources.oversight import AuditTrail
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.secrets import Secrets
@@ -107,6 +109,13 @@ operations = [
     path("jobs/<id:job_id>/usage", Usage.as_view({"get": "of_job"})),
     path("applications/<id:app_id>/suggestion", Usage.as_view({"get": "suggestion"})),
     path("usage", Usage.as_view({"get": "report"})),
+    path("metrics", Metrics.as_view({"get": "list", "post": "create"})),
+    path("metrics/<str:key>", Metrics.as_view({**RECORD, "put": "update"})),
+    path("metrics/<str:key>/values", MetricValues.as_view({"get": "list", "put": "update"})),
+    path("metrics/<str:key>/values/<id:value_id>", MetricValues.as_view({"delete": "destroy"})),
+    path("benchmarks", Benchmarks.as_view({"get": "list", "post": "create"})),
+    path("benchmarks/<id:benchmark_id>", Benchmarks.as_view({**RECORD, "put": "update"})),
+    path("benchmarks/<id:benchmark_id>/runs", BenchmarkRuns.as_view({"get": "list"})),
     path("secrets", Secrets.as_view({"get": "list", "post": "create"})),
     path("secrets/<id:secret_id>", Secrets.as_view({**RECORD, "put": "update"})),
     path("me", Caller.as_view({"get": "retrieve"})),
