@@ -14,7 +14,8 @@ def reply_to(error: Exception) -> JsonResponse | None:
         return None
     detail = json.loads(usual.content)["detail"]
     message = detail if isinstance(detail, str) else "; ".join(map(_sentence, detail))
-    return JsonResponse({"message": message}, status=usual.status_code, headers=usual.headers)
+    usual.content = json.dumps({"message": message})
+    return usual
 
 
 @csrf_exempt
