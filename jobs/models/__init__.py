@@ -9,6 +9,7 @@ from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host, HostState
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
+from jobs.models.market import Prefetch, PrefetchState, QueueMetadata, RequiredKind, RequiredResource
 from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, MetricValue
 from jobs.models.private_image import PrivateImage
 from jobs.models.reservation import Hold, Reservation
@@ -58,10 +59,15 @@ __all__ = [
     "Operation",
     "OperationStatus",
     "Plugin",
+    "Prefetch",
+    "PrefetchState",
     "PrivateImage",
     "Queue",
+    "QueueMetadata",
     "QueueState",
     "Reason",
+    "RequiredKind",
+    "RequiredResource",
     "Reservation",
     "Role",
     "RuntimeConfig",
