@@ -44,6 +44,12 @@ class Engine(ABC):
         May raise `ImageMissingError`, `MustWaitError` or `CannotRunError`.
         """
 
+    def keep_off(self, container_id: str, hosts: Sequence[str]) -> None:  # noqa: B027
+        """Add to `spec.hosts.never` of a container that is not started yet. May raise `CannotRunError`.
+
+        Only an engine that `places_containers` is asked.
+        """
+
     @abstractmethod
     def start(self, container_id: str) -> None:
         """Start a created container. resman calls this at most once for an id. May raise `CannotRunError`."""

@@ -7,10 +7,11 @@ from jobs.catalogue.amounts import format_memory
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
 from jobs.execution.gangs import gang_of
+from jobs.execution.landing import host_choice
 from jobs.models import Attempt, Reason
 from jobs.secrets.references import reveal
 from jobs.state import Ended
-from plugins.values import ContainerSpec, ContainerState, Failure, Workload
+from plugins.values import ContainerSpec, ContainerState, Failure, HostChoice, Workload
 
 FAILURE_WORDS = {
     Failure.IMAGE_PULL: "could not get its image",
@@ -47,8 +48,16 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         secret_variables=frozenset(hidden),
         gpu_ids=tuple(attempt.gpu_ids),
         gang=gang_of(assignment),
+        hosts=_hosts(assignment),
         link=assignment.link,
     )
+
+
+def _hosts(assignment: Assignment) -> HostChoice:
+    if not assignment.runtime_places:
+        return HostChoice()
+    with borrowed_connection():
+        return host_choice(assignment.attempt)
 
 
 def _with_memory(workload: Workload, memory_bytes: int | None) -> Workload:

@@ -15,6 +15,7 @@ from jobs.execution.assignments import Assignment
 from jobs.execution.containers import container_spec, failed, judge, revealed_workload
 from jobs.execution.election import DeposedError
 from jobs.execution.keeper import Keeper
+from jobs.execution.landing import barred_at_start
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import OutdatedError, Reporter
 from jobs.logs import UNREADABLE, LogWriter
@@ -112,12 +113,20 @@ class Driver:
             return LOOK_AGAIN_SECONDS
         self._report(Launched(self.attempt, container_id))
         try:
+            self._keep_off_barred_hosts(container_id)
             self._engine.start(container_id)
         except CannotRunError as error:
             self._discard(failed(self.attempt, error.failure, str(error), removed=True))
             return None
         self._start_confirmed = True
         return FIRST_LOOK_SECONDS
+
+    def _keep_off_barred_hosts(self, container_id: str) -> None:
+        if self._assignment.runtime_places:
+            with borrowed_connection():
+                barred = barred_at_start(self.attempt)
+            if barred:
+                self._engine.keep_off(container_id, barred)
 
     def _give_up(self, error: CannotRunError) -> None:
         self._report(failed(self.attempt, error.failure, str(error)))
@@ -224,6 +233,8 @@ class Driver:
             cause = f"{container.message or 'the runtime gave no reason'} (after waiting {waited:.0f} s)"
             self._discard(failed(self.attempt, container.failure or Failure.START_FAILED, cause, removed=True))
             return None
+        if container.host and not self.attempt.host_confirmed:
+            self._report(Progressed(self.attempt, container, waits_for=self.attempt.message))
         self._note_wait(container.message)
         return min(LOOK_AGAIN_SECONDS, self._start_deadline - waited)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from jobs.execution.landing import machines_with_work
 from jobs.fleet.facts import read_facts
 from jobs.fleet.hosts import hosts_of, required_labels, usable_hosts
 from jobs.fleet.matching import Facts, Requirement, meets
@@ -78,7 +79,7 @@ def _offers(queues: Iterable[Queue]) -> list[Offer]:
     usable = set(_real(usable_hosts()).values_list("pk", flat=True))
     working = set(Allocation.objects.exclude(host=None).values_list("host__machine", flat=True).distinct())
     held = set(Hold.objects.filter(reservation__in=Reservation.objects.active()).values_list("machine", flat=True))
-    taken = working | held
+    taken = working | held | machines_with_work() | machines_with_work()
     offers: dict[int, Offer] = {}
     for alike in _sharing_hosts(queues):
         for host in _real(hosts_of(alike[0])).only(*COLUMNS).order_by("pk"):

@@ -22,6 +22,11 @@ def admission_lock() -> Iterator[None]:
         yield
 
 
+def await_admission_lock() -> None:
+    """Return once whoever has the lock now has committed. Call it outside any transaction."""
+    sql.run(f"SELECT pg_advisory_xact_lock_shared({ADMISSION_LOCK})")
+
+
 def admit_waiting_jobs(*, at_a_glance: bool = False) -> int:
     """Run one pass, and return how many jobs it admitted. What a glance misses, the timers' next pass finds."""
     with tallies.timed(tallies.SCHEDULER_PASS), admission_lock():

@@ -5,13 +5,15 @@ from bisect import bisect_left
 from jobs.models import Job
 from jobs.scheduling.arithmetic import how_many_fit
 from jobs.scheduling.candidates import unsaved
-from jobs.scheduling.hosts import read_hosts
+from jobs.scheduling.eligibility import Eligibility
+from jobs.scheduling.hosts import read_hosts_in_reach
 from jobs.scheduling.values import Load
 
 
 def raised_memory(job: Job, present: int, wanted: int) -> int:
-    """The nearest to `wanted` that the queue allows and the hosts hold when empty. Never less than `present`."""
-    hosts = read_hosts([unsaved(job, job.pk)])[job.plugin_id]
+    """The nearest to `wanted` that the queue allows and its hosts hold when empty. Never less than `present`."""
+    asked = unsaved(job, job.pk)
+    hosts = Eligibility(asked, read_hosts_in_reach(asked)).suited
     if job.workspace:
         hosts = [host for host in hosts if host.engine_id == job.workspace.engine_id]
     together = 1 if job.parallelism else len(job.only_replicas or range(job.replica_count))

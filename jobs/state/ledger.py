@@ -28,7 +28,7 @@ JOB_COLUMNS = (
     *("awaits_definition", "expired", "verdict_code", "verdict", "stop_requested", "clean_requested", "cleaned"),
 )
 ATTEMPT_COLUMNS = (
-    *("id", "state", "host_id", "container_id", "image_digest", "endpoints", "enforcement"),
+    *("id", "state", "host_id", "host_confirmed", "container_id", "image_digest", "endpoints", "enforcement"),
     *("exit_code", "reason_code", "message", "launched_at", "started_at", "finished_at"),
     *(
         "awaits_retry",

@@ -138,6 +138,7 @@ def _note_container(ledger: Ledger, attempt: Attempt, container: ContainerState)
 def _move_to_host(attempt: Attempt, name: str) -> None:
     """Charge the host that the runtime chose, rather than the one that admission guessed."""
     host_id = Host.objects.filter(engine=attempt.engine_id, name=name).values_list("pk", flat=True).first()
+    attempt.host_confirmed = True
     if host_id and host_id != attempt.host_id:
         attempt.host_id = host_id
         Allocation.objects.filter(attempt=attempt).update(host=host_id)

@@ -7,6 +7,7 @@ from secrets import token_hex
 from typing import NamedTuple, Self
 
 from plugins import workspaces
+from plugins.kubernetes.affinity import node_affinity
 from plugins.kubernetes.client import Json
 from plugins.values import ContainerSpec, Link, Mount, PullPolicy, Resources, Workload
 
@@ -117,6 +118,8 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         pod["metadata"]["labels"][VOLUMES_LABEL] = spec.link.network if spec.link else spec.name
     if workload.workspace or workload.volumes:
         pod["spec"] |= _sharing_claims(workload, pod["metadata"]["labels"])
+    if nodes := node_affinity(spec.hosts):
+        pod["spec"].setdefault("affinity", {})["nodeAffinity"] = nodes
     return pod
 
 

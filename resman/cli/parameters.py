@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from jobs.fleet.matching import Value, read_value
 from resman.cli.connection import connect
 from resman.client import Client, ResmanError
 
@@ -49,7 +48,9 @@ def assignments(ctx: click.Context, param: click.Parameter, values: Iterable[str
     return {key: value for key, _, value in parts}
 
 
-def requirements(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, Value]:
+def requirements(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, Any]:
+    from jobs.fleet.matching import read_value
+
     return {key: read_value(typed) for key, typed in assignments(ctx, param, values).items()}
 
 
