@@ -1166,6 +1166,95 @@ class Migration(migrations.Migration):
             ),
         ),
         migrations.CreateModel(
+            name="QueueMetadata",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=255)),
+                ("value", models.TextField(blank=True)),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="metadata",
+                        to="jobs.queue",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "queue metadata",
+            },
+        ),
+        migrations.CreateModel(
+            name="RequiredResource",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.CharField(choices=[("image", "Image"), ("remote", "Remote")], max_length=16)),
+                ("name", models.TextField()),
+                ("definition", models.JSONField()),
+                ("encrypted_definition", models.TextField(editable=False)),
+                ("updated_at", models.DateTimeField(auto_now=True)),
+                (
+                    "queue",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="required_resources", to="jobs.queue"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Prefetch",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "state",
+                    models.CharField(
+                        choices=[
+                            ("waiting", "Waiting"),
+                            ("fetching", "Fetching"),
+                            ("ready", "Ready"),
+                            ("failed", "Failed"),
+                        ],
+                        default="waiting",
+                        max_length=16,
+                    ),
+                ),
+                ("message", models.TextField(blank=True)),
+                ("download_key", models.CharField(blank=True, max_length=64)),
+                ("fetched_at", models.DateTimeField(null=True)),
+                ("due_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
+                (
+                    "engine",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="prefetches",
+                        to="jobs.engine",
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="prefetches",
+                        to="jobs.host",
+                    ),
+                ),
+                (
+                    "required",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="prefetches",
+                        to="jobs.requiredresource",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "prefetches",
+            },
+        ),
+        migrations.CreateModel(
             name="Reservation",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1715,6 +1804,24 @@ class Migration(migrations.Migration):
             model_name="dailyusage",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("application", None)), fields=("day", "owner", "queue"), name="daily_idling_unique"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="queuemetadata",
+            constraint=models.UniqueConstraint(fields=("queue", "key"), name="queue_metadata_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="prefetch",
+            index=models.Index(fields=["engine", "due_at"], name="prefetch_due"),
+        ),
+        migrations.AddConstraint(
+            model_name="prefetch",
+            constraint=models.UniqueConstraint(fields=("required", "host"), name="prefetch_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="prefetch",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("host", None)), fields=("required", "engine"), name="prefetch_shared"
             ),
         ),
         migrations.AddConstraint(
