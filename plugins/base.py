@@ -35,6 +35,10 @@ class Engine(ABC):
         A runtime that pulls as part of starting, or has no images, leaves this empty.
         """
 
+    def prefetch(self, workload: Workload, host: str) -> None:
+        """Put the image on this host before any container needs it. May raise `CannotRunError` or `MustWaitError`."""
+        self.pull(workload)
+
     @abstractmethod
     def create(self, spec: ContainerSpec) -> str:
         """Make the container without starting it, and return an id that is never used again.

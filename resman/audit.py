@@ -11,7 +11,7 @@ from django.db.models import Field, Model, signals
 from jobs import audit
 
 WATCHED = {
-    *("Metric", "Benchmark"),
+    *("Metric", "Benchmark", "QueueMetadata", "RequiredResource"),
     *("Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "Secret"),
     *("User", "Group", "Token", "Grant", "SigningKey"),
 }

@@ -31,6 +31,8 @@ def delete(record: Record) -> None:
             record.runtime_configs.filter(deleted_at=None).update(deleted_at=now)
         if isinstance(record, Queue):
             record.secrets.all().delete()
+            record.required_resources.all().delete()
+            record.metadata.all().delete()
             record.benchmarks.all().delete()
         stored.update(deleted_at=now)
         audit.record("delete", [record])

@@ -16,6 +16,7 @@ from jobs.execution.health import heartbeat_seconds
 from jobs.execution.keeper import Keeper
 from jobs.execution.lookout import Lookout
 from jobs.execution.operations import OperationDriver, driver_for
+from jobs.execution.prefetcher import Prefetcher
 from jobs.execution.puller import Puller
 from jobs.execution.reporter import Reporter
 from jobs.execution.roster import REMOVALS_AT_ONCE, Roster
@@ -70,6 +71,7 @@ class Supervisor(Thread):
         self.keeper.start()
         Sampler(self._row.pk, self._engine, lambda: self._has_containers, self._stopping).start()
         Examiner(self._row.pk, self._engine, lambda: self._has_operations, self._stopping).start()
+        Prefetcher(self._row, self._engine, self.keeper, self._stopping).start()
         Switchboard(self._row.pk, self._engine, self._stopping).start()
         try:
             for scope in self._row.scopes:

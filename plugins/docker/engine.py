@@ -36,6 +36,7 @@ from plugins.values import (
     Failure,
     LogChunk,
     Phase,
+    PullPolicy,
     Sighting,
     Usage,
     Workload,
@@ -81,6 +82,13 @@ class DockerEngine(Engine):
             images.pull_image(client, workload.image, images.logins(workload, self._attributes.registries))
         self._digest.cache_clear()
         self._machine.note_pull()
+
+    def prefetch(self, workload: Workload, host: str) -> None:
+        assert workload.image
+        with self._calling() as client:
+            is_wanted = workload.pull_policy == PullPolicy.ALWAYS or not images.is_present(client, workload.image)
+        if is_wanted:
+            self.pull(workload)
 
     def create(self, spec: ContainerSpec) -> str:
         self._check_runnable(spec)

@@ -39,6 +39,14 @@ def pull_image(client: Client, image: str, registries: Mapping[str, Login]) -> N
         raise _failed(image, describe_error(error)) from None
 
 
+def is_present(client: Client, image: str) -> bool:
+    try:
+        client.inspect_image(image)
+    except NotFound:
+        return False
+    return True
+
+
 def find_digest(client: Client, image_id: str, image: str) -> str:
     """The registry's digest, or the engine's own id for an image that came from no registry."""
     try:

@@ -12,7 +12,7 @@ from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import affinity, aliases, logs, nodes, peers, secrets, services, states
+from plugins.kubernetes import affinity, aliases, logs, nodes, peers, prefetching, secrets, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.channels import ForwardedPort, PodSession
 from plugins.kubernetes.client import ApiError, Client, Json
@@ -40,8 +40,10 @@ from plugins.values import (
     HostInfo,
     LogChunk,
     Phase,
+    PullPolicy,
     Sighting,
     Usage,
+    Workload,
 )
 
 HOSTS_SECONDS = 30
@@ -60,6 +62,7 @@ class KubernetesEngine(Engine):
         self._client = Client(attributes)
         self._notes = Notes()
         self.workspaces: Claims = Claims(self._client, attributes.helper_image, installation)
+        self._image_pods = prefetching.ImagePods(self._client, installation)
         self._shared_services = peers.SharedServices(self._client)
         self._hosts: tuple[HostInfo, ...] = ()
         self._hosts_due = 0.0
@@ -70,6 +73,14 @@ class KubernetesEngine(Engine):
             self._hosts, self._hosts_due = nodes.read_hosts(self._client), time.monotonic() + HOSTS_SECONDS
         identity = self._client.connection.identity
         return EngineInfo(identity=identity, hosts=self._hosts, version=version, places_containers=True)
+
+    def prefetch(self, workload: Workload, host: str) -> None:
+        assert workload.image
+        if host == nodes.WHOLE_CLUSTER.name and nodes.WHOLE_CLUSTER in self._hosts:
+            raise CannotRunError("no node is known to take Pods, or resman lacks the right to list nodes")
+        is_there = any(node.name == host and prefetching.holds(node, workload.image) for node in self._hosts)
+        if workload.pull_policy == PullPolicy.ALWAYS or not is_there:
+            self._image_pods.pull(workload, host)
 
     def create(self, spec: ContainerSpec) -> str:
         try:

@@ -10,6 +10,7 @@ from jobs import access, controller_tokens, grants, installation, models
 from resman.accounts import tokens
 from resman.accounts.identity import Identity
 from tests.admin.support import add_attempt, add_download, add_flow_rows
+from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
 from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
 
@@ -77,6 +78,7 @@ def add_private_rows(world):
         add_download(attempt.engine, MARK),
         *(reservation, reservation.holds.create(host=attempt.host, machine=MARK)),
         *add_metric_rows(queue, attempt.host, owner, MARK),
+        *add_market_rows(queue, attempt.host, MARK),
         models.Installation.objects.get(),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),

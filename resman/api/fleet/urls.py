@@ -4,6 +4,7 @@ from typing import Any
 from django.urls import path, re_path
 
 from resman.api.fleet import errors
+from resman.api.fleet.markets import Metadata, RequiredResources, SpareCapacity
 from resman.api.fleet.metrics import MetricAggregates, RetryMinutes
 from resman.api.fleet.reservations import Capacity, Reservations
 
@@ -16,6 +17,14 @@ ROUTES: dict[str, Callable[..., Any]] = {
     "reservations/available": Capacity.as_view({"post": "available"}),
     "reservations/<str:reservation_id>": Reservations.as_view({"get": "retrieve", "delete": "release"}),
     "reservations/<str:reservation_id>/extend": Reservations.as_view({"post": "extend"}),
+    "markets/<str:market>/spare-capacity": SpareCapacity.as_view({"get": "retrieve"}),
+    "markets/<str:market>/metadata": Metadata.as_view({"get": "list", "post": "create"}),
+    "markets/<str:market>/metadata/<str:meta_id>": Metadata.as_view({"put": "update", "delete": "destroy"}),
+    "markets/<str:market>/required-resources": RequiredResources.as_view({"get": "list"}),
+    "markets/<str:market>/required-resources/images": RequiredResources.as_view({"post": "add_image"}),
+    "markets/<str:market>/required-resources/remote": RequiredResources.as_view({"post": "add_remote"}),
+    "markets/<str:market>/required-resources/status": RequiredResources.as_view({"get": "status"}),
+    "markets/<str:market>/required-resources/<str:required_id>": RequiredResources.as_view({"delete": "destroy"}),
 }
 
 # The contract writes a trailing slash that its callers omit, so each route answers both ways.
