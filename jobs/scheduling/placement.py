@@ -1,17 +1,30 @@
 """Which host takes each replica."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 
 from jobs.scheduling.arithmetic import fullness, how_many_fit, shortfall
 from jobs.scheduling.eligibility import Eligibility
+from jobs.scheduling.ranking import Preference, Ranking
 from jobs.scheduling.values import Candidate, Holding, HostView, Load, Refusal, Slot
 
 NO_HOST = Refusal("no worker reaches a host of this queue's plugin")
 NO_WORKSPACE_HOST = Refusal("no worker reaches the host that holds its workspace")
 WORKSPACE_ELSEWHERE = Refusal("its workspace is on none of the hosts that would do")
 EMPTY = Load()
+
+
+@dataclass(slots=True)
+class Choices:
+    """What is open to all jobs of one shape."""
+
+    rankings: list[Ranking]  # a job must stay within one
+    too_small_cluster: HostView | None  # a node of it; the job is left to that cluster
+    refusal: Refusal | None = None
+    refused_after: int = 0  # so many changes
 
 
 class Hosts:
@@ -24,54 +37,50 @@ class Hosts:
         closed: Mapping[int, Sequence[HostView]] | None = None,
     ) -> None:
         self._by_plugin, self._closed = by_plugin, closed or {}
-        self._eligibility: dict[object, Eligibility] = {}
-        self._used: defaultdict[str | None, Load] = defaultdict(Load)
+        self._used: defaultdict[str | None, Load] = defaultdict(lambda: EMPTY)
         self._leased: defaultdict[str | None, set[str]] = defaultdict(set)
+        self._changes: list[str | None] = []
         self._workspace_engines: dict[int, int] = {}  # those that this plan has settled
+        self._eligibility: dict[object, Eligibility] = {}
+        self._choices_by_shape: dict[object, Choices] = {}
         for holding in holdings:
             self.hold(holding)
 
     def hold(self, holding: Holding) -> None:
         self._used[holding.machine] += holding.load
         self._leased[holding.machine].update(holding.gpu_ids)
+        self._changes.append(holding.machine)
 
     def release(self, holding: Holding) -> None:
         self._used[holding.machine] -= holding.load
         self._leased[holding.machine].difference_update(holding.gpu_ids)
-
-    def have_room(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
-        on_hosts = any(self._hold_together(hosts, job, avoiding) for hosts in self._choices(job))
-        return on_hosts or self._left_to_runtime(job) is not None
-
-    def refusal(self, job: Candidate) -> Refusal:
-        """Why they have no room."""
-        eligible = self.eligibility(job)
-        withheld = eligible.withheld(self._settled_engine(job))
-        if choices := self._choices(job):
-            words = self._lack_of_room(job, choices)
-            for_room = any(_capacity(hosts, job.each) >= job.together for hosts in choices)
-            return Refusal(f"{words}; of its other hosts, {withheld}" if withheld else words, for_room)
-        if withheld:
-            return Refusal(f"of the hosts that would do, {withheld}")
-        if not (in_reach := self._in_reach(job)):
-            return NO_HOST
-        if not self._within_one_engine(in_reach, job):
-            return NO_WORKSPACE_HOST
-        return WORKSPACE_ELSEWHERE if eligible.suited else Refusal(eligible.why_none_suits)
-
-    def choose(self, job: Candidate, avoiding: Collection[str] = ()) -> list[tuple[Slot, Holding]]:
-        """Place and hold the replicas that must start together. There must be room."""
-        if roomy := [hosts for hosts in self._choices(job) if self._hold_together(hosts, job, avoiding)]:
-            hosts = min(roomy, key=lambda hosts: min(map(self._preference, hosts))) if len(roomy) > 1 else roomy[0]
-            return self._spread([host for host in hosts if host.machine not in avoiding], job)
-        node = self._left_to_runtime(job)
-        assert node
-        return [(Slot(node.engine_id, None, node.engine_name), _holding(job, None))] * job.together
+        self._changes.append(holding.machine)
 
     def eligibility(self, job: Candidate) -> Eligibility:
         if (known := self._eligibility.get(wishes := job.wishes)) is None:
             known = self._eligibility[wishes] = Eligibility(job, self._in_reach(job))
         return known
+
+    def have_room(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
+        choices = self._choices(job)
+        return bool(choices.too_small_cluster) or any(each.room(avoiding) >= job.together for each in choices.rankings)
+
+    def refusal(self, job: Candidate) -> Refusal:
+        """Why they have no room."""
+        choices = self._choices(job)
+        if choices.refusal is None or choices.refused_after != len(self._changes):
+            choices.refusal, choices.refused_after = self._refusal(job, choices.rankings), len(self._changes)
+        return choices.refusal
+
+    def choose(self, job: Candidate, avoiding: Collection[str] = ()) -> list[tuple[Slot, Holding]]:
+        """Place and hold the replicas that must start together. There must be room."""
+        choices = self._choices(job)
+        if roomy := [each for each in choices.rankings if each.room(avoiding) >= job.together]:
+            best = min(roomy, key=lambda each: min(map(self._preference, each.hosts))) if len(roomy) > 1 else roomy[0]
+            return self._spread(best, job, avoiding)
+        node = choices.too_small_cluster
+        assert node
+        return [(Slot(node.engine_id, None, node.engine_name), _holding(job, None))] * job.together
 
     def settle_workspace(self, job: Candidate, engine_id: int) -> None:
         if job.workspace_id:
@@ -98,9 +107,15 @@ class Hosts:
     def _in_reach(self, job: Candidate) -> list[HostView]:
         return [*self._by_plugin.get(job.plugin_id, ()), *self._closed.get(job.plugin_id, ())]
 
-    def _choices(self, job: Candidate) -> list[Sequence[HostView]]:
-        """The sets of hosts within one of which the job must stay."""
-        return self._within_one_engine(self.eligibility(job).open, job)
+    def _choices(self, job: Candidate) -> Choices:
+        shape = job.wishes, job.each, job.together, bool(job.workspace_id), self._settled_engine(job)
+        if (known := self._choices_by_shape.get(shape)) is None:
+            rankings = [
+                Ranking(hosts, partial(self._room, each=job.each), self._preference, self._changes)
+                for hosts in self._within_one_engine(self.eligibility(job).open, job)
+            ]
+            known = self._choices_by_shape[shape] = Choices(rankings, self._too_small_cluster(job))
+        return known
 
     def _within_one_engine(self, hosts: Sequence[HostView], job: Candidate) -> list[Sequence[HostView]]:
         """Only a workspace asks for that."""
@@ -115,50 +130,52 @@ class Hosts:
     def _settled_engine(self, job: Candidate) -> int | None:
         return job.engine_id or self._workspace_engines.get(job.workspace_id or 0)
 
-    def _lack_of_room(self, job: Candidate, choices: Sequence[Sequence[HostView]]) -> str:
-        hosts = max(choices, key=lambda hosts: sum(self._room(host, job.each) for host in hosts))
-        if len(hosts) == 1:
-            return self._shortfall(hosts[0], job.need)
-        if room := sum(self._room(host, job.each) for host in hosts):
-            return f"needs room for {job.together} replicas; the {len(hosts)} hosts have room for {room}"
-        nearest = min(hosts, key=lambda host: self._distance(host, job.each))
-        return f"{self._shortfall(nearest, job.each)}, the nearest of {len(hosts)} hosts"
-
-    def _hold_together(self, hosts: Sequence[HostView], job: Candidate, avoiding: Collection[str]) -> bool:
-        missing = job.together
-        for host in hosts:
-            if host.machine not in avoiding and (missing := missing - self._room(host, job.each)) <= 0:
-                return True
-        return False
-
-    def _left_to_runtime(self, job: Candidate) -> HostView | None:
-        """A node of a cluster that is too small even when empty. It may grow, and can say best why it does not."""
+    def _too_small_cluster(self, job: Candidate) -> HostView | None:
+        """A cluster that is too small even when empty may grow, and can say best why it does not."""
         if job.is_particular:  # nothing is known of the nodes that it would add
             return None
         for nodes in self._within_one_engine(self._by_plugin.get(job.plugin_id, ()), job):
             if nodes[0].engine_places:
                 suited = self.eligibility(job).suited
-                usable = [host for host in suited if not job.workspace_id or host.engine_id == nodes[0].engine_id]
-                if _capacity(usable, job.each) < job.together:
+                if not _could_hold(
+                    (h for h in suited if not job.workspace_id or h.engine_id == nodes[0].engine_id), job
+                ):
                     return nodes[0]
         return None
 
-    def _spread(self, hosts: Sequence[HostView], job: Candidate) -> list[tuple[Slot, Holding]]:
+    def _refusal(self, job: Candidate, rankings: Sequence[Ranking]) -> Refusal:
+        eligible = self.eligibility(job)
+        withheld = eligible.withheld(self._settled_engine(job))
+        if rankings:
+            words = self._lack_of_room(job, max(rankings, key=Ranking.room))
+            for_room = any(_could_hold(each.hosts, job) for each in rankings)
+            return Refusal(f"{words}; of its other hosts, {withheld}" if withheld else words, for_room)
+        if withheld:
+            return Refusal(f"of the hosts that would do, {withheld}")
+        if not (in_reach := self._in_reach(job)):
+            return NO_HOST
+        if not self._within_one_engine(in_reach, job):
+            return NO_WORKSPACE_HOST
+        return WORKSPACE_ELSEWHERE if eligible.suited else Refusal(eligible.why_none_suits)
+
+    def _lack_of_room(self, job: Candidate, ranking: Ranking) -> str:
+        if len(hosts := ranking.hosts) == 1:
+            return self._shortfall(hosts[0], job.need)
+        if room := ranking.room():
+            return f"needs room for {job.together} replicas; the {len(hosts)} hosts have room for {room}"
+        nearest = min(hosts, key=lambda host: self._distance(host, job.each))
+        return f"{self._shortfall(nearest, job.each)}, the nearest of {len(hosts)} hosts"
+
+    def _spread(self, ranking: Ranking, job: Candidate, avoiding: Collection[str]) -> list[tuple[Slot, Holding]]:
         # A gang's members talk to each other, so they share a host if one holds them all.
-        if whole := [host for host in hosts if self._room(host, job.each) >= job.together]:
-            host = min(whole, key=self._preference)
-            return [self._occupy(host, job) for _ in range(job.together)]
-        best = [(self._preference(host), index) for index, host in enumerate(hosts) if self._room(host, job.each)]
-        heapq.heapify(best)
-        placed = []
+        whole, placed = ranking.best(avoiding, job.together), []
         for _ in range(job.together):
-            _, index = heapq.heappop(best)
-            placed.append(self._occupy(hosts[index], job))
-            if self._room(hosts[index], job.each):
-                heapq.heappush(best, (self._preference(hosts[index]), index))
+            host = whole or ranking.best(avoiding)
+            assert host
+            placed.append(self._occupy(host, job))
         return placed
 
-    def _preference(self, host: HostView) -> tuple[int, float, int]:
+    def _preference(self, host: HostView) -> Preference:
         """Fewest free GPUs first, to keep whole machines for large GPU jobs; then the least busy."""
         used = self._used[host.machine]
         return (host.limits.gpus or 0) + host.unsuitable_gpus - used.gpus, fullness(host.limits, used), used.replicas
@@ -191,8 +208,10 @@ class Hosts:
         return Slot(host.engine_id, host.id, place, host.machine, gpu_ids), holding
 
 
-def _capacity(hosts: Sequence[HostView], each: Load) -> int:
-    return sum(how_many_fit(each, host.limits, EMPTY) for host in hosts)
+def _could_hold(hosts: Iterable[HostView], job: Candidate) -> bool:
+    """Were they empty."""
+    rooms = (how_many_fit(job.each, host.limits, EMPTY) for host in hosts)
+    return any(room >= job.together for room in accumulate(rooms))
 
 
 def _holding(job: Candidate, machine: str | None, gpu_ids: tuple[str, ...] = ()) -> Holding:
