@@ -96,13 +96,11 @@ def settle_reservations() -> None:
 
 
 def longest_seconds(queue: Queue) -> int:
-    return LONGEST_SECONDS if queue.maximum_reservation_seconds is None else queue.maximum_reservation_seconds
+    return queue.maximum_reservation_seconds or LONGEST_SECONDS
 
 
 def why_closed(queue: Queue) -> str | None:
     """Why the queue takes no reservation now, if it takes none."""
-    if not longest_seconds(queue):
-        return f"Queue {queue} takes no reservations"
     if queue.state != QueueState.OPEN:
         return f"Queue {queue} is {queue.state}"
     return f"Queue {queue} is paused" if queue.maximum_allowed_worker_instances == 0 else None
