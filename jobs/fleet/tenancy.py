@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from django.db.models import F
+from django.db.models import BigIntegerField
 from django.db.models.functions import Coalesce, Now
 
 from jobs import access
@@ -27,7 +27,7 @@ class Tenant:
 class Tenancy:
     used: Load = field(default_factory=Load)
     tenants: dict[int, Tenant] = field(default_factory=dict)  # by job
-    leased_gpus: dict[str, Tenant | None] = field(default_factory=dict)  # by GPU; None is a job that is not to be seen
+    held_gpus: dict[str, Tenant | None] = field(default_factory=dict)  # by GPU; None is a job that is not to be seen
     reserved_until: datetime | None = None
     reservation: Reservation | None = None
 
@@ -35,13 +35,13 @@ class Tenancy:
 def read_tenancies(caller: access.Caller, hosts: Sequence[Host]) -> dict[str, Tenancy]:
     """By machine, in a fixed number of queries."""
     tenancies = {host.machine: Tenancy() for host in hosts}
-    _add_jobs(caller, tenancies)
+    _add_jobs(caller, tenancies, {host.machine: [gpu["id"] for gpu in host.gpus] for host in hosts})
     _add_reservations(caller, tenancies)
     return tenancies
 
 
-def _add_jobs(caller: access.Caller, tenancies: dict[str, Tenancy]) -> None:
-    holder = Coalesce(F("attempt__job"), F("flow_id"), output_field=Allocation._meta.pk)
+def _add_jobs(caller: access.Caller, tenancies: dict[str, Tenancy], gpu_ids: dict[str, list[str]]) -> None:
+    holder = Coalesce("attempt__job", "flow_id", output_field=BigIntegerField())
     allocations = Allocation.objects.filter(host__machine__in=tenancies).annotate(job_id=holder).order_by("pk")
     rows = list(allocations.values_list("pk", "host__machine", "job_id", "cpu_millis", "memory_bytes", "gpus"))
     visible = access.visible_jobs(caller).filter(pk__in={row[2] for row in rows})
@@ -55,7 +55,9 @@ def _add_jobs(caller: access.Caller, tenancies: dict[str, Tenancy]) -> None:
         tenant = tenancy.tenants.setdefault(job_id, Tenant(*jobs[job_id])) if job_id in jobs else None
         if tenant:
             tenant.load += load
-        tenancy.leased_gpus |= dict.fromkeys(leases[allocation_id], tenant)
+        # A cluster chooses the devices and does not say which. A node's are alike, so the first free ones stand in.
+        held = leases[allocation_id] or [each for each in gpu_ids[machine] if each not in tenancy.held_gpus][:gpus]
+        tenancy.held_gpus |= dict.fromkeys(held, tenant)
 
 
 def _add_reservations(caller: access.Caller, tenancies: dict[str, Tenancy]) -> None:

@@ -1,6 +1,7 @@
 """Hosts and their GPUs, and who holds what."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -122,20 +123,18 @@ class HostAdmin(ReadOnlyAdmin):
 
     @admin.display(description="CPU", ordering="cpu_millis")
     def cpu(self, host: Any) -> str:
-        used = format_cpu(host.tenancy.used.cpu_millis)
-        return used if host.cpu_millis is None else f"{used} of {format_cpu(host.cpu_millis)}"
+        return _use(host.tenancy.used.cpu_millis, host.cpu_millis, format_cpu)
 
     @admin.display(ordering="memory_bytes")
     def memory(self, host: Any) -> str:
-        used = format_memory(host.tenancy.used.memory_bytes)
-        return used if host.memory_bytes is None else f"{used} of {format_memory(host.memory_bytes)}"
+        return _use(host.tenancy.used.memory_bytes, host.memory_bytes, format_memory)
 
     @admin.display(description="GPUs")
     def gpu_models(self, host: Any) -> str:
         counts = Counter(map(_model, host.gpus))
-        free = Counter(_model(gpu) for gpu in host.gpus if gpu["id"] not in host.tenancy.leased_gpus)
+        free = Counter(_model(gpu) for gpu in host.gpus if gpu["id"] not in host.tenancy.held_gpus)
         rows = [(model, free[model], count) for model, count in counts.items()]
-        return format_html_join("", '{}<div class="reason">{} of {} free</div>', rows) or "none"
+        return format_html_join("", '{}<div class="quiet">{} of {} free</div>', rows) or "none"
 
     def held_by(self, host: Any) -> str:
         tenancy = host.tenancy
@@ -162,7 +161,7 @@ class HostAdmin(ReadOnlyAdmin):
 
     @admin.display(description="GPUs")
     def each_gpu(self, host: Any) -> str:
-        leased = host.tenancy.leased_gpus
+        leased = host.tenancy.held_gpus
         holders = {gpu_id: _job(tenant) if tenant else "in use" for gpu_id, tenant in leased.items()}
         rows = [(gpu["id"], _model(gpu), holders.get(gpu["id"], "free")) for gpu in host.gpus]
         cells = format_html_join("", "<tr><td>{}</td><td>{}</td><td>{}</td></tr>", rows)
@@ -181,6 +180,11 @@ def _add_tenancies(request: HttpRequest, hosts: list[Any]) -> None:
     tenancies = read_tenancies(request.user, hosts)
     for host in hosts:
         host.tenancy = tenancies[host.machine]
+
+
+def _use(used: int, most: int | None, spell: Callable[[int], str]) -> str:
+    words = spell(used) if most is None else f"{spell(used)} of {spell(most)}"
+    return format_html('<span class="nowrap">{}</span>', words)
 
 
 def _model(gpu: dict[str, Any]) -> str:

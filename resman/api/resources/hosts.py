@@ -98,12 +98,12 @@ class HostRead(BaseModel):
 
 
 def _gpu(gpu: dict[str, Any], tenancy: Tenancy) -> HostGpu:
-    tenant = tenancy.leased_gpus.get(gpu["id"])
+    tenant = tenancy.held_gpus.get(gpu["id"])
     return HostGpu(
         id=gpu["id"],
         name=gpu.get("name", ""),
         vram_gb=gpu.get("vram_gb"),
-        in_use=gpu["id"] in tenancy.leased_gpus,
+        in_use=gpu["id"] in tenancy.held_gpus,
         job_id=tenant.job_id if tenant else None,
     )
 
@@ -150,7 +150,7 @@ class Hosts(ApiViewSet):
         return with_health(access.visible_hosts(self.user).filter(present=True).select_related("engine__plugin"))
 
     def _host(self, host_id: str) -> Host:
-        pk = parse_id(host_id, "host_id")
+        pk = parse_id("host_id", host_id)
         return find(self._hosts(), f"host with id {pk}", pk=pk)
 
     def _render(self, hosts: Sequence[Host]) -> Sequence[HostRead]:
