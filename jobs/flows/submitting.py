@@ -21,6 +21,7 @@ from jobs.inside import ssh_keys
 from jobs.models import Flow, Job, Operation, Step
 from jobs.submission.holdings import Holdings
 from jobs.submission.options import resolve_options
+from jobs.submission.resources import check_fit
 from jobs.submission.secrets import resolve_secrets
 from jobs.submission.submitting import new_job
 from jobs.workspaces.choosing import give_workspace
@@ -60,6 +61,8 @@ def resolve_flow(caller: access.Submitter, request: FlowRequest) -> ResolvedFlow
         template=give_workspace(job, request.workspace, sources.plugin, policy.template),
         secrets=resolve_secrets(holdings, plain, sources, ANY_IMAGE, any_registry=True),
     )
+    if job.awaits_definition and not policy.op_resources:  # or no definition that is delivered could fit
+        check_fit(policy.resources_of("", gpu=False), 1, sources.queue)
     layout = Layout([], []) if job.awaits_definition else lay_out(job, parsed, policy, sources.plugin)
     return ResolvedFlow(job, policy, request.definition, layout, parsed.logistics)
 

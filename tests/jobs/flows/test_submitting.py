@@ -100,6 +100,9 @@ def test_the_most_for_a_container_bounds_each_op_and_the_total_bounds_each_group
         ({"retry": {}}, ["retry"]),
         ({"on_failure": "stop"}, ["on_failure"]),
         ({"preemptible": True}, ["preemptible"]),
+        ({"spare": True}, ["spare"]),
+        ({"requirements": {"vram_gb": "much"}}, ["requirements", "vram_gb"]),
+        ({"reservation_id": 7}, ["reservation_id"]),
         ({"arguments": ["x"]}, ["arguments"]),
         ({"attributes": {"image": "busybox"}}, ["attributes", "image"]),
         ({"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, ["env", "NVIDIA_VISIBLE_DEVICES"]),
@@ -168,6 +171,11 @@ def test_a_stub_waits_for_its_definition_which_is_held_to_what_was_allowed_then(
     assert definition_of(Flow.objects.get()) == delivered | {"logistics": STUB["logistics"]}
     with pytest.raises(ConflictError):
         deliver_definition(job, delivered)
+
+
+def test_a_stub_that_no_definition_could_fit_is_refused():
+    with refused("resources_requested", "cpu", saying="must name its cpu"):
+        make_flow(flow_queue(maximum_allowed_resources={"cpu": 2}), definition=STUB)
 
 
 def test_a_rerun_is_the_same_flow_at_a_new_address():
