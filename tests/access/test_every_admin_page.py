@@ -33,6 +33,9 @@ def each(rule, names):
 # By model: who opens its list, who sees a row, who adds one, and who changes or deletes one.
 MODELS = {
     **each((EVERYONE, GRANTEES, ADMINS, ADMINS), "plugin queue runtimeconfig"),
+    "queuemetadata": (EVERYONE, GRANTEES, ADMINS, ADMINS),
+    "requiredresource": (ADMINS, ADMINS, ADMINS, ADMINS),
+    "prefetch": (EVERYONE, OPERATORS, NOBODY, NOBODY),
     "privateimage": (ADMINS, ADMINS, NOBODY, ADMINS),
     "host": (EVERYONE, GRANTEES, NOBODY, ADMINS),
     "metric": (EVERYONE, EVERYONE, ADMINS, ADMINS),

@@ -11,7 +11,9 @@ from django.utils import timezone
 from jobs import models
 from tests.access import test_every_api_route as api
 from tests.access.test_every_api_route import CALLERS, OK, OUTSIDERS, Rule, each
+from tests.admin.support import add_attempt
 from tests.support.closed_queue import MARK, make_closed_queue, secrets_of_callers
+from tests.support.markets import add_market_rows
 from tests.support.routes import django_routes
 
 BASE = "/api/fleet/v1/"
@@ -22,6 +24,7 @@ RESERVES = (404,     403,   OK,       OK,   OK,      OK,   403,   404,      403)
 RELEASES = (404,     403,   403,      OK,   OK,      OK,   403,   404,      403)
 EXTENDS =  (404,     403,   403,      OK,   403,     OK,   403,   404,      403)
 # fmt: on
+CHANGES_MARKET, WATCHES_MARKET = api.CHANGES_GRANTS, api.READS_GRANTS
 
 TABLE = {
     **each(Rule(api.USERS_READ), "GET benchmarks/market-metric-aggregates", "GET config/failed-metric-retry-minutes"),
@@ -32,6 +35,16 @@ TABLE = {
     "GET reservations/{reservation_id}": Rule(api.GRANTEES_NOT_JOBS),
     "DELETE reservations/{reservation_id}": Rule(RELEASES),
     "POST reservations/{reservation_id}/extend": Rule(EXTENDS),
+    "GET markets/{market}/spare-capacity": Rule(api.GRANTEES_NOT_JOBS),
+    "GET markets/{market}/metadata": Rule(api.GRANTEES_NOT_JOBS),
+    "POST markets/{market}/metadata": Rule(CHANGES_MARKET, 422),
+    "PUT markets/{market}/metadata/{meta_id}": Rule(CHANGES_MARKET, 422),
+    "DELETE markets/{market}/metadata/{meta_id}": Rule(CHANGES_MARKET),
+    "GET markets/{market}/required-resources": Rule(api.GRANTEES_NOT_JOBS),
+    "GET markets/{market}/required-resources/status": Rule(WATCHES_MARKET),
+    "POST markets/{market}/required-resources/images": Rule(CHANGES_MARKET, 422),
+    "POST markets/{market}/required-resources/remote": Rule(CHANGES_MARKET, 422),
+    "DELETE markets/{market}/required-resources/{required_id}": Rule(CHANGES_MARKET),
 }
 
 
@@ -42,7 +55,8 @@ def make_ids(world):
     reservation = models.Reservation.objects.create(
         owner=job.owner, queue=job.queue, expires_at=later, host_names=[f"{MARK}-host"]
     )
-    return {"market": job.queue_id, "reservation_id": reservation.pk}
+    required, _, entry = add_market_rows(job.queue, add_attempt(job).host, MARK)
+    return {"market": job.queue_id, "reservation_id": reservation.pk, "meta_id": entry.pk, "required_id": required.pk}
 
 
 def make_bodies(ids):

@@ -28,8 +28,10 @@ from jobs.models import (
     Metric,
     MetricValue,
     Plugin,
+    Prefetch,
     PrivateImage,
     Queue,
+    RequiredResource,
     RuntimeConfig,
     Sample,
     Secret,
@@ -42,12 +44,14 @@ from jobs.models import (
 from resman.accounts import tokens
 from resman.accounts.models import Identity, SigningKey, Token
 from tests.admin.support import add_attempt, add_download, add_flow_rows, url
+from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
 from tests.support.records import make_application, make_job, make_queue
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download}
+FOR_ADMINISTRATORS |= {RequiredResource, Prefetch}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -86,6 +90,7 @@ def add_one_of_everything(number, owner=None):
     kept = {"host_names": [MARKUP], "requirements": {"name": MARKUP}, "expires_at": timezone.now()}
     job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
     add_metric_rows(job.queue, attempt.host, job.owner, MARKUP)
+    add_market_rows(job.queue, attempt.host, name)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])
