@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from threading import Barrier
+from threading import Barrier, Semaphore
 
 import pytest
 from django.db import transaction
@@ -126,7 +126,7 @@ def test_its_end_wakes_admission(owner, monkeypatch, how):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_fifty_racing_reservations_hold_no_host_twice_and_none_that_admission_took():
+def test_fifty_racing_reservations_hold_no_host_twice_and_none_that_admission_took(settings):
     queue = queue_over(*(machine(f"host-{number}", cpu=1) for number in range(40)))
     owner, application = make_user(), make_job(queue=queue, **asking(1)).application
 
@@ -138,10 +138,12 @@ def test_fifty_racing_reservations_hold_no_host_twice_and_none_that_admission_to
     for place in range(0, 60, 6):
         racers.insert(place, submit_and_admit)
     together = Barrier(len(racers))
+    # As in the web process, they wait for a turn rather than for the pool, which gives up on a busy machine.
+    turns = Semaphore(settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - 1)
 
     def race(racer):
         together.wait()
-        with borrowed_connection():
+        with turns, borrowed_connection():
             return racer()
 
     with ThreadPoolExecutor(len(racers)) as pool:
