@@ -63,6 +63,29 @@ def test_each_host_is_measured_once_and_its_last_match_is_the_value(fleet):
     assert set(BenchmarkRun.objects.values_list("status", "error")) == {("succeeded", "")}
 
 
+def test_a_job_that_waits_for_a_value_does_not_hold_up_the_benchmark(fleet):
+    queue, a, b = fleet
+    Queue.objects.update(backfill_seconds=0)
+    job = make_flow(queue, run_op("op"), requirements={"speed": 5})
+    admit_waiting_jobs()
+    make_benchmark(queue, run_op("op", results=SPEED))
+    measure({a: b"speed=1\n", b: b"speed=7\n"})
+    admit_waiting_jobs()
+    assert fresh(job).flow.host == b
+
+
+def test_a_run_that_waits_for_its_host_holds_up_no_other(fleet):
+    queue, _, b = fleet
+    Queue.objects.update(backfill_seconds=0)
+    make_flow(queue, run_op("op"), resources_requested={"cpu": 4}, requirements={"vram_gb": 80})
+    admit_waiting_jobs()
+    make_benchmark(queue, run_op("op", results=SPEED), resources_requested={"cpu": 1})
+    measure({b: b"speed=7\n"})
+    job = make_flow(queue, run_op("op"), resources_requested={"cpu": 4})
+    admit_waiting_jobs()
+    assert (speed_of(b), fresh(job).flow.host) == (7, b)
+
+
 def test_values_are_renewed_before_they_expire(fleet):
     queue, a, b = fleet
     make_benchmark(queue, run_op("op", results=SPEED), valid_seconds=10_000)
@@ -178,7 +201,7 @@ def test_credentials_are_hidden_and_outlast_a_round_trip(fleet):
         benchmarks.save(benchmark.owner, benchmark)
 
 
-def test_one_that_cannot_be_decrypted_holds_up_no_other(fleet):
+def test_one_that_cannot_be_decrypted_holds_up_no_other(transactional_db, fleet):
     for name in ("lost", "sound"):
         make_benchmark(fleet[0], run_op("op", results=SPEED), name=name)
     Benchmark.objects.filter(name="lost").update(encrypted_definition="under another key")
