@@ -154,7 +154,7 @@ class HostAdmin(ReadOnlyAdmin):
 
     def jobs(self, host: Any) -> str:
         tenants = host.tenancy.tenants.values()
-        lines = [format_html("{}: {}", _job(each), _share(each)) for each in tenants]
+        lines: list[str] = [format_html("{}: {}", _job(each), _share(each)) for each in tenants]
         if others := host.tenancy.used.replicas - sum(each.load.replicas for each in tenants):
             lines.append(_replicas_of_others(others))
         return _lines(lines) or "none"
