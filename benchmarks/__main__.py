@@ -4,7 +4,7 @@ import click
 
 from benchmarks.measuring import UnavailableError, set_scale
 
-NAMES = ("docker", "latency", "kubernetes", "scheduling", "engine", "idle", "history", "streams", "memory")
+NAMES = ("docker", "latency", "kubernetes", "scheduling", "engine", "idle", "history", "streams", "memory", "fleet")
 
 
 @click.command()

@@ -29,11 +29,21 @@ def test_adding_a_job_submits_it_as_the_user(submitter_client, submitter, job_fo
         ("application", ""),
         ("stop_grace_seconds", "-1"),
         ("parent_job", "9" * 30),
+        ("reservation", "7"),
+        ("spare", "on"),
     ],
 )
 def test_a_refused_submission_is_shown_at_its_field(submitter_client, job_form, field, text):
     assert list(errors(submitter_client.post(url(Job, "add"), job_form | {field: text}))) == [field]
     assert not Job.objects.exists()
+
+
+def test_requirements_are_typed_in_rows(submitter_client, job_form):
+    rows = {"requirements_name": ["vram_gb", "name"], "requirements_value": ["80", "A100"]}
+    assert submitter_client.post(url(Job, "add"), job_form | rows).status_code == 302
+    assert Job.objects.get().requirements == {"vram_gb": 80, "name": "A100"}
+    wrong = submitter_client.post(url(Job, "add"), job_form | rows | {"requirements_value": ["lots", "A100"]})
+    assert "vram_gb: Expected a number" in errors(wrong)["requirements"]
 
 
 def test_anothers_job_cannot_be_named_as_the_parent(submitter_client, submitter, job_form):

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from resman.cli import main
 from resman.cli.output import printable
 from resman.cli.parameters import CPU, MEMORY, SECONDS
+from resman.cli.run import run
 
 
 def test_help_which_loads_every_command_imports_no_server():
@@ -35,6 +36,13 @@ def test_a_wrong_option_is_named_in_one_line(option):
     result = CliRunner().invoke(main, ["run", "--queue=q", "--app=a", option])
     assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
     assert option.partition("=")[0] in result.stderr
+
+
+def test_the_options_for_hosts_become_fields_of_the_job():
+    words = ["-qq", "--require=vram_gb=80", "--require", "name=A100", "--reservation=7", "--spare"]
+    given = run.make_context("run", words).params
+    assert given["requirements"] == {"vram_gb": 80, "name": "A100"}
+    assert (given["reservation_id"], given["spare"]) == (7, True)
 
 
 def test_text_cannot_drive_the_terminal():

@@ -57,6 +57,16 @@ def test_options_are_returned_with_their_defaults_and_can_be_filtered(api, job):
     assert [each["id"] for each in found] == [second]
 
 
+def test_where_a_job_may_run_is_returned_and_can_be_filtered(api, job):
+    asked = {"spare": True, "requirements": {"name": "A100", "vram_gb": 80}}
+    expected = {**asked, "preemptible": True, "timeout_seconds": 30, "reservation_id": None}
+    assert part(ok(api.post("/jobs/dry-run", job | asked))["specification"], expected) == expected
+    ok(api.post("/jobs", job))
+    spare = ok(api.post("/jobs", job | asked))
+    [found] = ok(api.get("/jobs", limit=9, filter_exp="spare and reservation_id eq null"))
+    assert (found["id"], part(found, expected)) == (spare, expected)
+
+
 def test_an_array_need_only_fit_one_replica(api, job):
     array = ok(api.post("/jobs", {**job, "replica_count": 100_000, "parallelism": 50}))
 

@@ -1,14 +1,21 @@
 """What a job's owner sees, on a real cluster. test_parity.py has what is the same on Docker."""
 
+from datetime import timedelta
+
 import httpx
 import pytest
+from django.utils import timezone
 
 from jobs import control
+from jobs.database import borrowed_connection
 from jobs.execution import driver
+from jobs.fleet import reserving
+from jobs.models import Host, Reservation
 from jobs.scheduling.explain import pending_reasons
+from plugins.kubernetes.engine import KubernetesEngine
 from tests.support.engine import await_job, await_output, nothing_is_held, output_of, run_script
 from tests.support.paper import fresh, latest_attempt
-from tests.support.records import make_queue
+from tests.support.records import make_queue, make_user
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("namespace", "crew")
@@ -56,6 +63,36 @@ def test_a_pull_that_never_succeeds_fails_in_the_registrys_words(make_kubernetes
     assert job.reason_code == "image_pull"
     assert f"{image}: not found" in job.failed_reason
     assert nothing_is_held()
+
+
+def test_a_held_node_runs_only_the_jobs_of_its_reservation(kubernetes_plugin):
+    queue, owner = make_queue(kubernetes_plugin), make_user(is_superuser=True)
+    reservation = wait_for(lambda: reserving.reserve(owner, reserving.Wish(queue.pk)), "the node to be held")
+    outside = run_script(queue, "true")
+    inside = run_script(queue, "true", owner=owner, reservation_id=reservation.pk, requirements={"cpu_cores": 1})
+    assert await_job(inside).status == "succeeded"
+    await_reason(outside, "1 is reserved")
+    reserving.release(owner, reservation)
+    assert await_job(outside).status == "succeeded"
+
+
+def test_a_pod_keeps_off_a_node_that_is_held_between_its_making_and_its_start(
+    kubernetes_plugin, kubernetes_lab, namespace, monkeypatch
+):
+    """With one node, the job's own allocation would forestall a reservation, so the hold is written directly."""
+    queue, create = make_queue(kubernetes_plugin), KubernetesEngine.create
+
+    def create_then_hold(engine, spec):
+        pod = create(engine, spec)
+        with borrowed_connection():
+            host, end = Host.objects.get(), timezone.now() + timedelta(hours=1)
+            reservation = Reservation.objects.create(owner=make_user(), queue=queue, expires_at=end)
+            reservation.holds.create(host=host, machine=host.machine)
+        return pod
+
+    monkeypatch.setattr(KubernetesEngine, "create", create_then_hold)
+    await_reason(run_script(queue, "true"), "nodes are available")
+    assert [pod.spec.node_name for pod in kubernetes_lab.pods(namespace)] == [None]
 
 
 def test_an_unschedulable_pod_waits_and_then_fails_in_the_schedulers_words(

@@ -1,14 +1,17 @@
 """Random histories against the real database, with an engine on paper."""
 
 from collections import Counter, defaultdict
+from datetime import timedelta
 from random import Random
 
 import pytest
+from django.utils import timezone
 
 from jobs import control, state
 from jobs.errors import InvalidError
 from jobs.execution import inventory
-from jobs.models import Allocation, Attempt, AttemptState, GpuLease, Job, Queue, Reason
+from jobs.fleet import reserving
+from jobs.models import Allocation, Attempt, AttemptState, GpuLease, Hold, Host, Job, Queue, Reason, Reservation
 from jobs.models.attempt import LIVE
 from jobs.scheduling.admission import admit_waiting_jobs
 from plugins.values import ContainerState, EngineInfo, Gpu, HostInfo, Phase
@@ -18,29 +21,35 @@ from tests.support.records import make_job, make_plugin, make_queue, make_runtim
 
 pytestmark = pytest.mark.django_db
 STEPS = 90
-HOST_CPU, HOST_GPUS = 6, 2
+HOST_CPU = 6
+VRAM_GB = {"one": (16, 16), "two": (80, 16), "three": (80, 80)}  # of each host's GPUs
+RAM_GB = {"one": 64, "two": 64, "three": 8}
 ENDINGS = [(None, 0)] * 4 + [(Reason.EXIT_CODE, 1)] * 2 + [(Reason.OUT_OF_MEMORY, 137), (Reason.LOST, None)]
 
 
 class World:
     def __init__(self, seed):
         self.random, plugin = Random(seed), make_plugin()
-        for name in ("one", "two"):
-            gpus = tuple(Gpu(id=str(n)) for n in range(HOST_GPUS))
-            info = EngineInfo(identity=name, hosts=(HostInfo(name=name, cpu_millis=HOST_CPU * 1000, gpus=gpus),))
+        for name, sizes in VRAM_GB.items():
+            gpus = tuple(Gpu(id=str(n), vram_gb=size) for n, size in enumerate(sizes))
+            host = HostInfo(name=name, cpu_millis=HOST_CPU * 1000, memory_bytes=RAM_GB[name] * 1024**3, gpus=gpus)
+            info = EngineInfo(identity=name, hosts=(host,))
             inventory.record_engine(inventory.find_engine(plugin, name, info), plugin, name, info)
         queues = [make_queue(plugin, preemption=True, maximum_priority=9, backfill_seconds=s) for s in (0, 600)]
         self.configs = [make_runtime_config(queue) for queue in queues]
         self.owners = [make_user(is_superuser=True) for _ in range(3)]  # so each may depend on the others' jobs
         self.jobs = []
+        self.seen = Counter()  # what the history has put to the test
 
-    def submit(self):
-        pick, config = self.random.choice, self.random.choice(self.configs)
+    def submit(self, reservation=None):
+        pick = self.random.choice
+        config = pick([each for each in self.configs if not reservation or each.queue_id == reservation.queue_id])
         request = {
             "resources_requested": {"cpu": pick([1, 1, 2, 3]), "nvidia_gpu": pick([0, 0, 1])},
             "replica_count": pick([1, 1, 2, 3]),
             "priority": pick([0, 0, 1, 2]),
             "preemptible": pick([True, False]),
+            "requirements": pick([{}, {}, {"vram_gb": 40}, {"ram_gb": 32}]),
             "timeout_seconds": pick([None, 60, 6000]),
             "retry": pick([None, {"max_attempts": 2}, {"max_attempts": 2, "backoff_seconds": 600}]),
             **pick([{}, {"on_failure": "stop"}, {"on_failure": "restart", "retry": {}}, {"parallelism": 2}]),
@@ -48,6 +57,8 @@ class World:
         if self.jobs and self.random.random() < 0.2:
             request["depends_on"] = [{"job_id": pick(self.jobs).pk, "condition": pick(["succeeded", "ended"])}]
         owner, request["application_id"] = pick(self.owners), config.application_id
+        if reservation:
+            owner, request["reservation_id"] = reservation.owner, reservation.pk
         try:
             job = make_job(owner, config.queue, **request)
         except InvalidError:  # larger than a limit of the moment, which the smallest job never is
@@ -78,15 +89,55 @@ class World:
             maximum_resources_per_owner=pick([None, {"cpu": 4}]),
         )
 
+    def reserve(self):
+        pick = self.random.choice
+        for attempt in Attempt.objects.filter(LIVE, host__name=pick(list(VRAM_GB))).order_by("pk"):
+            self.end(attempt)  # or a host would seldom be idle
+        queue = Queue.objects.get(pk=pick(self.configs).queue_id)
+        wish = reserving.Wish(queue.pk, requirements=pick([{}, {"vram_gb": 80}]))
+        if not reserving.why_closed(queue) and (reservation := reserving.reserve(pick(self.owners), wish)):
+            assert not Allocation.objects.filter(host__holds__reservation=reservation).exists(), "a busy host was held"
+            for _ in range(2):
+                self.submit(reservation)
+
+    def end_reservation(self):
+        if reservations := list(Reservation.objects.active().order_by("pk")):
+            expire(Reservation.objects.filter(pk=self.random.choice(reservations).pk))
+
+    def cordon_or_open(self):
+        pick = self.random.choice
+        Host.objects.filter(name=pick(list(VRAM_GB))).update(state=pick(["cordoned", "open", "open"]))
+
     def admit_and_check(self):
         ready = dict(Job.objects.filter(parallelism=None).values_list("pk", "ready_replicas"))
         newest = max(Attempt.objects.values_list("pk", flat=True), default=0)
         admit_waiting_jobs()
-        new = list(Attempt.objects.filter(pk__gt=newest).select_related("job__queue"))
+        new = list(Attempt.objects.filter(pk__gt=newest).select_related("job__queue", "host"))
         for job_id, count in Counter(attempt.job_id for attempt in new).items():
             assert ready.get(job_id, count) == count, "a gang was partly admitted"
         check_limits({attempt.job for attempt in new})
+        check_places(new)
         check_counters()
+        self.seen["requirements"] += sum(bool(each.job.requirements) for each in new)
+        self.seen["inside a hold"] += sum(bool(each.job.reservation_id) for each in new)
+        if Reservation.objects.active().exists():
+            self.seen["beside a hold"] += sum(not each.job.reservation_id for each in new)
+
+
+def expire(reservations):
+    reservations.update(expires_at=timezone.now() - timedelta(minutes=1))
+
+
+def check_places(admitted):
+    holders = dict(Hold.objects.filter(reservation__in=Reservation.objects.active()).values_list("host", "reservation"))
+    for attempt in admitted:
+        job, host = attempt.job, attempt.host
+        assert host.state == "open", "a cordoned host got work"
+        assert holders.get(host.pk) == job.reservation_id, "a hold was not kept"
+        assert RAM_GB[host.name] >= job.requirements.get("ram_gb", 0)
+        given = [VRAM_GB[host.name][int(gpu)] for gpu in attempt.gpu_ids]
+        assert len(given) == job.gpus
+        assert min(given or [max(VRAM_GB[host.name])]) >= job.requirements.get("vram_gb", 0), "a GPU is too small"
 
 
 def check_limits(admitted):
@@ -124,22 +175,28 @@ def check_counters():
 @pytest.mark.parametrize("seed", range(3))
 def test_limits_hold_and_every_job_ends(seed):
     world = World(seed)
-    actions = {world.submit: 7, world.advance: 6, world.launch: 3, world.cancel: 1, world.change_limits: 1}
-    actions[skip_backoffs] = 1
+    actions = {world.submit: 8, world.advance: 6, world.launch: 3, world.cancel: 1, world.change_limits: 1}
+    actions |= {skip_backoffs: 1, world.reserve: 2, world.end_reservation: 2, world.cordon_or_open: 1}
+    actions[state.fail_unreserved_jobs] = 1
     for action in world.random.choices(list(actions), list(actions.values()), k=STEPS):
         action()
         world.admit_and_check()
     assert len(world.jobs) > STEPS // 5
+    assert all(world.seen[what] for what in ("requirements", "inside a hold", "beside a hold")), world.seen
 
     # Every job fits the idle hosts, so without the queues' limits each round must admit something.
     Queue.objects.update(
         maximum_allowed_resources=None, maximum_allowed_worker_instances=-1, maximum_resources_per_owner=None
     )
+    Host.objects.update(state="open")
+    expire(Reservation.objects.all())
+    state.fail_unreserved_jobs()
     while Job.objects.live().exists():
         skip_backoffs()
         world.admit_and_check()
         running = list(Attempt.objects.filter(LIVE))
         assert running, "a job that fits waits beside idle hosts"
         state.apply_reports([state.Ended(attempt, None) for attempt in running])
+        state.fail_unreserved_jobs()
     check_counters()
     assert nothing_is_held()
