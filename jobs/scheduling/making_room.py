@@ -18,6 +18,7 @@ class Claim:
     machines: Mapping[str, Load] = field(default_factory=dict)
     owner_only: bool = False  # it waits for its owner's cap, which is no concern of other owners
     borrows: bool = False  # it counts on borrowed quota, which gives it no right against other queues
+    preempts: bool = False  # its victims are stopping
 
     def binds(self, job: Candidate, now: float) -> bool:
         if self.borrows and job.queue_id != self.job.queue_id and not job.spare:
@@ -26,11 +27,21 @@ class Claim:
 
     def leaves_limits_for(self, job: Candidate, room: Room) -> bool:
         """Whether the queue's and the owner's limits hold both jobs."""
+        if self.preempts and self._may_be_next_victim(job, room):
+            return False
         if job.queue_id != self.job.queue_id:
             return self.owner_only or not room.borrows(job) or room.fits_queue(job, beside=self.job)
         if job.owner_id == self.job.owner_id and not room.fits_owner(job, beside=self.job.need):
             return False
         return self.owner_only or room.fits_queue(job, beside=self.job)
+
+    def _may_be_next_victim(self, job: Candidate, room: Room) -> bool:
+        """Were it to start now, it could be preempted in turn, and its forerunner start again, without end."""
+        queues = room.snapshot.queues
+        in_cohort = queues[job.queue_id].cohort == queues[self.job.queue_id].cohort != ""
+        if job.spare:
+            return in_cohort or job.plugin_id == self.job.plugin_id
+        return in_cohort and room.borrows(job)
 
 
 def claim_room(room: Room, job: Candidate, leaving: Sequence[Holding] = ()) -> Claim | None:

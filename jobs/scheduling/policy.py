@@ -208,5 +208,6 @@ class Planner:
         self._preemptions += [Preemption(pk, tuple(ids), job.id, ground) for (pk, ground), ids in by_job.items()]
         self.room.mark_stopping(victims)
         if claim := claim_room(self.room, job, [each for each in self.room.holdings if each.stopping]):
-            self._preempting[job.queue_id] = replace(claim, due=self._now)  # it comes in moments, so no one may pass
+            # The room comes within moments, so no one may use it meanwhile.
+            self._preempting[job.queue_id] = replace(claim, due=self._now, preempts=True)
         return claim is not None
