@@ -234,7 +234,8 @@ class Driver:
             self._discard(failed(self.attempt, container.failure or Failure.START_FAILED, cause, removed=True))
             return None
         if container.host and not self.attempt.host_confirmed:
-            self._report(Progressed(self.attempt, container, waits_for=self.attempt.message))
+            placed = ContainerState(id=container.id, phase=Phase.STARTING, host=container.host)
+            self._report(Progressed(self.attempt, placed, waits_for=self.attempt.message))
         self._note_wait(container.message)
         return min(LOOK_AGAIN_SECONDS, self._start_deadline - waited)
 

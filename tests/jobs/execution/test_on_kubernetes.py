@@ -65,6 +65,11 @@ def test_a_pull_that_never_succeeds_fails_in_the_registrys_words(make_kubernetes
     assert nothing_is_held()
 
 
+def test_a_pods_node_is_known_before_it_runs(kubernetes_plugin, kubernetes_lab):
+    job = run_script(kubernetes_plugin, "true", runtime={"image": f"{kubernetes_lab.registry}/nothing:1"})
+    wait_for(job.attempts.filter(state="starting", host_confirmed=True).exists, "its node")
+
+
 def test_a_held_node_runs_only_the_jobs_of_its_reservation(kubernetes_plugin):
     queue, owner = make_queue(kubernetes_plugin), make_user(is_superuser=True)
     reservation = wait_for(lambda: reserving.reserve(owner, reserving.Wish(queue.pk)), "the node to be held")

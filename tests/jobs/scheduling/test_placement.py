@@ -16,6 +16,8 @@ from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.explain import pending_reasons
 from jobs.scheduling.growth import raised_memory
 from plugins.values import ContainerState, EngineInfo, Gpu, HostChoice, HostInfo, Phase
+from tests.support.cluster import KUBERNETES
+from tests.support.flows import ANY_IMAGE, make_flow, run_op
 from tests.support.paper import finish, fresh, latest_attempt, report
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_user
 
@@ -24,7 +26,6 @@ pytestmark = pytest.mark.django_db
 GIB = 1024**3
 T4, A100, L40 = ("T4", 16), ("A100", 80), ("L40", 48)
 ONE_GPU = {"resources_requested": {"cpu": 1, "nvidia_gpu": 1}}
-KUBERNETES = {"module_name": "plugins.kubernetes", "class_name": "KubernetesPlugin"}
 
 
 def host(name, *models, cpu=4, ram=16, **more):
@@ -81,6 +82,12 @@ class TestRequirements:
         first, second = (submit(queue, requirements={"vram_gb": 40}, **ONE_GPU) for _ in range(2))
         assert latest_attempt(first).gpu_ids == ["mixed-1"]
         assert reason(second) == "needs 1 GPU; 0 of 1 are free on host mixed (of GPUs that meet its requirements)"
+
+    def test_a_flows_ops_follow_them(self):
+        queue = fleet(host("small", T4), host("mixed", T4, A100), attributes=ANY_IMAGE)
+        flow = make_flow(queue, run_op("train", gpu=True), requirements={"vram_gb": 80}, **ONE_GPU)
+        admit_waiting_jobs()
+        assert (places(flow), latest_attempt(flow).gpu_ids) == (["mixed"], ["mixed-1"])
 
     def test_a_job_with_none_leaves_the_large_gpu(self):
         assert latest_attempt(submit(fleet(host("mixed", A100, T4)), **ONE_GPU)).gpu_ids == ["mixed-1"]
