@@ -26,9 +26,13 @@ from jobs.models import (
     Role,
     RuntimeConfig,
     Secret,
+    Store,
+    StoreGrant,
+    StoreRole,
     Webhook,
 )
 from jobs.models.reservation import ReservationQuerySet
+from jobs.models.store import StoreQuerySet
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -361,6 +365,44 @@ def can_manage_secret(caller: Caller, secret: Secret) -> bool:
     if isinstance(caller, Controller) or scope_of(caller) != WHOLE:
         return False
     return is_administrator(caller) or (caller.is_active and secret.owner_id == caller.pk)
+
+
+def visible_stores(caller: Caller) -> StoreQuerySet:
+    """Unlike a queue, a store without grants is closed: its rollouts have no owners, and it holds API keys."""
+    return _stores(caller, StoreRole.values)
+
+
+def writable_stores(caller: Caller) -> StoreQuerySet:
+    return Store.objects.none() if scope_of(caller).read_only else _stores(caller, [StoreRole.WRITER])
+
+
+def can_manage_store(caller: Caller, store: Store) -> bool:
+    """Whether its grants, its runner pools and its deletion are the caller's business."""
+    return is_administrator(caller) or (_reaches_stores(caller) and store.owner_id == _account(caller).pk)
+
+
+def check_manage_store(caller: Caller, store: Store, deed: str) -> None:
+    if not can_manage_store(caller, store):
+        raise ForbiddenError(f"Only the owner of store {store} or an administrator may {deed}.")
+
+
+def check_stores_in_reach(caller: Caller) -> None:
+    if not _reaches_stores(caller):
+        raise ForbiddenError("A job's token, or one that is narrowed to queues, is good for no rollout store.")
+
+
+def _stores(caller: Caller, enough: Iterable[str]) -> StoreQuerySet:
+    if not _reaches_stores(caller):
+        return Store.objects.none()
+    if is_administrator(caller):
+        return Store.objects.current()
+    user_id = _account(caller).pk
+    held = StoreGrant.objects.filter(Q(user=user_id) | Q(group__in=_groups_of(caller)), role__in=enough)
+    return Store.objects.current().filter(Q(owner=user_id) | Q(pk__in=held.values("store")))
+
+
+def _reaches_stores(caller: Caller) -> bool:
+    return not isinstance(caller, Controller) and caller.is_active and scope_of(caller).queue_ids is None
 
 
 def visible_users(caller: Caller) -> QuerySet[User]:

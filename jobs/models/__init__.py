@@ -16,6 +16,7 @@ from jobs.models.reservation import Hold, Reservation
 from jobs.models.secret import Secret
 from jobs.models.share import Share
 from jobs.models.ssh_key import SshKey
+from jobs.models.store import Store, StoreGrant, StoreRole
 from jobs.models.tally import Tally
 from jobs.models.usage import DailyUsage, Sample
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
@@ -76,6 +77,9 @@ __all__ = [
     "Share",
     "SshKey",
     "Step",
+    "Store",
+    "StoreGrant",
+    "StoreRole",
     "Tally",
     "Transfer",
     "TransferBlock",

@@ -37,7 +37,7 @@ def _identify(request: HttpRequest, takes_bare_token: bool) -> access.Submitter:
     if scheme.lower() != "bearer":
         raise NotAuthenticated("Send a token in the header `Authorization: Bearer TOKEN`.")
     try:
-        caller, token_name, rate_key = _check(rest.strip())
+        caller, token_name, rate_key = check_token(rest.strip())
     except AuthenticationFailed:
         throttling.count_failed_token(request)
         raise
@@ -48,7 +48,7 @@ def _identify(request: HttpRequest, takes_bare_token: bool) -> access.Submitter:
     return caller
 
 
-def _check(secret: str) -> tuple[access.Submitter, str, Hashable]:
+def check_token(secret: str) -> tuple[access.Submitter, str, Hashable]:
     """The caller, how the audit trail names the token, and what its requests are counted under."""
     if secret.startswith(controller_tokens.PREFIX):
         if (controller := controller_tokens.authenticate(secret)) is None:
