@@ -11,6 +11,7 @@ from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
 from jobs.models.market import Prefetch, PrefetchState, QueueMetadata, RequiredKind, RequiredResource
 from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, MetricValue
+from jobs.models.pool import Runner, RunnerPool
 from jobs.models.private_image import PrivateImage
 from jobs.models.reservation import Hold, Reservation
 from jobs.models.secret import Secret
@@ -71,6 +72,8 @@ __all__ = [
     "RequiredResource",
     "Reservation",
     "Role",
+    "Runner",
+    "RunnerPool",
     "RuntimeConfig",
     "Sample",
     "Secret",

@@ -1,0 +1,27 @@
+"""A runner's token, good for its store alone. Like a controller's, it is derived, so nothing is stored."""
+
+import re
+
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from jobs.models import Runner
+
+PREFIX = "resman_runner_"
+_TOKEN = re.compile(rf"{PREFIX}([0-9]{{1,18}})_[0-9a-f]{{64}}")
+
+
+def issue(job_id: int, internal_id: str) -> str:
+    signature = salted_hmac("resman.runner", f"{job_id} {internal_id}", algorithm="sha256").hexdigest()
+    return f"{PREFIX}{job_id}_{signature}"
+
+
+def authenticate(secret: str) -> tuple[int, int] | None:
+    """The ids of the store and of the job, for as long as the job lives."""
+    if not (match := _TOKEN.fullmatch(secret)):
+        return None
+    job_id = int(match[1])
+    live = Runner.objects.filter(job=job_id, job__finished_at=None, job__owner__is_active=True)
+    if (found := live.values_list("store_id", "job__internal_id").first()) is None:
+        return None
+    store_id, internal_id = found
+    return (store_id, job_id) if constant_time_compare(secret, issue(job_id, internal_id or "")) else None
