@@ -589,6 +589,25 @@ class Migration(migrations.Migration):
                 ("stage", models.PositiveSmallIntegerField(null=True)),
             ],
         ),
+        migrations.CreateModel(
+            name="Runner",
+            fields=[
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="runner",
+                        serialize=False,
+                        to="jobs.job",
+                    ),
+                ),
+                (
+                    "retiring",
+                    models.BooleanField(default=False, help_text="It gets no more rollouts, and is stopped once idle."),
+                ),
+            ],
+        ),
         migrations.AddField(
             model_name="job",
             name="application",
@@ -1464,6 +1483,113 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Store",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "name",
+                    models.CharField(
+                        help_text="Lowercase letters, digits, dots, hyphens and underscores.", max_length=63
+                    ),
+                ),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                ("deleted_at", models.DateTimeField(editable=False, null=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="stores",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RunnerPool",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("arguments", models.JSONField(blank=True, default=list)),
+                ("env", models.JSONField(blank=True, default=dict)),
+                ("minimum_runners", models.IntegerField(default=0)),
+                ("maximum_runners", models.IntegerField()),
+                (
+                    "rollouts_per_runner",
+                    models.IntegerField(default=1, help_text="One runner is wanted for this many that are open."),
+                ),
+                (
+                    "idle_seconds",
+                    models.IntegerField(default=60, help_text="For how long it keeps more runners than it wants."),
+                ),
+                ("surplus_since", models.DateTimeField(editable=False, null=True)),
+                ("failures", models.IntegerField(default=0, editable=False)),
+                ("failed_at", models.DateTimeField(editable=False, null=True)),
+                ("error", models.TextField(blank=True, editable=False)),
+                (
+                    "application",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.application"
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        editable=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                (
+                    "queue",
+                    models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="jobs.queue"),
+                ),
+                (
+                    "store",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="pool", to="jobs.store"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="StoreGrant",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("role", models.CharField(choices=[("viewer", "Viewer"), ("writer", "Writer")], max_length=16)),
+                (
+                    "group",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="store_grants",
+                        to="auth.group",
+                    ),
+                ),
+                (
+                    "store",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="grants",
+                        to="jobs.store",
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="store_grants",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="TransferBlock",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1649,6 +1775,13 @@ class Migration(migrations.Migration):
             name="flow",
             field=models.ForeignKey(
                 db_index=False, null=True, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="jobs.flow"
+            ),
+        ),
+        migrations.AddField(
+            model_name="runner",
+            name="store",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="runners", to="jobs.store"
             ),
         ),
         migrations.AddConstraint(
@@ -1863,6 +1996,28 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="sshkey",
             constraint=models.UniqueConstraint(fields=("job", "fingerprint"), name="ssh_key_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="store",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("deleted_at", None)), fields=("name",), name="store_name_unique"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="storegrant",
+            constraint=models.CheckConstraint(
+                condition=models.Q(("user", None), ("group", None), _connector="XOR"),
+                name="store_grant_has_one_grantee",
+                violation_error_message="A grant is for one user or for one group.",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="storegrant",
+            constraint=models.UniqueConstraint(fields=("store", "user"), name="store_grant_user_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="storegrant",
+            constraint=models.UniqueConstraint(fields=("store", "group"), name="store_grant_group_unique"),
         ),
         migrations.AddConstraint(
             model_name="transferblock",
