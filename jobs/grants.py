@@ -15,6 +15,14 @@ def give(queue: Queue, role: str, *, user: User | None = None, group: Group | No
     return Grant.objects.update_or_create(queue=queue, user=user, group=group, defaults={"role": role})[0]
 
 
+def grantee_named(username: str | None, group_name: str | None) -> tuple[User | None, Group | None]:
+    user, group = User.objects.filter(username=username).first(), Group.objects.filter(name=group_name).first()
+    for field, name, found in (("user", username, user), ("group", group_name, group)):
+        if name is not None and found is None:
+            raise InvalidError.at(field, message=f"There is no {field} {name!r}.")
+    return user, group
+
+
 def openness_warnings(queue: Queue) -> list[str]:
     """For whoever has just removed a grant."""
     return [] if queue.grants.exists() else [f"Queue {queue} has no grants left, so every user may submit to it."]

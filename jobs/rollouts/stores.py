@@ -50,11 +50,8 @@ def create(caller: access.Submitter, name: str) -> Store:
     return store
 
 
-def give(
-    caller: access.Caller, store: Store, role: str, *, user: User | None = None, group: Group | None = None
-) -> StoreGrant:
+def give(store: Store, role: str, *, user: User | None = None, group: Group | None = None) -> StoreGrant:
     """It replaces the role that the grantee had there."""
-    access.check_manage_store(caller, store, "change its grants")
     if (user is None) == (group is None):
         raise InvalidError.at("user", message=ONE_GRANTEE)
     return StoreGrant.objects.update_or_create(store=store, user=user, group=group, defaults={"role": role})[0]

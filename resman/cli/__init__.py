@@ -32,6 +32,7 @@ _MODULES = {
     "reserve": "reservations",
     "run": "run",
     "ssh-gateway": "ssh_gateway",
+    "stores": "stores",
     "token": "account",
     "up": "up",
     "usage": "reports",

@@ -16,6 +16,7 @@ from resman.client.errors import (
 )
 from resman.client.records import Application, Attempt, Event, File, Gpu, Host, Job, Queue, ReplicaCounts, Resources
 from resman.client.reservations import Node, Reservation
+from resman.client.stores import Store, StoreGrant
 
 __all__ = [
     "ApiError",
@@ -40,6 +41,8 @@ __all__ = [
     "Reservation",
     "ResmanError",
     "Resources",
+    "Store",
+    "StoreGrant",
     "UnreachableError",
     "WaitTimeoutError",
 ]

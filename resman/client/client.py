@@ -12,6 +12,7 @@ from resman.client.filters import all_of, equals
 from resman.client.logs import read_log
 from resman.client.records import Application, Attempt, Event, File, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
+from resman.client.stores import StoreCalls
 from resman.client.transport import Transport
 
 PAGE = 100
@@ -23,7 +24,7 @@ JobLike = Job | int | str
 HostLike = Host | int | str
 
 
-class Client(ReservationCalls):
+class Client(ReservationCalls, StoreCalls):
     """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:

@@ -233,6 +233,16 @@ SIGNING_KEYS = Resource(
     },
 )
 
+STORES = Resource(
+    "stores",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name"),
+        "owner": Field(Kind.TEXT, "owner__username", nullable=True),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
 AUDIT_ENTRIES = Resource(
     "audit entries",
     {

@@ -10,7 +10,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access, grants
-from jobs.errors import InvalidError
 from jobs.models import Grant
 from resman.accounts import delegation, directory, tokens
 from resman.api.odata.resources import GRANTS, GROUPS, TOKENS, USERS
@@ -132,10 +131,7 @@ class Grants(ApiViewSet):
         queue = find_queue(self.user, queue_id)
         access.check_administrator(self.user, "change grants")
         body = self.body(GrantCreate)
-        user, group = User.objects.filter(username=body.user).first(), Group.objects.filter(name=body.group).first()
-        for field, name, found in (("user", body.user, user), ("group", body.group, group)):
-            if name is not None and found is None:
-                raise InvalidError.at(field, message=f"There is no {field} {name!r}.")
+        user, group = grants.grantee_named(body.user, body.group)
         return Response(GrantRead.of(grants.give(queue, body.role, user=user, group=group)))
 
     @reading("queues-delete_grant", "Take a role away", reply=None)

@@ -23,6 +23,7 @@ from resman.api.resources.oversight import AuditTrail
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.secrets import Secrets
 from resman.api.resources.signing_keys import SigningKeys
+from resman.api.resources.stores import StoreGrants, Stores
 from resman.api.resources.usage import Usage
 from resman.api.resources.waiting import Waits
 from resman.api.resources.webhooks import Deliveries, Webhooks
@@ -118,6 +119,10 @@ operations = [
     path("benchmarks/<id:benchmark_id>/runs", BenchmarkRuns.as_view({"get": "list"})),
     path("secrets", Secrets.as_view({"get": "list", "post": "create"})),
     path("secrets/<id:secret_id>", Secrets.as_view({**RECORD, "put": "update"})),
+    path("stores", Stores.as_view({"get": "list", "post": "create"})),
+    path("stores/<str:name>", Stores.as_view({**RECORD})),
+    path("stores/<str:name>/grants", StoreGrants.as_view({"get": "list", "post": "create"})),
+    path("stores/<str:name>/grants/<id:grant_id>", StoreGrants.as_view({"delete": "destroy"})),
     path("me", Caller.as_view({"get": "retrieve"})),
     path("users", Users.as_view({"get": "list", "post": "create"})),
     path("users/<id:user_id>", Users.as_view({"get": "retrieve", "put": "update"})),
