@@ -56,7 +56,7 @@ class QueueFields(TypedDict):
     lending_limit: shapes.SharingLimit | None
     spare_utilization_percent: Annotated[int, Field(ge=0, le=100), shapes.WHOLE] | None
     spare_max_timeout_seconds: shapes.Seconds | None
-    maximum_reservation_seconds: shapes.Seconds | None
+    maximum_reservation_seconds: Annotated[int, Field(ge=0, le=limits.MAX_SECONDS), shapes.WHOLE] | None
 
 
 @with_config(shapes.STRICT)

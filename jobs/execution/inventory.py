@@ -65,10 +65,19 @@ def _record_hosts(engine: Engine, info: EngineInfo) -> None:
         )
         if known is None or any(getattr(host, name) != getattr(known, name) for name in REPORTED):
             changed.append(host)
+    _inherit(changed)
     Host.objects.bulk_create(
         changed, batch_size=500, update_conflicts=True, unique_fields=["engine", "machine"], update_fields=REPORTED
     )
     Host.objects.filter(pk__in=[host.pk for host in stored.values()]).update(present=False, silent_since=None)
+
+
+def _inherit(hosts: list[Host]) -> None:
+    """State and cost belong to the machine, so a plugin that newly leads to a cordoned one does not open it."""
+    rows = Host.objects.filter(machine__in=[host.machine for host in hosts])
+    known = {machine: said for machine, *said in rows.values_list("machine", "state", "hourly_cost")}
+    for host in hosts:
+        host.state, host.hourly_cost = known.get(host.machine, (host.state, host.hourly_cost))
 
 
 def _machine(info: EngineInfo, host: HostInfo) -> str:

@@ -96,11 +96,13 @@ def settle_reservations() -> None:
 
 
 def longest_seconds(queue: Queue) -> int:
-    return queue.maximum_reservation_seconds or LONGEST_SECONDS
+    return LONGEST_SECONDS if (most := queue.maximum_reservation_seconds) is None else most
 
 
 def why_closed(queue: Queue) -> str | None:
     """Why the queue takes no reservation now, if it takes none."""
+    if not longest_seconds(queue):
+        return f"Queue {queue} takes no reservations"
     if queue.state != QueueState.OPEN:
         return f"Queue {queue} is {queue.state}"
     return f"Queue {queue} is paused" if queue.maximum_allowed_worker_instances == 0 else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from django.db.models import BigIntegerField
-from django.db.models.functions import Coalesce, Now
+from django.db.models.functions import Coalesce
 
 from jobs import access
 from jobs.models import Allocation, GpuLease, Hold, Host, Reservation
@@ -61,7 +61,7 @@ def _add_jobs(caller: access.Caller, tenancies: dict[str, Tenancy], gpu_ids: dic
 
 
 def _add_reservations(caller: access.Caller, tenancies: dict[str, Tenancy]) -> None:
-    current = Hold.objects.filter(machine__in=tenancies, reservation__expires_at__gt=Now())
+    current = Hold.objects.active().filter(machine__in=tenancies)
     holds = list(current.values_list("machine", "reservation", "reservation__expires_at"))
     visible = access.visible_reservations(caller).select_related("owner").in_bulk({hold[1] for hold in holds})
     for machine, reservation_id, expires_at in holds:

@@ -11,7 +11,7 @@ from jobs.execution.landing import machines_with_work
 from jobs.fleet.facts import read_facts
 from jobs.fleet.hosts import hosts_of, required_labels, usable_hosts
 from jobs.fleet.matching import Facts, Requirement, meets
-from jobs.models import Allocation, Hold, Host, Queue, Reservation
+from jobs.models import Allocation, Hold, Host, Queue
 
 COLUMNS = ("name", "machine", "cpu_millis", "memory_bytes", "gpus", "hourly_cost")
 
@@ -78,8 +78,8 @@ def gpu_models(queues: Iterable[Queue]) -> list[GpuModel]:
 def _offers(queues: Iterable[Queue]) -> list[Offer]:
     usable = set(_real(usable_hosts()).values_list("pk", flat=True))
     working = set(Allocation.objects.exclude(host=None).values_list("host__machine", flat=True).distinct())
-    held = set(Hold.objects.filter(reservation__in=Reservation.objects.active()).values_list("machine", flat=True))
-    taken = working | held | machines_with_work() | machines_with_work()
+    held = set(Hold.objects.active().values_list("machine", flat=True))
+    taken = working | held | machines_with_work()
     offers: dict[int, Offer] = {}
     for alike in _sharing_hosts(queues):
         for host in _real(hosts_of(alike[0])).only(*COLUMNS).order_by("pk"):

@@ -52,12 +52,19 @@ class Reservation(models.Model):
         return f"reservation {self.pk}"
 
 
+class HoldQuerySet(models.QuerySet):
+    def active(self) -> Self:
+        return self.filter(reservation__in=Reservation.objects.active())
+
+
 class Hold(models.Model):
     """It counts until its reservation expires, by the database's clock. It is made under the admission lock."""
 
     reservation = models.ForeignKey(Reservation, models.CASCADE, related_name="holds")
     host = models.ForeignKey(Host, models.PROTECT, related_name="holds")
     machine = models.TextField(unique=True)  # two plugins may lead to one machine
+
+    objects = HoldQuerySet.as_manager()
 
     def __str__(self) -> str:
         return f"hold on {self.machine}"

@@ -171,6 +171,8 @@ def _within(job: Candidate, limits: Limits, used: Load) -> bool:
 
 
 def _overspent(job: Candidate, budget: Hours, spent: Hours) -> str:
+    if job.reservation_id:  # its hosts are paid for, whether or not it runs
+        return ""
     if job.each.gpus and spent.gpu >= budget.gpu:
         return f"{spent.gpu:.6g} of its budget of {budget.gpu:g} GPU-hours"
     if job.each.cpu_millis and spent.cpu >= budget.cpu:

@@ -124,7 +124,7 @@ def test_a_wrong_policy_is_refused(as_admin, queue):
     body = {"name": queue.name, "description": "", "plugin": queue.plugin.name}
     wrong = {"default_timeout_seconds": 101, "backfill_seconds": 2**31, "monthly_budget": {"cpu": 1}, "state": "off"}
     wrong |= {"cohort": " ", "borrowing_limit": {"gpu": 1}, "lending_limit": {"cpu": -1}}
-    wrong |= {"spare_utilization_percent": 101, "spare_max_timeout_seconds": 0, "maximum_reservation_seconds": 0}
+    wrong |= {"spare_utilization_percent": 101, "spare_max_timeout_seconds": 0, "maximum_reservation_seconds": -1}
 
     for field, value in wrong.items():
         assert [place[1] for place in faults(as_admin.put("/queues", body | {field: value}))] == [field]

@@ -15,6 +15,7 @@ from jobs.scheduling.admission import admit_waiting_jobs
 from tests.support.hosts import A100S, KUBERNETES, node, report_nodes
 from tests.support.paper import finish, fresh, latest_attempt, paper_queue, report, start
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_user
+from tests.support.reservations import machine, queue_over
 
 pytestmark = pytest.mark.django_db
 
@@ -75,6 +76,14 @@ def test_a_report_keeps_what_an_administrator_has_set_even_across_an_absence(plu
     (host,) = report_nodes(plugin, node("a", images=("busybox:1",), labels={"odd": "a\0b"}))
     assert (host.present, host.state, host.hourly_cost) == (True, "cordoned", 1.5)
     assert (host.images, host.labels) == (["busybox:1"], {"odd": "ab"})
+
+
+def test_a_plugin_that_newly_leads_to_a_cordoned_machine_does_not_open_it(admin):
+    first = hosts.hosts_of(queue_over(machine("a"))).get()
+    maintenance.set_state(admin, [first], "cordoned")
+    maintenance.set_hourly_cost(admin, first, 1.5)
+    second = hosts.hosts_of(queue_over(machine("a"))).get()
+    assert (second != first, second.state, second.hourly_cost) == (True, "cordoned", 1.5)
 
 
 def test_a_report_writes_only_the_hosts_that_changed(plugin):

@@ -244,6 +244,32 @@ def test_a_budget_must_cover_what_is_spent_and_promised(owner, budget, others_ma
     assert reserve(owner, Wish(queue.pk, seconds=3 * HOUR))
 
 
+@pytest.mark.parametrize("budget", ["monthly_budget", "monthly_budget_per_owner"])
+def test_a_paid_hold_runs_its_jobs_after_others_have_spent_the_budget(owner, budget):
+    queue = queue_over(machine("a", gpus=1), machine("b", gpus=4), **{budget: {"gpu_hours": 4}})
+    reservation = reserve(owner, Wish(queue.pk, seconds=3 * HOUR))
+    spender = make_job(owner, queue, **asking(1, 4))
+    assert admit_waiting_jobs() == 1
+    let_pass(hours=2)
+    finish(spender)
+    outside, inside = (make_job(owner, queue, reservation_id=pk, **asking(1, 1)) for pk in (None, reservation.pk))
+    admit_waiting_jobs()
+    assert (fresh(outside).status, fresh(inside).status) == ("pending", "scheduled")
+
+
+def test_a_maximum_of_zero_turns_reservations_off(owner):
+    queue = queue_over(machine("a"), machine("b"))
+    earlier = reserve(owner, Wish(queue.pk))
+    queue.maximum_reservation_seconds = 0
+    catalogue.save(queue)
+    for seconds in (None, 60):
+        with refused(InvalidError, "takes no reservations"):
+            reserve(owner, Wish(queue.pk, seconds=seconds))
+    with refused(InvalidError, "takes no reservations"):
+        extend(owner, fresh(earlier), HOUR)
+    assert Reservation.objects.active().get() == earlier
+
+
 def test_the_queue_caps_the_whole_length(owner):
     queue = queue_over(machine("only"), maximum_reservation_seconds=600)
     with refused(InvalidError, "601 seconds in all, and queue .* allows 600"):
