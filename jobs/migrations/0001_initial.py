@@ -9,6 +9,7 @@ from django.db import migrations, models
 
 import jobs.job_addresses
 import jobs.models.coordination
+import jobs.models.exact_text
 
 
 class Migration(migrations.Migration):
@@ -385,6 +386,42 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=255)),
                 ("specification", models.JSONField()),
                 ("secret_references", models.JSONField(default=list)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Rollout",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("public_id", jobs.models.exact_text.ExactTextField()),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("queuing", "Queuing"),
+                            ("preparing", "Preparing"),
+                            ("running", "Running"),
+                            ("failed", "Failed"),
+                            ("succeeded", "Succeeded"),
+                            ("cancelled", "Cancelled"),
+                            ("requeuing", "Requeuing"),
+                        ]
+                    ),
+                ),
+                ("start_time", models.FloatField()),
+                ("end_time", models.FloatField(null=True)),
+                ("mode", models.TextField(null=True)),
+                ("resources_id", jobs.models.exact_text.ExactTextField(null=True)),
+                ("input", models.TextField()),
+                ("metadata", models.TextField()),
+                ("timeout_seconds", models.FloatField(null=True)),
+                ("unresponsive_seconds", models.FloatField(null=True)),
+                ("max_attempts", models.BigIntegerField(default=1)),
+                ("retry_condition", models.JSONField(default=list)),
+                ("queue_position", models.BigIntegerField(null=True)),
+                ("deadline", models.FloatField(null=True)),
+                ("attempt_count", models.BigIntegerField(default=0)),
+                ("span_count", models.BigIntegerField(default=0)),
+                ("span_counter", models.BigIntegerField(default=0)),
             ],
         ),
         migrations.CreateModel(
@@ -1336,6 +1373,42 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RolloutAttempt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("public_id", jobs.models.exact_text.ExactTextField()),
+                ("sequence_id", models.BigIntegerField()),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[
+                            ("preparing", "Preparing"),
+                            ("running", "Running"),
+                            ("failed", "Failed"),
+                            ("succeeded", "Succeeded"),
+                            ("unresponsive", "Unresponsive"),
+                            ("timeout", "Timeout"),
+                        ]
+                    ),
+                ),
+                ("start_time", models.FloatField()),
+                ("end_time", models.FloatField(null=True)),
+                ("worker_id", jobs.models.exact_text.ExactTextField(null=True)),
+                ("last_heartbeat_time", models.FloatField(null=True)),
+                ("metadata", models.TextField(default="null")),
+                ("runner_job_id", models.BigIntegerField(null=True)),
+                (
+                    "rollout",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="attempts",
+                        to="jobs.rollout",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="RuntimeConfig",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1455,6 +1528,38 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Span",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("sequence_id", models.BigIntegerField()),
+                ("trace_id", jobs.models.exact_text.ExactTextField()),
+                ("span_id", jobs.models.exact_text.ExactTextField()),
+                ("parent_id", jobs.models.exact_text.ExactTextField(null=True)),
+                ("name", jobs.models.exact_text.ExactTextField()),
+                ("start_time", models.FloatField(null=True)),
+                ("end_time", models.FloatField(null=True)),
+                ("document", models.TextField()),
+                (
+                    "attempt",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="spans",
+                        to="jobs.rolloutattempt",
+                    ),
+                ),
+                (
+                    "rollout",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="spans",
+                        to="jobs.rollout",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="SshKey",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1554,6 +1659,72 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="RolloutWorker",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("public_id", jobs.models.exact_text.ExactTextField()),
+                (
+                    "status",
+                    models.TextField(
+                        choices=[("idle", "Idle"), ("busy", "Busy"), ("unknown", "Unknown")], default="unknown"
+                    ),
+                ),
+                ("heartbeat_stats", models.TextField(default="null")),
+                ("last_heartbeat_time", models.FloatField(null=True)),
+                ("last_dequeue_time", models.FloatField(null=True)),
+                ("last_busy_time", models.FloatField(null=True)),
+                ("last_idle_time", models.FloatField(null=True)),
+                ("current_rollout_id", jobs.models.exact_text.ExactTextField(null=True)),
+                ("current_attempt_id", jobs.models.exact_text.ExactTextField(null=True)),
+                (
+                    "store",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="workers",
+                        to="jobs.store",
+                    ),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="rolloutattempt",
+            name="store",
+            field=models.ForeignKey(
+                on_delete=django.db.models.deletion.CASCADE, related_name="attempts", to="jobs.store"
+            ),
+        ),
+        migrations.AddField(
+            model_name="rollout",
+            name="store",
+            field=models.ForeignKey(
+                db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="rollouts", to="jobs.store"
+            ),
+        ),
+        migrations.CreateModel(
+            name="Resources",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("public_id", jobs.models.exact_text.ExactTextField()),
+                ("version", models.BigIntegerField(default=1)),
+                ("create_time", models.FloatField()),
+                ("update_time", models.FloatField()),
+                ("encrypted_value", models.TextField()),
+                (
+                    "store",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="resources",
+                        to="jobs.store",
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "resources",
+            },
+        ),
+        migrations.CreateModel(
             name="StoreGrant",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -1585,6 +1756,20 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="store_grants",
                         to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="StrayCounter",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("rollout_public_id", jobs.models.exact_text.ExactTextField()),
+                ("value", models.BigIntegerField()),
+                (
+                    "store",
+                    models.ForeignKey(
+                        db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name="+", to="jobs.store"
                     ),
                 ),
             ],
@@ -1993,6 +2178,14 @@ class Migration(migrations.Migration):
             model_name="share",
             constraint=models.UniqueConstraint(fields=("queue", "owner"), name="share_unique"),
         ),
+        migrations.AddIndex(
+            model_name="span",
+            index=models.Index(fields=["rollout", "sequence_id", "id"], name="span_in_order"),
+        ),
+        migrations.AddConstraint(
+            model_name="span",
+            constraint=models.UniqueConstraint(fields=("attempt", "span_id"), name="span_unique"),
+        ),
         migrations.AddConstraint(
             model_name="sshkey",
             constraint=models.UniqueConstraint(fields=("job", "fingerprint"), name="ssh_key_unique"),
@@ -2002,6 +2195,62 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(
                 condition=models.Q(("deleted_at", None)), fields=("name",), name="store_name_unique"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="rolloutworker",
+            constraint=models.UniqueConstraint(fields=("store", "public_id"), name="rollout_worker_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="rolloutattempt",
+            index=models.Index(
+                condition=models.Q(("runner_job_id__isnull", False)),
+                fields=["runner_job_id", "status"],
+                name="rollout_attempt_of_runner",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="rolloutattempt",
+            constraint=models.UniqueConstraint(fields=("rollout", "sequence_id"), name="rollout_attempt_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="rollout",
+            index=models.Index(fields=["store", "id"], name="rollout_in_store"),
+        ),
+        migrations.AddIndex(
+            model_name="rollout",
+            index=models.Index(fields=["store", "status"], name="rollout_by_status"),
+        ),
+        migrations.AddIndex(
+            model_name="rollout",
+            index=models.Index(
+                condition=models.Q(("queue_position__isnull", False)),
+                fields=["store", "queue_position"],
+                name="rollout_queue",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="rollout",
+            index=models.Index(
+                condition=models.Q(("deadline__isnull", False)), fields=["deadline"], name="rollout_deadline"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="rollout",
+            index=models.Index(
+                condition=models.Q(("end_time__isnull", False)), fields=["end_time"], name="rollout_ended"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="rollout",
+            constraint=models.UniqueConstraint(fields=("public_id", "store"), name="rollout_unique"),
+        ),
+        migrations.AddIndex(
+            model_name="resources",
+            index=models.Index(fields=["store", "update_time"], name="resources_latest"),
+        ),
+        migrations.AddConstraint(
+            model_name="resources",
+            constraint=models.UniqueConstraint(fields=("store", "public_id"), name="resources_unique"),
         ),
         migrations.AddConstraint(
             model_name="storegrant",
@@ -2018,6 +2267,10 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="storegrant",
             constraint=models.UniqueConstraint(fields=("store", "group"), name="store_grant_group_unique"),
+        ),
+        migrations.AddConstraint(
+            model_name="straycounter",
+            constraint=models.UniqueConstraint(fields=("store", "rollout_public_id"), name="stray_counter_unique"),
         ),
         migrations.AddConstraint(
             model_name="transferblock",
