@@ -24,6 +24,7 @@ from jobs.models import (
     Queue,
     Reservation,
     Role,
+    Runner,
     RuntimeConfig,
     Secret,
     Store,
@@ -277,7 +278,7 @@ def check_enter(caller: Caller, job: Job) -> None:
         return
     if isinstance(caller, Controller) or caller.pk != job.owner_id or not can_control(caller, job):
         raise ForbiddenError(f"Only its owner or an administrator may get inside job {job.pk}.")
-    if job.is_controller and scope_of(caller) != WHOLE:
+    if scope_of(caller) != WHOLE and (job.is_controller or Runner.objects.filter(job=job).exists()):
         raise ForbiddenError(f"Job {job.pk} holds a token of its own, so one that is narrowed may not get inside it.")
 
 
@@ -376,8 +377,13 @@ def writable_stores(caller: Caller) -> StoreQuerySet:
     return Store.objects.none() if scope_of(caller).read_only else _stores(caller, [StoreRole.WRITER])
 
 
+def managed_stores(caller: Caller) -> StoreQuerySet:
+    """Those for which `can_manage_store` holds."""
+    return visible_stores(caller).filter(Q() if is_administrator(caller) else Q(owner=_account(caller).pk))
+
+
 def can_manage_store(caller: Caller, store: Store) -> bool:
-    """Whether its grants, its runner pools and its deletion are the caller's business."""
+    """Whether its grants, its runner pool and its deletion are the caller's business."""
     return is_administrator(caller) or (_reaches_stores(caller) and store.owner_id == _account(caller).pk)
 
 

@@ -5,28 +5,32 @@ from typing import Any
 from django.db.models import QuerySet
 
 from jobs.catalogue.fields import Record
-from jobs.models import Application, Attempt, Job, Plugin, Queue, Reservation, RuntimeConfig
+from jobs.models import Application, Attempt, Job, Plugin, Queue, Reservation, RunnerPool, RuntimeConfig
 
 
 def users_of(record: Record) -> list[str]:
-    live = Job.objects.live()
     match record:
         case Plugin():
             return _count(Queue.objects.current().filter(plugin=record), "queue") + running_on(record)
         case Queue():
             reservations = Reservation.objects.active().filter(queue=record)
-            return _count(live.filter(queue=record), "live job") + _count(reservations, "active reservation")
+            return _jobs_and_pools(queue=record) + _count(reservations, "active reservation")
         case Application():
             children = Application.objects.current().filter(parent=record)
-            return _count(live.filter(application=record), "live job") + _count(children, "child application")
+            return _jobs_and_pools(application=record) + _count(children, "child application")
         case RuntimeConfig():
-            return _count(live.filter(queue=record.queue_id, application=record.application_id), "live job")
+            return _jobs_and_pools(queue=record.queue_id, application=record.application_id)
 
 
 def running_on(plugin: Plugin) -> list[str]:
     """What only this plugin can end or remove."""
     containers = Attempt.objects.filter(engine__plugin=plugin, removed=False)
     return _count(Job.objects.live().filter(plugin=plugin), "live job") + _count(containers, "uncleaned container")
+
+
+def _jobs_and_pools(**using: object) -> list[str]:
+    pools = RunnerPool.objects.filter(**using)
+    return _count(Job.objects.live().filter(**using), "live job") + _count(pools, "runner pool")
 
 
 def _count(rows: QuerySet[Any], noun: str) -> list[str]:

@@ -20,7 +20,8 @@ STEPS = """
     SELECT step.id, job.attributes ->> 'image' IS NOT NULL, step.specification, step.secret_references,
            job.replica_count, job.parallelism IS NULL,
            CASE WHEN job.is_flow THEN op.timeout_seconds ELSE job.timeout_seconds END,
-           CASE WHEN job.is_controller THEN job.internal_id END, job.is_flow,
+           CASE WHEN job.is_controller THEN job.internal_id END,
+           CASE WHEN EXISTS (SELECT FROM jobs_runner WHERE job_id = job.id) THEN job.internal_id END, job.is_flow,
            EXISTS (SELECT FROM jobs_engine WHERE plugin_id = job.plugin_id AND places_containers)
     FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id
     LEFT JOIN jobs_operation AS op ON op.step_id = step.id WHERE step.id = ANY(%(ids)s::bigint[])
@@ -36,6 +37,7 @@ class Assignment:
     is_gang: bool
     timeout_seconds: float | None
     controller_name: str | None  # the job's internal id, if its containers get a token
+    runner_name: str | None = None  # the same, if it is a pool's runner
     is_operation: bool = False
     runtime_places: bool = False  # its runtime chooses the host
     link: Link | None = None

@@ -9,6 +9,7 @@ from jobs.execution.assignments import Assignment
 from jobs.execution.gangs import gang_of
 from jobs.execution.landing import host_choice
 from jobs.models import Attempt, Reason
+from jobs.rollouts import runner_tokens
 from jobs.secrets.references import reveal
 from jobs.state import Ended
 from plugins.values import ContainerSpec, ContainerState, Failure, HostChoice, Workload
@@ -41,6 +42,9 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
     if assignment.controller_name:
         env["RESMAN_TOKEN"] = controller_tokens.issue(attempt.job_id, assignment.controller_name)
         hidden.add("RESMAN_TOKEN")
+    if assignment.runner_name:
+        given = runner_tokens.variables(attempt.job_id, assignment.runner_name, env)
+        env, hidden = env | given, hidden | given.keys()
     return ContainerSpec(
         name=attempt.container_name,
         job_id=attempt.job_id,

@@ -15,15 +15,20 @@ def controller_env(sources: Sources) -> dict[str, str]:
     """All but the token, which is added as each container is made, so that it is never stored."""
     if not is_controller(sources):
         return {}
-    queue = sources.queue
-    url = queue.plugin.attributes.get("api_url") or settings.RESMAN_CONTAINER_API_URL
+    need = f"Application {sources.application} has api_access on queue {sources.queue}"
+    return {"RESMAN_URL": api_url(sources, "application_id", need), "RESMAN_QUEUE_ID": str(sources.queue.pk)}
+
+
+def api_url(sources: Sources, field: str, need: str) -> str:
+    """Where the queue's containers reach resman. If that is not known, `field` is refused, and `need` says why."""
+    plugin = sources.queue.plugin
+    url = plugin.attributes.get("api_url") or settings.RESMAN_CONTAINER_API_URL
     if not url and sources.plugin.shares_worker_network:
         url = settings.RESMAN_LOCAL_API_URL
     if not url:
         message = (
-            f"Application {sources.application} has api_access on queue {queue}, but resman does not know where "
-            f"containers reach its API: set the attribute api_url of plugin {queue.plugin}, or "
-            "RESMAN_CONTAINER_API_URL, or give `resman up` a --container-host"
+            f"{need}, but resman does not know where containers reach its API: set the attribute api_url of "
+            f"plugin {plugin}, or RESMAN_CONTAINER_API_URL, or give `resman up` a --container-host"
         )
-        raise InvalidError.at("application_id", message=message)
-    return {"RESMAN_URL": url.rstrip("/"), "RESMAN_QUEUE_ID": str(queue.pk)}
+        raise InvalidError.at(field, message=message)
+    return url.rstrip("/")
