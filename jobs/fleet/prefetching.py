@@ -1,9 +1,11 @@
 """Which host is to fetch what, and when again."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import groupby, product
 
+from django.db import IntegrityError
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
@@ -27,7 +29,8 @@ def assign(engine: Engine) -> None:
     wanted = set(_wanted(engine))
     Prefetch.objects.filter(pk__in=[pk for pair, pk in stored.items() if pair not in wanted]).delete()
     new = [Prefetch(engine=engine, required_id=required, host_id=host) for required, host in wanted - stored.keys()]
-    Prefetch.objects.bulk_create(new, batch_size=BATCH, ignore_conflicts=True)
+    with suppress(IntegrityError):  # one was deleted meanwhile, which changes the edition and so brings us back
+        Prefetch.objects.bulk_create(new, batch_size=BATCH, ignore_conflicts=True)
     kept = Download.objects.filter(keep=True, workspace__engine=engine)
     kept.exclude(key__in=engine.prefetches.exclude(download_key="").values("download_key")).update(keep=False)
 

@@ -141,10 +141,9 @@ def test_stopping_an_engine_moves_its_retryable_work_to_the_other(two_engines, l
     doomed.stop()
     try:
         wait_for(retryable.attempts.filter(number=2, state="running", host__name="small").exists, "the job to move")
-        assert await_job(fragile).status == "failed"
+        assert await_job(fragile).reason_code == "lost"
         assert host_of(run_script(queue, "true", **quarter)) == "small"
     finally:
         doomed.start()
     wait_for(lambda: usable_hosts().count() == 2, "the engine to return")
-    left = containers_of(doomed, retryable) + containers_of(doomed, fragile)
-    assert not [each for each in left if each["State"] == "running"]
+    wait_for(lambda: not containers_of(doomed, retryable) + containers_of(doomed, fragile), "its containers to go")
