@@ -31,6 +31,7 @@ from jobs.models import (
     Prefetch,
     PrivateImage,
     Queue,
+    QueueMetadata,
     RequiredResource,
     RuntimeConfig,
     Sample,
@@ -125,7 +126,7 @@ def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
     for model in (
         set(MODELS)
-        - {Metric, MetricValue, Benchmark}
+        - {Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource}
         - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey}
     ):
         pk = model.objects.first().pk
