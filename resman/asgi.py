@@ -27,6 +27,8 @@ def build() -> ASGIApp:
     from resman.api.resources.logs import LogStreams
     from resman.api.resources.urls import BASE
     from resman.api.resources.waiting import LongPolls
+    from resman.api.rollouts.routes import store_operations
+    from resman.api.rollouts.routing import StoreRoutes
     from resman.api.streaming.bridge import HandlersFirst, WholeRequests, starlette_response
     from resman.api.streaming.threads import DatabaseThreads
     from resman.api.streaming.wakeups import Wakeups
@@ -57,7 +59,8 @@ def build() -> ASGIApp:
         *node_routes(threads, wakeups),
     ]
     whole = WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
-    return RequestIds(EndpointProxy(threads, HandlersFirst(FileStreams(threads).routes(BASE), whole)))
+    files = HandlersFirst(FileStreams(threads).routes(BASE), whole)
+    return RequestIds(EndpointProxy(threads, StoreRoutes(store_operations(threads), files)))
 
 
 application = build()

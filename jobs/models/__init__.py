@@ -14,6 +14,17 @@ from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, Metr
 from jobs.models.pool import Runner, RunnerPool
 from jobs.models.private_image import PrivateImage
 from jobs.models.reservation import Hold, Reservation
+from jobs.models.rollout import (
+    Resources,
+    Rollout,
+    RolloutAttempt,
+    RolloutAttemptStatus,
+    RolloutStatus,
+    RolloutWorker,
+    RolloutWorkerStatus,
+    Span,
+    StrayCounter,
+)
 from jobs.models.secret import Secret
 from jobs.models.share import Share
 from jobs.models.ssh_key import SshKey
@@ -71,18 +82,27 @@ __all__ = [
     "RequiredKind",
     "RequiredResource",
     "Reservation",
+    "Resources",
     "Role",
+    "Rollout",
+    "RolloutAttempt",
+    "RolloutAttemptStatus",
+    "RolloutStatus",
+    "RolloutWorker",
+    "RolloutWorkerStatus",
     "Runner",
     "RunnerPool",
     "RuntimeConfig",
     "Sample",
     "Secret",
     "Share",
+    "Span",
     "SshKey",
     "Step",
     "Store",
     "StoreGrant",
     "StoreRole",
+    "StrayCounter",
     "Tally",
     "Transfer",
     "TransferBlock",

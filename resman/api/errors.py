@@ -97,8 +97,8 @@ def refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> 
     return JsonResponse({"detail": detail}, status=status, headers=headers)
 
 
-def too_large() -> JsonResponse:
-    return refusal(413, f"The body is larger than {settings.DATA_UPLOAD_MAX_MEMORY_SIZE} bytes.")
+def too_large(limit: int | None = None) -> JsonResponse:
+    return refusal(413, f"The body is larger than {limit or settings.DATA_UPLOAD_MAX_MEMORY_SIZE} bytes.")
 
 
 def _invalid(source: Source, problems: Sequence[Problem]) -> JsonResponse:

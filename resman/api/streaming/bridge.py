@@ -74,7 +74,7 @@ class WholeRequests:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        body = await _read_body(scope, receive)
+        body = await read_body(scope, receive, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
         if body is None:
             return None
         if isinstance(body, HttpResponse):
@@ -90,11 +90,10 @@ class WholeRequests:
         return await self._app({**scope, "headers": headers}, replay, send)
 
 
-async def _read_body(scope: Scope, receive: Receive) -> bytes | HttpResponse | None:
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes | HttpResponse | None:
     """The body, or its refusal, or None if the client left."""
-    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
     if int(Headers(scope=scope).get("content-length", 0)) > limit:
-        return too_large()
+        return too_large(limit)
     body = bytearray()
     while True:
         try:
@@ -106,6 +105,6 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes | HttpResponse | N
             return None
         body += message.get("body", b"")
         if len(body) > limit:
-            return too_large()
+            return too_large(limit)
         if not message.get("more_body"):
             return bytes(body)

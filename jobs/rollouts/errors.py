@@ -1,0 +1,5 @@
+from jobs.errors import DomainError
+
+
+class UnknownError(DomainError):
+    """There is no such store, rollout or attempt."""

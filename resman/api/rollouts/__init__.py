@@ -1,0 +1,1 @@
+"""The protocol of Agent Lightning's store. See docs/rollouts.md."""

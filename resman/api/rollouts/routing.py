@@ -1,0 +1,107 @@
+"""Serves the protocol's operations under /v1 and /stores/{name}/v1, without Django's middleware or threads."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from django.http import HttpResponse
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import compile_path
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from jobs.errors import ForbiddenError, InvalidError, Problem
+from jobs.models.store import DEFAULT_STORE
+from resman.api import parsing
+from resman.api.parsing import Shape
+from resman.api.rollouts.authentication import admit
+from resman.api.rollouts.bodies import MAX_BODY_BYTES, read_json
+from resman.api.rollouts.errors import refuse, reply_for
+from resman.api.streaming.bridge import read_body, starlette_response
+
+MOUNT = re.compile(r"(?:/stores/(?P<store>[^/]+))?(?P<path>/v1/.*)", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request that was admitted to a store, and whose body has been read."""
+
+    request: Request
+    store_id: int
+    runner_job_id: int | None
+    path: dict[str, str]
+    body: bytes
+
+    def json(self) -> Any:
+        return read_json(self.body)
+
+    def parse(self, shape: type[Shape], *, optional: bool = False) -> Shape:
+        data = self.json()
+        if data is None and not optional:
+            raise InvalidError([Problem((), "The request needs a JSON body.", "missing")])
+        return parsing.parse(shape, {} if data is None else data, "body")
+
+
+class Needs(Enum):
+    READING = auto()
+    WRITING = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    method: str
+    path: str  # as the contract spells it, such as /v1/agl/rollouts/{rollout_id}
+    needs: Needs
+    handle: Callable[[Call], Awaitable[ASGIApp]]
+
+
+HEALTH_PATH = "/v1/agl/health"
+# It stays well while PostgreSQL is down, since the client retries a 503 only as long as this answers 200.
+HEALTHY = b'{"status":"ok"}'
+
+
+class StoreRoutes:
+    """Of the operations that fit a request, the one with the fewest parameters takes it."""
+
+    def __init__(self, operations: Sequence[Operation], otherwise: ASGIApp) -> None:
+        by_parameters = sorted(operations, key=lambda operation: operation.path.count("{"))
+        self._patterns = [(compile_path(operation.path)[0], operation) for operation in by_parameters]
+        self._otherwise = otherwise
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not (mount := MOUNT.fullmatch(scope["path"])):
+            return await self._otherwise(scope, receive, send)
+        try:
+            reply = await self._answer(Request(scope, receive), mount["store"] or DEFAULT_STORE, mount["path"])
+        except Exception as error:
+            reply = reply_for(error)
+        return await reply(scope, receive, send) if reply else None
+
+    async def _answer(self, request: Request, store_name: str, path: str) -> ASGIApp | None:
+        method = request.method
+        if (method, path) == ("GET", HEALTH_PATH):
+            return Response(HEALTHY, media_type="application/json")
+        for pattern, operation in self._patterns:
+            if operation.method == method and (found := pattern.fullmatch(path)):
+                return await _serve(operation, request, store_name, found.groupdict())
+        allowed = {operation.method for pattern, operation in self._patterns if pattern.fullmatch(path)}
+        if path == HEALTH_PATH:
+            allowed.add("GET")
+        if allowed:
+            return refuse(405, f"This route does not take {method}.", {"Allow": ", ".join(sorted(allowed))})
+        return refuse(404, "A rollout store has no such route.")
+
+
+async def _serve(operation: Operation, request: Request, store_name: str, path: dict[str, str]) -> ASGIApp | None:
+    """None if the caller left. The token comes first, so that a stranger cannot make us hold a large body."""
+    admitted = await admit(request, store_name)
+    if operation.needs is Needs.WRITING and not admitted.may_write:
+        raise ForbiddenError("This token may read the store, but not write to it.")
+    body = await read_body(request.scope, request.receive, MAX_BODY_BYTES)
+    if body is None:
+        return None
+    if isinstance(body, HttpResponse):
+        return starlette_response(body)
+    return await operation.handle(Call(request, admitted.store_id, admitted.runner_job_id, path, body))
