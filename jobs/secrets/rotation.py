@@ -8,7 +8,7 @@ from django.db.models import Model
 
 from jobs import crypto
 from jobs.catalogue import credentials
-from jobs.models import Benchmark, Errand, Exposure, Flow, Plugin, RequiredResource, Secret, Webhook
+from jobs.models import Benchmark, Errand, Exposure, Flow, Plugin, RequiredResource, Resources, Secret, Webhook
 
 ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (Secret, "encrypted_value", crypto.rotate),
@@ -19,6 +19,7 @@ ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (RequiredResource, "encrypted_definition", crypto.rotate),
     (Errand, "encrypted_url", crypto.rotate),
     (Exposure, "encrypted_checks", crypto.rotate),
+    (Resources, "encrypted_map", crypto.rotate),
 ]
 
 
