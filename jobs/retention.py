@@ -10,7 +10,24 @@ from django.utils import timezone
 
 from jobs import state
 from jobs.database import bounded_transaction
-from jobs.models import Attempt, AuditEntry, Event, Job, LogChunk, Queue, Reservation, Sample, Workspace
+from jobs.models import (
+    Attempt,
+    AuditEntry,
+    Event,
+    Job,
+    LogChunk,
+    Queue,
+    Reservation,
+    Resources,
+    Rollout,
+    RolloutWorker,
+    Sample,
+    Span,
+    Store,
+    StrayCounter,
+    Workspace,
+)
+from jobs.models.rollout import FINISHED
 from jobs.models.workspace import TO_REMOVE
 
 DAY_SECONDS = 24 * 3600
@@ -18,6 +35,7 @@ LONGEST_SECONDS = 100 * 365 * DAY_SECONDS
 ROWS_AT_ONCE = 1000
 CHUNKS_AT_ONCE = 200
 JOBS_AT_ONCE = 100
+SPANS_AT_ONCE = 5000
 PAUSE_SECONDS = 0.05
 TURN_SECONDS = 15  # of each kind, so that a backlog of one does not hold up the others
 
@@ -29,6 +47,8 @@ def apply_retention() -> None:
         clean_jobs,
         delete_jobs,
         delete_reservations,
+        delete_rollouts,
+        empty_deleted_stores,
         remove_audit_entries,
     ):
         _repeat(remove_batch)
@@ -97,6 +117,35 @@ def delete_reservations() -> bool:
     cutoff = _cutoff(settings.RESMAN_JOB_RETENTION_DAYS * DAY_SECONDS)
     unused = Reservation.objects.filter(~Exists(Job.objects.filter(reservation=OuterRef("pk"))), holds=None)
     return bool(cutoff and _delete_some(unused.filter(expires_at__lt=cutoff).order_by("expires_at")))
+
+
+def delete_rollouts() -> bool:
+    """A rollout that was reopened keeps its `end_time`, so its status counts too."""
+    if not (cutoff := _cutoff(settings.RESMAN_ROLLOUT_RETENTION_DAYS * DAY_SECONDS)):
+        return False
+    old = Rollout.objects.filter(end_time__lt=cutoff.timestamp(), status__in=FINISHED)
+    return _delete_some_rollouts(old.order_by("end_time"))
+
+
+def empty_deleted_stores() -> bool:
+    """A store's own row goes last, and only once its runners' jobs have ended."""
+    for store in Store.objects.exclude(deleted_at=None).order_by("deleted_at"):
+        parts = (model._default_manager.filter(store=store) for model in (Resources, RolloutWorker, StrayCounter))
+        if any(map(_delete_some, parts)) or _delete_some_rollouts(store.rollouts.order_by("pk")):
+            return True
+        if _delete_some(Store.objects.filter(pk=store.pk, rollouts=None, runners=None)):
+            return True
+    return False
+
+
+def _delete_some_rollouts(rollouts: QuerySet[Rollout]) -> bool:
+    """Their spans go first, as one rollout may have millions. The locks keep a client from reopening them meanwhile."""
+    with bounded_transaction():
+        ids = _first_ids(rollouts.select_for_update(skip_locked=True))
+        spans = Span.objects.filter(rollout__in=ids).values("pk")[:SPANS_AT_ONCE]
+        if ids and Span.objects.filter(pk__in=spans).delete()[0] < SPANS_AT_ONCE:
+            Rollout.objects.filter(pk__in=ids).only("pk").delete()
+    return bool(ids)
 
 
 def remove_audit_entries() -> bool:

@@ -11,6 +11,7 @@ from jobs.errors import ConflictError, InvalidError
 from jobs.models import Store, StoreGrant
 from jobs.models.grant import ONE_GRANTEE
 from jobs.models.store import DEFAULT_STORE, STORE_NAME_LENGTH, STORE_NAME_PATTERN, StoreQuerySet
+from jobs.rollouts.pools.defining import dissolve
 
 MAX_STORES_PER_OWNER = 1000
 
@@ -69,6 +70,7 @@ def delete(caller: access.Caller, store: Store) -> None:
     check_deletable(caller, store)
     if Store.objects.current().filter(pk=store.pk).update(deleted_at=timezone.now()):
         audit.record("delete", [store])
+        dissolve(store)
 
 
 def _taken(name: str) -> ConflictError:

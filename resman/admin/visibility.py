@@ -32,6 +32,7 @@ RULES: dict[type[Model], Callable[[Any], Q]] = {
     models.Host: _within(pk=access.visible_hosts),
     models.Queue: _within(pk=access.visible_queues),
     models.RuntimeConfig: _within(pk=access.visible_runtime_configs),
+    models.Store: _within(pk=access.visible_stores),
     models.Share: access.seen_by,
     models.Allocation: access.seen_by,
     models.GpuLease: _gpu_leases,

@@ -50,7 +50,7 @@ class StoreCalls(ABC):
         self._transport.json("DELETE", _route(name))
 
     def store_url(self, name: str = "default") -> str:
-        """For `LightningStoreClient`, which can send a token only as part of its URL. Keep it as secret as the token."""
+        """For `LightningStoreClient`, which can send a token only as part of its URL. Keep it secret."""
         scheme, _, address = self._transport.url.rstrip("/").partition("://")
         token = quote(self._transport.authorization.partition(" ")[2], safe="")
         return f"{scheme}://token:{token}@{address}{self.store(name).path}"

@@ -10,7 +10,7 @@ from resman.admin import display
 from resman.admin.console import charts
 from resman.admin.console.dashboard import dashboard
 
-MAIN_PAGES = ("Job", "Queue", "Application", "Plugin", "Host", "Worker", "Token")
+MAIN_PAGES = ("Job", "Queue", "Application", "Plugin", "Host", "Worker", "Store", "Token")
 
 register = template.Library()
 register.filter("page", display.page_of)

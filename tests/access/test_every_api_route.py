@@ -40,6 +40,9 @@ OWNER_READS =       (404,     404,   404,      OK,   404,     OK,   OK,    404, 
 OWNER_WRITES =      (404,     404,   404,      OK,   404,     OK,   403,   404,      403)
 READS_SECRET =      (404,     404,   404,      404,  OK,      OK,   OK,    404,      403)
 WRITES_SECRET =     (404,     404,   404,      404,  OK,      OK,   403,   404,      403)
+USERS_NOT_NARROWED =(OK,      OK,    OK,       OK,   OK,      OK,   403,   403,      403)
+STORE_OWNER_READS = (404,     403,   403,      OK,   403,     OK,   OK,    404,      403)
+STORE_OWNER_WRITES =(404,     403,   403,      OK,   403,     OK,   403,   404,      403)
 ADMINS_READ =       (403,     403,   403,      403,  403,     OK,   OK,    403,      403)
 ADMINS_WRITE =      (403,     403,   403,      403,  403,     OK,   403,   403,      403)
 # fmt: on
@@ -114,6 +117,12 @@ TABLE = {
     "GET benchmarks/{benchmark_id}": Rule(ADMINS_READ),
     **each(Rule(ADMINS_WRITE, 422), "POST benchmarks", "PUT benchmarks/{benchmark_id}"),
     "DELETE benchmarks/{benchmark_id}": Rule(ADMINS_WRITE, 204),
+    "GET stores": Rule(USERS_READ, query="limit=100"),
+    "POST stores": Rule(USERS_NOT_NARROWED),
+    "GET stores/{name}": Rule(GRANTEES_NOT_JOBS),
+    "GET stores/{name}/grants": Rule(STORE_OWNER_READS, query="limit=100"),
+    "POST stores/{name}/grants": Rule(STORE_OWNER_WRITES, 422),
+    **each(Rule(STORE_OWNER_WRITES, 204), "DELETE stores/{name}", "DELETE stores/{name}/grants/{store_grant_id}"),
     "GET export": Rule(ADMINS_READ),
     "POST apply": Rule(ADMINS_WRITE),
     "PUT users/{user_id}": Rule(ADMINS_WRITE),
@@ -140,6 +149,7 @@ class Walk:
         self.job_body = {"name": "new", "queue_id": job.queue_id, "application_id": job.application_id}
         self.ids = {"name": job.plugin.name, "path": "file", "queue_id": job.queue_id, "app_id": job.application_id}
         self.ids |= {"job_id": job.pk, "user_id": job.owner_id, "group_id": world.group.pk}
+        self.ids["store_grant_id"] = rows[models.StoreGrant].pk
         self.ids["key_id"] = rows[SigningKey].pk
         self.ids |= {"key": rows[models.Metric].key, "value_id": rows[models.MetricValue].pk}
         named = (models.Benchmark, models.Host, models.Grant, models.Webhook, models.Secret, Token)
@@ -149,6 +159,7 @@ class Walk:
         rule, (method, route) = TABLE[operation], operation.split()
         path = f"{'' if route.startswith('/') else f'{BASE}/'}{route}?{rule.query}".format(**self.ids)
         bodies = {"jobs": self.job_body, "jobs/dry-run": self.job_body, "jobs/batch": [self.job_body]}
+        bodies["stores"] = {"name": "new"}
         bodies["flows"] = {"name": "new", "queue_id": self.ids["queue_id"], "definition": {}}
         body = "" if method == "GET" else json.dumps(bodies.get(route, {}))
         for caller, answer in (*zip(CALLERS, rule.answers, strict=True), ("nobody", 401)):

@@ -21,6 +21,7 @@ from jobs.models import (
     Engine,
     GpuLease,
     Grant,
+    Host,
     IdempotencyKey,
     Installation,
     Job,
@@ -37,6 +38,8 @@ from jobs.models import (
     Sample,
     Secret,
     Share,
+    Store,
+    StoreGrant,
     Tally,
     Webhook,
     Worker,
@@ -48,11 +51,12 @@ from tests.admin.support import add_attempt, add_download, add_flow_rows, url
 from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
 from tests.support.records import make_application, make_job, make_queue
+from tests.support.store_rows import add_store_rows
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download}
-FOR_ADMINISTRATORS |= {RequiredResource, Prefetch}
+FOR_ADMINISTRATORS |= {RequiredResource, Prefetch, StoreGrant}
 MARKUP = "<script>alert(1)</script>"
 
 
@@ -92,6 +96,7 @@ def add_one_of_everything(number, owner=None):
     job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
     add_metric_rows(job.queue, attempt.host, job.owner, MARKUP)
     add_market_rows(job.queue, attempt.host, name)
+    add_store_rows(f"store-{number}", job.owner, MARKUP)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])
@@ -126,13 +131,23 @@ def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
     for model in (
         set(MODELS)
-        - {Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource}
-        - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey}
+        - {Host, Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource}
+        - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey, Store}
     ):
         pk = model.objects.first().pk
         assert admin_client.post(url(model, "change", pk)).status_code == 403, model
         assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model
         assert admin_client.get(url(model, "add")).status_code == (200 if model in (Job, Token) else 403), model
+
+
+def test_of_a_host_an_administrator_writes_only_the_cost(admin_client):
+    host = add_attempt(make_job()).host
+    before = Host.objects.values().get()
+    posted = {"hourly_cost": "2", "name": "other", "state": "draining", "cpu_millis": "1", "machine": "other"}
+    assert admin_client.post(url(Host, "change", host.pk), posted).status_code == 302
+    assert Host.objects.values().get() == before | {"hourly_cost": 2}
+    assert admin_client.post(url(Host, "delete", host.pk), {"post": "yes"}).status_code == 403
+    assert admin_client.get(url(Host, "add")).status_code == 403
 
 
 @pytest.mark.parametrize(("model", "column"), [(Plugin, "encrypted_credentials"), (Token, "digest")])

@@ -13,6 +13,7 @@ from tests.admin.support import add_attempt, add_download, add_flow_rows
 from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
 from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
+from tests.support.store_rows import add_store_rows
 
 MARK = "concealed"
 
@@ -68,6 +69,10 @@ def add_private_rows(world):
     models.Job.objects.filter(pk=with_files.pk).update(workspace=workspace, unmet_dependencies=1, ready_replicas=0)
     account = {"owner": owner, "queue": queue, "application": job.application, "labels": job.labels}
     reservation = owner.reservations.create(queue=queue, expires_at=now, host_names=[MARK])
+    store_rows = add_store_rows(queue.plugin.name, owner, MARK)  # a route's `{name}` stands for both
+    store_rows[0].grants.create(group=world.group, role="viewer")
+    for name in ("submitter", "operator"):
+        store_rows[0].grants.create(user=world.users[name], role="writer")
     installation.key()
     rows = [
         *(owner, world.group, world.grant, queue, queue.plugin, job.application, queue.runtime_configs.get()),
@@ -79,6 +84,7 @@ def add_private_rows(world):
         *(reservation, reservation.holds.create(host=attempt.host, machine=MARK)),
         *add_metric_rows(queue, attempt.host, owner, MARK),
         *add_market_rows(queue, attempt.host, MARK),
+        *store_rows,
         models.Installation.objects.get(),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),

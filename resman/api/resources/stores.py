@@ -103,9 +103,9 @@ class StoreGrants(ApiViewSet):
         return Response(StoreGrantRead.of(stores.give(store, body.role, user=user, group=group)))
 
     @managing("stores-delete_grant", "Take a role in a store away", reply=None)
-    def destroy(self, request: Request, name: str, grant_id: str) -> Response:
+    def destroy(self, request: Request, name: str, store_grant_id: str) -> Response:
         given = self._managed(name, "change its grants").grants.all()
-        find(given, f"grant {grant_id} in store {name}", pk=parse_id("grant_id", grant_id)).delete()
+        find(given, f"grant {store_grant_id} in store {name}", pk=parse_id("store_grant_id", store_grant_id)).delete()
         return Response(status=204)
 
     def _managed(self, name: str, deed: str) -> Store:

@@ -122,7 +122,7 @@ operations = [
     path("stores", Stores.as_view({"get": "list", "post": "create"})),
     path("stores/<str:name>", Stores.as_view({**RECORD})),
     path("stores/<str:name>/grants", StoreGrants.as_view({"get": "list", "post": "create"})),
-    path("stores/<str:name>/grants/<id:grant_id>", StoreGrants.as_view({"delete": "destroy"})),
+    path("stores/<str:name>/grants/<id:store_grant_id>", StoreGrants.as_view({"delete": "destroy"})),
     path("me", Caller.as_view({"get": "retrieve"})),
     path("users", Users.as_view({"get": "list", "post": "create"})),
     path("users/<id:user_id>", Users.as_view({"get": "retrieve", "put": "update"})),
