@@ -3,9 +3,10 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+LIGHTNING := build/agentlightning
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-deploy lint bench chaos install lock
+.PHONY: help demo test test-deploy lint bench chaos install agentlightning lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1	\2/p' Makefile
@@ -31,7 +32,7 @@ lint: $(INSTALLED) ## Check style, types, the direction of imports and the migra
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run --settings tests.offline_settings
 
-bench: $(INSTALLED) ## Compare resman with bare Docker and Kubernetes clients
+bench: $(INSTALLED) agentlightning ## Compare resman with bare Docker and Kubernetes clients, and with Agent Lightning
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: $(INSTALLED) ## Run 1,000 jobs under faults in the lab, as root; ARGS=--help lists the options
@@ -39,10 +40,18 @@ chaos: $(INSTALLED) ## Run 1,000 jobs under faults in the lab, as root; ARGS=--h
 
 install: $(INSTALLED) ## Make .venv, with resman and the tools to work on it
 
+agentlightning: $(if $(RESMAN_AGL_PYTHON),,$(LIGHTNING)/.installed) ## Install Agent Lightning apart, for the tests that use its client
+
 lock: $(INSTALLED) ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
 		--output-file constraints.txt pyproject.toml $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@"$(or $(PYTHON),python3)" scripts/make_venv.py
+	@touch $@
+
+# The date holds its dependencies still. Later OTLP exporters do not follow the store's address.
+$(LIGHTNING)/.installed: | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LIGHTNING)
+	$(BIN)/uv pip install --quiet --python $(LIGHTNING) --exclude-newer 2025-12-31 agentlightning==0.3.0
 	@touch $@

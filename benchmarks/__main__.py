@@ -4,7 +4,19 @@ import click
 
 from benchmarks.measuring import UnavailableError, set_scale
 
-NAMES = ("docker", "latency", "kubernetes", "scheduling", "engine", "idle", "history", "streams", "memory", "fleet")
+NAMES = (
+    "docker",
+    "latency",
+    "kubernetes",
+    "scheduling",
+    "engine",
+    "idle",
+    "history",
+    "streams",
+    "memory",
+    "fleet",
+    "rollouts",
+)
 
 
 @click.command()

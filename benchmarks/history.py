@@ -127,7 +127,7 @@ def _measures() -> Iterator[tuple[str, Callable[[Site], object], float | None]]:
     yield "submitting", Site.submit, FLAT  # last, as it lengthens the line
 
 
-def _compare(rounds: int, *works: Callable[[], object]) -> list[list[float]]:
+def compare_times(rounds: int, *works: Callable[[], object]) -> list[list[float]]:
     """In milliseconds. The contenders alternate at every call, after one to warm up."""
     figures = in_turns(1 + rounds * REPEATS, *(partial(seconds_for, work) for work in works))
     return [[1000 * median(each[1 + n * REPEATS :][:REPEATS]) for n in range(rounds)] for each in figures]
@@ -137,10 +137,10 @@ def run(rounds: int) -> Iterator[Comparison]:
     ended, pending = max(scaled(1_000_000), 10_000), max(scaled(100_000), 1000)
     with seeded_site(10_000, 1000) as short, seeded_site(ended, pending) as long:
         for name, work, target in _measures():
-            ours, baseline = _compare(rounds, partial(work, long), partial(work, short))
+            ours, baseline = compare_times(rounds, partial(work, long), partial(work, short))
             title = f"With {ended:,} ended and {pending:,} pending jobs: {name}"
             yield Comparison(title, "ms", "with 10,000 and 1,000", ours, baseline, at_most=target)
-        ours, baseline = _compare(
+        ours, baseline = compare_times(
             rounds, *(partial(long.submit, replica_count=n, parallelism=1) for n in (100_000, 10))
         )
         yield Comparison("Submitting an array of 100,000", "ms", "one of 10", ours, baseline, at_most=2)

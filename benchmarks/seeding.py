@@ -60,6 +60,7 @@ class History:
             "jobs_job": {
                 "id": pk,
                 "internal_id": name,
+                "address": "translate(md5(n::text), '0', 'z')",  # base58 has no zero
                 "queue_id": _one_of(self.queue_ids, "n"),
                 "owner_id": _one_of(self.owner_ids, f"n / {len(self.queue_ids)}"),
                 "labels": f"jsonb_build_object('team', {_one_of(TEAMS, 'n')}, 'run', (n / {JOBS_PER_RUN})::text)",
@@ -97,7 +98,7 @@ def seed(url: str, history: History) -> None:
         with psycopg.connect(url, autocommit=True) as database:
             database.execute("SET session_replication_role = replica")  # checks no foreign key
             database.execute("SET maintenance_work_mem = '512MB'; SET work_mem = '64MB'; SET jit = off")
-            with database.transaction(), _without_indexes(table, database):
+            with database.transaction(), without_indexes(table, database):
                 history.copy_into(table, database)
                 database.execute(f"SELECT setval('{table}_id_seq', max(id)) FROM {table}")
             database.execute(f"VACUUM ANALYZE {table}")
@@ -108,7 +109,7 @@ def seed(url: str, history: History) -> None:
 
 
 @contextmanager
-def _without_indexes(table: str, database: Connection) -> Iterator[None]:
+def without_indexes(table: str, database: Connection) -> Iterator[None]:
     indexes = database.execute(PLAIN_INDEXES, [table]).fetchall()
     for name, _ in indexes:
         database.execute(f"DROP INDEX {name}")
