@@ -2,14 +2,16 @@
 
 A hold and a start can cross. A worker records its container, waits for whoever has the admission lock, and only then
 reads the holds and starts. A reservation, under that lock, passes over `machines_with_work`. So one sees the other.
+
+A flow keeps the nodes on which it has run until it ends, since its volumes may be there and nowhere else.
 """
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 
 from jobs import sql
 from jobs.fleet.hosts import USABLE_SQL
-from jobs.models import Attempt, AttemptState, Host
+from jobs.models import Allocation, Attempt, AttemptState, Host
 from jobs.models.attempt import LIVE
 from jobs.scheduling import candidates
 from jobs.scheduling.admission import await_admission_lock
@@ -22,7 +24,10 @@ MAX_OFFERED = 100  # hosts that one container may choose from, since each is nam
 BARRED = f"""
     SELECT host.name FROM jobs_host AS host LEFT JOIN ({HOLDS_SQL}) AS held ON held.machine = host.machine
     WHERE host.engine_id = %(engine)s::bigint AND host.present AND (
-        NOT {USABLE_SQL}
+        NOT {USABLE_SQL} AND (host.problem <> '' OR NOT EXISTS (
+            SELECT FROM jobs_flow JOIN jobs_attempt AS op USING (job_id)
+            WHERE job_id = %(job)s::bigint AND op.host_id = host.id
+        ))
         OR held.reservation_id <> coalesce((SELECT reservation_id FROM jobs_job WHERE id = %(job)s::bigint), 0)
     ) ORDER BY host.name
 """
@@ -34,9 +39,10 @@ def host_choice(attempt: Attempt) -> HostChoice:
         return HostChoice(never=_barred(attempt))
     hosts = Eligibility(job, read_hosts_in_reach(job)).open
     # What it was admitted to stays its own, even if the reservation or a metric's value has expired since.
-    names = list(Host.objects.filter(pk=attempt.host_id or 0).values_list("name", flat=True))
-    names += [host.name for host in hosts if host.engine_id == attempt.engine_id and host.id != attempt.host_id]
-    return HostChoice(only=tuple(names[:MAX_OFFERED]), never=_barred(attempt))
+    own = Q(pk=attempt.host_id or 0) | Q(pk__in=_ops_of_live_flows().filter(job=attempt.job_id).values("host"))
+    names = list(Host.objects.filter(own).order_by("pk").values_list("name", flat=True))
+    names += [host.name for host in hosts if host.engine_id == attempt.engine_id]
+    return HostChoice(only=tuple(dict.fromkeys(names))[:MAX_OFFERED], never=_barred(attempt))
 
 
 def barred_at_start(attempt: Attempt) -> tuple[str, ...]:
@@ -46,7 +52,7 @@ def barred_at_start(attempt: Attempt) -> tuple[str, ...]:
 
 
 def machines_with_work() -> set[str]:
-    """In clusters: the nodes of live containers, and every node that a started container could still be given."""
+    """In clusters: the nodes of live containers and flows, and each that a started container could still be given."""
     in_clusters = Attempt.objects.filter(LIVE, engine__places_containers=True)
     unplaced = (
         in_clusters.filter(state=AttemptState.STARTING, host_confirmed=False)
@@ -55,7 +61,12 @@ def machines_with_work() -> set[str]:
     )
     # In one statement, or a container that is placed between two would be in neither.
     hosts = Q(pk__in=in_clusters.values("host")) | Q(engine__identity__in=unplaced.values("engine__identity"))
+    hosts |= Q(pk__in=_ops_of_live_flows().values("host"))
     return set(Host.objects.filter(hosts).values_list("machine", flat=True))
+
+
+def _ops_of_live_flows() -> QuerySet[Attempt]:
+    return Attempt.objects.filter(job__in=Allocation.objects.exclude(flow=None).values("flow"))
 
 
 def _barred(attempt: Attempt) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from jobs.scheduling.explain import pending_reasons
 from jobs.scheduling.growth import raised_memory
 from plugins.values import ContainerState, EngineInfo, Gpu, HostChoice, HostInfo, Phase
 from tests.support.cluster import KUBERNETES
-from tests.support.flows import ANY_IMAGE, make_flow, run_op
+from tests.support.flows import ANY_IMAGE, attempt_of, finish_op, make_flow, run_op
 from tests.support.paper import finish, fresh, latest_attempt, report
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_user
 
@@ -254,6 +254,38 @@ class TestInACluster:
         assert reserve(queue) is None
         report(state.Progressed(attempt, ContainerState(id="pod", phase=Phase.STARTING, host="b")))
         assert reserve(queue, count=2).host_names == ["a"]
+
+    def second_op_of_a_flow_that_began_on_b(self, queue, **request):
+        """Its volumes may be there, and nowhere else."""
+        flow = make_flow(queue, run_op("first"), run_op("second"), **request)
+        admit_waiting_jobs()
+        first = attempt_of(flow, "first")
+        assert first.host.name == "a"
+        finish_op(flow, "first")
+        flow.attempts.filter(pk=first.pk).update(host=Host.objects.get(name="b"))
+        return attempt_of(flow, "second")
+
+    def test_a_flow_carries_on_where_it_began_after_a_cordon(self):
+        queue = fleet(host("a"), host("b"), host("c"), cluster=True, attributes=ANY_IMAGE)
+        second = self.second_op_of_a_flow_that_began_on_b(queue)
+        Host.objects.update(state="draining")
+        assert landing.barred_at_start(second) == ("c",)
+        Host.objects.filter(name="b").update(problem="its disk is full")
+        assert landing.barred_at_start(second) == ("b", "c")
+
+    def test_a_flow_carries_on_where_it_began_after_its_reservation(self):
+        queue = fleet(host("a"), host("b"), host("c"), cluster=True, attributes=ANY_IMAGE)
+        held = reserve(queue, count=3)
+        second = self.second_op_of_a_flow_that_began_on_b(queue, owner=held.owner, reservation_id=held.pk)
+        expire(held)
+        assert landing.host_choice(second) == HostChoice(only=("a", "b"))
+
+    def test_a_node_is_not_held_between_two_ops_of_a_flow(self):
+        queue = fleet(host("a"), host("b"), host("c"), cluster=True, attributes=ANY_IMAGE)
+        second = self.second_op_of_a_flow_that_began_on_b(queue)
+        assert reserve(queue, count=3).host_names == ["c"]
+        finish_op(second.job, "second")
+        assert reserve(queue, count=3).host_names == ["a", "b"]
 
     def test_a_pod_that_starts_inside_a_reservation_holds_up_no_other(self):
         queue = fleet(host("a"), host("b"), cluster=True)
