@@ -50,6 +50,11 @@ QUEUE_LABELS = {
     "maximum_resources_per_owner": "Most per owner",
     "maximum_worker_instances_per_owner": "Most live replicas per owner",
 }
+QUEUE_HELP = {
+    "spare_utilization_percent": "How full spare jobs may make its hosts. If empty, it takes no spare jobs.",
+    "spare_max_timeout_seconds": "The longest that a spare job may run.",
+    "maximum_reservation_seconds": "If empty, 24 hours. With 0, it takes no reservations.",
+}
 
 
 class RecordForm(DomainForm):
@@ -97,6 +102,8 @@ class QueueForm(RecordForm):
         super().__init__(*args, **kwargs)
         for name in QUEUE_LABELS.keys() & self.fields.keys():
             self.fields[name].label = QUEUE_LABELS[name]
+        for name in QUEUE_HELP.keys() & self.fields.keys():
+            self.fields[name].help_text = QUEUE_HELP[name]
         if backfill := self.fields.get("backfill_seconds"):
             backfill.required = False
 

@@ -133,8 +133,8 @@ class HostAdmin(ReadOnlyAdmin):
     def gpu_models(self, host: Any) -> str:
         counts = Counter(map(_model, host.gpus))
         free = Counter(_model(gpu) for gpu in host.gpus if gpu["id"] not in host.tenancy.held_gpus)
-        rows = [(model, free[model], count) for model, count in counts.items()]
-        return format_html_join("", '{}<div class="quiet">{} of {} free</div>', rows) or "none"
+        rows = [(model, free[model], count, _unused(host)) for model, count in counts.items()]
+        return format_html_join("", '<div class="nowrap">{}</div><div class="quiet">{} of {} {}</div>', rows) or "none"
 
     def held_by(self, host: Any) -> str:
         tenancy = host.tenancy
@@ -163,7 +163,7 @@ class HostAdmin(ReadOnlyAdmin):
     def each_gpu(self, host: Any) -> str:
         leased = host.tenancy.held_gpus
         holders = {gpu_id: _job(tenant) if tenant else "in use" for gpu_id, tenant in leased.items()}
-        rows = [(gpu["id"], _model(gpu), holders.get(gpu["id"], "free")) for gpu in host.gpus]
+        rows = [(gpu["id"], _model(gpu), holders.get(gpu["id"], _unused(host))) for gpu in host.gpus]
         cells = format_html_join("", "<tr><td>{}</td><td>{}</td><td>{}</td></tr>", rows)
         return format_html("<table>{}</table>", cells) if rows else "none"
 
@@ -185,6 +185,12 @@ def _add_tenancies(request: HttpRequest, hosts: list[Any]) -> None:
 def _use(used: int, most: int | None, spell: Callable[[int], str]) -> str:
     words = spell(used) if most is None else f"{spell(used)} of {spell(most)}"
     return format_html('<span class="nowrap">{}</span>', words)
+
+
+def _unused(host: Any) -> str:
+    """The word for a GPU that runs nothing. It is free only if a job could have it."""
+    takes_work = host.health == Health.HEALTHY and host.state == HostState.OPEN
+    return "free" if takes_work and not host.tenancy.reserved_until else "idle"
 
 
 def _model(gpu: dict[str, Any]) -> str:

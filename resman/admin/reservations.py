@@ -17,7 +17,7 @@ from resman.admin.base import CurrentOnlyFilter, ReadOnlyAdmin
 @admin.register(Reservation)
 class ReservationAdmin(ReadOnlyAdmin):
     actions = ("release",)
-    list_display = ("id", "active", "owned_by", "queue", "hosts", "gpus", "created_at", "expires_at")
+    list_display = ("id", "active", "owned_by", "queue", "hosts", "gpu_count", "created_at", "expires_at")
     list_select_related = ("owner", "queue")
     list_filter = (("queue", CurrentOnlyFilter),)
     search_fields = ("owner__username",)
@@ -46,6 +46,10 @@ class ReservationAdmin(ReadOnlyAdmin):
     @admin.display(description="Owner", ordering="owner__username")
     def owned_by(self, reservation: Reservation) -> str:
         return reservation.owner.get_username()
+
+    @admin.display(description="GPUs", ordering="gpus")
+    def gpu_count(self, reservation: Reservation) -> int:
+        return reservation.gpus
 
     def hosts(self, reservation: Reservation) -> str:
         return ", ".join(reservation.host_names)

@@ -128,6 +128,12 @@ def test_the_admin_shows_each_user_the_holders_that_they_may_see(fleet, django_a
     ] == ["sick"]
 
 
+def test_the_admin_calls_no_gpu_free_that_no_job_could_have(fleet, admin_client):
+    Hold.objects.create(reservation=fleet.reservation, host=fleet.big, machine=fleet.big.machine)
+    assert "1 of 2 idle" in admin_client.get(url(Host, "changelist")).text
+    assert "<td>idle</td>" in admin_client.get(url(Host, "change", fleet.big.pk)).text
+
+
 def test_only_an_administrator_closes_a_host_or_prices_it_in_the_admin(fleet, admin_client):
     act(logged_in(fleet.ann), "cordon", [fleet.big])
     assert fresh(fleet.big).state == "open"
