@@ -21,6 +21,7 @@ ROWS_READ = """
 
 def grow(ended, pending, owners=1, tables=("jobs_job",)):
     """One full queue. Its statements are prepared, and their plans kept, while the tables are tiny."""
+    connection.cursor().execute("REINDEX TABLE jobs_job")  # or what earlier tests rolled back would count as read
     queue, users = paper_queue(maximum_allowed_worker_instances=1), [make_user() for _ in range(owners)]
     first, _, waiting = (make_job(users[0], queue) for _ in range(3))
     admit_waiting_jobs()

@@ -75,6 +75,7 @@ def test_it_reads_no_old_jobs(admin_client, submitter, queries_of):
     busy_queue(submitter)
     old = "now() - interval '3 days'"
     changed = {"finished_at": old, "started_at": old, "cleaned": "n % 2 = 0", "clean_requested": "n % 2 = 0"}
+    changed["address"] = "address || n"
     columns = [field.column for field in Job._meta.concrete_fields if not field.primary_key]
     with connection.cursor() as cursor:
         cursor.execute(
