@@ -14,6 +14,8 @@ from jobs.fleet.reserving import settle_reservations
 from jobs.flows.downloads.cache import evict_idle
 from jobs.flows.errands import forget_lapsed_offers
 from jobs.retention import apply_retention
+from jobs.rollouts.pools.scaler import scale_pools
+from jobs.rollouts.watchdog import settle_every_store
 from jobs.state import fail_unreserved_jobs
 from jobs.submission.idempotency import forget_old_keys
 from jobs.tallies import fold_tallies
@@ -41,6 +43,8 @@ CHORES: list[Chore] = [
     Chore(run_benchmarks, every_seconds=5),
     Chore(prune_deliveries, every_seconds=600),
     Chore(settle_reservations, every_seconds=5),
+    Chore(settle_every_store, every_seconds=1.5),
+    Chore(scale_pools, every_seconds=0.5),
 ]
 
 

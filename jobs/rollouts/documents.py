@@ -12,15 +12,15 @@ def dump(value: Any) -> str:
     try:
         return to_json(value, inf_nan_mode="null").decode()
     except PydanticSerializationError:  # a lone surrogate, which only an escape can carry
-        return json.dumps(_finite(value), separators=(",", ":"))
+        return json.dumps(finite(value), separators=(",", ":"))
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     match value:
         case float() if not math.isfinite(value):
             return None
         case dict():
-            return {key: _finite(item) for key, item in value.items()}
+            return {key: finite(item) for key, item in value.items()}
         case list() | tuple():
-            return [_finite(item) for item in value]
+            return [finite(item) for item in value]
     return value

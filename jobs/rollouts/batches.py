@@ -1,0 +1,46 @@
+"""Applies many callers' changes to a store in one transaction, so that they share its statements and its commit."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from django.db import InterfaceError, OperationalError
+
+from jobs.errors import DomainError
+from jobs.rollouts.ledger import Ledger, SpanKey, opened
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, slots=True)
+class Change(Generic[Result]):
+    """`apply` may refuse with a `DomainError`, but only before it has changed anything. It may be run again.
+
+    Later changes of the batch go on with the same instances, so its result must not hold on to them.
+    """
+
+    apply: Callable[[Ledger], Result]
+    rollout_ids: Collection[str] = ()  # read together with those of the other changes
+    span_keys: Collection[SpanKey] = ()  # of every span that it adds
+
+
+def commit(store_id: int, changes: Sequence[Change[Any]]) -> list[Any]:
+    """Each change's result once it is durable, or its exception. None fails because of another."""
+    try:
+        with opened(store_id) as ledger:
+            ledger.read_rollouts(public_id for change in changes for public_id in change.rollout_ids)
+            ledger.read_span_keys([key for change in changes for key in change.span_keys])
+            return [_apply(change, ledger) for change in changes]
+    except (DomainError, InterfaceError, OperationalError) as error:  # the store is gone, or the database is
+        return [error] * len(changes)
+    except Exception as error:
+        if len(changes) == 1:
+            return [error]
+    return [commit(store_id, [change])[0] for change in changes]
+
+
+def _apply(change: Change[Result], ledger: Ledger) -> Result | DomainError:
+    try:
+        return change.apply(ledger)
+    except DomainError as error:
+        return error

@@ -1,0 +1,194 @@
+"""One transaction's view of a store. The store's row is locked throughout, so its changes happen one after another.
+
+Change the instances that a ledger hands out, and it writes them when the transaction ends.
+"""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+
+from django.db import transaction
+
+from jobs import sql
+from jobs.database import BOUNDS, reserve_ids
+from jobs.limits import MAX_ID
+from jobs.models import Rollout, RolloutAttempt, RolloutWorker, Span
+from jobs.models.exact_text import decode, encode
+from jobs.models.rollout import WAITING
+from jobs.rollouts import rules
+from jobs.rollouts.errors import UnknownError
+from jobs.rollouts.tables import Rows, Table, text_array, write
+
+ROLLOUTS = Table(Rollout, bulky=["input", "metadata"])
+ATTEMPTS = Table(RolloutAttempt)
+SPANS = Table(Span, generated=["id"])
+WORKERS = Table(RolloutWorker)
+
+# A store grows from nothing to millions of rows between two analyses, and a plan made for the empty tables would stay.
+# Every statement here has an index that suits it at any size, so the planner is left no other choice.
+PLANNING = (
+    "set_config('enable_seqscan', 'off', true), set_config('enable_sort', 'off', true),"
+    " set_config('plan_cache_mode', 'force_generic_plan', true)"
+)
+OF_STORE = "store_id + 0 = %(store)s::bigint"  # the sum keeps it from reading a whole store through another index
+LOCK = "SELECT 1 FROM jobs_store WHERE id = %(store)s::bigint AND deleted_at IS NULL FOR NO KEY UPDATE"
+# The subqueries run in this order: the bounds apply to the wait for the lock, and the clock is read after it.
+OPEN = f"SELECT {BOUNDS}, {PLANNING}, ({LOCK}), date_part('epoch', clock_timestamp())"
+IS_WAITING = "status IN ('queuing', 'requeuing')"
+UNREAD_ENTRY = "store_id = %(store)s::bigint AND queue_position IS NOT NULL AND id <> ALL(%(known)s::bigint[])"
+
+SpanKey = tuple[str, str, str]  # the public ids of the rollout, the attempt and the span
+
+
+class Ledger:
+    def __init__(self, store_id: int, opened_at: float) -> None:
+        self.store_id = store_id
+        self._clock_offset = opened_at - time.monotonic()
+        self._rollout_rows, self._attempt_rows = Rows(ROLLOUTS), Rows(ATTEMPTS)
+        self._span_rows, self._worker_rows = Rows(SPANS), Rows(WORKERS)
+        self._rollouts: dict[str, Rollout] = {}
+        self._missing: set[str] = set()
+        self._attempts: defaultdict[int, list[RolloutAttempt]] = defaultdict(list)  # by rollout, the latest last
+        self._workers: dict[str, RolloutWorker] = {}
+        self._span_keys: set[tuple[int, str]] = set()
+
+    def now(self) -> float:
+        """By the database's clock, which all processes share."""
+        return self._clock_offset + time.monotonic()
+
+    def read_rollouts(self, public_ids: Iterable[str]) -> None:
+        """Reading many at once saves a query for each."""
+        if unread := {each for each in public_ids if each not in self._rollouts and each not in self._missing}:
+            self._read(f"public_id = ANY(%(ids)s::bytea[]) AND {OF_STORE}", ids=text_array(unread))
+            self._missing |= unread - self._rollouts.keys()
+
+    def find_rollout(self, public_id: str) -> Rollout | None:
+        self.read_rollouts([public_id])
+        return self._rollouts.get(public_id)
+
+    def rollout(self, public_id: str) -> Rollout:
+        if (rollout := self.find_rollout(public_id)) is None:
+            raise UnknownError("There is no such rollout.")
+        return rollout
+
+    def add_rollout(self, rollout: Rollout) -> None:
+        self._rollouts[rollout.public_id] = rollout
+        self._rollout_rows.added.append(rollout)
+
+    def read_overdue(self, limit: int) -> list[Rollout]:
+        """Those that were overdue as stored, and that this transaction has not read yet."""
+        return self._read(
+            f"deadline < %(now)s AND {OF_STORE} AND id <> ALL(%(known)s::bigint[])"
+            " ORDER BY deadline LIMIT %(limit)s::int",
+            now=self.now(),
+            known=self._known(),
+            limit=limit,
+        )
+
+    def known_rollouts(self) -> list[Rollout]:
+        return list(self._rollouts.values())
+
+    def join_queue(self, rollout: Rollout) -> None:
+        """At the tail, unless it still has an entry. Positions and ids share a sequence."""
+        if rollout.queue_position is None:
+            (rollout.queue_position,) = reserve_ids(Rollout, 1)
+
+    def take_from_queue(self, limit: int) -> list[Rollout]:
+        """The first that are waiting. Entries that are passed on the way are dropped."""
+        self._read(
+            f"{UNREAD_ENTRY} AND {IS_WAITING} ORDER BY queue_position LIMIT %(limit)s::int",
+            whole=True,
+            known=self._known(),
+            limit=limit,
+        )
+        entries = [rollout for rollout in self._rollouts.values() if rollout.queue_position is not None]
+        taken = sorted((each for each in entries if each.status in WAITING), key=attrgetter("queue_position"))[:limit]
+        reached = (taken[-1].queue_position or 0) if len(taken) == limit else MAX_ID
+        for rollout in entries:
+            if (rollout.queue_position or 0) <= reached:
+                rollout.queue_position = None
+        sql.run(
+            f"UPDATE jobs_rollout SET queue_position = NULL WHERE {UNREAD_ENTRY}"
+            f" AND queue_position < %(reached)s::bigint AND NOT {IS_WAITING}",
+            store=self.store_id,
+            known=self._known(),
+            reached=reached,
+        )
+        return taken
+
+    def attempts(self, rollout: Rollout) -> list[RolloutAttempt]:
+        return self._attempts[rollout.pk]
+
+    def latest_attempt(self, rollout: Rollout) -> RolloutAttempt | None:
+        return attempts[-1] if (attempts := self.attempts(rollout)) else None
+
+    def find_attempt(self, rollout_id: str, public_id: str) -> RolloutAttempt | None:
+        rollout = self.find_rollout(rollout_id)
+        return next((each for each in self.attempts(rollout) if each.public_id == public_id), None) if rollout else None
+
+    def add_attempt(self, attempt: RolloutAttempt) -> None:
+        self._attempts[attempt.rollout_id].append(attempt)
+        self._attempt_rows.added.append(attempt)
+
+    def worker(self, public_id: str) -> RolloutWorker:
+        """It appears on first mention."""
+        if public_id not in self._workers:
+            condition = "store_id = %(store)s::bigint AND public_id = %(id)s"
+            if not (found := self._worker_rows.read(condition, store=self.store_id, id=encode(public_id))):
+                found = [RolloutWorker(*reserve_ids(RolloutWorker, 1), store_id=self.store_id, public_id=public_id)]
+                self._worker_rows.added += found
+            self._workers[public_id] = found[0]
+        return self._workers[public_id]
+
+    def read_span_keys(self, keys: Collection[SpanKey]) -> None:
+        """Learn which of these are stored. `add_span` relies on it."""
+        pairs = [(attempt.pk, span_id) for *ids, span_id in keys if (attempt := self.find_attempt(*ids))]
+        if pairs:
+            stored = sql.run(
+                "SELECT attempt, span FROM unnest(%(attempts)s::bigint[], %(spans)s::bytea[]) AS sent(attempt, span),"
+                " LATERAL (SELECT FROM jobs_span WHERE attempt_id = attempt AND span_id = span LIMIT 1) AS stored",
+                attempts=sql.id_array(attempt_id for attempt_id, _ in pairs),
+                spans=text_array(span_id for _, span_id in pairs),
+            )
+            self._span_keys.update((attempt_id, decode(span_id)) for attempt_id, span_id in stored)
+
+    def add_span(self, span: Span) -> bool:
+        """False if its key is taken."""
+        if (key := (span.attempt_id, span.span_id)) in self._span_keys:
+            return False
+        self._span_keys.add(key)
+        self._span_rows.added.append(span)
+        return True
+
+    def write(self) -> None:
+        for rollout in self._rollouts.values():
+            due = min(rules.deadlines(rollout, self.latest_attempt(rollout)).values(), default=None)
+            # The sum of two finite numbers may not be, and JSON could not carry it.
+            rollout.deadline = None if due is None else max(0.0, min(due, sys.float_info.max))
+        write(self._rollout_rows, self._attempt_rows, self._span_rows, self._worker_rows)
+
+    def _known(self) -> str:
+        return sql.id_array(rollout.pk for rollout in self._rollouts.values())
+
+    def _read(self, condition: str, **parameters: object) -> list[Rollout]:
+        rollouts = self._rollout_rows.read(condition, store=self.store_id, **parameters)
+        self._rollouts.update((rollout.public_id, rollout) for rollout in rollouts)
+        if attempted := [rollout.pk for rollout in rollouts if rollout.attempt_count]:
+            attempts = self._attempt_rows.read("rollout_id = ANY(%(ids)s::bigint[])", ids=sql.id_array(attempted))
+            for attempt in sorted(attempts, key=attrgetter("sequence_id")):
+                self._attempts[attempt.rollout_id].append(attempt)
+        return rollouts
+
+
+@contextmanager
+def opened(store_id: int) -> Iterator[Ledger]:
+    with transaction.atomic():
+        ((*_, exists, now),) = sql.run(OPEN, store=store_id)
+        if not exists:
+            raise UnknownError("There is no such store.")
+        ledger = Ledger(store_id, now)
+        yield ledger
+        ledger.write()

@@ -1,0 +1,84 @@
+"""Stores spans, and issues their sequence numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jobs import sql
+from jobs.errors import DomainError, InvalidError
+from jobs.models import Span
+from jobs.models.exact_text import encode
+from jobs.rollouts import documents, rules
+from jobs.rollouts.batches import Change
+from jobs.rollouts.errors import UnknownError
+from jobs.rollouts.identifiers import MAX_NUMBER, check_indexable
+from jobs.rollouts.ledger import Ledger
+
+Outcome = str | DomainError | None
+
+
+def next_sequence_id(ledger: Ledger, rollout_id: str) -> int:
+    if rollout := ledger.find_rollout(rollout_id):
+        rollout.span_counter += 1
+        return rollout.span_counter
+    check_indexable(rollout_id, "rollout_id")
+    ((value,),) = sql.run(
+        "INSERT INTO jobs_straycounter AS counter (store_id, rollout_public_id, value)"
+        " VALUES (%(store)s::bigint, %(id)s, 1)"
+        " ON CONFLICT (store_id, rollout_public_id) DO UPDATE SET value = counter.value + 1 RETURNING value",
+        store=ledger.store_id,
+        id=encode(rollout_id),
+    )
+    return value
+
+
+def add_spans(spans: Sequence[Mapping[str, Any]]) -> Change[list[Outcome]]:
+    """Each is a whole span in the protocol's shape. A `sequence_id` of None is drawn from its rollout's counter.
+
+    The outcome of each is its JSON text as stored, or None for a repeat, or the reason for which it was left out.
+    """
+
+    def apply(ledger: Ledger) -> list[Outcome]:
+        numbered = [_numbered(ledger, span) for span in spans]  # all are drawn before any lifts the counter
+        outcomes: list[Outcome] = []
+        for span in numbered:
+            try:
+                outcomes.append(_add(ledger, span))
+            except DomainError as error:
+                outcomes.append(error)
+        return outcomes
+
+    keys = [(span["rollout_id"], span["attempt_id"], span["span_id"]) for span in spans]
+    return Change(apply, {rollout_id for rollout_id, _, _ in keys}, keys)
+
+
+def _numbered(ledger: Ledger, span: Mapping[str, Any]) -> Mapping[str, Any]:
+    if span["sequence_id"] is None and ledger.find_attempt(span["rollout_id"], span["attempt_id"]):
+        return {**span, "sequence_id": next_sequence_id(ledger, span["rollout_id"])}
+    return span
+
+
+def _add(ledger: Ledger, span: Mapping[str, Any]) -> str | None:
+    rollout = ledger.rollout(span["rollout_id"])
+    if (attempt := ledger.find_attempt(span["rollout_id"], span["attempt_id"])) is None:
+        raise UnknownError("The rollout has no such attempt.")
+    check_indexable(span["span_id"], "span_id")
+    if abs(span["sequence_id"]) > MAX_NUMBER:
+        raise InvalidError.at("sequence_id", message=f"It must be within {MAX_NUMBER:,} of zero")
+    rollout.span_counter = max(rollout.span_counter, span["sequence_id"])
+    row = Span(
+        rollout_id=rollout.pk,
+        attempt_id=attempt.pk,
+        sequence_id=span["sequence_id"],
+        trace_id=span["trace_id"],
+        span_id=span["span_id"],
+        parent_id=span["parent_id"],
+        name=span["name"],
+        start_time=documents.finite(span["start_time"]),
+        end_time=documents.finite(span["end_time"]),
+        document=documents.dump(span),
+    )
+    if not ledger.add_span(row):
+        return None
+    rollout.span_count += 1
+    rules.hear_span(rollout, attempt, ledger.now())
+    return row.document

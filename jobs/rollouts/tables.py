@@ -1,0 +1,84 @@
+"""Reads rows with prepared statements, remembers how they were, and writes back what has changed."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, Generic
+
+from django.db import connection
+
+from jobs import sql
+from jobs.models.exact_text import ExactTextField, decode, encode
+from jobs.sql import Row
+
+
+def hexadecimal(text: str) -> str:
+    """An exact text, as PostgreSQL reads a bytea."""
+    return "\\x" + encode(text).hex()
+
+
+def text_array(texts: Iterable[str]) -> str:
+    """For `%(name)s::bytea[]`."""
+    return "{" + ",".join(f'"\\{hexadecimal(text)}"' for text in texts) + "}"
+
+
+class Table(Generic[Row]):
+    """`bulky` columns are read only when asked for and never updated. `generated` ones are the database's to fill."""
+
+    def __init__(self, model: type[Row], *, bulky: Collection[str] = (), generated: Collection[str] = ()) -> None:
+        self.model = model
+        self.name = model._meta.model_name
+        self.inserted = sql.columns_of(model, but=generated)
+        self.updated = sql.columns_of(model, but=bulky)
+        self.state_of = attrgetter(*self.updated)
+        self.insert = sql.inserting(model, self.inserted, f"new_{self.name}")
+        self.update = sql.updating(model, self.updated, f"changed_{self.name}")
+        self._exact = {field.attname for field in model._meta.fields if isinstance(field, ExactTextField)}
+
+    def where(self, rest: str, *, whole: bool = False, **parameters: Any) -> list[Row]:
+        columns = self.inserted if whole else self.updated
+        rows = sql.run(f"SELECT {', '.join(columns)} FROM {self.model._meta.db_table} WHERE {rest}", **parameters)
+        decoded = ([decode(value) if isinstance(value, bytes) else value for value in row] for row in rows)
+        return [self.model.from_db(connection.alias, columns, values) for values in decoded]
+
+    def as_json(self, rows: Iterable[Row], columns: Sequence[str]) -> str:
+        records = [{name: getattr(row, name) for name in columns} for row in rows]
+        for record in records:
+            for name in self._exact:
+                if record[name] is not None:
+                    record[name] = hexadecimal(record[name])
+        return json.dumps(records)
+
+
+class Rows(Generic[Row]):
+    """What one transaction has read from a table, and added to it."""
+
+    def __init__(self, table: Table[Row]) -> None:
+        self.table = table
+        self.added: list[Row] = []
+        self._read: list[tuple[Row, object]] = []
+
+    def read(self, rest: str, **parameters: Any) -> list[Row]:
+        rows = self.table.where(rest, **parameters)
+        self._read += [(row, self.table.state_of(row)) for row in rows]
+        return rows
+
+    def changed(self) -> list[Row]:
+        return [row for row, before in self._read if self.table.state_of(row) != before]
+
+
+def write(*all_rows: Rows[Any]) -> None:
+    """In one statement. Keys between the tables are checked at the commit, so their order does not matter."""
+    statements, parameters = [], {}
+    for rows in all_rows:
+        table = rows.table
+        if rows.added:
+            statements.append(table.insert)
+            parameters[f"new_{table.name}"] = table.as_json(rows.added, table.inserted)
+        if changed := rows.changed():
+            statements.append(table.update)
+            parameters[f"changed_{table.name}"] = table.as_json(changed, table.updated)
+            parameters[f"changed_{table.name}_ids"] = sql.id_array(row.pk for row in changed)
+    if statements:
+        parts = ", ".join(f"part_{number} AS ({statement})" for number, statement in enumerate(statements))
+        sql.run(f"WITH {parts} SELECT 1", **parameters)

@@ -1,0 +1,61 @@
+"""Settles the attempts that ran too long, fell silent, or lost their runner."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
+
+from jobs import sql
+from jobs.models import RolloutAttempt
+from jobs.models.rollout import UNDER_WAY
+from jobs.rollouts import attempts, rules
+from jobs.rollouts.errors import UnknownError
+from jobs.rollouts.ledger import Ledger, opened
+
+AT_ONCE = 1_000  # rollouts in one transaction
+# Unlike clock_timestamp(), this clock can be the bound of an index scan.
+OVERDUE = "SELECT DISTINCT store_id FROM jobs_rollout WHERE deadline < date_part('epoch', statement_timestamp())"
+
+
+def settle_overdue(store_id: int) -> None:
+    """Call it before reading. Unless something is overdue, it is one look at an index and takes no lock."""
+    if (store_id,) in sql.run(OVERDUE):
+        _settle_store(store_id)
+
+
+def settle_every_store() -> None:
+    for (store_id,) in sql.run(OVERDUE):
+        _settle_store(store_id)
+
+
+def settle(ledger: Ledger) -> bool:
+    """Returns whether more may be overdue."""
+    more = len(ledger.read_overdue(AT_ONCE)) == AT_ONCE
+    now = ledger.now()
+    for rollout in ledger.known_rollouts():
+        latest = ledger.latest_attempt(rollout)
+        if latest and (verdict := rules.verdict(rollout, latest, now)):
+            attempts.update(ledger, rollout, latest, status=verdict)
+    return more
+
+
+def fail_attempts_of(runner_job_ids: Collection[int]) -> None:
+    """Settle what these runners had under way. It locks their stores, so hold no lock on a `Runner` meanwhile."""
+    held = RolloutAttempt.objects.filter(runner_job_id__in=runner_job_ids, status__in=UNDER_WAY)
+    by_store = defaultdict(list)
+    for store_id, *ids in held.order_by("store_id", "id").values_list("store_id", "rollout__public_id", "public_id"):
+        by_store[store_id].append(ids)
+    for store_id, found in by_store.items():
+        with suppress(UnknownError), opened(store_id) as ledger:  # a deleted store needs no verdicts
+            ledger.read_rollouts(rollout_id for rollout_id, _ in found)
+            for rollout_id, attempt_id in found:
+                if (attempt := ledger.find_attempt(rollout_id, attempt_id)) and attempt.status in UNDER_WAY:
+                    rollout = ledger.rollout(rollout_id)
+                    attempts.update(ledger, rollout, attempt, status=rules.verdict_on_death(rollout))
+
+
+def _settle_store(store_id: int) -> None:
+    with suppress(UnknownError):  # it was deleted
+        more = True
+        while more:
+            with opened(store_id) as ledger:
+                more = settle(ledger)
