@@ -13,7 +13,7 @@ from jobs import audit
 WATCHED = {
     *("Metric", "Benchmark", "QueueMetadata", "RequiredResource"),
     *("Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "Secret"),
-    *("User", "Group", "Token", "Grant", "StoreGrant", "SigningKey"),
+    *("User", "Group", "Token", "Grant", "StoreGrant", "RunnerPool", "SigningKey"),
 }
 BOOKKEEPING = {"id", "created_at", "updated_at", "date_joined", "last_login", "last_used_at"}
 # Text and JSON may hold a secret, so a value is left out unless its column's type or name says that it cannot.

@@ -50,6 +50,8 @@ MODELS = {
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold"),
     "store": (EVERYONE, GRANTEES, EVERYONE, ADMINS),
+    "runnerpool": (EVERYONE, OWNER, EVERYONE, OWNER),
+    "runner": (EVERYONE, GRANTEES, NOBODY, NOBODY),
     "storegrant": (ADMINS, ADMINS, NOBODY, NOBODY),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "rollout rolloutattempt span rolloutworker resources straycounter"),
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),

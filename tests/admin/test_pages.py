@@ -34,6 +34,7 @@ from jobs.models import (
     Queue,
     QueueMetadata,
     RequiredResource,
+    RunnerPool,
     RuntimeConfig,
     Sample,
     Secret,
@@ -50,6 +51,7 @@ from resman.accounts.models import Identity, SigningKey, Token
 from tests.admin.support import add_attempt, add_download, add_flow_rows, url
 from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
+from tests.support.pools import add_pool_rows
 from tests.support.records import make_application, make_job, make_queue
 from tests.support.store_rows import add_store_rows
 
@@ -96,7 +98,7 @@ def add_one_of_everything(number, owner=None):
     job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
     add_metric_rows(job.queue, attempt.host, job.owner, MARKUP)
     add_market_rows(job.queue, attempt.host, name)
-    add_store_rows(f"store-{number}", job.owner, MARKUP)
+    add_pool_rows(add_store_rows(f"store-{number}", job.owner, MARKUP)[0], job)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
     ControllerScope.objects.create(job=job, queue_ids=[job.queue_id])
@@ -132,7 +134,7 @@ def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     for model in (
         set(MODELS)
         - {Host, Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource}
-        - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey, Store}
+        - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey, Store, RunnerPool}
     ):
         pk = model.objects.first().pk
         assert admin_client.post(url(model, "change", pk)).status_code == 403, model

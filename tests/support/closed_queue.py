@@ -12,6 +12,7 @@ from resman.accounts.identity import Identity
 from tests.admin.support import add_attempt, add_download, add_flow_rows
 from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
+from tests.support.pools import add_pool_rows
 from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
 from tests.support.store_rows import add_store_rows
 
@@ -85,6 +86,7 @@ def add_private_rows(world):
         *add_metric_rows(queue, attempt.host, owner, MARK),
         *add_market_rows(queue, attempt.host, MARK),
         *store_rows,
+        *add_pool_rows(store_rows[0], with_files),
         models.Installation.objects.get(),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),

@@ -20,6 +20,7 @@ from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.metrics import Metrics, MetricValues
 from resman.api.resources.oversight import AuditTrail
+from resman.api.resources.pools import Pools
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.secrets import Secrets
 from resman.api.resources.signing_keys import SigningKeys
@@ -121,6 +122,7 @@ operations = [
     path("secrets/<id:secret_id>", Secrets.as_view({**RECORD, "put": "update"})),
     path("stores", Stores.as_view({"get": "list", "post": "create"})),
     path("stores/<str:name>", Stores.as_view({**RECORD})),
+    path("stores/<str:name>/pool", Pools.as_view({**RECORD, "put": "update"})),
     path("stores/<str:name>/grants", StoreGrants.as_view({"get": "list", "post": "create"})),
     path("stores/<str:name>/grants/<id:store_grant_id>", StoreGrants.as_view({"delete": "destroy"})),
     path("me", Caller.as_view({"get": "retrieve"})),

@@ -1,0 +1,90 @@
+"""How a store's owner defines its pool. `jobs.rollouts.pools.scaler` runs it."""
+
+from typing import Annotated
+
+from django.db import transaction
+from django.db.models import QuerySet
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from jobs import access, limits
+from jobs.catalogue import shapes
+from jobs.errors import ConflictError, InvalidError
+from jobs.models import Runner, RunnerPool, Store
+from jobs.rollouts.pools.retiring import stop, wind_down
+from jobs.rollouts.pools.submitting import resolve_runner
+from jobs.submission.holdings import Holdings
+from jobs.submission.request import Id
+
+MAX_RUNNERS = 1000
+MAX_ROLLOUTS_PER_RUNNER = 1_000_000
+BUILT_IN = ("queue_id", "application_id", "arguments", "env", "owner_id")  # a change of these takes new runners
+
+RunnerCount = Annotated[int, Field(ge=0, le=MAX_RUNNERS), shapes.WHOLE]
+
+
+class PoolFields(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    queue_id: Id
+    application_id: Id
+    arguments: shapes.Arguments = []
+    env: shapes.Env = {}
+    minimum_runners: RunnerCount = 0
+    maximum_runners: RunnerCount
+    rollouts_per_runner: Annotated[int, Field(ge=1, le=MAX_ROLLOUTS_PER_RUNNER), shapes.WHOLE] = Field(
+        1, description="One runner is wanted for this many rollouts that are queued or in the pool's hands."
+    )
+    idle_seconds: Annotated[int, Field(ge=0, le=limits.MAX_SECONDS), shapes.WHOLE] = Field(
+        60, description="For how long it keeps more runners than it wants."
+    )
+
+
+_FIELDS = TypeAdapter(PoolFields)
+
+
+def check_manage(caller: access.Caller, store: Store) -> None:
+    access.check_manage_store(caller, store, "manage its runner pool")
+
+
+def validate(caller: access.Submitter, pool: RunnerPool) -> None:
+    """Raises `InvalidError`, `ForbiddenError` or `ConflictError`."""
+    check_manage(caller, pool.store)
+    shapes.parse(_FIELDS, {name: getattr(pool, name) for name in PoolFields.model_fields})
+    if pool.minimum_runners > pool.maximum_runners:
+        message = f"It is {pool.minimum_runners}, which is above maximum_runners ({pool.maximum_runners})"
+        raise InvalidError.at("minimum_runners", message=message)
+    with transaction.atomic():
+        resolve_runner(access.user_behind(caller), pool, Holdings(caller))
+
+
+@transaction.atomic
+def save(caller: access.Submitter, pool: RunnerPool) -> None:
+    """It takes the place of the store's pool, if it has one. From now on the jobs are the caller's."""
+    stored = _lock(pool.store).first()
+    validate(caller, pool)
+    pool.pk, pool.owner = stored and stored.pk, access.user_behind(caller)
+    pool.surplus_since, pool.failures, pool.failed_at, pool.error = None, 0, None, ""
+    if stored and any(getattr(stored, name) != getattr(pool, name) for name in BUILT_IN):
+        wind_down(Runner.objects.filter(store=pool.store))
+    pool.save()
+
+
+@transaction.atomic
+def delete(caller: access.Caller, store: Store) -> None:
+    """Its runners finish the rollouts that they hold."""
+    check_manage(caller, store)
+    _lock(store).delete()
+    wind_down(Runner.objects.filter(store=store))
+
+
+def dissolve(store: Store) -> None:
+    """In the transaction that deletes the store. Nothing is left for a runner to finish."""
+    RunnerPool.objects.filter(store=store).delete()
+    stop(Runner.objects.filter(store=store), f"Stopped, as store {store} was deleted.")
+
+
+def _lock(store: Store) -> QuerySet[RunnerPool]:
+    """The store's row keeps out another save and its deletion, and the pool's row keeps out the scaler."""
+    if not Store.objects.current().filter(pk=store.pk).select_for_update(no_key=True).exists():
+        raise ConflictError(f"Store {store} has been deleted.")
+    return RunnerPool.objects.filter(store=store).select_for_update(no_key=True)

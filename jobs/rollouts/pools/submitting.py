@@ -1,0 +1,36 @@
+"""What a pool's jobs ask for."""
+
+from django.contrib.auth.models import User
+
+from jobs import state
+from jobs.models import Job, Runner, RunnerPool, Step
+from jobs.rollouts.runner_tokens import URL_VARIABLE
+from jobs.submission.controllers import api_url
+from jobs.submission.holdings import Holdings
+from jobs.submission.request import parse_request
+from jobs.submission.submitting import resolve
+
+LABEL = "resman.store"  # of each of its jobs, with the store's name
+
+
+def resolve_runner(owner: User, pool: RunnerPool, holdings: Holdings) -> tuple[Job, list[Step]]:
+    """Unsaved. Raises `InvalidError`, `ForbiddenError` or `ConflictError`."""
+    asked = {
+        "name": f"{pool.store.name}-runner",
+        "queue_id": pool.queue_id,
+        "application_id": pool.application_id,
+        "arguments": pool.arguments,
+        "labels": {LABEL: pool.store.name},
+        "auto_clean": True,
+    }
+    base = api_url(holdings.sources(parse_request(asked)), "queue_id", "Runners must reach their store")
+    env = pool.env | {URL_VARIABLE: base + pool.store.path}
+    return resolve(owner, parse_request(asked | {"env": env}), holdings)
+
+
+def submit_runners(pool: RunnerPool, count: int) -> None:
+    """The caller holds the transaction, so no job is seen without the row that earns it a token."""
+    holdings = Holdings(pool.owner)
+    submissions = [resolve_runner(pool.owner, pool, holdings) for _ in range(count)]
+    state.open_jobs(submissions)
+    Runner.objects.bulk_create(Runner(job=job, store=pool.store) for job, _ in submissions)
