@@ -19,7 +19,7 @@ ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (RequiredResource, "encrypted_definition", crypto.rotate),
     (Errand, "encrypted_url", crypto.rotate),
     (Exposure, "encrypted_checks", crypto.rotate),
-    (Resources, "encrypted_map", crypto.rotate),
+    (Resources, "encrypted_value", crypto.rotate),
 ]
 
 

@@ -127,7 +127,7 @@ class RolloutWorkerAdmin(StorePartAdmin):
 
 @admin.register(Resources)
 class ResourcesAdmin(StorePartAdmin):
-    long_columns = ("encrypted_map",)
+    long_columns = ("encrypted_value",)
     list_display = ("identifier", "store", "version", "created", "updated")
     fields = (*list_display, "content")
 
@@ -136,7 +136,7 @@ class ResourcesAdmin(StorePartAdmin):
 
     def content(self, resources: Resources) -> str:
         try:
-            stored = json.loads(crypto.decrypt(resources.encrypted_map))
+            stored = json.loads(crypto.decrypt(resources.encrypted_value))
         except crypto.UndecryptableError as error:
             return f"It cannot be read: {error}."
         return store_values.document(documents.dump(store_values.without_credentials(stored)))

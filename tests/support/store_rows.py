@@ -27,7 +27,7 @@ def add_span(attempt, name, **fields):
 
 def add_resources(store, name, resources):
     return store.resources.create(
-        public_id=name, create_time=1, update_time=1, encrypted_map=crypto.encrypt(dump(resources))
+        public_id=name, create_time=1, update_time=1, encrypted_value=crypto.encrypt(dump(resources))
     )
 
 
