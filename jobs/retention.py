@@ -35,7 +35,7 @@ LONGEST_SECONDS = 100 * 365 * DAY_SECONDS
 ROWS_AT_ONCE = 1000
 CHUNKS_AT_ONCE = 200
 JOBS_AT_ONCE = 100
-SPANS_AT_ONCE = 5000
+SPANS_AT_ONCE = 2000
 PAUSE_SECONDS = 0.05
 TURN_SECONDS = 15  # of each kind, so that a backlog of one does not hold up the others
 
@@ -138,16 +138,6 @@ def empty_deleted_stores() -> bool:
     return False
 
 
-def _delete_some_rollouts(rollouts: QuerySet[Rollout]) -> bool:
-    """Their spans go first, as one rollout may have millions. The locks keep a client from reopening them meanwhile."""
-    with bounded_transaction():
-        ids = _first_ids(rollouts.select_for_update(skip_locked=True))
-        spans = Span.objects.filter(rollout__in=ids).values("pk")[:SPANS_AT_ONCE]
-        if ids and Span.objects.filter(pk__in=spans).delete()[0] < SPANS_AT_ONCE:
-            Rollout.objects.filter(pk__in=ids).only("pk").delete()
-    return bool(ids)
-
-
 def remove_audit_entries() -> bool:
     cutoff = _cutoff(settings.RESMAN_AUDIT_RETENTION_DAYS * DAY_SECONDS)
     return bool(cutoff and _delete_some(AuditEntry.objects.filter(created_at__lt=cutoff).order_by("created_at")))
@@ -173,3 +163,17 @@ def _delete_some(rows: QuerySet, most: int = 0) -> int:
         return 0
     with bounded_transaction():
         return rows.filter(pk__in=ids).delete()[0]
+
+
+def _delete_some_rollouts(rollouts: QuerySet[Rollout]) -> bool:
+    """Some of one store, under the lock that its writers take. Spans go first, as one rollout may have millions."""
+    if not (found := list(rollouts.values_list("store", "pk")[:JOBS_AT_ONCE])):
+        return False
+    store_id = found[0][0]
+    with bounded_transaction():
+        Store.objects.filter(pk=store_id).select_for_update(no_key=True).exists()
+        ids = _first_ids(rollouts.filter(pk__in=[pk for its_store, pk in found if its_store == store_id]))
+        spans = Span.objects.filter(rollout__in=ids).order_by("rollout_id").values("pk")[:SPANS_AT_ONCE]
+        if Span.objects.filter(pk__in=spans).delete()[0] < SPANS_AT_ONCE:
+            Rollout.objects.filter(pk__in=ids).only("pk").delete()
+    return True
