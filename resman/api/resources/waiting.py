@@ -18,7 +18,7 @@ from resman.api.rendering import JsonRenderer
 from resman.api.resources.job_shapes import JobRead
 from resman.api.resources.jobs import find_job, render_jobs
 from resman.api.schema import operation
-from resman.api.streaming.bridge import django_request, starlette_response
+from resman.api.streaming.bridge import django_request, starlette_response, until_client_leaves
 from resman.api.streaming.endings import Endings, is_live
 from resman.api.streaming.threads import DatabaseThreads
 from resman.api.streaming.wakeups import Wakeups
@@ -68,7 +68,7 @@ class LongPolls:
         return responses.Response(body, headers=HEADERS, media_type=JsonRenderer.media_type)
 
     async def _wait(self, request: requests.Request, job_id: int, seconds: float) -> None:
-        leaving = asyncio.create_task(_until_client_leaves(request))
+        leaving = asyncio.create_task(until_client_leaves(request))
         try:
             with self._endings.watch(job_id) as ending:
                 await asyncio.wait([ending, leaving], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -85,8 +85,3 @@ def _find(request: HttpRequest, job_id: str) -> tuple[Caller, Job]:
 
 def _render(caller: Caller, job: Job) -> bytes:
     return JsonRenderer().render(render_jobs(caller, [job])[0])
-
-
-async def _until_client_leaves(request: requests.Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass

@@ -5,8 +5,9 @@ from typing import Any
 
 from starlette.responses import Response
 
-from jobs.models import Rollout, RolloutAttempt, RolloutWorker, Span
+from jobs.models import Resources, Rollout, RolloutAttempt, RolloutWorker, Span
 from jobs.rollouts import documents
+from jobs.rollouts.resources import opened
 
 NULL = "null"
 
@@ -69,6 +70,16 @@ def worker(row: RolloutWorker) -> str:
 
 def span(row: Span) -> str:
     return row.document
+
+
+def resources(row: Resources) -> str:
+    values = {
+        "resources_id": row.public_id,
+        "create_time": row.create_time,
+        "update_time": row.update_time,
+        "version": row.version,
+    }
+    return _object(values, resources=opened(row))
 
 
 def _object(values: dict[str, Any], **texts: str) -> str:

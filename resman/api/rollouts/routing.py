@@ -29,6 +29,7 @@ class Call:
     """A request that was admitted to a store, and whose body has been read."""
 
     request: Request
+    store_name: str
     store_id: int
     runner_job_id: int | None
     path: dict[str, str]
@@ -104,4 +105,4 @@ async def _serve(operation: Operation, request: Request, store_name: str, path: 
         return None
     if isinstance(body, HttpResponse):
         return starlette_response(body)
-    return await operation.handle(Call(request, admitted.store_id, admitted.runner_job_id, path, body))
+    return await operation.handle(Call(request, store_name, admitted.store_id, admitted.runner_job_id, path, body))

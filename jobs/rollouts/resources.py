@@ -1,0 +1,46 @@
+"""A store's versioned resources: models' endpoints and prompt templates. They hold API keys, so they are encrypted."""
+
+import math
+from collections.abc import Mapping
+from secrets import token_hex
+from typing import Any
+
+from jobs import crypto
+from jobs.models import Resources
+from jobs.rollouts import documents
+from jobs.rollouts.batches import Change
+from jobs.rollouts.identifiers import check_indexable
+from jobs.rollouts.ledger import Ledger
+
+
+def write(public_id: str | None, named: Mapping[str, Any]) -> Change[Resources]:
+    """Replaces what the id holds, or creates it. Without an id it draws one."""
+    chosen = f"rs-{token_hex(6)}" if public_id is None else public_id
+    check_indexable(chosen, "resources_id")
+    encrypted = crypto.encrypt(documents.dump(named))
+
+    def apply(ledger: Ledger) -> Resources:
+        rows = Resources.objects.filter(store=ledger.store_id)
+        # It must become the latest, even if the clock was set back.
+        before = rows.order_by("-update_time").values_list("update_time", flat=True).first() or 0.0
+        now = max(ledger.now(), math.nextafter(before, math.inf))
+        row = rows.defer("encrypted_value").filter(public_id=chosen).first()
+        row = row or Resources(store_id=ledger.store_id, public_id=chosen, version=0, create_time=now)
+        row.version, row.update_time, row.encrypted_value = row.version + 1, now, encrypted
+        row.save()
+        return row
+
+    return Change(apply)
+
+
+def find(store_id: int, public_id: str) -> Resources | None:
+    return Resources.objects.filter(store=store_id, public_id=public_id).first()
+
+
+def latest(store_id: int) -> Resources | None:
+    return Resources.objects.filter(store=store_id).order_by("-update_time").first()
+
+
+def opened(row: Resources) -> str:
+    """The map as JSON text, with its API keys."""
+    return crypto.decrypt(row.encrypted_value)
