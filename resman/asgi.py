@@ -38,7 +38,7 @@ def build() -> ASGIApp:
     # Every thread has a connection to itself, so none waits for the pool. One is the probe's, even under full load.
     connections = settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - 1
     stream_threads = max(1, connections // 3)
-    django_threads = max(1, connections - stream_threads - 1)  # and one commits the writes to rollout stores
+    django_threads = max(1, connections - stream_threads - 2)  # rollout stores: one checks tokens, and one commits
     probe_thread = DatabaseThreads(1)
     threads = DatabaseThreads(stream_threads)
     wakeups = Wakeups(threads, settings.RESMAN_REDIS_URL)

@@ -35,7 +35,7 @@ class Pass:
 
 Key = tuple[str, str, str]  # the Authorization header, the Host header and the store's name
 
-_threads = DatabaseThreads(2)  # their own, so that slow searches do not hold up a runner's check
+_threads = DatabaseThreads(1)  # its own, so that slow searches do not hold up a runner's check
 _kept: dict[Key, tuple[Pass, float]] = {}  # with the time at which each lapses; oldest first
 _checking: dict[Key, asyncio.Task[Pass]] = {}
 
