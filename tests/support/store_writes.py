@@ -48,7 +48,8 @@ class Writer:
     def send(self, operation, body=b"", **path):
         """The reply of the method of `Writes` with this name."""
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        handling = getattr(Writes(AtOnce()), operation)(Call(None, self.store.pk, self._runner_job_id, path, body))
+        call = Call(None, self.store.name, self.store.pk, self._runner_job_id, path, body)
+        handling = getattr(Writes(AtOnce()), operation)(call)
         try:
             handling.send(None)
         except StopIteration as end:

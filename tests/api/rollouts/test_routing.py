@@ -69,7 +69,7 @@ def test_waiting_writes_share_a_commit_and_too_many_are_refused(monkeypatch):
 
     async def write():
         writes = committer.Committer(DatabaseThreads(1))
-        calls = [Call(None, store_id, None, {}, b"") for store_id in (1, 2, 1, 1)]
+        calls = [Call(None, "", store_id, None, {}, b"") for store_id in (1, 2, 1, 1)]
         at_once = (writes.commit(call, number) for number, call in enumerate(calls))
         return [*await asyncio.gather(*at_once, return_exceptions=True), await writes.commit(calls[0], 4)]
 
