@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.store_client import new_store
+
+
+@pytest.fixture
+def agl(origin):
+    with new_store(origin, "math") as client:
+        yield client
