@@ -1,3 +1,4 @@
+import httpx
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -6,6 +7,7 @@ from jobs.models import AuditEntry, Resources, Rollout, RolloutWorker, Span, Sto
 from resman.admin.console import rollout_page
 from resman.admin.console.waterfall import MAX_INDENT, Timing, waterfall
 from tests.admin.support import as_a_browser_sends, errors, url
+from tests.support.api import bearer, serving
 from tests.support.records import make_user
 from tests.support.store_rows import add_resources, add_rollout, add_rollout_attempt, add_span, add_store_rows
 
@@ -78,7 +80,7 @@ def test_lists_are_searched_and_filtered(admin_client):
     add_store_rows("two", make_user(), "text")
     assert listed(Rollout, q=rollout.public_id) == listed(Rollout, store__id__exact=store.pk) == [rollout]
     assert listed(Span, q=rollout.public_id) == listed(Span, attempt__id__exact=attempt.pk) == [span]
-    assert listed(Rollout, q="\0") == []
+    assert listed(Rollout, q=rollout.public_id[:-1]) == []
 
 
 def test_resources_are_shown_without_credentials(admin_client):
@@ -108,3 +110,18 @@ def test_a_user_makes_and_deletes_a_store_and_an_administrator_shares_it(client,
     assert AuditEntry.objects.filter(target_type="store").count() == 2
     refusal = admin_client.post(url(Store, "delete", Store.objects.default().pk), {"post": "yes"})
     assert "cannot be deleted" in refusal.text
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_span_that_a_client_reports_as_failed_is_marked(admin_client, admin_user):
+    attempt = add_rollout_attempt(add_rollout(Store.objects.default()))
+    common = {"rollout_id": attempt.rollout.public_id, "attempt_id": attempt.public_id, "sequence_id": 1}
+    common |= dict.fromkeys(("parent_id", "start_time", "end_time", "context", "parent"))
+    common |= {"trace_id": "trace", "events": [], "links": [], "resource": {"attributes": {}, "schema_url": ""}}
+    common["attributes"] = {"status_code": "ERROR", "reply": '{"status":{"status_code":"ERROR"}}'}
+    with serving() as origin, httpx.Client(base_url=origin, headers=bearer(admin_user), trust_env=False) as client:
+        for code in ("OK", "ERROR"):
+            span = common | {"span_id": code, "name": code, "status": {"description": "why", "status_code": code}}
+            assert client.post("/v1/agl/spans", json=span).status_code == 201
+    bars = admin_client.get(url(Rollout, "change", attempt.rollout_id)).context["waterfall"].bars
+    assert [(bar.name, bar.tone) for bar in bars] == [("OK", "busy"), ("ERROR", "bad")]
