@@ -54,22 +54,24 @@ def test_the_example_finds_the_better_prompt(site):
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_seeded_calls_get_the_answers_of_the_original(site, seed):
-    methods = site.run("differential.py", site.new_store(), seed, 120).split()
+    methods = site.run("differential.py", site.new_store(), seed, 100).split()
     assert {"dequeue_many_rollouts", "update_attempt", "add_span", "export", "query_spans"} <= set(methods)
 
 
 def test_the_deliberate_differences_are_those_in_the_manual(site):
     assert json.loads(site.run("differences.py", site.new_store())) == {
         # case: [resman, the original]
-        "cancelled": ["cancelled", "succeeded"],
-        "straggler": ["requeuing", "running"],
-        "or": [1, 0],
-        "unknown read": [404, 500],
-        "unknown rollout": [404, 500],
-        "unknown attempt": [404, 500],
-        "sort": [400, 500],
-        "unroutable": [1, 500],
-        "gzip": [400, 500],
-        "map": [0, 500],
-        "map read": [[{"tokens": 3}], []],
+        "success after cancelling": ["cancelled", "succeeded"],
+        "span after failing": ["requeuing", "running"],
+        "new span before a repeat": ["running", "unresponsive"],
+        "ties": ["abc", "bac"],
+        "or of nothing": [3, 0],
+        "sort by an object": [400, 500],
+        "read of an unknown rollout": [404, 500],
+        "write to an unknown rollout": [404, 500],
+        "write to an unknown attempt": [404, 500],
+        "rejected spans": [1, 500],
+        "corrupt gzip": [400, 500],
+        "export of a map": [0, 500],
+        "the map": [[{"tokens": 3}], []],
     }

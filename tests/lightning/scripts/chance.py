@@ -1,6 +1,8 @@
 """Seeded calls. They steer clear only of the deliberate differences, which differences.py pins one by one."""
 
 import random
+from collections import defaultdict
+from itertools import count
 
 from agentlightning import LLM, PromptTemplate, ProxyLLM, RolloutConfig
 from agentlightning.types import EnqueueRolloutRequest
@@ -28,6 +30,8 @@ class Chance:
         self._pick = self._random.choice
         self._rollouts = {}
         self._attempts = {}  # in order, as a set would spoil the seed
+        self._traced = defaultdict(list)  # the attempts that each rollout's spans went to
+        self._new_numbers = count(10)
 
     def learn(self, rollouts):
         self._rollouts = {rollout["rollout_id"]: rollout for rollout in rollouts}
@@ -82,19 +86,15 @@ class Chance:
         straggles = rollout["attempt"]["status"] in ("failed", "timeout", "succeeded")
         if straggles and rollout["status"] in ("preparing", "requeuing"):
             return Call("get_many_span_sequence_ids", [key, key])
-        numbers = self._random.sample(range(1, 9), 2)  # few, so that some repeat
+        if self._random.random() < 0.2:
+            return Call("get_next_span_sequence_id", *key)
+        self._traced[key[0]].append(key[1])
+        numbers = [self._random.randint(1, 4), next(self._new_numbers)]  # the first is often a repeat
         numbering = {"agentlightning.span_sequence_id": [self._random.randint(0, 20), "7", -1, "soon"]}
         exported = {n: self._pick([*ATTRIBUTES, {"raw": b"\0\xff"}]) | self._some(**numbering) for n in numbers}
         zipped = self._pick([True, False])
-        return self._pick(
-            [
-                Call("add_span", self._span(key, numbers[0])),
-                Call("export", Traces(*key, exported, zipped), encoding="gzip" if zipped else "identity"),
-                Call("export", Traces(*key, exported)),
-                Call("add_span", self._span(key, numbers[1])),
-                Call("get_next_span_sequence_id", *key),
-            ]
-        )
+        export = Call("export", Traces(*key, exported, zipped), encoding="gzip" if zipped else "identity")
+        return self._pick([export, Call("add_span", self._span(key, self._pick(numbers)))])
 
     def _other_write(self):
         return self._pick(
@@ -127,7 +127,8 @@ class Chance:
         )
 
     def _search_spans(self):
-        rollout_id, attempt_id = self._attempt()
+        traced = [(rollout_id, it) for rollout_id, attempt_ids in self._traced.items() for it in attempt_ids]
+        rollout_id, attempt_id = self._pick([*traced, self._attempt()])
         conditions = self._some(
             0.12,
             name=NAMES,
@@ -141,7 +142,9 @@ class Chance:
         )
         logic = self._some(0.5, filter_logic=["or"]) if conditions else {}
         page = self._page("name", "sequence_id", "parent_id", "start_time", "end_time", "span_id")
-        scope = self._pick([None, None, "latest", attempt_id])
+        scope = self._pick([None, "latest", attempt_id])
+        if scope is None and len(set(self._traced[rollout_id])) > 1:
+            page["offset"] = 1000  # ties between attempts fall differently, so only the totals are compared
         return Call("query_spans", rollout_id, scope, **conditions, **logic, **page)
 
     def _look_up(self):

@@ -34,8 +34,8 @@ async def main(url, seed, steps):
             twins.next_step()
             await agree(chance.read())
         for rollout in rollouts:
-            await agree(Call("query_attempts", rollout["rollout_id"]))
-            await agree(Call("query_spans", rollout["rollout_id"]))
+            for attempt in (await agree(Call("query_attempts", rollout["rollout_id"])))["items"]:
+                await agree(Call("query_spans", rollout["rollout_id"], attempt["attempt_id"]))
         await twins.agree(totals)
     print(*sorted(methods))
 
