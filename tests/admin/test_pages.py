@@ -98,6 +98,7 @@ def add_one_of_everything(number, owner=None):
     job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
     add_metric_rows(job.queue, attempt.host, job.owner, MARKUP)
     add_market_rows(job.queue, attempt.host, name)
+    Store.objects.default()
     add_pool_rows(add_store_rows(f"store-{number}", job.owner, MARKUP)[0], job)
     installation.key()
     Grant.objects.create(queue=job.queue, user=job.owner, role="submitter")
