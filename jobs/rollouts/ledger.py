@@ -35,17 +35,24 @@ PLANNING = (
 )
 OF_STORE = "store_id + 0 = %(store)s::bigint"  # the sum keeps it from reading a whole store through another index
 LOCK = "SELECT 1 FROM jobs_store WHERE id = %(store)s::bigint AND deleted_at IS NULL FOR NO KEY UPDATE"
+FIRST_DEADLINE = "SELECT min(deadline) FROM jobs_rollout"  # of any store
 # The subqueries run in this order: the bounds apply to the wait for the lock, and the clock is read after it.
-OPEN = f"SELECT {BOUNDS}, {PLANNING}, ({LOCK}), date_part('epoch', clock_timestamp())"
+OPEN = f"SELECT {BOUNDS}, {PLANNING}, ({LOCK}), date_part('epoch', clock_timestamp()), ({FIRST_DEADLINE})"
 IS_WAITING = "status IN ('queuing', 'requeuing')"
 UNREAD_ENTRY = "store_id = %(store)s::bigint AND queue_position IS NOT NULL AND id <> ALL(%(known)s::bigint[])"
+DROP_PASSED = (
+    "UPDATE jobs_rollout SET queue_position = NULL WHERE id = ANY(ARRAY("
+    f"SELECT id FROM jobs_rollout WHERE {UNREAD_ENTRY} AND queue_position < %(reached)s::bigint ORDER BY queue_position"
+    "))"
+)
 
 SpanKey = tuple[str, str, str]  # the public ids of the rollout, the attempt and the span
 
 
 class Ledger:
-    def __init__(self, store_id: int, opened_at: float) -> None:
+    def __init__(self, store_id: int, opened_at: float, first_deadline: float | None) -> None:
         self.store_id = store_id
+        self._first_deadline = first_deadline
         self._clock_offset = opened_at - time.monotonic()
         self._rollout_rows, self._attempt_rows = Rows(ROLLOUTS), Rows(ATTEMPTS)
         self._span_rows, self._worker_rows = Rows(SPANS), Rows(WORKERS)
@@ -66,7 +73,8 @@ class Ledger:
             self._missing |= unread - self._rollouts.keys()
 
     def find_rollout(self, public_id: str) -> Rollout | None:
-        self.read_rollouts([public_id])
+        if public_id not in self._rollouts:
+            self.read_rollouts([public_id])
         return self._rollouts.get(public_id)
 
     def rollout(self, public_id: str) -> Rollout:
@@ -80,6 +88,8 @@ class Ledger:
 
     def read_overdue(self, limit: int) -> list[Rollout]:
         """Those that were overdue as stored, and that this transaction has not read yet."""
+        if self._first_deadline is None or self._first_deadline >= self.now():
+            return []
         return self._read(
             f"deadline < %(now)s AND {OF_STORE} AND id <> ALL(%(known)s::bigint[])"
             " ORDER BY deadline LIMIT %(limit)s::int",
@@ -98,26 +108,22 @@ class Ledger:
 
     def take_from_queue(self, limit: int) -> list[Rollout]:
         """The first that are waiting. Entries that are passed on the way are dropped."""
-        self._read(
-            f"{UNREAD_ENTRY} AND {IS_WAITING} ORDER BY queue_position LIMIT %(limit)s::int",
-            whole=True,
-            known=self._known(),
-            limit=limit,
-        )
-        entries = [rollout for rollout in self._rollouts.values() if rollout.queue_position is not None]
-        taken = sorted((each for each in entries if each.status in WAITING), key=attrgetter("queue_position"))[:limit]
-        reached = (taken[-1].queue_position or 0) if len(taken) == limit else MAX_ID
-        for rollout in entries:
-            if (rollout.queue_position or 0) <= reached:
+        has_stale_entries = any(rollout.status not in WAITING for rollout in self._read_queue(UNREAD_ENTRY, limit))
+        if has_stale_entries:
+            self._read_queue(f"{UNREAD_ENTRY} AND {IS_WAITING}", limit)
+        entries = {each.queue_position: each for each in self._rollouts.values() if each.queue_position is not None}
+        taken = sorted(position for position, rollout in entries.items() if rollout.status in WAITING)[:limit]
+        reached = taken[-1] if len(taken) == limit else MAX_ID
+        for position, rollout in entries.items():
+            if position <= reached:
                 rollout.queue_position = None
-        sql.run(
-            f"UPDATE jobs_rollout SET queue_position = NULL WHERE {UNREAD_ENTRY}"
-            f" AND queue_position < %(reached)s::bigint AND NOT {IS_WAITING}",
-            store=self.store_id,
-            known=self._known(),
-            reached=reached,
-        )
-        return taken
+        if has_stale_entries:  # there may be too many to read
+            sql.run(DROP_PASSED, store=self.store_id, known=self._known(), reached=reached)
+        return [entries[position] for position in taken]
+
+    def _read_queue(self, condition: str, limit: int) -> list[Rollout]:
+        in_order = f"{condition} ORDER BY queue_position LIMIT %(limit)s::int"
+        return self._read(in_order, whole=True, known=self._known(), limit=limit)
 
     def attempts(self, rollout: Rollout) -> list[RolloutAttempt]:
         return self._attempts[rollout.pk]
@@ -186,9 +192,9 @@ class Ledger:
 @contextmanager
 def opened(store_id: int) -> Iterator[Ledger]:
     with transaction.atomic():
-        ((*_, exists, now),) = sql.run(OPEN, store=store_id)
+        ((*_, exists, now, first_deadline),) = sql.run(OPEN, store=store_id)
         if not exists:
             raise UnknownError("There is no such store.")
-        ledger = Ledger(store_id, now)
+        ledger = Ledger(store_id, now, first_deadline)
         yield ledger
         ledger.write()

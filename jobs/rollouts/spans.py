@@ -5,13 +5,12 @@ from typing import Any
 
 from jobs import sql
 from jobs.errors import DomainError, InvalidError
-from jobs.models import Span
 from jobs.models.exact_text import encode
 from jobs.rollouts import documents, rules
 from jobs.rollouts.batches import Change
 from jobs.rollouts.errors import UnknownError
 from jobs.rollouts.identifiers import MAX_NUMBER, check_indexable
-from jobs.rollouts.ledger import Ledger
+from jobs.rollouts.ledger import SPANS, Ledger
 
 Outcome = str | DomainError | None
 
@@ -65,17 +64,15 @@ def _add(ledger: Ledger, span: Mapping[str, Any]) -> str | None:
     if abs(span["sequence_id"]) > MAX_NUMBER:
         raise InvalidError.at("sequence_id", message=f"It must be within {MAX_NUMBER:,} of zero")
     rollout.span_counter = max(rollout.span_counter, span["sequence_id"])
-    row = Span(
-        rollout_id=rollout.pk,
-        attempt_id=attempt.pk,
-        sequence_id=span["sequence_id"],
-        trace_id=span["trace_id"],
-        span_id=span["span_id"],
-        parent_id=span["parent_id"],
-        name=span["name"],
-        start_time=documents.finite(span["start_time"]),
-        end_time=documents.finite(span["end_time"]),
-        document=documents.dump(span),
+    row = SPANS.build(
+        {
+            **{name: span[name] for name in ("sequence_id", "trace_id", "span_id", "parent_id", "name")},
+            "rollout_id": rollout.pk,
+            "attempt_id": attempt.pk,
+            "start_time": documents.finite(span["start_time"]),
+            "end_time": documents.finite(span["end_time"]),
+            "document": documents.dump(span),
+        }
     )
     if not ledger.add_span(row):
         return None

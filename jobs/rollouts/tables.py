@@ -1,11 +1,11 @@
 """Reads rows with prepared statements, remembers how they were, and writes back what has changed."""
 
-import json
-from collections.abc import Collection, Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, Generic
 
-from django.db import connection
+from django.db.models.base import ModelState
+from pydantic_core import to_json
 
 from jobs import sql
 from jobs.models.exact_text import ExactTextField, decode, encode
@@ -30,7 +30,7 @@ class Table(Generic[Row]):
         self.name = model._meta.model_name
         self.inserted = sql.columns_of(model, but=generated)
         self.updated = sql.columns_of(model, but=bulky)
-        self.state_of = attrgetter(*self.updated)
+        self._updated_values = itemgetter(*self.updated)
         self.insert = sql.inserting(model, self.inserted, f"new_{self.name}")
         self.update = sql.updating(model, self.updated, f"changed_{self.name}")
         self._exact = {field.attname for field in model._meta.fields if isinstance(field, ExactTextField)}
@@ -38,16 +38,28 @@ class Table(Generic[Row]):
     def where(self, rest: str, *, whole: bool = False, **parameters: Any) -> list[Row]:
         columns = self.inserted if whole else self.updated
         rows = sql.run(f"SELECT {', '.join(columns)} FROM {self.model._meta.db_table} WHERE {rest}", **parameters)
-        decoded = ([decode(value) if isinstance(value, bytes) else value for value in row] for row in rows)
-        return [self.model.from_db(connection.alias, columns, values) for values in decoded]
+        return [self.build(self._convert(dict(zip(columns, row, strict=True)), decode)) for row in rows]
+
+    def build(self, values: dict[str, Any]) -> Row:
+        """As the model's constructor would, in a tenth of its time. A column that is left out is read on first use."""
+        row = object.__new__(self.model)
+        row.__dict__ = values
+        row._state = ModelState()
+        return row
+
+    def state_of(self, row: Row) -> object:
+        return self._updated_values(vars(row))
 
     def as_json(self, rows: Iterable[Row], columns: Sequence[str]) -> str:
-        records = [{name: getattr(row, name) for name in columns} for row in rows]
-        for record in records:
-            for name in self._exact:
-                if record[name] is not None:
-                    record[name] = hexadecimal(record[name])
-        return json.dumps(records)
+        values_of = itemgetter(*columns)
+        records = (dict(zip(columns, values_of(vars(row)), strict=True)) for row in rows)
+        return to_json([self._convert(record, hexadecimal) for record in records]).decode()
+
+    def _convert(self, record: dict[str, Any], convert: Callable[[Any], str]) -> dict[str, Any]:
+        for name in self._exact:
+            if record[name] is not None:
+                record[name] = convert(record[name])
+        return record
 
 
 class Rows(Generic[Row]):

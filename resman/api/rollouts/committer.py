@@ -2,17 +2,18 @@
 
 import asyncio
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
+
+from django.db import connection
 
 from jobs.rollouts import batches
 from jobs.rollouts.batches import Change, Result
 from jobs.workspaces.files import UnavailableError
 from resman.api.rollouts.bodies import MAX_BODY_BYTES
 from resman.api.rollouts.routing import Call
-from resman.api.streaming.threads import DatabaseThreads
 
 LEAST_WEIGHT = 16 * 1024  # what a request counts as, however small its body
 BATCH_BYTES = MAX_BODY_BYTES
@@ -27,10 +28,10 @@ class Write:
 
 
 class Committer:
-    """Stores take turns on its threads. Use it from one event loop."""
+    """Stores take turns on its one thread, which no search can hold up. Use it from one event loop."""
 
-    def __init__(self, threads: DatabaseThreads) -> None:
-        self._threads = threads
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "committer")
         self._gathered: dict[int, deque[Write]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting_bytes = 0
@@ -53,11 +54,12 @@ class Committer:
         return outcome
 
     async def _drain(self, store_id: int) -> None:
+        loop = asyncio.get_running_loop()
         try:
             while batch := _take_batch(self._gathered[store_id]):
                 changes = [write.change for write in batch]
                 try:
-                    outcomes = await self._threads.run(partial(batches.commit, store_id, changes))
+                    outcomes = await loop.run_in_executor(self._thread, self._commit_batch, store_id, changes)
                 except Exception as error:
                     outcomes = [error] * len(batch)
                 for write, outcome in zip(batch, outcomes, strict=True):
@@ -66,6 +68,17 @@ class Committer:
                         write.outcome.set_result(outcome)
         finally:
             del self._gathered[store_id]
+
+    def _commit_batch(self, store_id: int, changes: list[Change[Any]]) -> list[Any]:
+        keep_connection = False
+        try:
+            outcomes = batches.commit(store_id, changes)
+            # Taking one from the pool costs as much as a statement, so a sound one stays for a batch that is waiting.
+            keep_connection = bool(self._gathered.get(store_id)) and not connection.errors_occurred
+            return outcomes
+        finally:
+            if not keep_connection:
+                connection.close()
 
 
 def _take_batch(gathered: deque[Write]) -> list[Write]:

@@ -11,6 +11,6 @@ from resman.api.streaming.threads import DatabaseThreads
 
 
 def store_operations(threads: DatabaseThreads) -> list[Operation]:
-    committer = Committer(DatabaseThreads(1))  # its own thread, so that no search holds up a write
+    committer = Committer()
     parts = (Writes(committer), Reads(threads), StoreResources(threads, committer), Waits(threads), Otlp(committer))
     return [operation for part in parts for operation in part.operations()]

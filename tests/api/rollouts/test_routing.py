@@ -12,7 +12,6 @@ from jobs.workspaces.files import UnavailableError
 from resman.api.rollouts import committer
 from resman.api.rollouts.bodies import MAX_BODY_BYTES
 from resman.api.rollouts.routing import Call
-from resman.api.streaming.threads import DatabaseThreads
 from tests.support.api import bearer, drop_other_connections, serving
 from tests.support.records import make_user
 
@@ -68,7 +67,7 @@ def test_waiting_writes_share_a_commit_and_too_many_are_refused(monkeypatch):
         return changes
 
     async def write():
-        writes = committer.Committer(DatabaseThreads(1))
+        writes = committer.Committer()
         calls = [Call(None, "", store_id, None, {}, b"") for store_id in (1, 2, 1, 1)]
         at_once = (writes.commit(call, number) for number, call in enumerate(calls))
         return [*await asyncio.gather(*at_once, return_exceptions=True), await writes.commit(calls[0], 4)]
