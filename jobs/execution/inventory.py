@@ -75,7 +75,7 @@ def _record_hosts(engine: Engine, info: EngineInfo) -> None:
 def _inherit(hosts: list[Host]) -> None:
     """State and cost belong to the machine, so a plugin that newly leads to a cordoned one does not open it."""
     rows = Host.objects.filter(machine__in=[host.machine for host in hosts])
-    known = {machine: said for machine, *said in rows.values_list("machine", "state", "hourly_cost")}
+    known = {machine: (state, cost) for machine, state, cost in rows.values_list("machine", "state", "hourly_cost")}
     for host in hosts:
         host.state, host.hourly_cost = known.get(host.machine, (host.state, host.hourly_cost))
 
