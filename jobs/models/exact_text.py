@@ -32,7 +32,7 @@ class ExactTextField(_Field):
 
 
 @ExactTextField.register_lookup
-class Contains(models.Lookup):  # type: ignore[type-arg]
+class Contains(models.Lookup):
     lookup_name = "contains"
 
     def as_sql(self, compiler: Any, connection: Any) -> tuple[str, Any]:

@@ -83,7 +83,7 @@ class Writes:
     async def update_attempt(self, call: Call) -> Response:
         rollout_id, body = call.path["rollout_id"], call.parse(shapes.AttemptUpdate)
         body.refuse_nulls()
-        values = dict(body) | {"metadata": _text_if_sent(body.metadata)}
+        values: dict[str, Any] = dict(body) | {"metadata": _text_if_sent(body.metadata)}
 
         def apply(ledger: Ledger) -> str:
             rollout, attempt = attempts.find(ledger, rollout_id, call.path["attempt_id"])
