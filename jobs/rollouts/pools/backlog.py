@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 
-from django.db.models import Count, OuterRef, QuerySet
+from django.db.models import Count, QuerySet
 
 from jobs.models import JobStatus, Rollout, RolloutAttempt, Runner
 from jobs.models.rollout import UNDER_WAY, WAITING
 from jobs.rollouts.pools.policy import Member
 
 
-def queued(store: int | OuterRef) -> QuerySet[Rollout]:
-    return Rollout.objects.filter(store=store, status__in=WAITING)
+def queued() -> QuerySet[Rollout]:
+    return Rollout.objects.filter(status__in=WAITING)
 
 
 def held_by(job_ids: Collection[int]) -> dict[int, int]:

@@ -62,7 +62,7 @@ def save(caller: access.Submitter, pool: RunnerPool) -> None:
     """It takes the place of the store's pool, if it has one. From now on the jobs are the caller's."""
     stored = _lock(pool.store).first()
     validate(caller, pool)
-    pool.pk, pool.owner = stored and stored.pk, access.user_behind(caller)
+    pool.pk, pool.owner = stored.pk if stored else None, access.user_behind(caller)
     pool.surplus_since, pool.failures, pool.failed_at, pool.error = None, 0, None, ""
     if stored and any(getattr(stored, name) != getattr(pool, name) for name in BUILT_IN):
         wind_down(Runner.objects.filter(store=pool.store))

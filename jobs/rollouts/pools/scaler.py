@@ -20,7 +20,7 @@ REMEMBERED = ("surplus_since", "failures", "failed_at", "error")
 def scale_pools() -> None:
     """A pool whose turn fails holds up no other."""
     has_runners = Exists(Runner.objects.filter(store=OuterRef("store")))
-    has_work = Exists(backlog.queued(OuterRef("store")))
+    has_work = Exists(backlog.queued().filter(store=OuterRef("store")))
     astir = RunnerPool.objects.filter(has_runners | has_work | Q(minimum_runners__gt=0) | ~Q(error=""))
     failure = None
     for pk in astir.order_by("pk").values_list("pk", flat=True):
@@ -79,7 +79,8 @@ class _Turn:
         is_draining = pool.queue.state == QueueState.DRAINING
         minimum = 0 if is_draining else pool.minimum_runners
         bounds = policy.Bounds(minimum, pool.maximum_runners, pool.rollouts_per_runner)
-        queued = backlog.queued(pool.store_id)[: bounds.maximum * bounds.rollouts_per_runner].count()
+        enough = bounds.maximum * bounds.rollouts_per_runner  # to count further would change nothing
+        queued = backlog.queued().filter(store=pool.store_id)[:enough].count()
         surplus_since = pool.surplus_since or self._now
         surplus_is_old = self._now - surplus_since >= timedelta(seconds=pool.idle_seconds)
 

@@ -94,7 +94,7 @@ def test_a_pool_grows_from_zero_drains_200_rollouts_and_returns_to_zero(lab_pool
 
 
 def test_the_rollout_of_a_killed_container_goes_to_its_successor(lab_pool, docker_lab):
-    """The rollout has no time limits, so the watchdog plays no part."""
+    """A lone runner holds its rollout for ever. That has no time limits, so no silence can have ended the attempt."""
     with lab_pool(maximum_runners=1) as http:
         enqueue(http, 1, config={"max_attempts": 2, "retry_condition": ["failed"]})
         first = wait_for(RolloutAttempt.objects.first, "a claim")
