@@ -6,11 +6,12 @@ One query settles which rows are listed, and in what order. They are then loaded
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Generic, Self
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
-from django.db.models import Expression, F, Func, IntegerField, QuerySet, Value
+from django.db.models import Expression, F, Func, IntegerField, Q, QuerySet, Value
 
 from jobs.limits import MAX_ID
 from jobs.sql import Row
@@ -37,6 +38,12 @@ def snapshot() -> Iterator[None]:
         yield
 
 
+@dataclass(frozen=True, slots=True)
+class Source(Generic[Row]):
+    rows: QuerySet[Row]
+    scope: Q  # which no row ever leaves. Batches omit it, so that the planner can only go by their keys
+
+
 class Listing(Generic[Row]):
     """A row that has stopped matching by the time of its batch is left out, and taken off `total`."""
 
@@ -46,14 +53,14 @@ class Listing(Generic[Row]):
         self.total = total
 
     @classmethod
-    def page(cls, rows: QuerySet[Row], order: Sequence[Expression], offset: int, limit: int | None) -> Self:
+    def page(cls, source: Source[Row], wanted: Q, order: Sequence[Expression], offset: int, limit: int | None) -> Self:
         """Ties keep the order of insertion."""
-        start = min(offset, MAX_ID)
+        rows, start = source.rows.filter(source.scope).filter(wanted), min(offset, MAX_ID)
         page = rows.order_by(*order, "pk")[start : None if limit is None else start + min(limit, MAX_ID - start)]
         entries = _packed(page)
         count = len(entries) // ENTRY.size
         reached_the_end = count != limit and (count > 0 or offset == 0)
-        return cls(rows, entries, offset + count if reached_the_end else rows.count())
+        return cls(source.rows.filter(wanted), entries, offset + count if reached_the_end else rows.count())
 
     @classmethod
     def of(cls, rows: QuerySet[Row], ids_and_sizes: Iterable[tuple[int, int]]) -> Self:

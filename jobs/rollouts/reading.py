@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from django.db.models import Count, Expression, F, FilteredRelation, Func, Q, QuerySet, Subquery, Sum
+from django.db.models import Count, Expression, F, FilteredRelation, Func, Q, Subquery, Sum
+from django.db.models.lookups import Exact
 
 from jobs import sql
 from jobs.models import Resources, Rollout, RolloutAttempt, RolloutWorker, Span
 from jobs.models.exact_text import ExactTextField
 from jobs.models.rollout import FINISHED
 from jobs.rollouts.attempts import LATEST
-from jobs.rollouts.listing import Listing, size_of
+from jobs.rollouts.listing import Listing, Source, size_of
 
 SortKeys = Mapping[str, F | Expression]  # by the protocol's name of the field
 
@@ -55,51 +56,60 @@ UNFINISHED = """
 """
 
 
-def rollouts(store_id: int) -> QuerySet[Rollout]:
-    """Each with its `latest_attempt`."""
+def rollouts(store_id: int, *, by_id: bool = False) -> Source[Rollout]:
+    """Each with its `latest_attempt`. `by_id` promises a condition on the id that every row must meet."""
     latest = FilteredRelation("attempts", condition=Q(attempts__sequence_id=F("attempt_count")))
-    rows = Rollout.objects.filter(store=store_id).annotate(latest=latest).select_related("latest")
-    return rows.annotate(size=size_of("input", "metadata", "latest__metadata"))
+    rows = Rollout.objects.annotate(latest=latest).select_related("latest")  # type: ignore[misc]
+    sized = rows.annotate(size=size_of("input", "metadata", "latest__metadata"))
+    return Source(sized, _of_store(store_id) if by_id else Q(store=store_id))
+
+
+def rollout(store_id: int, rollout_id: str) -> Rollout | None:
+    source = rollouts(store_id, by_id=True)
+    return next(iter(source.rows.filter(source.scope, public_id=rollout_id)), None)
 
 
 def latest_attempt(rollout: Rollout) -> RolloutAttempt | None:
-    """Of one of `rollouts`."""
+    """Of a rollout that was read here."""
     return getattr(rollout, "latest", None)
 
 
-def attempts(store_id: int, rollout_id: str) -> QuerySet[RolloutAttempt]:
-    return RolloutAttempt.objects.filter(rollout=_key_of(store_id, rollout_id)).annotate(size=size_of("metadata"))
+def attempts(store_id: int, rollout_id: str) -> Source[RolloutAttempt]:
+    return Source(RolloutAttempt.objects.annotate(size=size_of("metadata")), _of_rollout(store_id, rollout_id))
 
 
-def spans(store_id: int, rollout_id: str, attempt_id: str | None) -> QuerySet[Span]:
-    rows = Span.objects.filter(rollout=_key_of(store_id, rollout_id)).only("document")
+def spans(store_id: int, rollout_id: str, attempt_id: str | None) -> Source[Span]:
+    scope = _of_rollout(store_id, rollout_id)
     if attempt_id is not None:
-        tried = attempts(store_id, rollout_id)
+        tried = RolloutAttempt.objects.filter(scope)
         named = tried.order_by("-sequence_id") if attempt_id == LATEST else tried.filter(public_id=attempt_id)
-        # Looked up now, so that a retry during a long listing does not change which attempt is meant.
-        rows = rows.filter(attempt__in=list(named.values_list("pk", flat=True)[:1]))
-    return rows.annotate(size=size_of("document"))
+        scope = Q(attempt=Subquery(named.values("pk")[:1]))
+    return Source(Span.objects.only("document").annotate(size=size_of("document")), scope)
 
 
-def workers(store_id: int) -> QuerySet[RolloutWorker]:
-    return RolloutWorker.objects.filter(store=store_id).annotate(size=size_of("heartbeat_stats"))
+def workers(store_id: int) -> Source[RolloutWorker]:
+    return Source(RolloutWorker.objects.annotate(size=size_of("heartbeat_stats")), Q(store=store_id))
 
 
-def resources(store_id: int) -> QuerySet[Resources]:
-    return Resources.objects.filter(store=store_id).annotate(size=size_of("encrypted_value"))
+def worker(store_id: int, worker_id: str) -> RolloutWorker | None:
+    return RolloutWorker.objects.filter(store=store_id, public_id=worker_id).first()
+
+
+def resources(store_id: int) -> Source[Resources]:
+    return Source(Resources.objects.annotate(size=size_of("encrypted_value")), Q(store=store_id))
 
 
 def finished(store_id: int, rollout_ids: Sequence[str]) -> Listing[Rollout]:
     """Those of these that have finished, in the order given."""
-    rows = Rollout.objects.filter(store=store_id, status__in=FINISHED)
-    sized = rows.filter(public_id__in=rollout_ids).annotate(size=size_of("input", "metadata"))
+    rows = Rollout.objects.filter(status__in=FINISHED)
+    sized = rows.filter(_of_store(store_id), public_id__in=rollout_ids).annotate(size=size_of("input", "metadata"))
     found = {public_id: (pk, size) for public_id, pk, size in sized.values_list("public_id", "pk", "size")}
     return Listing.of(rows, (found[each] for each in rollout_ids if each in found))
 
 
 def newest_unfinished(store_id: int, rollout_ids: Sequence[str]) -> int | None:
     """The key of the one among these that is likely to finish last."""
-    rows = Rollout.objects.filter(store=store_id, public_id__in=rollout_ids).exclude(status__in=FINISHED)
+    rows = Rollout.objects.filter(_of_store(store_id), public_id__in=rollout_ids).exclude(status__in=FINISHED)
     return max(rows.values_list("pk", flat=True), default=None)
 
 
@@ -122,5 +132,10 @@ def totals(store_id: int) -> dict[str, int]:
     }
 
 
-def _key_of(store_id: int, rollout_id: str) -> Subquery:
-    return Subquery(Rollout.objects.filter(store=store_id, public_id=rollout_id).values("pk"))
+def _of_store(store_id: int) -> Q:
+    """No index serves the sum. PostgreSQL takes a store that it has not analysed for empty, and would read it all."""
+    return Q(Exact(F("store_id") + 0, store_id))
+
+
+def _of_rollout(store_id: int, rollout_id: str) -> Q:
+    return Q(rollout=Subquery(Rollout.objects.filter(_of_store(store_id), public_id=rollout_id).values("pk")))

@@ -2,10 +2,9 @@
 
 from collections.abc import AsyncGenerator, Callable
 
-from django.db.models import QuerySet
 from starlette.responses import Response
 
-from jobs.rollouts.listing import Listing, snapshot
+from jobs.rollouts.listing import Listing, Source, snapshot
 from jobs.sql import Row
 from resman.api.rollouts import rendering
 from resman.api.rollouts.searches import Search
@@ -13,13 +12,11 @@ from resman.api.streaming.bridge import Stream
 from resman.api.streaming.threads import DatabaseThreads
 
 
-async def page(
-    threads: DatabaseThreads, search: Search, rows: Callable[[], QuerySet[Row]], render: Callable[[Row], str]
-) -> Response:
+async def page(threads: DatabaseThreads, search: Search, source: Source[Row], render: Callable[[Row], str]) -> Response:
     def closing(total: int) -> str:
         return f'],"limit":{search.limit},"offset":{search.offset},"total":{total}}}'
 
-    return await _send(threads, lambda: search.run(rows()), render, '{"items":[', closing)
+    return await _send(threads, lambda: search.run(source), render, '{"items":[', closing)
 
 
 async def array(threads: DatabaseThreads, find: Callable[[], Listing[Row]], render: Callable[[Row], str]) -> Response:

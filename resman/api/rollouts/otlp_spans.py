@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
@@ -25,6 +26,7 @@ SEQUENCE_ID = "agentlightning.span_sequence_id"
 UNROUTED = f"A span needs {ROLLOUT_ID} and {ATTEMPT_ID} as text, on itself or on its resource."
 
 MAX_SPANS = 10_000
+MAX_EVENTS_AND_LINKS = 50_000
 # Parsed, a part takes up to a hundred times the two bytes that it may come in. So they are counted first, from above,
 # by the bytes that can begin one.
 MAX_PARTS = 1_000_000
@@ -44,27 +46,35 @@ def read(body: bytes) -> tuple[list[dict[str, Any]], int]:
         blocks = ExportTraceServiceRequest.FromString(body).resource_spans
     except DecodeError:
         raise BadRequestError("The body is not a protobuf ExportTraceServiceRequest.") from None
-    count = repeated_bytes = 0
-    for block in blocks:
-        in_block = sum(len(scope.spans) for scope in block.scope_spans)
-        count += in_block
-        repeated_bytes += in_block * (block.resource.ByteSize() + len(block.schema_url))
+    count = sum(map(_span_count, blocks))
     if count > MAX_SPANS:
         raise TooLargeError(f"The export has more than {MAX_SPANS:,} spans. Send smaller batches.")
-    if repeated_bytes > MAX_BODY_BYTES:
-        raise TooLargeError(f"Each span stores its resource, and these add up to more than {MAX_BODY_BYTES:,} bytes.")
+    _check_growth(blocks)
     spans = [span for block in blocks for span in _spans_of(block)]
     return spans, count - len(spans)
 
 
 def response(reasons: Sequence[str]) -> bytes:
     """With one reason for each span that was left out."""
-    partial = {"rejected_spans": len(reasons), "error_message": " ".join(dict.fromkeys(reasons))} if reasons else None
-    return ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+    partial = ExportTracePartialSuccess(rejected_spans=len(reasons), error_message=" ".join(dict.fromkeys(reasons)))
+    return ExportTraceServiceResponse(partial_success=partial if reasons else None).SerializeToString()
 
 
 def status(message: str) -> bytes:
     return Status(message=message).SerializeToString()
+
+
+def _span_count(block: ResourceSpans) -> int:
+    return sum(len(scope.spans) for scope in block.scope_spans)
+
+
+def _check_growth(blocks: Sequence[ResourceSpans]) -> None:
+    """These take far more room as JSON than they came in."""
+    spans = (span for block in blocks for scope in block.scope_spans for span in scope.spans)
+    if sum(len(span.events) + len(span.links) for span in spans) > MAX_EVENTS_AND_LINKS:
+        raise TooLargeError(f"The export has more than {MAX_EVENTS_AND_LINKS:,} events and links.")
+    if sum(_span_count(each) * (each.resource.ByteSize() + len(each.schema_url)) for each in blocks) > MAX_BODY_BYTES:
+        raise TooLargeError(f"Each span stores its resource, and these add up to more than {MAX_BODY_BYTES:,} bytes.")
 
 
 def _spans_of(block: ResourceSpans) -> Iterator[dict[str, Any]]:

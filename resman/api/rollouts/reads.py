@@ -16,7 +16,7 @@ from resman.api.streaming.threads import DatabaseThreads
 
 
 class Reads:
-    """Each settles overdue attempts first, so that the first read after a deadline shows the verdict."""
+    """Overdue attempts are settled first, so that the first read after a deadline shows the verdict."""
 
     def __init__(self, threads: DatabaseThreads) -> None:
         self._threads = threads
@@ -43,23 +43,24 @@ class Reads:
     async def _rollouts(self, call: Call) -> Response:
         search = RolloutSearch.read(call)
         await self._settle(call)
-        return await lists.page(self._threads, search, partial(reading.rollouts, call.store_id), _with_attempt)
+        source = reading.rollouts(call.store_id, by_id=search.is_by_id)
+        return await lists.page(self._threads, search, source, _with_attempt)
 
     async def _attempts(self, call: Call) -> Response:
         search, rollout_id = AttemptSearch.read(call), call.path["rollout_id"]
         await self._settle(call)
-        rows = partial(reading.attempts, call.store_id, rollout_id)
-        return await lists.page(self._threads, search, rows, lambda row: rendering.attempt(row, rollout_id))
+        source = reading.attempts(call.store_id, rollout_id)
+        return await lists.page(self._threads, search, source, lambda row: rendering.attempt(row, rollout_id))
 
     async def _spans(self, call: Call) -> Response:
         search = SpanSearch.read(call)  # no verdict changes a span
-        rows = partial(reading.spans, call.store_id, search.rollout_id, search.attempt_id)
-        return await lists.page(self._threads, search, rows, rendering.span)
+        source = reading.spans(call.store_id, search.rollout_id, search.attempt_id)
+        return await lists.page(self._threads, search, source, rendering.span)
 
     async def _workers(self, call: Call) -> Response:
         search = WorkerSearch.read(call)
         await self._settle(call)
-        return await lists.page(self._threads, search, partial(reading.workers, call.store_id), rendering.worker)
+        return await lists.page(self._threads, search, reading.workers(call.store_id), rendering.worker)
 
     async def _rollout(self, call: Call) -> Response:
         if (rollout := await self._find_rollout(call)) is None:
@@ -73,7 +74,7 @@ class Reads:
 
     async def _worker(self, call: Call) -> Response:
         await self._settle(call)
-        worker = await self._threads.run(reading.workers(call.store_id).filter(public_id=call.path["worker_id"]).first)
+        worker = await self._threads.run(partial(reading.worker, call.store_id, call.path["worker_id"]))
         return rendering.reply(rendering.worker(worker) if worker else rendering.NULL)
 
     async def _statistics(self, call: Call) -> Response:
@@ -83,7 +84,7 @@ class Reads:
 
     async def _find_rollout(self, call: Call) -> Rollout | None:
         await self._settle(call)
-        return await self._threads.run(reading.rollouts(call.store_id).filter(public_id=call.path["rollout_id"]).first)
+        return await self._threads.run(partial(reading.rollout, call.store_id, call.path["rollout_id"]))
 
     async def _settle(self, call: Call) -> None:
         await self._threads.run(partial(settle_overdue, call.store_id))

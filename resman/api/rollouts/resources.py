@@ -49,8 +49,8 @@ class StoreResources:
         ]
 
     async def _list(self, call: Call) -> Response:
-        rows = partial(reading.resources, call.store_id)
-        return await lists.page(self._threads, ResourcesSearch.read(call), rows, rendering.resources)
+        source = reading.resources(call.store_id)
+        return await lists.page(self._threads, ResourcesSearch.read(call), source, rendering.resources)
 
     async def _latest(self, call: Call) -> Response:
         return await self._one(partial(resources.latest, call.store_id))

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from pydantic import BaseModel, Field
 
 from jobs.models.rollout import RolloutStatus, RolloutWorkerStatus
 from jobs.rollouts import reading
-from jobs.rollouts.listing import Listing
+from jobs.rollouts.listing import Listing, Source
 from jobs.sql import Row
 from resman.api import parsing
 from resman.api.rollouts.errors import BadRequestError
@@ -40,12 +40,12 @@ class Search(BaseModel):
         search._check_paging()
         return search
 
-    def run(self, rows: QuerySet[Row]) -> Listing[Row]:
+    def run(self, source: Source[Row]) -> Listing[Row]:
         given = {lookup: value for name, lookup in self.filters.items() if (value := getattr(self, name)) is not None}
-        matching = rows.filter(Q(*given.items(), _connector=self._connector()))
+        wanted = Q(*given.items(), _connector=self._connector())
         keys = [] if self.sort_by is None else [self.sort_keys[self.sort_by]]
         order = [key.desc() if self.sort_order == "desc" else key.asc() for key in keys]
-        return Listing.page(matching, order, self.offset, None if self.limit == EVERYTHING else self.limit)
+        return Listing.page(source, wanted, order, self.offset, None if self.limit == EVERYTHING else self.limit)
 
     def _connector(self) -> str:
         return Q.AND
@@ -77,6 +77,10 @@ class RolloutSearch(SearchWithLogic):
     status_in: Annotated[set[RolloutStatus], Field(fail_fast=True)] | None = None
     rollout_id_in: RolloutIds | None = None
     rollout_id_contains: str | None = None
+
+    @property
+    def is_by_id(self) -> bool:
+        return self.rollout_id_in is not None and self.filter_logic == "and"
 
 
 class AttemptSearch(Search):

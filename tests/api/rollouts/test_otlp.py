@@ -166,6 +166,7 @@ def test_a_small_export_cannot_grow_without_bound():
     for body, cause in [
         (b"\x0a\x00" * (otlp_spans.MAX_PARTS + 1), "parts"),
         (export(ROUTED, *[{}] * (otlp_spans.MAX_SPANS + 1)), "spans"),
+        (export(ROUTED, {"events": [{}], "links": [{}] * otlp_spans.MAX_EVENTS_AND_LINKS}), "events and links"),
         (export({**ROUTED, "large": "x" * (MAX_BODY_BYTES // 100)}, *[{}] * 100), "its resource"),
     ]:
         with pytest.raises(TooLargeError, match=cause):

@@ -1,13 +1,15 @@
 import json
+import re
 
 import pytest
 from django.db import connection
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
-from jobs.models import Store
+from jobs.models import Rollout, Store
 from jobs.rollouts import listing, reading
 from jobs.rollouts.listing import Listing
-from resman.api.rollouts.searches import MAX_ROLLOUT_IDS
+from resman.api.rollouts.searches import MAX_ROLLOUT_IDS, RolloutSearch, SpanSearch
 from tests.support.store_client import AWKWARD, new_store
 from tests.support.store_rows import add_rollout, add_rollout_attempt
 from tests.support.store_writes import span_of
@@ -175,7 +177,7 @@ def test_a_batch_is_one_query_and_is_bounded_by_the_size_of_its_rows(store, monk
     monkeypatch.setattr(listing, "BATCH_BYTES", 1000)
     for size in (400, 400, 400, 5000, 0):
         add_rollout_attempt(add_rollout(store), metadata=json.dumps("x" * size))
-    listed, lengths = Listing.page(reading.rollouts(store.pk), [], 0, None), []
+    listed, lengths = Listing.page(reading.rollouts(store.pk), Q(), [], 0, None), []
 
     with CaptureQueriesContext(connection) as queries:
         while listed.has_more:
@@ -188,10 +190,32 @@ def test_a_batch_is_one_query_and_is_bounded_by_the_size_of_its_rows(store, monk
 def test_a_row_that_stops_matching_during_a_listing_is_left_out(store, monkeypatch):
     monkeypatch.setattr(listing, "BATCH_ROWS", 1)
     first, second, third = (add_rollout(store) for _ in range(3))
-    listed = Listing.page(reading.rollouts(store.pk).filter(status="running"), [], 0, None)
+    listed = Listing.page(reading.rollouts(store.pk), Q(status="running"), [], 0, None)
     assert listed.next_batch() == [first]
 
     store.rollouts.filter(pk=second.pk).update(status="failed")
     add_rollout(store)
 
     assert (listed.next_batch(), listed.next_batch(), listed.has_more, listed.total) == ([], [third], False, 2)
+
+
+def test_reads_by_id_do_not_scan_a_store_that_postgresql_has_not_analysed(store):
+    def fill(store):
+        rows = (Rollout(store=store, public_id=str(number), status="running", start_time=0) for number in range(2000))
+        Rollout.objects.bulk_create(rows)
+
+    fill(Store.objects.create(name="earlier"))
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE jobs_rollout")
+        fill(store)
+        with CaptureQueriesContext(connection) as queries:
+            assert reading.rollout(store.pk, "7").store_id == store.pk
+            assert reading.newest_unfinished(store.pk, ["7", "8"])
+            assert reading.finished(store.pk, ["7", "8"]).total == 0
+            assert SpanSearch(rollout_id="7").run(reading.spans(store.pk, "7", "latest")).total == 0
+            search = RolloutSearch(rollout_id_in=["7", "8"])
+            assert len(search.run(reading.rollouts(store.pk, by_id=search.is_by_id)).next_batch()) == 2
+        for query in queries:
+            cursor.execute(f"EXPLAIN {query['sql']}")
+            plan = "\n".join(line for (line,) in cursor.fetchall())
+            assert not re.search(r"rollout_in_store|rollout_by_status|Seq Scan on jobs_rollout\b", plan), plan
