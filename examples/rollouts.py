@@ -37,7 +37,7 @@ def new_store() -> str:
         f"{url}/api/resources/v1/stores", json={"name": name}, headers={"Authorization": f"Bearer {token}"}
     ).raise_for_status()
     print("store:", name)
-    return f"{url.replace('://', f'://resman:{token}@')}/stores/{name}"
+    return f"{url.replace('://', f'://token:{token}@')}/stores/{name}"
 
 
 async def main() -> None:

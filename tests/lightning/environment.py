@@ -63,4 +63,4 @@ def lightning() -> Iterator[Lightning]:
 
 def store_url(service_url: str, token: str, name: str | None = None) -> str:
     """The address that the client is given."""
-    return service_url.replace("://", f"://resman:{token}@") + (f"/stores/{name}" if name else "")
+    return service_url.replace("://", f"://token:{token}@") + (f"/stores/{name}" if name else "")
