@@ -10,6 +10,7 @@ from tests.support.api import BASE, ok, refused
 from tests.support.records import make_job, make_user
 
 PUBLIC = {f"{BASE}/openapi.json", f"{BASE}/docs", "/^api/docs/?$", "/^api/schema/?$", "/^api/"}
+OTHER_APIS = ("/api/node/", "/api/fleet/")  # they word refusals their own way, and tests/access walks their routes
 
 
 def routes(patterns, prefix="/"):
@@ -17,7 +18,7 @@ def routes(patterns, prefix="/"):
         route = prefix + str(pattern.pattern)
         if isinstance(pattern, URLResolver):
             yield from routes(pattern.url_patterns, route)
-        elif re.match(r"/\^?api/", route) and route not in PUBLIC:
+        elif re.match(r"/\^?api/", route) and route not in PUBLIC and not route.startswith(OTHER_APIS):
             yield route, pattern.callback
 
 
