@@ -189,8 +189,6 @@ class Chance:
 
     def _page(self, *fields):
         order = self._some(0.7, sort_by=fields) | self._some(0.5, sort_order=["desc"])
-        if order.get("sort_by") == "start_time":  # resman gives one batch one time
-            order.pop("sort_order", None)
         invalid = self._some(0.02, limit=[0, -2], offset=[-1], sort_by=["absent"])
         return order | self._some(limit=[1, 3, 100], offset=[1, 2, 100]) | invalid
 

@@ -125,6 +125,10 @@ async def refusals(store):
     expect(await store.get_rollout_by_id("ro-absent"), None)
     await expect_refusal(store.update_rollout("ro-absent", status="failed"), 404)
     await expect_refusal(store.query_rollouts(limit=0), 400)
+    stranger = LightningStoreClient(store.server_address_root.replace("@", "wrong@"))
+    await expect_refusal(stranger.statistics(), 401)
+    expect(await stranger.dequeue_rollout("Worker-stranger"), None)  # the client hides this refusal
+    await stranger.close()
 
 
 async def main(url):
