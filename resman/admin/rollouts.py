@@ -1,6 +1,5 @@
 """What rollout stores hold. Only their clients write these."""
 
-import json
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -13,7 +12,7 @@ from django.utils.html import format_html
 
 from jobs import access, crypto
 from jobs.models import Resources, Rollout, RolloutAttempt, RolloutWorker, Span, StrayCounter
-from jobs.rollouts import documents
+from jobs.rollouts.resources import without_credentials
 from resman.admin import display
 from resman.admin.base import CurrentOnlyFilter
 from resman.admin.console import store_values
@@ -136,10 +135,9 @@ class ResourcesAdmin(StorePartAdmin):
 
     def content(self, resources: Resources) -> str:
         try:
-            stored = json.loads(crypto.decrypt(resources.encrypted_value))
+            return store_values.document(without_credentials(resources))
         except crypto.UndecryptableError as error:
             return f"It cannot be read: {error}."
-        return store_values.document(documents.dump(store_values.without_credentials(stored)))
 
 
 @admin.register(StrayCounter)

@@ -1,9 +1,7 @@
 """A store keeps whatever it was sent. These make such values fit to be shown."""
 
 import json
-import re
 from datetime import UTC, datetime
-from typing import Any
 
 from django.utils.text import Truncator
 
@@ -11,9 +9,6 @@ from resman.admin import display
 
 MAX_NAME_LENGTH = 200
 MAX_DOCUMENT_LENGTH = 100_000
-HIDDEN = "(hidden)"
-_SECRET_NAME = re.compile("key|token|secret|password|authorization", re.IGNORECASE)
-_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 def name(text: str | None) -> str | None:
@@ -26,18 +21,6 @@ def document(stored: str) -> str:
     if len(text) > MAX_DOCUMENT_LENGTH:
         text = f"{text[:MAX_DOCUMENT_LENGTH]}\n… The API has the rest."
     return display.preformatted(_spelled_out(text))
-
-
-def without_credentials(value: Any, is_secret: bool = False) -> Any:
-    """Beside `api_key`, an LLM's parameters may hold headers, and its endpoint a login."""
-    match value:
-        case dict():
-            return {key: without_credentials(item, bool(_SECRET_NAME.search(key))) for key, item in value.items()}
-        case list():
-            return [without_credentials(item, is_secret) for item in value]
-        case str():
-            return HIDDEN if is_secret else _URL_LOGIN.sub(HIDDEN, value)
-    return value
 
 
 def moment(seconds: float | None) -> datetime | None:

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from jobs.models import Resources, Rollout, RolloutAttempt, RolloutWorker, Span
 from jobs.rollouts import documents
-from jobs.rollouts.resources import opened
+from jobs.rollouts.resources import opened, without_credentials
 
 NULL = "null"
 
@@ -72,14 +72,14 @@ def span(row: Span) -> str:
     return row.document
 
 
-def resources(row: Resources) -> str:
+def resources(row: Resources, *, with_credentials: bool) -> str:
     values = {
         "resources_id": row.public_id,
         "create_time": row.create_time,
         "update_time": row.update_time,
         "version": row.version,
     }
-    return _object(values, resources=opened(row))
+    return _object(values, resources=opened(row) if with_credentials else without_credentials(row))
 
 
 def _object(values: dict[str, Any], **texts: str) -> str:

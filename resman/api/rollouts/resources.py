@@ -50,21 +50,26 @@ class StoreResources:
 
     async def _list(self, call: Call) -> Response:
         source = reading.resources(call.store_id)
-        return await lists.page(self._threads, ResourcesSearch.read(call), source, rendering.resources)
+        return await lists.page(self._threads, ResourcesSearch.read(call), source, partial(_render, call))
 
     async def _latest(self, call: Call) -> Response:
-        return await self._one(partial(resources.latest, call.store_id))
+        return await self._one(call, partial(resources.latest, call.store_id))
 
     async def _by_id(self, call: Call) -> Response:
-        return await self._one(partial(resources.find, call.store_id, call.path["resources_id"]))
+        return await self._one(call, partial(resources.find, call.store_id, call.path["resources_id"]))
 
-    async def _one(self, find: Callable[[], Resources | None]) -> Response:
+    async def _one(self, call: Call, find: Callable[[], Resources | None]) -> Response:
         row = await self._threads.run(find)
-        return rendering.reply(rendering.resources(row) if row else rendering.NULL)
+        return rendering.reply(_render(call, row) if row else rendering.NULL)
 
     async def _write(self, call: Call) -> Response:
         # `model_dump` would refuse a lone surrogate in a key.
         named = {name: dict(resource) for name, resource in call.parse(NamedResources).root.items()}
         public_id = call.path.get("resources_id")
         row = await self._committer.commit(call, resources.write(public_id, named))
-        return rendering.reply(rendering.resources(row), 201 if public_id is None else 200)
+        return rendering.reply(_render(call, row), 201 if public_id is None else 200)
+
+
+def _render(call: Call, row: Resources) -> str:
+    """Runners need the API keys. Someone who only watches does not."""
+    return rendering.resources(row, with_credentials=call.may_write)

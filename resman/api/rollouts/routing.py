@@ -34,6 +34,7 @@ class Call:
     runner_job_id: int | None
     path: dict[str, str]
     body: bytes
+    may_write: bool = False
 
     def json(self) -> Any:
         return read_json(self.body)
@@ -105,4 +106,5 @@ async def _serve(operation: Operation, request: Request, store_name: str, path: 
         return None
     if isinstance(body, HttpResponse):
         return starlette_response(body)
-    return await operation.handle(Call(request, store_name, admitted.store_id, admitted.runner_job_id, path, body))
+    call = Call(request, store_name, admitted.store_id, admitted.runner_job_id, path, body, admitted.may_write)
+    return await operation.handle(call)

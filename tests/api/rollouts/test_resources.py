@@ -5,7 +5,12 @@ from io import StringIO
 from django.core.management import call_command
 from django.db.models import F
 
+from jobs.access import Scope
 from jobs.models import Resources
+from jobs.rollouts import stores
+from resman.accounts import tokens
+from tests.support.api import bearer
+from tests.support.records import make_user
 from tests.support.store_client import AWKWARD
 
 LLM = {"resource_type": "llm", "endpoint": "http://model.test/v1", "model": "small"}
@@ -53,3 +58,23 @@ def test_api_keys_are_encrypted_and_outlive_a_rotation(agl, settings):
     settings.RESMAN_ENCRYPTION_KEYS = ["new"]
 
     assert agl.get("/resources/latest")["resources"]["main"]["api_key"] == "sk-private"
+
+
+def test_only_those_who_may_write_get_credentials(agl):
+    def llm(secret, login):
+        parameters = {"max_tokens": 9, "stop": ["?a=b"], "extra_headers": {"Cookie": secret}}
+        endpoint = f"http://{login}@model.test/v1?version=1&api-key={secret}"
+        return {"monkey": {**LLM, "endpoint": endpoint, "api_key": secret, "sampling_parameters": parameters}}
+
+    def read_every_way():
+        found = [agl.get("/resources/latest"), agl.get("/resources/one"), *agl.get("/resources")["items"]]
+        return [each["resources"] for each in found]
+
+    agl.post("/resources/one", llm("sk-private", "me:p@ss"))
+    assert read_every_way() == [llm("sk-private", "me:p@ss")] * 3
+
+    viewer = stores.give(agl.store, "viewer", user=make_user()).user
+    _, read_only = tokens.issue(agl.store.owner, "watching", scope=Scope(read_only=True))
+    for headers in (bearer(viewer), {"Authorization": f"Bearer {read_only}"}):
+        agl.http.headers.update(headers)
+        assert read_every_way() == [llm("(hidden)", "(hidden)")] * 3
