@@ -19,6 +19,7 @@ from jobs.rollouts.identifiers import MAX_NUMBER
 from jobs.workspaces.files import TooLargeError
 from resman.api.rollouts.bodies import MAX_BODY_BYTES
 from resman.api.rollouts.errors import BadRequestError
+from resman.api.rollouts.wire import has_more_fields
 
 ROLLOUT_ID = "agentlightning.rollout_id"
 ATTEMPT_ID = "agentlightning.attempt_id"
@@ -26,6 +27,10 @@ SEQUENCE_ID = "agentlightning.span_sequence_id"
 UNROUTED = f"A span needs {ROLLOUT_ID} and {ATTEMPT_ID} as text, on itself or on its resource."
 
 MAX_SPANS = 10_000
+TOO_MANY_SPANS = f"The export has more than {MAX_SPANS:,} spans. Send smaller batches."
+# Spans are the costliest parts to parse, so the levels that hold them are measured before that.
+TO_SPANS = (ExportTraceServiceRequest.RESOURCE_SPANS_FIELD_NUMBER, ResourceSpans.SCOPE_SPANS_FIELD_NUMBER)
+MAX_OUTER_FIELDS = 7 * MAX_SPANS  # as when each span has a resource and a scope to itself
 MAX_EVENTS_AND_LINKS = 50_000
 # Parsed, a part takes up to a hundred times the two bytes that it may come in. So they are counted first, from above,
 # by the bytes that can begin one.
@@ -42,13 +47,15 @@ def read(body: bytes) -> tuple[list[dict[str, Any]], int]:
     """The spans that name a rollout and an attempt, and how many do not. A `sequence_id` of None is to be drawn."""
     if len(body) - len(body.translate(None, PART_TAGS)) > MAX_PARTS:
         raise TooLargeError(f"The export may have more than {MAX_PARTS:,} parts. Send smaller batches.")
+    if has_more_fields(body, TO_SPANS, MAX_OUTER_FIELDS):
+        raise TooLargeError(TOO_MANY_SPANS)
     try:
         blocks = ExportTraceServiceRequest.FromString(body).resource_spans
     except DecodeError:
         raise BadRequestError("The body is not a protobuf ExportTraceServiceRequest.") from None
     count = sum(map(_span_count, blocks))
     if count > MAX_SPANS:
-        raise TooLargeError(f"The export has more than {MAX_SPANS:,} spans. Send smaller batches.")
+        raise TooLargeError(TOO_MANY_SPANS)
     _check_growth(blocks)
     spans = [span for block in blocks for span in _spans_of(block)]
     return spans, count - len(spans)

@@ -171,3 +171,14 @@ def test_a_small_export_cannot_grow_without_bound():
     ]:
         with pytest.raises(TooLargeError, match=cause):
             otlp_spans.read(body)
+
+
+def test_a_flood_of_spans_is_refused_before_it_is_parsed(monkeypatch):
+    most = export(ROUTED, span(1), schema_url="url") * otlp_spans.MAX_SPANS
+    assert len(otlp_spans.read(most)[0]) == otlp_spans.MAX_SPANS
+
+    unknown_fields = b"\x78\x80\x01" + b"\x79" + bytes(8) + b"\x7d" + bytes(4)
+    flood = unknown_fields + export(ROUTED, *[{}] * otlp_spans.MAX_OUTER_FIELDS)
+    monkeypatch.setattr(otlp_spans, "ExportTraceServiceRequest", None)
+    with pytest.raises(TooLargeError, match="spans"):
+        otlp_spans.read(flood)
