@@ -16,6 +16,7 @@ from starlette.responses import Response
 from jobs.rollouts import reading
 from jobs.rollouts.errors import UnknownError
 from jobs.rollouts.watchdog import settle_overdue
+from jobs.workspaces.files import UnavailableError
 from resman.api.errors import DATABASE_ERRORS
 from resman.api.rollouts import lists, rendering
 from resman.api.rollouts.authentication import admit
@@ -91,6 +92,8 @@ class Waits:
                 await self._hold(call, wait, leaving)
                 if leaving.done():
                     return Response(status_code=204)  # which no one reads
+            except asyncio.CancelledError:  # only a server that stops does this
+                raise UnavailableError("The server is stopping. Try again.") from None
             finally:
                 leaving.cancel()
         await self._threads.run(partial(settle_overdue, call.store_id))

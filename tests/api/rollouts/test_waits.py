@@ -7,6 +7,8 @@ import pytest
 
 from resman.accounts.models import Token
 from resman.api.rollouts import authentication, waits
+from tests.support.api import serving
+from tests.support.store_client import new_store
 from tests.support.waiting import wait_for
 
 PATH = "/waits/rollouts"
@@ -79,3 +81,14 @@ def test_more_waits_than_connections_hold_nothing_up_and_end_when_their_callers_
         assert agl.search("/rollouts", "status") == ["queuing"]
 
     wait_for(lambda: not watched, "the waits to end", timeout=waits.RECHECK_SECONDS / 2)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_server_that_stops_tells_its_waits_to_try_again(watched):
+    with ExitStack() as outlasting:
+        pool = outlasting.enter_context(ThreadPoolExecutor(1))
+        with serving() as origin:
+            agl = outlasting.enter_context(new_store(origin, "math"))
+            answer = pool.submit(agl.send, "POST", PATH, {"rollout_ids": agl.enqueue(1)})
+            wait_for(lambda: watched, "the wait to be held")
+        assert answer.result().status_code == 503
