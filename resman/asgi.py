@@ -12,6 +12,8 @@ from starlette.types import ASGIApp
 
 from resman.postgresql import patience
 
+LONE_THREADS = 3  # the probe's, and the two with which rollout stores check tokens and commit
+
 
 def build() -> ASGIApp:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "resman.settings")
@@ -35,10 +37,10 @@ def build() -> ASGIApp:
     from resman.endpoints.proxy import EndpointProxy
     from resman.request_ids import RequestIds
 
-    # Every thread has a connection to itself, so none waits for the pool. One is the probe's, even under full load.
-    connections = settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - 1
+    # Every thread has a connection to itself, so none waits for the pool.
+    connections = settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - LONE_THREADS
     stream_threads = max(1, connections // 3)
-    django_threads = max(1, connections - stream_threads - 2)  # rollout stores: one checks tokens, and one commits
+    django_threads = max(1, connections - stream_threads)
     probe_thread = DatabaseThreads(1)
     threads = DatabaseThreads(stream_threads)
     wakeups = Wakeups(threads, settings.RESMAN_REDIS_URL)
