@@ -71,7 +71,6 @@ def delete(caller: access.Caller, store: Store) -> None:
     if Store.objects.current().filter(pk=store.pk).update(deleted_at=timezone.now()):
         audit.record("delete", [store])
         dissolve(store)
-        dissolve(store)
 
 
 def _taken(name: str) -> ConflictError:
