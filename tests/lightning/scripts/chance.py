@@ -1,4 +1,4 @@
-"""Seeded calls. They steer clear only of the deliberate differences, which differences.py pins one by one."""
+"""Seeded calls. They steer clear only of the deliberate differences, which docs/rollouts.md lists."""
 
 import random
 from collections import defaultdict
@@ -57,10 +57,13 @@ class Chance:
 
     def _claim(self):
         worker = self._some(0.8, worker_id=WORKERS)
+        waiting = [it for it in self._rollouts.values() if it["status"] in ("queuing", "requeuing")]
+        doomed = [it for it in waiting if AT_ONCE in it["config"].values()]
+        limit = self._pick([1, 2, 50]) if len(doomed) < 2 else 1  # the original retries those in random order
         return self._pick(
             [
                 Call("dequeue_rollout", **worker),
-                Call("dequeue_many_rollouts", limit=self._pick([1, 2, 50]), **worker),
+                Call("dequeue_many_rollouts", limit=limit, **worker),
                 Call("start_attempt", self._rollout(), **worker),
             ]
         )
