@@ -5,7 +5,7 @@ from secrets import token_hex
 
 from jobs.database import reserve_ids
 from jobs.models import Rollout, RolloutAttempt
-from jobs.models.rollout import WAITING
+from jobs.models.rollout import UNDER_WAY, WAITING
 from jobs.rollouts import rules
 from jobs.rollouts.errors import UnknownError
 from jobs.rollouts.ledger import Ledger
@@ -69,6 +69,16 @@ def update(
     if rules.is_latest(rollout, attempt) and (following := rules.status_after(rollout, attempt)) != rollout.status:
         move_rollout(ledger, rollout, following)
     if status is not None or worker_id is not None:
+        _move_worker(ledger, rollout, attempt)
+
+
+def abandon(ledger: Ledger, rollout: Rollout, attempt: RolloutAttempt) -> None:
+    """Its runner died. Like the watchdog, this leaves alone a rollout that someone has finished or queued again."""
+    status = rules.verdict_on_death(rollout)
+    if rollout.status in UNDER_WAY:
+        update(ledger, rollout, attempt, status=status)
+    else:
+        rules.set_attempt_status(attempt, status, ledger.now())
         _move_worker(ledger, rollout, attempt)
 
 

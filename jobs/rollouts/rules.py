@@ -43,13 +43,16 @@ def is_latest(rollout: Rollout, attempt: RolloutAttempt) -> bool:
 
 def deadlines(rollout: Rollout, latest: RolloutAttempt | None) -> dict[str, float]:
     """When each of the watchdog's verdicts falls due. Where both have, the first counts."""
+    return limits(rollout, latest) if latest and rollout.status in UNDER_WAY else {}
+
+
+def limits(rollout: Rollout, attempt: RolloutAttempt) -> dict[str, float]:
+    """When the attempt passes each of its rollout's time limits, whether or not the watchdog examines it."""
     due: dict[str, float] = {}
-    if latest is None or rollout.status not in UNDER_WAY:
-        return due
     if rollout.timeout_seconds is not None:
-        due["timeout"] = latest.start_time + rollout.timeout_seconds
+        due["timeout"] = attempt.start_time + rollout.timeout_seconds
     if rollout.unresponsive_seconds is not None:
-        last_heard = latest.start_time if latest.last_heartbeat_time is None else latest.last_heartbeat_time
+        last_heard = attempt.start_time if attempt.last_heartbeat_time is None else attempt.last_heartbeat_time
         due["unresponsive"] = last_heard + rollout.unresponsive_seconds
     return due
 

@@ -49,8 +49,7 @@ def fail_attempts_of(runner_job_ids: Collection[int]) -> None:
             ledger.read_rollouts(rollout_id for rollout_id, _ in found)
             for rollout_id, attempt_id in found:
                 if (attempt := ledger.find_attempt(rollout_id, attempt_id)) and attempt.status in UNDER_WAY:
-                    rollout = ledger.rollout(rollout_id)
-                    attempts.update(ledger, rollout, attempt, status=rules.verdict_on_death(rollout))
+                    attempts.abandon(ledger, ledger.rollout(rollout_id), attempt)
 
 
 def _settle_store(store_id: int) -> None:

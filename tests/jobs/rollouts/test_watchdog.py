@@ -114,3 +114,14 @@ def test_a_dead_runners_attempts_are_settled_and_no_one_elses(writer, runner):
         ("succeeded", "succeeded"),
         ("preparing", "preparing"),
     ]
+
+
+@pytest.mark.parametrize("status", ["queuing", "succeeded", "cancelled"])
+def test_a_runners_death_leaves_alone_a_rollout_that_was_taken_from_it(writer, runner, status):
+    attempt = Writer(writer.store, runner.pk).start("Worker-0")
+    writer.move(attempt["rollout_id"], status)
+
+    watchdog.fail_attempts_of([runner.pk])
+
+    assert writer.statuses(attempt) == ("failed", status)
+    assert writer.worker("Worker-0").status == "idle"

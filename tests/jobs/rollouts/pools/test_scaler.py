@@ -254,3 +254,17 @@ def test_of_a_claim_and_a_retirement_that_overlap_only_the_first_happens(claim_i
     second.result()
     retire()
     assert (RolloutAttempt.objects.exists(), Runner.objects.get().retiring) == (claim_is_first, not claim_is_first)
+
+
+@pytest.mark.parametrize("taken_away", [{"status": "cancelled"}, {"attempt_count": 2}], ids=["cancelled", "superseded"])
+def test_an_attempt_that_the_watchdog_ignores_keeps_its_runner_only_until_its_time_limit(taken_away):
+    _, hung, unlimited = running(2)
+    hand_to(hung, timeout_seconds=3600)
+    hand_to(unlimited)
+    Rollout.objects.update(**taken_away)
+    scale_pools()
+    assert runner_jobs() == [hung, unlimited]
+
+    RolloutAttempt.objects.update(start_time=F("start_time") - 3601)
+    scale_pools()
+    assert runner_jobs() == [unlimited]
