@@ -78,7 +78,7 @@ class RunnerPoolAdmin(EditedAdmin):
         return format_html('<a href="{}?store__id__exact={}">{}</a>', runners, pool.store_id, pool.runner_count)
 
     def paused_until(self, pool: RunnerPool) -> Any:
-        return scaler.paused_until(pool)
+        return scaler.paused_until(pool) or self.get_empty_value_display()
 
     def save_model(self, request: Any, obj: Any, form: Any, change: bool) -> None:
         defining.save(request.user, obj)
@@ -89,7 +89,7 @@ class RunnerPoolAdmin(EditedAdmin):
 
 @admin.register(Runner)
 class RunnerAdmin(ReadOnlyAdmin):
-    list_display = fields = ("job", "store", "status", "retiring")
+    list_display = fields = ("job", "store", "status")
     list_select_related = ("job", "store")
     search_fields = ("store__name",)
 
@@ -98,4 +98,4 @@ class RunnerAdmin(ReadOnlyAdmin):
         return super().get_queryset(request).filter(**seen)
 
     def status(self, runner: Runner) -> str:
-        return runner.job.status
+        return f"{runner.job.status}, retiring" if runner.retiring else runner.job.status

@@ -7,12 +7,13 @@ from django.contrib import admin
 from django.db.models import Count, Model, QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
-from django.utils.html import format_html_join
+from django.utils.html import format_html, format_html_join
 
 from jobs import access
 from jobs.errors import DomainError, InvalidError
 from jobs.models import Resources, Rollout, RolloutAttempt, RolloutWorker, Store, StoreGrant
 from jobs.rollouts import stores
+from resman.admin import display
 from resman.admin.base import AdministratorsAdmin, CurrentOnlyFilter, ReadOnlyAdmin
 from resman.admin.grants import GrantInline
 
@@ -65,7 +66,10 @@ class StoreAdmin(ReadOnlyAdmin):
         return self.get_readonly_fields(request, obj) or ("name",)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        return ("name", "owned_by", "created_at", "api", "rollouts_by_status", "contents") if obj else ()
+        if obj is None:
+            return ()
+        managed = ("runner_pool",) if access.can_manage_store(request.user, obj) else ()
+        return ("name", "owned_by", "created_at", "api", "rollouts_by_status", "contents", *managed)
 
     def get_inlines(self, request: HttpRequest, obj: Any) -> Any:
         return [StoreGrantInline] if obj else []
@@ -98,6 +102,11 @@ class StoreAdmin(ReadOnlyAdmin):
         counts = store.rollouts.values_list("status").annotate(Count("status")).order_by("status")
         links = ((status, _list_of(Rollout, store), status, f"{count:,}", status) for status, count in counts)
         return format_html_join(" ", '<a class="badge {}" href="{}&amp;status__exact={}">{} {}</a>', links) or "None"
+
+    def runner_pool(self, store: Store) -> str:
+        if pool := getattr(store, "pool", None):
+            return display.link(pool)
+        return format_html('<a href="{}?store={}">Add one</a>', reverse("admin:jobs_runnerpool_add"), store.pk)
 
     def contents(self, store: Store) -> str:
         links = ((_list_of(model, store), title) for title, model in CONTENTS.items())

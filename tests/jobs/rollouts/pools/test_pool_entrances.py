@@ -3,7 +3,7 @@
 import pytest
 from django.test import Client
 
-from jobs.models import AuditEntry, RunnerPool
+from jobs.models import AuditEntry, RunnerPool, Store
 from jobs.rollouts import stores
 from jobs.rollouts.pools.scaler import scale_pools
 from tests.admin.support import as_a_browser_sends, errors, url
@@ -87,3 +87,16 @@ def test_the_admin_applies_the_same_rules(store, body):
 
     assert client.post(url(RunnerPool, "delete", pool.pk), {"post": "yes"}).status_code == 302
     assert not RunnerPool.objects.filter(store=store).exists()
+
+
+def test_a_stores_page_leads_those_who_manage_it_to_its_pool(client, store):
+    pool = make_pool(name="pooled")
+    stores.give(pool.store, "writer", user=store.owner)
+    pools_page, stores_page = url(RunnerPool, "change", pool.pk), url(Store, "change", pool.store_id)
+
+    client.force_login(store.owner)
+    assert f"{url(RunnerPool, 'add')}?store={store.pk}" in client.get(url(Store, "change", store.pk)).text
+    assert pools_page not in client.get(stores_page).text
+    client.force_login(pool.owner)
+    assert pools_page in client.get(stores_page).text
+    assert ">None<" not in client.get(pools_page).text
