@@ -8,8 +8,10 @@ os.environ["RESMAN_DATABASE_URL"] = "postgresql:///resman?host=/nonexistent"
 os.environ["RESMAN_REDIS_URL"] = "unix:///nonexistent"
 os.environ["RESMAN_HTTPS"] = "0"
 os.environ["RESMAN_ALLOW_PROCESS_PLUGIN"] = "1"
-for hub in ("RESMAN_S3_URL", "RESMAN_HUGGING_FACE_URL", "RESMAN_OLLAMA_URL"):
-    os.environ[hub] = "http://127.0.0.1:0"  # refused unsent, so that no test reaches the real ones
+# Port 0 is refused before anything is sent, so no test reaches the real hubs.
+os.environ.update(
+    dict.fromkeys(("RESMAN_S3_URL", "RESMAN_HUGGING_FACE_URL", "RESMAN_OLLAMA_URL"), "http://127.0.0.1:0")
+)
 
 from resman.settings import *  # noqa: F403
 
