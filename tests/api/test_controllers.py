@@ -142,7 +142,7 @@ def test_it_cannot_stop_a_descendant_that_is_anothers(controller):
 def test_every_route_holds_the_token_to_its_family(controller):
     stranger = make_job(controller.job.owner)
     catalogue = ("/health", "/plugins", "/queues", "/applications", "/app-runtime-config")
-    own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean"}
+    own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean", "/flows"}
     for method, path in operations():
         route = path.removeprefix(BASE)
         status = controller.client.generic(method, path.replace("/jobs/1", f"/jobs/{stranger.pk}"), "{}").status_code

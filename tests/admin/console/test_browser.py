@@ -88,7 +88,7 @@ def test_a_job_is_followed_from_its_wait_to_its_failure_and_rerun(browse, admin_
         meanwhile(begin)
         expect(page.locator("#log")).to_have_text("I am 0")
 
-        page.get_by_label("Replica").fill("1")
+        page.get_by_label("Replica", exact=True).fill("1")
         page.get_by_role("button", name="Show").click()
         expect(page.locator("#log")).to_have_text("I am 1")
         meanwhile(print_in, job, 1, "<b>bold</b>\n")

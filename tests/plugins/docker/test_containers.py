@@ -88,7 +88,7 @@ def test_out_of_memory_is_seen_when_the_engine_misses_the_flag(harness, monkeypa
 
 def test_a_quick_command_never_ends_before_it_starts():
     times = {"StartedAt": "2030-01-01T00:00:00.72Z", "FinishedAt": "2030-01-01T00:00:00.69Z"}  # as a busy engine says
-    container = {"Id": "a", "State": {"Status": "exited", "ExitCode": 0, **times}}
+    container = {"Id": "a", "Config": {"Labels": {}}, "State": {"Status": "exited", "ExitCode": 0, **times}}
     state = containers.read_state(container, image_digest="", endpoints=())
     assert state.started_at == state.finished_at
 
