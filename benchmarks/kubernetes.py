@@ -17,7 +17,7 @@ from kubernetes import client, config, watch
 from benchmarks.measuring import Comparison, in_turns, scaled, seconds_for, wait_until
 from benchmarks.service import WARM_UP_JOBS, Service, lab_variable, running_service
 
-JOBS = 48
+JOBS = 120
 AT_ONCE = 8
 PATIENCE_SECONDS = 600
 

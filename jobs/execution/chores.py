@@ -4,8 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from threading import Thread
 
+from django.db.models import Model
+
+from jobs import sql
 from jobs.database import borrowed_connection
 from jobs.execution.dispatcher import dispatch_errands
 from jobs.execution.trouble import Troubles
@@ -13,6 +17,7 @@ from jobs.fleet.measuring import run_benchmarks
 from jobs.fleet.reserving import settle_reservations
 from jobs.flows.downloads.cache import evict_idle
 from jobs.flows.errands import forget_lapsed_offers
+from jobs.models import Benchmark, Errand, Reservation, Rollout, Runner, RunnerPool
 from jobs.retention import apply_retention
 from jobs.rollouts.pools.scaler import scale_pools
 from jobs.rollouts.watchdog import settle_every_store
@@ -29,23 +34,26 @@ logger = logging.getLogger(__name__)
 class Chore:
     work: Callable[[], object]
     every_seconds: float
+    only_with: tuple[type[Model], ...] = ()  # it has nothing to do while these tables are empty
 
 
 CHORES: list[Chore] = [
     Chore(sweep_transfers, every_seconds=60),
     Chore(forget_old_keys, 3600),
     Chore(apply_retention, every_seconds=30),
-    Chore(fail_unreserved_jobs, every_seconds=5),
+    Chore(fail_unreserved_jobs, every_seconds=5, only_with=(Reservation,)),
     Chore(fold_tallies, every_seconds=30),
-    Chore(dispatch_errands, every_seconds=1.5),
+    Chore(dispatch_errands, every_seconds=1.5, only_with=(Errand,)),
     Chore(forget_lapsed_offers, every_seconds=600),
     Chore(evict_idle, every_seconds=600),
-    Chore(run_benchmarks, every_seconds=5),
+    Chore(run_benchmarks, every_seconds=5, only_with=(Benchmark,)),
     Chore(prune_deliveries, every_seconds=600),
-    Chore(settle_reservations, every_seconds=5),
-    Chore(settle_every_store, every_seconds=1.5),
-    Chore(scale_pools, every_seconds=0.5),
+    Chore(settle_reservations, every_seconds=5, only_with=(Reservation,)),
+    Chore(settle_every_store, every_seconds=1.5, only_with=(Rollout,)),
+    Chore(scale_pools, every_seconds=0.5, only_with=(RunnerPool, Runner)),
 ]
+OPTIONAL = list(dict.fromkeys(model for chore in CHORES for model in chore.only_with))
+HAVE_ROWS = "SELECT " + ", ".join(f"EXISTS (SELECT FROM {model._meta.db_table})" for model in OPTIONAL)
 
 
 class Chores:
@@ -54,8 +62,9 @@ class Chores:
         self._due_at = dict.fromkeys(CHORES, 0.0)
 
     def begin_due(self) -> None:
+        in_use = set(compress(OPTIONAL, sql.run(HAVE_ROWS)[0]))
         for chore, due_at in self._due_at.items():
-            if time.monotonic() >= due_at:
+            if time.monotonic() >= due_at and (not chore.only_with or in_use.intersection(chore.only_with)):
                 self._due_at[chore] = float("inf")
                 Thread(target=self._do, args=[chore], name=chore.work.__name__, daemon=True).start()
 

@@ -119,6 +119,8 @@ class Driver:
             self._discard(failed(self.attempt, error.failure, str(error), removed=True))
             return None
         self._start_confirmed = True
+        if self._assignment.runtime_places:  # a cluster takes longer than that, and its watch tells when
+            return min(LOOK_AGAIN_SECONDS, self._start_deadline)
         return FIRST_LOOK_SECONDS
 
     def _keep_off_barred_hosts(self, container_id: str) -> None:

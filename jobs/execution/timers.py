@@ -48,7 +48,7 @@ class Timers(Thread):
             state.end_backoffs()
             if candidates.any_waiting():
                 admit_waiting_jobs()
-        self._chores.begin_due()
+            self._chores.begin_due()
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + heartbeat_seconds()
             with self._election.fenced():

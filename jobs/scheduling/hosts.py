@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from jobs import sql
+from jobs.compiled import Lookup, parameter
 from jobs.execution.health import WORKING_ENGINES_SQL, silence_seconds
 from jobs.fleet.facts import read_facts
 from jobs.fleet.hosts import USABLE_SQL, hosts_of, required_labels
@@ -14,6 +15,7 @@ from jobs.scheduling.values import Candidate, HostView, Limits
 ByPlugin = dict[int, list[HostView]]
 
 NO_FACTS = Facts()
+QUEUE = Lookup(Queue.objects.filter(pk=parameter("id")), joined="plugin")
 # Not now(): that is when the transaction began, which may have been long before it got the admission lock.
 HOLDS_SQL = """
     SELECT hold.machine, hold.reservation_id
@@ -70,5 +72,5 @@ def read_open_and_closed(candidates: Sequence[Candidate]) -> tuple[ByPlugin, ByP
 
 def _read_selections(queue_ids: Collection[int]) -> dict[int, set[int]]:
     """The ids of the hosts of each queue that selects some by their labels."""
-    queues = Queue.objects.filter(pk__in=queue_ids).select_related("plugin") if queue_ids else ()
+    queues = filter(None, (QUEUE.first(id=pk) for pk in queue_ids))
     return {queue.pk: set(hosts_of(queue).values_list("pk", flat=True)) for queue in queues if required_labels(queue)}

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
+from jobs import sql
 from jobs.database import storable
-from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Operation, Reason
+from jobs.models import Allocation, Attempt, AttemptState, JobStatus, Operation, Reason
 from jobs.state.endings import end_attempt
 from jobs.state.ledger import Ledger, open_ledger
 from jobs.state.settling import settle
 from jobs.state.transitions import set_status, stop_attempt, stop_jobs
 from plugins.values import ContainerState, Phase
+
+HOST_NAMED = "SELECT min(id) FROM jobs_host WHERE engine_id = %(engine)s::bigint AND name = %(name)s"
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +140,7 @@ def _note_container(ledger: Ledger, attempt: Attempt, container: ContainerState)
 
 def _move_to_host(attempt: Attempt, name: str) -> None:
     """Charge the host that the runtime chose, rather than the one that admission guessed."""
-    host_id = Host.objects.filter(engine=attempt.engine_id, name=name).values_list("pk", flat=True).first()
+    (host_id,) = sql.run(HOST_NAMED, engine=attempt.engine_id, name=name)[0]
     attempt.host_confirmed = True
     if host_id and host_id != attempt.host_id:
         attempt.host_id = host_id
