@@ -141,7 +141,7 @@ def test_it_cannot_stop_a_descendant_that_is_anothers(controller):
 
 def test_every_route_holds_the_token_to_its_family(controller):
     stranger = make_job(controller.job.owner)
-    catalogue = ("/health", "/plugins", "/queues", "/applications", "/app-runtime-config")
+    catalogue = ("/health", "/plugins", "/queues", "/applications", "/app-runtime-config", "/metrics")
     own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean", "/flows"}
     for method, path in operations():
         route = path.removeprefix(BASE)
@@ -149,7 +149,7 @@ def test_every_route_holds_the_token_to_its_family(controller):
         reads_catalogue = method in {"GET", "HEAD"} and route.startswith(catalogue)
         if route.startswith("/jobs/1"):
             assert status in {403, 404}, (method, route)
-        elif route in own or (reads_catalogue and not route.endswith(("/usage", "/suggestion", "/grants"))):
+        elif route in own or (reads_catalogue and not route.endswith(("/usage", "/suggestion", "/grants", "/values"))):
             assert status in {200, 404, 422}, (method, route)
         else:
             assert status == 403, (method, route)
