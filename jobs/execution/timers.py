@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 from jobs import state
 from jobs.database import borrowed_connection
 from jobs.execution.chores import Chores
-from jobs.execution.election import Election
+from jobs.execution.election import DeposedError, Election
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.sweep import sweep
 from jobs.execution.trouble import Troubles
@@ -37,6 +37,9 @@ class Timers(Thread):
             try:
                 if self._election.win():
                     self._tick()
+            except DeposedError:
+                self._awake_since = time.monotonic()
+                logger.info("Another worker has taken over the timers")
             except Exception as error:
                 self._awake_since = time.monotonic()
                 troubles.note(error)
