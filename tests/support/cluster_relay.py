@@ -3,6 +3,7 @@
 import json
 import ssl
 from contextlib import contextmanager, suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Event, Thread
 
@@ -16,9 +17,9 @@ EXPIRED = {
 
 
 class Relay(ThreadingHTTPServer):
-    def __init__(self, upstream):
+    def __init__(self, connect):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.upstream = upstream
+        self.connect = connect
         self.closing = Event()
         self.change_pod = lambda pod: None  # edits each new Pod in place
         self.watches_stall = False  # they are accepted, and then say nothing
@@ -44,7 +45,9 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def handle(self):
-        with suppress(OSError, httpx.TransportError):  # either side may hang up
+        # A client of its own: closed under a thread that reads it, a TLS socket would go on to read from whichever
+        # connection gets its number next. Either side may hang up.
+        with self.server.connect() as self.upstream, suppress(OSError, httpx.TransportError):
             super().handle()
 
     def forward(self):
@@ -62,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return
 
         headers = {name: self.headers[name] for name in ("Accept", "Content-Type") if name in self.headers}
-        with relay.upstream.stream(self.command, url, content=body, headers=headers) as answer:
+        with self.upstream.stream(self.command, url, content=body, headers=headers) as answer:
             self._begin(answer.status_code, answer.headers.get("Content-Type", "text/plain"))
             if is_watch and relay.watches_stall:
                 relay.closing.wait()
@@ -91,14 +94,15 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def relaying(lab):
     configuration = lab.api_client.configuration
-    upstream = httpx.Client(
+    connect = partial(
+        httpx.Client,
         base_url=configuration.host,
         headers={"Authorization": configuration.auth_settings()["BearerToken"]["value"]},
         verify=ssl.create_default_context(cafile=configuration.ssl_ca_cert),
         timeout=120,
         trust_env=False,
     )
-    with upstream, Relay(upstream) as relay:
+    with Relay(connect) as relay:
         Thread(target=relay.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield relay
