@@ -194,14 +194,17 @@ def check_operate(caller: Caller, queue: Queue, deed: str) -> None:
 
 
 def check_grants_readable(caller: Caller, queue: Queue) -> None:
-    if not Queue.objects.filter(_where(caller, "pk", Role.OPERATOR, to_read=True), pk=queue.pk).exists():
-        raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may read its grants.")
+    _check_reads_as_operator(caller, queue, "read its grants")
 
 
 def prefetches_of(caller: Caller, queue: Queue) -> QuerySet[Prefetch]:
-    if not Queue.objects.filter(_where(caller, "pk", Role.OPERATOR, to_read=True), pk=queue.pk).exists():
-        raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may see how its hosts fare.")
+    _check_reads_as_operator(caller, queue, "see how its hosts fare")
     return Prefetch.objects.filter(required__queue=queue)
+
+
+def _check_reads_as_operator(caller: Caller, queue: Queue, deed: str) -> None:
+    if not Queue.objects.filter(_where(caller, "pk", Role.OPERATOR, to_read=True), pk=queue.pk).exists():
+        raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may {deed}.")
 
 
 def sees_all_jobs(caller: Caller, queue: Queue) -> bool:

@@ -17,11 +17,6 @@ MAX_DEFINITION_BYTES = 2 * 1024**2
 LOGISTICS_ERROR, VALIDATION_ERROR = "logistics-error", "validation-error"
 
 
-def deliver(job: Job, data: object) -> None:
-    """Raises `ConflictError` unless the job awaits a definition, and `InvalidError`, after which it still does."""
-    deliver_definition(job, data)
-
-
 def awaits_collection(job: Job) -> bool:
     """Only the reported status waits: the job has ended, and holds no room."""
     return job.is_flow and not job.is_live and errands.open_offers().filter(flow=job.pk).exists()
@@ -64,7 +59,7 @@ def _fetch_definition(errand: Errand) -> None:
     except (ValueError, RecursionError):
         raise InvalidError.at("definition", message="It is not JSON") from None
     with borrowed_connection(), suppress(ConflictError):  # it was cancelled, or sent one, meanwhile
-        deliver(job, data)
+        deliver_definition(job, data)
 
 
 def _post_results(errand: Errand) -> None:

@@ -10,14 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 @click.command("ssh-gateway")
-@click.option(
-    "--host",
-    "hosts",
-    multiple=True,
-    default=["127.0.0.1"],
-    show_default=True,
-    help="An address to listen on. Repeatable.",
-)
+@startup.hosts_option
 @click.option("--port", type=click.IntRange(1, 65535), default=2222, show_default=True)
 @click.option(
     "--host-key",

@@ -5,8 +5,19 @@ import os
 import platform
 from contextlib import suppress
 
+import click
+
 M_ARENA_MAX = -8  # from glibc's malloc.h
 OPEN_FILES = (65_536, 10_240)  # macOS may refuse more than the second, whatever its hard limit says
+
+hosts_option = click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    default=["127.0.0.1"],
+    show_default=True,
+    help="An address to listen on. Repeatable.",
+)
 
 
 def select_settings() -> None:

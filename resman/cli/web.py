@@ -8,14 +8,7 @@ SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold t
 
 
 @click.command()
-@click.option(
-    "--host",
-    "hosts",
-    multiple=True,
-    default=["127.0.0.1"],
-    show_default=True,
-    help="An address to listen on. Repeatable.",
-)
+@startup.hosts_option
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 def web(hosts: tuple[str, ...], port: int) -> None:
     """Serve the API and the admin."""

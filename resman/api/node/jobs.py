@@ -10,6 +10,7 @@ from jobs.errors import ConflictError
 from jobs.flows import logistics
 from jobs.flows.progress import progress_of
 from jobs.flows.report import flow_state
+from jobs.flows.submitting import deliver_definition
 from jobs.models import Exposure
 from resman.api import parsing
 from resman.api.node import states
@@ -33,7 +34,7 @@ class Jobs(JobViewSet):
 
     def define(self, request: Request, reference: str) -> HttpResponse:
         access.check_define(self.user, self.job)
-        logistics.deliver(self.job, parsing.read_json(request))
+        deliver_definition(self.job, parsing.read_json(request))
         audit.record("define", [self.job])
         return text("The definition is received.")
 

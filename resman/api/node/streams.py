@@ -1,6 +1,5 @@
 """Sends feeds as server-sent events, and over the socket."""
 
-import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -19,7 +18,7 @@ from resman.api.node import errors
 from resman.api.node.authentication import authorize
 from resman.api.node.following import Feed, Follower
 from resman.api.node.sockets import Handshake
-from resman.api.streaming.bridge import Stream, django_request
+from resman.api.streaming.bridge import Stream, django_request, send_until
 from resman.api.streaming.threads import DatabaseThreads
 
 KEEP_ALIVE_SECONDS = 15
@@ -79,16 +78,7 @@ class SocketStreams:
 
     async def serve(self, socket: WebSocket, handshake: Handshake) -> None:
         feed = await self._threads.run(lambda: self._open(handshake))
-        sending = asyncio.create_task(self._send(socket, feed, handshake.request))
-        leaving = asyncio.create_task(_until_client_leaves(socket))
-        try:
-            await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            sending.cancel()
-            leaving.cancel()
-            await asyncio.wait([sending, leaving])
-        if not sending.cancelled():
-            sending.result()
+        await send_until(self._send(socket, feed, handshake.request), _until_client_leaves(socket))
 
     def _open(self, handshake: Handshake) -> Feed:
         _, job = authorize(handshake.request, handshake.reference, Ability.READ_JOBS)

@@ -1,9 +1,10 @@
 """Between ASGI and Django's requests and responses, so that async handlers share the views' code."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
 from contextlib import aclosing
 from io import BytesIO
+from typing import Any
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
@@ -35,6 +36,19 @@ async def until_client_leaves(request: Request) -> None:
         pass
 
 
+async def send_until(send: Coroutine[Any, Any, None], leave: Coroutine[Any, Any, None]) -> None:
+    """Run both until one ends. Only a failure to send is raised."""
+    sending, leaving = asyncio.create_task(send), asyncio.create_task(leave)
+    try:
+        await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        sending.cancel()
+        leaving.cancel()
+        await asyncio.wait([sending, leaving])
+    if not sending.cancelled():
+        sending.result()
+
+
 class Stream(StreamingResponse):
     """Ends when the client leaves, even while there is nothing to send, and closes its generator."""
 
@@ -44,16 +58,7 @@ class Stream(StreamingResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._chunks):
-            sending = asyncio.create_task(self.stream_response(send))
-            leaving = asyncio.create_task(self.listen_for_disconnect(receive))
-            try:
-                await asyncio.wait([sending, leaving], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                sending.cancel()
-                leaving.cancel()
-                await asyncio.wait([sending, leaving])
-        if not sending.cancelled():
-            sending.result()
+            await send_until(self.stream_response(send), self.listen_for_disconnect(receive))
 
 
 class HandlersFirst:

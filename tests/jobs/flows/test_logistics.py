@@ -9,6 +9,7 @@ from django.db.models.functions import Now
 from jobs import control
 from jobs.errors import ConflictError
 from jobs.flows import errands, logistics, node_key
+from jobs.flows.submitting import deliver_definition
 from jobs.models import Errand, Flow, Job
 from jobs.scheduling.admission import admit_waiting_jobs
 from tests.support.endpoint import endpoint  # noqa: F401
@@ -104,7 +105,7 @@ def test_an_errand_whose_tries_all_broke_off_is_given_up(serve):
 def test_a_fetch_that_fails_spares_a_flow_that_was_sent_its_definition_meanwhile(serve):
     job = stub(send=api(serve(b"<html>").url))
     [errand] = errands.claim_due(1)
-    logistics.deliver(job, definition(run_op("a")))
+    deliver_definition(job, definition(run_op("a")))
     logistics.run_errand(errand)
     assert (fresh(job).status, Flow.objects.get().errors, Errand.objects.count()) == ("pending", [], 0)
 
@@ -112,10 +113,10 @@ def test_a_fetch_that_fails_spares_a_flow_that_was_sent_its_definition_meanwhile
 def test_a_definition_is_taken_once_and_not_after_a_cancel():
     job, cancelled = stub(send=LISTEN), stub(send=LISTEN)
     control.cancel([cancelled.pk], "someone")
-    logistics.deliver(job, definition(run_op("a")))
+    deliver_definition(job, definition(run_op("a")))
     for late in (job, cancelled):
         with pytest.raises(ConflictError):
-            logistics.deliver(late, definition(run_op("b")))
+            deliver_definition(late, definition(run_op("b")))
     assert fresh(job).ready_replicas == 1
 
 
