@@ -5,6 +5,7 @@ import platform
 import secrets
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -65,8 +66,8 @@ def kubernetes_lab():
     lab.api_client.close()
 
 
-@pytest.fixture
-def namespace(kubernetes_lab):
+@contextmanager
+def new_namespace(kubernetes_lab):
     """A fresh namespace that accepts Pods. It is deleted afterwards, without waiting."""
     core, name = kubernetes_lab.core, f"test-{secrets.token_hex(4)}"
     core.create_namespace({"metadata": {"name": name}})
@@ -77,6 +78,12 @@ def namespace(kubernetes_lab):
         # Its Pods go at once: the next test may want the node's CPUs and GPUs.
         core.delete_collection_namespaced_pod(name, grace_period_seconds=0)
         core.delete_namespace(name)
+
+
+@pytest.fixture
+def namespace(kubernetes_lab):
+    with new_namespace(kubernetes_lab) as name:
+        yield name
 
 
 @pytest.fixture

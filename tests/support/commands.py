@@ -22,9 +22,9 @@ def plain_environment(**variables):
     return {**inherited, "DOCKER_HOST": "unix:///nonexistent/docker.sock", **variables}
 
 
-def run_resman(*arguments, **variables):
+def run_resman(*arguments, program=RESMAN, **variables):
     return subprocess.run(
-        [*RESMAN, *map(str, arguments)],
+        [*program, *map(str, arguments)],
         env=plain_environment(**variables),
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -43,10 +43,10 @@ def is_running(pid):
 class Up:
     """A `resman up`, ready inside a `with` block."""
 
-    def __init__(self, folder: Path, *options, user=None, **variables):
+    def __init__(self, folder: Path, *options, user=None, program=RESMAN, **variables):
         self.folder = folder
         self.process = subprocess.Popen(
-            [*RESMAN, "up", "--data-dir", folder, "--port", "0", *options],
+            [*program, "up", "--data-dir", folder, "--port", "0", *options],
             env=plain_environment(**variables),
             user=user,
             stdout=subprocess.PIPE,

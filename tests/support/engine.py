@@ -58,8 +58,8 @@ def docker_plugin(transactional_db, docker_lab):
 
 
 @contextmanager
-def removing_containers(*labs):
-    key = installation.key()
+def removing_containers(*labs, key=None):
+    key = key or installation.key()
     prefix = f"resman-{key}-"
     try:
         yield
