@@ -99,6 +99,16 @@ class Engine(ABC):
     def tidy(self, scope: str) -> None:  # noqa: B027
         """Delete what containers shared and none needs any more. Called about once a minute."""
 
+    def read_mark(self, scope: str) -> str:
+        """The text that this installation last gave `write_mark` in the scope, from any worker. Empty if none."""
+        return ""
+
+    def write_mark(self, scope: str, text: str) -> None:  # noqa: B027
+        """Keep a short text in the place of the last, for longer than any container. It may change every few seconds.
+
+        By it resman tells that its database is an old state. Without it, only unknown containers and workspaces do.
+        """
+
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         """Measure running containers, leaving out the others. May raise `NotMeasurableError`.
 

@@ -15,7 +15,7 @@ from docker.errors import APIError, NotFound
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
-from plugins.docker import containers, events, images, links, peers
+from plugins.docker import containers, events, images, links, marks, peers
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
@@ -203,6 +203,14 @@ class DockerEngine(Engine):
     def tidy(self, scope: str) -> None:
         with self._calling() as client:
             self._networks.remove_idle(client)
+
+    def read_mark(self, scope: str) -> str:
+        with self._calling() as client:
+            return marks.read(client, self._installation)
+
+    def write_mark(self, scope: str, text: str) -> None:
+        with self._calling() as client:
+            marks.write(client, self._installation, text)
 
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         with self._calling() as client:

@@ -12,7 +12,7 @@ from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import affinity, aliases, logs, nodes, peers, prefetching, secrets, services, states
+from plugins.kubernetes import affinity, aliases, logs, marks, nodes, peers, prefetching, secrets, services, states
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.channels import ForwardedPort, PodSession
 from plugins.kubernetes.client import ApiError, Client, Json
@@ -209,6 +209,12 @@ class KubernetesEngine(Engine):
         self._client.delete(pod_id.path(), pod_id.uid, gracePeriodSeconds=0)
         self._withdraw(pod_id, note)
         note.removed = True
+
+    def read_mark(self, scope: str) -> str:
+        return marks.read(self._client, scope or self._client.connection.namespace, self._installation)
+
+    def write_mark(self, scope: str, text: str) -> None:
+        marks.write(self._client, scope or self._client.connection.namespace, self._installation, text)
 
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         by_node: dict[str, set[str]] = {}

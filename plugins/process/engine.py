@@ -107,6 +107,14 @@ class ProcessEngine(Engine):
                 self._store.delete(attempt)
                 announce(str(self._store.watchers), container_id)
 
+    def read_mark(self, scope: str) -> str:
+        with self._reaching():
+            return self._store.read_mark()
+
+    def write_mark(self, scope: str, text: str) -> None:
+        with self._reaching():
+            self._store.write_mark(text)
+
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         with self._reaching():
             yield measure(filter(None, map(self._store.find, container_ids)))

@@ -4,6 +4,7 @@ STATE_DIR/MACHINE/identity
 STATE_DIR/MACHINE/INSTALLATION/attempts/ID/   see `supervisor.files`
                                names/NAME     a link to the id that has this name
                                drafts/ID/     an attempt on its way in or out
+                               mark           see `Engine.write_mark`
                                watchers/      a FIFO for each watcher
                                workspaces/NAME/
 """
@@ -69,6 +70,20 @@ class Store:
                 path.hardlink_to(draft)
             draft.unlink()
         return f"process-{self._machine.name}-{path.read_text().strip()}"
+
+    def read_mark(self) -> str:
+        try:
+            return (self._root / "mark").read_text(errors="replace")
+        except FileNotFoundError:
+            return ""
+
+    def write_mark(self, text: str) -> None:
+        draft = self._drafts / secrets.token_hex(8)
+        try:
+            draft.write_text(text)
+            draft.replace(self._root / "mark")
+        finally:
+            draft.unlink(missing_ok=True)
 
     def ids(self) -> list[str]:
         with os.scandir(self._attempts) as entries:

@@ -19,6 +19,7 @@ NEEDED = {
     "services": "create get patch delete",
     "endpointslices": "create delete",
     "secrets": "create",
+    "configmaps": "create get patch",
     "events": "list",
 }
 COUNT_UNTIL_TOLD = 'n=0; until [ -e /tmp/stop ]; do n=$((n + 1)); echo $n; sleep 0.2; done; echo "counted $n"'

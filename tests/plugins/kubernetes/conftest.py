@@ -15,6 +15,7 @@ ROLE = {
     "endpointslices": "create,delete",
     "services": "create,get,patch,delete",
     "secrets": "create",
+    "configmaps": "create,get,patch",
 }
 GROUPS = {"endpointslices": "discovery.k8s.io"}
 

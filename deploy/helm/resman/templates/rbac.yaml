@@ -33,6 +33,7 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, get, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
