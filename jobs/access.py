@@ -14,7 +14,6 @@ from django.db.models.expressions import RawSQL
 from jobs.errors import ForbiddenError, InvalidError
 from jobs.models import (
     ControllerScope,
-    DailyUsage,
     Delivery,
     Grant,
     Host,
@@ -30,6 +29,7 @@ from jobs.models import (
     Store,
     StoreGrant,
     StoreRole,
+    UsageEntry,
     Webhook,
 )
 from jobs.models.reservation import ReservationQuerySet
@@ -254,9 +254,9 @@ def controllable_jobs(caller: Caller) -> QuerySet[Job]:
     return Job.objects.filter(Q() if _is_unbounded(caller) else own | _where(caller, "queue", Role.OPERATOR))
 
 
-def visible_usage(user: Caller) -> QuerySet[DailyUsage]:
+def visible_usage(user: Caller) -> QuerySet[UsageEntry]:
     """The accounts of the jobs that the user may see, or could before retention deleted them."""
-    return DailyUsage.objects.none() if isinstance(user, Controller) else DailyUsage.objects.filter(seen_by(user))
+    return UsageEntry.objects.none() if isinstance(user, Controller) else UsageEntry.objects.filter(seen_by(user))
 
 
 def can_control(caller: Caller, job: Job) -> bool:

@@ -31,6 +31,14 @@ def number(name: str, default: int, *, least: int = 1) -> int:
     return int(value)
 
 
+def amount(name: str, default: float, *, least: float, most: float) -> float:
+    if not (value := text(name)):
+        return default
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", value) or not least <= float(value) <= most:
+        raise ImproperlyConfigured(f"{name} must be a number from {least:,} to {most:,}, not {value!r}.")
+    return float(value)
+
+
 def text(name: str, default: str = "") -> str:
     return os.environ.get(name, "").strip() or default
 

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import dj_database_url
 
+from jobs.limits import MAX_CPU, MAX_MEMORY_GB, MIN_CPU
 from resman import environment
 from resman.postgresql.patience import BoundedConnection
 
@@ -34,6 +35,8 @@ SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 RESMAN_REDIS_URL = environment.required("RESMAN_REDIS_URL")
 RESMAN_LEASE_SECONDS = environment.number("RESMAN_LEASE_SECONDS", 10)
 RESMAN_START_DEADLINE_SECONDS = environment.number("RESMAN_START_DEADLINE_SECONDS", 1800)
+RESMAN_DEFAULT_CPU = environment.amount("RESMAN_DEFAULT_CPU", 1, least=MIN_CPU, most=MAX_CPU)
+RESMAN_DEFAULT_MEMORY_GB = environment.amount("RESMAN_DEFAULT_MEMORY_GB", 2, least=0.01, most=MAX_MEMORY_GB)
 RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
 RESMAN_OUTBOUND_ALLOWED_NETWORKS = environment.networks("RESMAN_OUTBOUND_ALLOWED_NETWORKS")
 RESMAN_S3_URL = environment.web_address("RESMAN_S3_URL") or "https://s3.{region}.amazonaws.com"

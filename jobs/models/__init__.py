@@ -30,7 +30,7 @@ from jobs.models.share import Share
 from jobs.models.ssh_key import SshKey
 from jobs.models.store import Store, StoreGrant, StoreRole
 from jobs.models.tally import Tally
-from jobs.models.usage import DailyUsage, Sample
+from jobs.models.usage import DailyUsage, Sample, UsageEntry
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
 from jobs.models.workspace import Transfer, TransferBlock, Workspace
 
@@ -106,6 +106,7 @@ __all__ = [
     "Tally",
     "Transfer",
     "TransferBlock",
+    "UsageEntry",
     "Webhook",
     "Worker",
     "Workspace",

@@ -38,6 +38,7 @@ class Reason(models.TextChoices):
     PREEMPTED = "preempted"
     DEPENDENCY = "dependency"
     RESERVATION_ENDED = "reservation_ended"
+    BUDGET = "budget"
     CANCELLED = "cancelled"
     LOST = "lost"
     # An op of a flow is stopped for these two without failing its job.
@@ -119,6 +120,8 @@ class Job(models.Model):
     resolved_requirements = models.JSONField(default=list)  # the fields of each `jobs.fleet.matching.Requirement`
     only_host = models.ForeignKey("jobs.Host", models.PROTECT, null=True, related_name="+", db_index=False)
     is_controller = models.BooleanField(default=False)  # its containers may submit children
+    # It was running at the upgrade that made budgets stop jobs, so none stops it.
+    budget_exempt = models.BooleanField(default=False, db_default=False)
 
     # Progress. Every replica is waiting, live or done with.
     status = models.CharField(max_length=16, choices=JobStatus, default=JobStatus.PENDING)

@@ -26,17 +26,7 @@ class Sample(models.Model):
         return f"sample {self.pk}"
 
 
-class DailyUsage(models.Model):
-    """What ended attempts held and used on one day, in UTC. It points at no job, so it survives retention."""
-
-    day = models.DateField()
-    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False)
-    queue = models.ForeignKey(Queue, models.PROTECT, related_name="+", db_index=False)
-    # Null for what reservations held idle.
-    application = models.ForeignKey(Application, models.PROTECT, null=True, related_name="+", db_index=False)
-    labels = models.JSONField(default=dict)
-    labels_digest = models.BinaryField()  # the labels themselves may be too long for an index
-
+class Figures(models.Model):
     attempts = models.BigIntegerField(default=0)  # each counts on the day of its end
     measured_attempts = models.BigIntegerField(default=0)
     replica_hours = models.FloatField(default=0)
@@ -53,6 +43,21 @@ class DailyUsage(models.Model):
     comparable_memory_used = models.FloatField(default=0)
 
     class Meta:
+        abstract = True
+
+
+class DailyUsage(Figures):
+    """What ended attempts held and used on one day, in UTC. It points at no job, so it survives retention."""
+
+    day = models.DateField()
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False)
+    queue = models.ForeignKey(Queue, models.PROTECT, related_name="+", db_index=False)
+    # Null for what reservations held idle.
+    application = models.ForeignKey(Application, models.PROTECT, null=True, related_name="+", db_index=False)
+    labels = models.JSONField(default=dict)
+    labels_digest = models.BinaryField()  # the labels themselves may be too long for an index
+
+    class Meta:
         verbose_name_plural = "daily usage"
         constraints = [
             models.UniqueConstraint(
@@ -62,6 +67,28 @@ class DailyUsage(models.Model):
                 fields=["day", "owner", "queue"], condition=models.Q(application=None), name="daily_idling_unique"
             ),
         ]
+
+    def __str__(self) -> str:
+        return f"usage on {self.day}"
+
+
+class UsageEntry(Figures):
+    """A database view: the rows of `DailyUsage`, and rows for what live attempts have held and used until now.
+
+    One statement reads both, so an attempt that ends meanwhile is counted exactly once.
+    """
+
+    id = models.BigIntegerField(primary_key=True)  # negative for live attempts
+    day = models.DateField()
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.DO_NOTHING, related_name="+")
+    queue = models.ForeignKey(Queue, models.DO_NOTHING, related_name="+")
+    application = models.ForeignKey(Application, models.DO_NOTHING, null=True, related_name="+")
+    labels = models.JSONField()
+    live_attempts = models.BigIntegerField()  # they count today, and among `attempts` too
+
+    class Meta:
+        managed = False
+        verbose_name = verbose_name_plural = "daily usage"
 
     def __str__(self) -> str:
         return f"usage on {self.day}"

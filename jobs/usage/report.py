@@ -1,4 +1,4 @@
-"""Asked against used, added up from the daily accounts."""
+"""Asked against used, added up from the daily accounts and the live attempts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import F, Func, QuerySet, Sum, TextField, Value
 from django.db.models.functions import Cast, TruncMonth, TruncWeek
 
-from jobs.models import DailyUsage
+from jobs.models import UsageEntry
 from jobs.usage.accounting import TOTALS
 
 MAX_GROUPINGS = 10
@@ -26,7 +26,11 @@ GROUPINGS: dict[str, dict[str, Any]] = {
     "week": {"week": TruncWeek("day")},
     "month": {"month": TruncMonth("day")},
 }
-FIGURES = (*(name for name in TOTALS if not name.startswith("comparable_")), "cpu_efficiency", "memory_efficiency")
+SUMS = (*TOTALS, "live_attempts")
+FIGURES = (
+    *(name for name in TOTALS if not name.startswith("comparable_")),
+    *("cpu_efficiency", "memory_efficiency", "live_attempts"),
+)
 
 
 def group_columns(group_by: Sequence[str]) -> dict[str, Any]:
@@ -46,18 +50,18 @@ def group_columns(group_by: Sequence[str]) -> dict[str, Any]:
     return columns
 
 
-def add_up(accounts: QuerySet[DailyUsage], group_by: Sequence[str]) -> list[dict[str, Any]]:
+def add_up(accounts: QuerySet[UsageEntry], group_by: Sequence[str]) -> list[dict[str, Any]]:
     """A row for each group, in order, with its columns and `FIGURES`. One more than `MAX_ROWS` means too many."""
     columns = group_columns(group_by)
     aliases = {f"group_{number}": expression for number, expression in enumerate(columns.values())}
-    sums = {f"total_{name}": Sum(name, default=0) for name in TOTALS}
+    sums = {f"total_{name}": Sum(name, default=0) for name in SUMS}
     if aliases:
         groups = list(accounts.values(**aliases).annotate(**sums).order_by(*aliases)[: MAX_ROWS + 1])
     else:
         groups = [accounts.aggregate(**sums)]
     return [
         {name: group[alias] for name, alias in zip(columns, aliases, strict=True)}
-        | _figures({name: group[f"total_{name}"] for name in TOTALS})
+        | _figures({name: group[f"total_{name}"] for name in SUMS})
         for group in groups
     ]
 

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from jobs import access
-from jobs.models import DailyUsage, Sample
+from jobs.models import Sample, UsageEntry
 from resman.admin.base import ReadOnlyAdmin
 from resman.admin.history import JobPartAdmin
 
@@ -17,10 +17,19 @@ class SampleAdmin(JobPartAdmin):
     list_select_related = ("attempt",)
 
 
-@admin.register(DailyUsage)
-class DailyUsageAdmin(ReadOnlyAdmin):
-    list_display = ("day", "owner", "queue", "application", "attempts", "cpu_hours_asked", "cpu_hours_used")
+@admin.register(UsageEntry)
+class UsageEntryAdmin(ReadOnlyAdmin):
+    list_display = ("day", "owner", "queue", "application", "attempts", "live_attempts", "cpu_asked", "cpu_used")
+    ordering = ("-day", "-live_attempts", "-pk")
     list_select_related = ("owner", "queue", "application")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return access.visible_usage(request.user)
+
+    @admin.display(description="CPU-hours asked", ordering="cpu_hours_asked")
+    def cpu_asked(self, entry: UsageEntry) -> str:
+        return f"{entry.cpu_hours_asked:.3f}"
+
+    @admin.display(description="CPU-hours used", ordering="cpu_hours_used")
+    def cpu_used(self, entry: UsageEntry) -> str:
+        return f"{entry.cpu_hours_used:.3f}"

@@ -10,6 +10,7 @@ from resman.cli.output import json_option, number, print_json, print_table
 _AMOUNTS = {"CPU": "cpu", "MEMORY (GiB)": "memory_gb", "GPU": "nvidia_gpu", "REPLICAS": "replicas"}
 _FIGURES = {
     "ATTEMPTS": "attempts",
+    "LIVE": "live_attempts",
     "HOURS": "replica_hours",
     "CPU-H ASKED": "cpu_hours_asked",
     "CPU-H USED": "cpu_hours_used",
@@ -52,7 +53,7 @@ def _shares(usage: dict[str, Any]) -> list[str]:
 @click.option("--end", metavar="YYYY-MM-DD", help="The last day.")
 @json_option
 def usage(by: str, start: str | None, end: str | None, as_json: bool) -> None:
-    """Report what ended attempts asked for and used."""
+    """Report what attempts, ended or live, have asked for and used."""
     rows = connect().request("GET", "/usage", params={"group_by": by, "start": start, "end": end})
     if as_json:
         print_json(rows)

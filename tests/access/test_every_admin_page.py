@@ -44,7 +44,7 @@ MODELS = {
     "benchmarkrun": (ADMINS, ADMINS, NOBODY, NOBODY),
     "application": (EVERYONE, EVERYONE, ADMINS, ADMINS),
     "job": (EVERYONE, GRANTEES, EVERYONE, NOBODY),
-    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share dailyusage"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share usageentry"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "allocation gpulease workspace transfer transferblock"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),

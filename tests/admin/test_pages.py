@@ -56,6 +56,7 @@ from tests.support.records import make_application, make_job, make_queue
 from tests.support.store_rows import add_store_rows
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
+MODELS.remove(DailyUsage)  # its rows are on the pages of `UsageEntry`
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download}
 FOR_ADMINISTRATORS |= {RequiredResource, Prefetch, StoreGrant}

@@ -56,7 +56,7 @@ class Usage(ApiViewSet):
 
     @operation("usage-get_usage", "Report asked against used", query=ReportQuery, reply=UsageReport)
     def report(self, request: Request) -> HttpResponse:
-        """It counts attempts that have ended. With `format=csv` the same rows come as `text/csv`."""
+        """It counts live attempts too, up to this moment. With `format=csv` the same rows come as `text/csv`."""
         query, accounts = self.query(ReportQuery), access.visible_usage(self.user)
         if query.start and query.end and query.end < query.start:
             raise InvalidRequestError("query", [Problem(("end",), "The end is before the start.")])

@@ -118,6 +118,7 @@ class UsageRow(BaseModel):
     memory_gb_hours_used: float | None
     cpu_efficiency: float | None = Field(description="Used over asked, for the measured time of those with a limit.")
     memory_efficiency: float | None
+    live_attempts: int = Field(description="How many of `attempts` have not ended.")
 
 
 class UsageReport(RootModel[list[UsageRow]]):

@@ -6,11 +6,14 @@ import pytest
 from django.utils import timezone
 
 from jobs import state
-from jobs.models import Attempt, Reason
+from jobs.models import Allocation, Attempt, Reason
+from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.usage import report as reports
-from tests.support.api import faults, ok, refused
+from tests.support.api import Api, faults, ok, refused
+from tests.support.flows import finish_op, flow_queue, make_flow, run_op
 from tests.support.paper import finish, latest_attempt, paper_queue, report
-from tests.support.records import make_application, make_job
+from tests.support.records import make_application, make_job, make_user
+from tests.support.reservations import let_pass
 from tests.support.usage import GIB, measure, running_job
 
 ASKS = {"resources_requested": {"cpu": 2, "memory_gb": 4}}
@@ -82,6 +85,37 @@ def test_an_attempt_is_split_over_its_days(as_admin, queue, monkeypatch):
     assert hours("week") == {"2025-01-27": 66}
     assert hours("month") == {"2025-01-01": 60, "2025-02-01": 6}
     assert hours("day", start="2025-01-31", end="2025-01-31") == {"2025-01-31": 48}
+
+
+def test_a_live_attempt_counts_as_it_will_once_it_has_ended(as_admin, client, queue):
+    job = running_job(queue, timedelta(hours=50), labels={"team": "a"}, **ASKS)
+    Allocation.objects.update(created_at=latest_attempt(job).created_at)
+    measure(job, 1800, cpu_seconds=900)
+    grouped = {"group_by": "day,owner,queue,application,label:team"}
+
+    live = ok(as_admin.get("/usage", **grouped))
+    assert sum(row["cpu_hours_asked"] for row in live) == pytest.approx(100, abs=0.05)
+    assert [(row["attempts"], row.pop("live_attempts")) for row in live][-2:] == [(0, 0), (1, 1)]
+    client.force_login(make_user(is_staff=True, is_superuser=True))
+    assert job.owner.username in client.get("/admin/jobs/usageentry/").text
+    assert ok(Api(make_user()).get("/usage", **grouped)) == []
+    finish(job)
+    ended = ok(as_admin.get("/usage", **grouped))
+    assert {row.pop("live_attempts") for row in ended} == {0}
+    assert ended == [pytest.approx(row, abs=0.05) for row in live]
+
+
+def test_a_live_flow_counts_once_for_all_that_it_holds(as_admin):
+    ops = (run_op(name, execution={"group": "both"}) for name in "ab")
+    flow = make_flow(flow_queue(), *ops, **ASKS)
+    admit_waiting_jobs()
+    let_pass(hours=1)
+
+    (live,) = ok(as_admin.get("/usage"))
+    assert (live["attempts"], live["cpu_hours_asked"]) == (1, pytest.approx(4, abs=0.05))
+    for name in "ab":
+        finish_op(flow, name)
+    assert ok(as_admin.get("/usage")) == [pytest.approx(live | {"live_attempts": 0}, abs=0.05)]
 
 
 def test_labels_group_and_stay_text_in_a_spreadsheet(api, queue, monkeypatch):

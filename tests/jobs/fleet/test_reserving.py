@@ -16,7 +16,7 @@ from jobs.errors import ConflictError, InvalidError
 from jobs.fleet import reserving
 from jobs.fleet.reservations import check_reservation
 from jobs.fleet.reserving import Wish, extend, release, reserve, settle_reservations
-from jobs.models import Allocation, DailyUsage, Hold, Host, Reservation
+from jobs.models import Allocation, DailyUsage, Hold, Host, Reservation, UsageEntry
 from jobs.scheduling import shares
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.occupancy import occupancy_by_owner
@@ -185,7 +185,7 @@ def test_an_idle_hold_is_charged_whole_as_time_passes_and_only_once(owner):
     settle_reservations()
     settle_reservations()
     assert spent(queue, owner) == about(12, 6)
-    (row,) = add_up(DailyUsage.objects.all(), ["application"])
+    (row,) = add_up(UsageEntry.objects.all(), ["application"])
     assert (row["application"], row["attempts"]) == (None, 0)
     assert (row["cpu_hours_asked"], row["gpu_hours_asked"], row["memory_gb_hours_asked"]) == about(12, 6, 24)
 
