@@ -30,6 +30,16 @@ def bounded_transaction() -> Iterator[None]:
 
 
 @contextmanager
+def one_moment() -> Iterator[None]:
+    """Make every read see the database as the first one did. Inside an open transaction, that one's rules apply."""
+    joining = connection.in_atomic_block
+    with transaction.atomic(savepoint=False):
+        if not joining:
+            sql.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        yield
+
+
+@contextmanager
 def borrowed_connection() -> Iterator[None]:
     """Hand this thread's connection back to the pool afterwards, so that threads may outnumber connections."""
     try:

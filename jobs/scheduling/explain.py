@@ -1,6 +1,5 @@
 """Why jobs wait, worked out when someone asks, so that no pass has to write it."""
 
-import math
 import sys
 from bisect import bisect_left
 from collections import defaultdict
@@ -12,24 +11,22 @@ from functools import cached_property
 from django.utils import timezone
 
 from jobs import access, sql
+from jobs.database import one_moment
 from jobs.execution.health import live_workers
 from jobs.models import Attempt, Condition, Dependency, Job, JobStatus, Plugin
 from jobs.models.attempt import LIVE
 from jobs.scheduling import candidates
 from jobs.scheduling.forecast import latest_start
-from jobs.scheduling.making_room import controllers_in_the_way
+from jobs.scheduling.outlook import Outlook, some
 from jobs.scheduling.placement import NO_HOST
-from jobs.scheduling.policy import Planner
-from jobs.scheduling.room import Room
 from jobs.scheduling.snapshot import take_snapshot
-from jobs.scheduling.values import Candidate, Plan
+from jobs.scheduling.values import Candidate, Snapshot
 
 NO_WORKER = "no worker is running"
 ABOUT_TO_START = "it fits, and waits for the next admission pass"
 HELD = "it is on hold until it is released"
 AWAITS_DEFINITION = "it waits for its definition"
 VERBS = {Condition.SUCCEEDED.value: "succeed", Condition.FAILED.value: "fail", Condition.ENDED.value: "end"}
-NAMED = 5  # how many other jobs a reason names
 COUNTED = 1000  # how far back a place in line is counted
 
 # The queue is in an array for the reason given in `candidates`.
@@ -55,12 +52,9 @@ def pending_reasons(jobs: Iterable[Job], reader: access.Caller | None = None) ->
     """
     jobs = list(jobs)
     waiting = [job for job in jobs if job.waiting_replicas]
-    ready = [job.pk for job in waiting if job.ready_replicas]
-    return (
-        _why_not_ready([job for job in waiting if not job.ready_replicas])
-        | _why_not_admitted(ready, reader)
-        | _why_not_started(jobs)
-    )
+    reasons = _why_not_ready([job for job in waiting if not job.ready_replicas])
+    ready = [job.pk for job in waiting if job.pk not in reasons]
+    return reasons | _why_not_admitted(ready, reader) | _why_not_started(jobs)
 
 
 def prospect(job: Job, reader: access.Caller) -> Prospect:
@@ -79,59 +73,43 @@ def prospect(job: Job, reader: access.Caller) -> Prospect:
         return Prospect(False, _waits_for(unmet), None)
 
     asked = candidates.unsaved(job, sys.maxsize)
-    outlook = Outlook([asked], reader)
-    if (reason := outlook.reason(asked)) == ABOUT_TO_START:
-        return Prospect(True, None, outlook.now)
-    start = latest_start(outlook.next_pass[0].room.snapshot, asked.id, outlook.now.timestamp())
+    with one_moment():
+        inquiry = Inquiry([asked], reader)
+        if (reason := inquiry.reason(asked)) == ABOUT_TO_START:
+            return Prospect(True, None, inquiry.now)
+        whole = inquiry.outlook.whole
+    start = latest_start(whole, asked.id, inquiry.now.timestamp())
     known = start is not None and reason != NO_WORKER
     return Prospect(False, reason, datetime.fromtimestamp(start or 0, UTC) if known else None)
 
 
-class Outlook:
-    """The scheduler's view of some ready jobs. It runs a whole pass, on paper, only if one of them fits."""
+class Inquiry:
+    """Reads what the reasons of some ready jobs take. Use it within `one_moment`.
+
+    Otherwise a job that is admitted meanwhile counts twice, as waiting and as holding room.
+    """
 
     def __init__(self, jobs: Sequence[Candidate], reader: access.Caller | None) -> None:
         self.now = timezone.now()
         self._jobs = jobs
         self._reader = reader
         self._is_seen: dict[int, bool] = {}
-        self._room = Room(take_snapshot(jobs, self.now))
+        self.outlook = Outlook(take_snapshot(jobs, self.now), self._read_whole, self.now.timestamp(), self._seen)
         self._problems_by_worker = list(live_workers().values_list("problems", flat=True))
 
-    @cached_property
-    def next_pass(self) -> tuple[Planner, Plan]:
-        everyone = {job.id: job for job in (*candidates.heads(), *self._jobs)}
-        planner = Planner(take_snapshot(list(everyone.values()), self.now, in_detail=True), self.now.timestamp())
-        return planner, planner.run()
-
     def reason(self, job: Candidate) -> str:
-        refusal = self._room.refusal(job)
-        if refusal and refusal != NO_HOST:
-            return refusal.reason + (self._deadlock(job) or self._place_in_line(job) if refusal.for_room else "")
-        if not self._problems_by_worker:
+        refusal = self.outlook.refusal(job)
+        if refusal in (None, NO_HOST) and not self._problems_by_worker:
             return NO_WORKER
-        return self._no_host(job) if refusal else self._passed_over(job)
-
-    def _passed_over(self, job: Candidate) -> str:
-        planner, plan = self.next_pass
-        if any(admission.job.id == job.id for admission in plan.admissions):
+        if refusal == NO_HOST:
+            return self._no_host(job)
+        if not (refusal := refusal or self.outlook.passed_over(job)):
             return ABOUT_TO_START
-        if planner.room.fits(job) and (claim := planner.claim_against(job)):
-            first = f"job {claim.job.id}" if self._seen([claim.job.id]) else "another job"
-            kept, seconds = f"the free room is kept for {first}", claim.due - self.now.timestamp()
-            if not 0 < seconds < math.inf:
-                return f"{kept}, which goes first"
-            return f"{kept}; only a job sure to end within {seconds:.0f} s may pass it"
-        return f"the free room goes to jobs that come before it{self._place_in_line(job)}"
+        return refusal.reason + (self._place_in_line(job) if refusal.for_room else "")
 
-    def _deadlock(self, job: Candidate) -> str:
-        if not (controllers := controllers_in_the_way(self._room, job)):
-            return ""
-        named = f" (job {_some(seen)})" if (seen := self._seen(controllers)) else ""
-        return (
-            f"; deadlock: that room is held by controllers that wait for their children{named},"
-            " so cancel one, raise the limit, or give children a queue of their own"
-        )
+    def _read_whole(self) -> Snapshot:
+        everyone = {job.id: job for job in (*candidates.heads(), *self._jobs)}
+        return take_snapshot(list(everyone.values()), self.now, in_detail=True)
 
     def _seen(self, job_ids: Sequence[int]) -> list[int]:
         if self._reader is not None and (unknown := set(job_ids) - self._is_seen.keys()):
@@ -142,7 +120,7 @@ class Outlook:
     def _place_in_line(self, job: Candidate) -> str:
         ready = self._oldest_ready[job.queue_id]
         ahead = bisect_left(ready, (-job.priority, job.id))
-        more = "at least " if len(ready) == COUNTED and self._last_counted[job.queue_id] < job.id else ""
+        more = "at least " if len(ready) == COUNTED else ""
         return f"; {more}{ahead} older or more urgent {'job waits' if ahead == 1 else 'jobs wait'} too" if ahead else ""
 
     def _no_host(self, job: Candidate) -> str:
@@ -164,22 +142,27 @@ class Outlook:
             line.sort()
         return ready
 
-    @cached_property
-    def _last_counted(self) -> dict[int, int]:
-        return {queue_id: max(pk for _, pk in ready) for queue_id, ready in self._oldest_ready.items() if ready}
-
 
 def _why_not_admitted(job_ids: list[int], reader: access.Caller | None) -> dict[int, str]:
-    reasons = dict.fromkeys(job_ids, ABOUT_TO_START)
-    if job_ids and (jobs := candidates.chosen(job_ids)):
-        outlook = Outlook(jobs, reader)
-        # A job admitted since it was read would be measured against its own allocation.
-        unchanged = {job.id: job.ready_replicas for job in candidates.chosen(job_ids)}
-        reasons |= {job.id: outlook.reason(job) for job in jobs if unchanged.get(job.id) == job.ready_replicas}
-    return reasons
+    if not job_ids:
+        return {}
+    with one_moment():
+        reasons = {}
+        if jobs := candidates.chosen(job_ids):
+            inquiry = Inquiry(jobs, reader)
+            reasons = {job.id: inquiry.reason(job) for job in jobs}
+        return reasons | _why_no_longer_ready(set(job_ids) - reasons.keys())
+
+
+def _why_no_longer_ready(job_ids: set[int]) -> dict[int, str]:
+    """For jobs that have changed since the caller read them. One that was stopped waits for nothing."""
+    jobs = list(Job.objects.filter(pk__in=job_ids, stop_requested=False))
+    admitted = {job.pk: ABOUT_TO_START for job in jobs if not job.waiting_replicas}
+    return admitted | _why_not_ready([job for job in jobs if job.waiting_replicas])
 
 
 def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
+    """Leaves out a job whose prerequisites have all ended since it was read."""
     if not jobs:
         return {}
     unmet = defaultdict(list)
@@ -193,13 +176,16 @@ def _why_not_ready(jobs: list[Job]) -> dict[int, str]:
         elif job.awaits_definition:
             reasons[job.pk] = AWAITS_DEFINITION
         elif job.unmet_dependencies:
-            reasons[job.pk] = _waits_for(unmet[job.pk]) if unmet[job.pk] else ABOUT_TO_START
+            if unmet[job.pk]:
+                reasons[job.pk] = _waits_for(unmet[job.pk])
         elif job.regrouping:
             reasons[job.pk] = "it waits for the rest of its gang to stop, so that all start again together"
         elif job.wake_at and job.delayed_replicas == job.waiting_replicas:
             reasons[job.pk] = f"it is retried after a backoff, at {job.wake_at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
         else:
-            reasons[job.pk] = f"{job.waiting_replicas} replicas wait, as its parallelism is {job.parallelism}"
+            count = job.waiting_replicas - job.delayed_replicas  # the others wait for their backoffs
+            waits = "1 replica waits" if count == 1 else f"{count} replicas wait"
+            reasons[job.pk] = f"{waits}, as its parallelism is {job.parallelism}"
     return reasons
 
 
@@ -216,8 +202,4 @@ def _why_not_started(jobs: list[Job]) -> dict[int, str]:
 
 
 def _waits_for(conditions: Sequence[tuple[int, str]]) -> str:
-    return f"it depends on {_some([f'job {pk} to {VERBS[condition]}' for pk, condition in conditions])}"
-
-
-def _some(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:NAMED])) + (f" and {len(items) - NAMED} more" if len(items) > NAMED else "")
+    return f"it depends on {some([f'job {pk} to {VERBS[condition]}' for pk, condition in conditions])}"

@@ -42,6 +42,7 @@ class Planner:
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
         self.room = Room(snapshot)
+        self.passed_over: dict[int, Claim | None] = {}  # by job: the claim that kept it out, or None for lack of room
         self._claims: dict[tuple[int, int | None], Claim] = {}  # one for each queue, and one for each owner in it
         self._snapshot, self._now = snapshot, now
         self._preempting: dict[int, Claim] = {}  # by queue: room that is being cleared
@@ -55,7 +56,8 @@ class Planner:
         self._admitted_replicas = 0
         self._preemptions: list[Preemption] = []
         self._blocked: list[int] = []
-        self._refused: set[object] = set()  # room only shrinks in a pass, so a shape that was refused stays so
+        # Room only shrinks in a pass, so a shape that was refused stays so. With each is the claim that kept it out.
+        self._refused: dict[object, Claim | None] = {}
 
     def run(self) -> Plan:
         self._run_round(job for job in self._snapshot.candidates if not job.spare)
@@ -75,14 +77,14 @@ class Planner:
             if line.jobs:
                 heapq.heappush(turns, (self._rank(line), index, line))
 
-    def claim_against(self, job: Candidate) -> Claim | None:
-        """The claim that keeps out a job which would otherwise fit."""
-        claims = self._binding_claims(job)
+    def _claim_against(self, job: Candidate) -> Claim | None:
+        """For a job that may not start: the claim that keeps it out, if it would otherwise fit."""
+        if not (claims := self._binding_claims(job)) or not self.room.fits(job):
+            return None
         if on_limits := next((claim for claim in claims if not claim.leaves_limits_for(job, self.room)), None):
             return on_limits
-        if self.room.hosts.have_room(job, self._machines_to_avoid(job, claims)):
-            return None
-        return next((claim for claim in claims if self._machines_to_avoid(job, [claim])), None)
+        avoided = self._machines_to_avoid(job, claims)
+        return next(claim for claim in claims if avoided.intersection(claim.machines))
 
     def _lines(self, jobs: Iterable[Candidate]) -> list[Line]:
         lines: defaultdict[object, deque[Candidate]] = defaultdict(deque)
@@ -122,10 +124,12 @@ class Planner:
         while line.jobs:
             job = line.jobs.popleft()
             size = (job.each, job.together, job.duration)
-            shape = (job.queue_id, job.owner_id, size, job.preemptible, job.constraints)
+            shape = (job.queue_id, job.owner_id, size, job.preemptible, job.constraints, self._holds_claim(job))
             if shape in self._refused or not self._may_start(job):
-                self._pass_over(job, line, is_new_shape=shape not in self._refused)
-                self._refused.add(shape)
+                if is_new_shape := shape not in self._refused:
+                    self._refused[shape] = self._claim_against(job)
+                self.passed_over[job.id] = self._refused[shape]
+                self._pass_over(job, line, is_new_shape=is_new_shape)
             elif not self._lending and self.room.borrows(job):
                 self._defer(job, line)
             else:
@@ -145,8 +149,13 @@ class Planner:
         avoiding = self._machines_to_avoid(job, self._binding_claims(job))
         self._slots.setdefault(job.id, (job, []))[1].extend(self.room.take(job, self._now + job.duration, avoiding))
         self._admitted_replicas += job.together
-        if (claim := self._claims.get((job.queue_id, None))) and claim.job.id == job.id:
+        if self._holds_claim(job):
             del self._claims[job.queue_id, None]
+
+    def _holds_claim(self, job: Candidate) -> bool:
+        """Such a job may start where its own claim has kept out others of its shape."""
+        claim = self._claims.get((job.queue_id, None))
+        return claim is not None and claim.job.id == job.id
 
     def _defer(self, job: Candidate, line: Line) -> None:
         """Leave it for the borrowers' round. If it has waited, its queue's later jobs must not fill its room first."""

@@ -1,9 +1,13 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 from django.utils import timezone
 
+from jobs import control
+from jobs.database import borrowed_connection
 from jobs.models import Job, Worker
+from jobs.scheduling import candidates, explain
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.explain import pending_reasons
 from tests.support.paper import finish, fresh, paper_queue, start
@@ -73,3 +77,59 @@ def test_a_child_names_the_controller_that_fills_its_queue(submit):
     assert f"deadlock: that room is held by controllers that wait for their children (job {controller.pk})" in reason(
         child
     )
+
+
+def test_a_controller_whose_own_children_can_go_on_is_no_deadlock(submit):
+    busy, parent = submit(), submit()
+    Job.objects.update(is_controller=True)
+    admit_waiting_jobs()
+    make_job(busy.owner, paper_queue(), parent_job_id=busy.pk)
+    child = submit(owner=parent.owner, parent_job_id=parent.pk)
+    assert reason(child) == "needs 1 CPU; 0 of 2 are free in queue batch"
+    submit(owner=busy.owner, parent_job_id=busy.pk)
+    assert f"wait for their children (job {busy.pk}, {parent.pk})" in reason(child)
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("before", [(explain, "take_snapshot"), (candidates, "heads")], ids=["first", "second"])
+def test_the_only_job_is_not_said_to_wait_for_others_when_a_pass_comes_between_two_reads(submit, monkeypatch, before):
+    job, read = submit(2), getattr(*before)
+
+    def admit_and_read(*arguments, **options):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as elsewhere:
+            assert elsewhere.submit(borrowed_connection()(admit_waiting_jobs)).result() == 1
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(*before, admit_and_read)
+    assert reason(job) == "it fits, and waits for the next admission pass"
+    assert fresh(job).status == "scheduled"
+
+
+def test_a_job_that_has_changed_since_it_was_read_is_not_said_to_fit(submit):
+    first = submit()
+    admit_waiting_jobs()
+    dependent = fresh(submit(2, owner=first.owner, depends_on=[{"job_id": first.pk}]))
+    finish(first)
+    submit()
+    Job.objects.filter(pk=dependent.pk).update(priority=-1)
+    admit_waiting_jobs()
+    cancelled = fresh(submit(2))
+    control.cancel([cancelled.pk], by="admin")
+    assert pending_reasons([dependent, cancelled]) == {dependent.pk: "needs 2 CPU; 1 of 2 are free in queue batch"}
+
+
+def test_replicas_in_a_backoff_are_not_said_to_wait_for_the_parallelism(submit):
+    array = submit(replica_count=3, parallelism=1, retry={"backoff_seconds": 600})
+    admit_waiting_jobs()
+    finish(array, 1)
+    admit_waiting_jobs()
+    assert reason(array) == "1 replica waits, as its parallelism is 1"
+
+
+def test_a_place_in_line_is_a_lower_bound_once_the_count_is_cut_short(submit, monkeypatch):
+    monkeypatch.setattr(explain, "OLDEST_READY", explain.OLDEST_READY.replace(f"LIMIT {explain.COUNTED}", "LIMIT 2"))
+    monkeypatch.setattr(explain, "COUNTED", 2)
+    _, second, urgent = submit(2), submit(2), submit(2)
+    Job.objects.filter(pk=urgent.pk).update(priority=1)
+    assert reason(second).endswith("; at least 1 older or more urgent job waits too")
