@@ -87,6 +87,10 @@ _FIELDS: dict[type[Record], Any] = {
 _ADAPTERS = {model: TypeAdapter(fields) for model, fields in _FIELDS.items()}
 
 
+def fields_shape(model: type[Record]) -> type:
+    return _FIELDS[model]
+
+
 def field_names(model: type[Record]) -> list[str]:
     """All that can be written, but for references to other records."""
     return list(_FIELDS[model].__annotations__)
@@ -99,9 +103,6 @@ def normalise(record: Record) -> list[str]:
         setattr(record, name, value)
 
     warnings = []
-    for name, value in given.items():
-        if "_resources" in name:
-            warnings += shapes.ignored_resources(name, value)
     if shapes.GPU_VARIABLE in given.get("env", ()):
         warnings.append(f"env.{shapes.GPU_VARIABLE} has no effect: resman gives each container its GPUs")
     return warnings

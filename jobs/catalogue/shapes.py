@@ -111,7 +111,7 @@ WorkingDir = Annotated[PathText, checked_by(lambda path: _check_absolute(path or
 MountSource = Annotated[PathText, checked_by(_check_mount_source)]
 
 
-@with_config(STRICT)
+@with_config(ConfigDict(strict=True, extra="forbid"))
 class ResourcesDefinition(TypedDict, total=False):
     cpu: Annotated[float, Field(ge=limits.MIN_CPU, le=limits.MAX_CPU)] | None
     memory_gb: Gibibytes | None
@@ -131,16 +131,6 @@ class SharingLimit(TypedDict, total=False):
     cpu: Annotated[float, Field(ge=0, le=limits.MAX_CPU)] | None
     memory_gb: Annotated[float, Field(ge=0, le=limits.MAX_MEMORY_GB)] | None
     nvidia_gpu: Annotated[int, Field(ge=0, le=limits.MAX_GPUS), WHOLE] | None
-
-
-def unknown_resources(resources: object) -> list[str]:
-    keys = resources if isinstance(resources, Mapping) else ()
-    return [key for key in keys if key not in ResourcesDefinition.__annotations__][: limits.MAX_PROBLEMS]
-
-
-def ignored_resources(field: str, resources: object) -> list[str]:
-    """A warning for each unknown key, so that `memory` for `memory_gb` is seen."""
-    return [f"Unknown field ignored: {field}.{key}" for key in unknown_resources(resources)]
 
 
 # A misspelt `read_only` would leave the data writable, so other keys are refused here.

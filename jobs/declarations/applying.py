@@ -59,7 +59,8 @@ def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome
             except _FollowsFromFaultError:
                 continue
             except InvalidError as error:
-                problems += under(entry.path, error.problems)
+                reported = {each.path for each in problems}  # unknown keys, with what was probably meant
+                problems += [each for each in under(entry.path, error.problems) if each.path not in reported]
             except ConflictError as error:
                 problems.append(Problem(entry.path, str(error), "conflict"))
         if problems:

@@ -1,8 +1,8 @@
 """The outline of a document. The rules of the values in it are the catalogue's."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, with_config
@@ -10,11 +10,11 @@ from typing_extensions import TypedDict
 
 from jobs import limits
 from jobs.catalogue import shapes
-from jobs.catalogue.fields import Record, field_names
+from jobs.catalogue.fields import Record, field_names, fields_shape
 from jobs.errors import InvalidError, Problem
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from jobs.unknown_names import Outline, Path, outline_of, unknown_names
 
-Path = tuple[str | int, ...]
 Key = tuple[str, ...]  # a name; a name and a version; or those of an application, and a queue's name
 
 
@@ -30,6 +30,11 @@ class Kind:
     @property
     def fields(self) -> list[str]:
         return list(dict.fromkeys([*self.key_fields, *self.references, *field_names(self.model)]))
+
+    @property
+    def outline(self) -> Outline:
+        known = {**outline_of(_Names).fields, **outline_of(fields_shape(self.model)).fields}
+        return Outline(dict, {name: known[name] for name in self.fields}, closed=True)
 
 
 PLUGINS = Kind("plugins", Plugin, ("name",), ("module_name", "class_name"), ("name",), {})
@@ -63,6 +68,7 @@ class _Names(TypedDict, total=False):
 
 
 _NAMES = TypeAdapter(_Names)
+_SECTIONS = Outline(dict, {kind.section: Outline() for kind in KINDS.values()}, closed=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +95,7 @@ def name_of(record: Record | None) -> str | ApplicationName | None:
 
 def read_entries(document: Mapping[str, Any]) -> tuple[list[Entry], list[Problem]]:
     """The entries that can be told apart, each after those that it refers to; and the faults of the outline."""
-    problems = list(_unknown(document, [kind.section for kind in KINDS.values()], ()))
+    problems = _unknown(_SECTIONS, dict(document), ())
     if sum(len(items) for items in document.values() if isinstance(items, list)) > limits.MAX_DECLARED:
         raise InvalidError.at(message=f"One apply takes at most {limits.MAX_DECLARED:,} records")
     entries: list[Entry] = []
@@ -111,13 +117,9 @@ def _read_entry(kind: Kind, path: Path, item: object, problems: list[Problem]) -
     if not isinstance(item, dict):
         problems.append(Problem(path, f"Expected the fields of a {kind.model._meta.verbose_name}", "dict_type"))
         return None
-    known = kind.fields
-    problems += _unknown(item, known, path)
-    fields = {name: value for name, value in item.items() if name in known and value is not None}
-    for name, value in fields.items():
-        if "_resources" in name:
-            unknown = shapes.unknown_resources(value)
-            problems += _unknown(unknown, list(shapes.ResourcesDefinition.__annotations__), (*path, name))
+    outline = kind.outline
+    problems += _unknown(outline, item, path)
+    fields = {name: value for name, value in item.items() if name in outline.fields and value is not None}
     missing = [name for name in (*kind.key_fields, *kind.required) if name not in fields]
     faults = [Problem((name,), "Field required", "missing") for name in missing]
     try:
@@ -132,11 +134,8 @@ def under(path: Path, problems: Iterable[Problem]) -> list[Problem]:
     return [Problem((*path, *each.path), each.message, each.kind) for each in problems]
 
 
-def _unknown(keys: Iterable[str], known: list[str], path: Path) -> Iterator[Problem]:
-    for key in [key for key in keys if key not in known][: limits.MAX_PROBLEMS]:
-        close = get_close_matches(key[:100], known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The keys here are {', '.join(known)}"
-        yield Problem((*path, key), f"Unknown key. {hint}", "extra_forbidden")
+def _unknown(outline: Outline, data: dict[str, Any], path: Path) -> list[Problem]:
+    return list(islice(unknown_names(outline, data, path, "key"), limits.MAX_PROBLEMS))
 
 
 def _parents_first(by_key: dict[Key, Entry], problems: list[Problem]) -> list[Entry]:

@@ -45,7 +45,7 @@ _REQUEST = TypeAdapter(FlowRequest)
 
 
 def parse_flow_request(data: Mapping[str, Any]) -> FlowRequest:
-    """Raises `InvalidError`. Unknown fields are ignored. The definition is judged at submission."""
+    """Raises `InvalidError`. The definition is judged at submission."""
     request = shapes.parse(_REQUEST, data)
     problems = [
         Problem((name,), reason)
@@ -54,11 +54,6 @@ def parse_flow_request(data: Mapping[str, Any]) -> FlowRequest:
     ]
     problems += [
         Problem(("attributes", key), OPS_NAME_PROGRAMS) for key in ("image", "command") if key in request.attributes
-    ]
-    problems += [
-        Problem(("op_resources", op, key), "Expected cpu, memory_gb or nvidia_gpu", "extra_forbidden")
-        for op in request.op_resources
-        for key in shapes.unknown_resources(data["op_resources"][op])
     ]
     if problems := problems + chosen_gpus(request):
         raise InvalidError(problems[: limits.MAX_PROBLEMS])

@@ -98,7 +98,7 @@ _REQUEST = TypeAdapter(JobRequest)
 
 
 def parse_request(data: Mapping[str, Any]) -> JobRequest:
-    """Raises `InvalidError`. Unknown fields are ignored."""
+    """Raises `InvalidError`. The API has refused unknown fields, so those that are left are read-only ones."""
     request = shapes.parse(_REQUEST, dict(data) if isinstance(data, Mapping) else data)
     problems = []
     if request.application_id is None and "image" not in request.attributes:

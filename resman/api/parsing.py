@@ -50,13 +50,6 @@ def parse_query(shape: type[Shape], request: HttpRequest) -> Shape:
     return parse(shape, request.GET.dict(), "query")
 
 
-def refuse_unknown_parameters(shape: type[BaseModel], request: HttpRequest) -> None:
-    if unknown := [name for name in request.GET if name not in shape.model_fields]:
-        raise InvalidRequestError(
-            "query", [Problem((name,), "Unknown parameter", "extra_forbidden") for name in unknown]
-        )
-
-
 def parse_id(name: str, text: str) -> int:
     try:
         return _PathId.model_validate({"id": text}).id

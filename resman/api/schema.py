@@ -1,12 +1,15 @@
 """Describes operations for the OpenAPI document, from the same shapes that parse and render them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
 from pydantic import BaseModel
 
 from resman.api.errors import Error, HTTPValidationError
+from resman.api.known_names import KnownNames
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -19,6 +22,7 @@ REFUSALS = {
     429: "The token is over its rate limit, or too many tokens have failed. See `Retry-After`.",
     503: "The database or the OIDC issuer is not available. See `Retry-After`.",
 }
+BINARY = "application/octet-stream"
 OPTIONAL_BODY = "x-optional-body"  # a mark for `require_bodies`, which removes it
 NEW_ID = OpenApiResponse({"type": "integer"}, "The record's id.")
 ACCEPTED = OpenApiResponse({"type": "null"}, "The request is recorded, and the workers carry it out.")
@@ -32,23 +36,36 @@ def operation(
     media_type: str = "application/json",
     body: type[BaseModel] | None = None,
     body_is_optional: bool = False,
+    body_is_file: bool = False,
+    read_as: type[BaseModel] | None = None,
     query: type[BaseModel] | None = None,
     refusals: tuple[int, ...] = (),
 ) -> Callable[[View], View]:
-    """`operation_id` is `TAG-name`. A `reply` of None is a 204."""
+    """`operation_id` is `TAG-name`. A `reply` of None is a 204.
+
+    The handler takes no names but those of `body` and `query`, and those of a record that is sent back as it was read.
+    `read_as` is that record's shape, where the reply is not.
+    """
     responses: dict[Any, Any] = {(200, media_type): reply} if reply is not None else {204: None}
     responses[422] = OpenApiResponse(HTTPValidationError, "The input is wrong.")
     for status in (401, 429, 503, *refusals, *([413] if body else [])):
         responses[status] = OpenApiResponse(Error, REFUSALS[status])
-    return extend_schema(
+    describe = extend_schema(
         operation_id=operation_id,
         summary=summary,
         tags=[operation_id.rpartition("-")[0]],
-        request=body,
+        request={BINARY: OpenApiTypes.BINARY} if body_is_file else body,
         parameters=_parameters(query) if query else [],
         responses=responses,
         extensions={OPTIONAL_BODY: True} if body_is_optional else None,
     )
+    names = KnownNames.of(query, body, read_as or (reply if isinstance(reply, type) else None))
+
+    def decorate(handler: View) -> View:
+        handler.known_names = replace(names, body=None) if body_is_file else names  # type: ignore[attr-defined]
+        return describe(handler)
+
+    return decorate
 
 
 def _parameters(query: type[BaseModel]) -> list[OpenApiParameter]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
 from django.db.models import Model, QuerySet
+from django.http import HttpRequest
 from rest_framework.exceptions import NotFound
 from rest_framework.permissions import SAFE_METHODS, BasePermission
 from rest_framework.request import Request
@@ -13,6 +14,8 @@ from rest_framework.viewsets import ViewSet
 
 from jobs import access
 from resman.api import parsing
+from resman.api.authentication import require_caller
+from resman.api.known_names import KnownNames, known_names
 from resman.api.odata.fields import Resource
 from resman.api.paging import PageQuery, select_page
 from resman.api.parsing import Shape
@@ -35,6 +38,21 @@ class ApiViewSet(ViewSet):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.warnings: list[str] = []
+        self._names: KnownNames | None = None
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        super().initial(request, *args, **kwargs)
+        self._names = known_names(getattr(self, self.action or "", None))
+        if self._names:
+            self._names.check(request)
+
+    @classmethod
+    def admit(cls, request: HttpRequest, action: str) -> access.Submitter:
+        """Checks the token and the parameters, for an async handler that serves the action in the view's place."""
+        caller = require_caller(request, cls.abilities.get(action))
+        if names := known_names(getattr(cls, action)):
+            names.check_query(request)
+        return caller
 
     @property
     def user(self) -> access.Submitter:
@@ -70,7 +88,8 @@ class ApiViewSet(ViewSet):
         return super().finalize_response(request, response, *args, **kwargs)
 
     def _warn_of(self, kind: str, ignored: Iterable[str]) -> None:
-        if names := ", ".join(ignored):
+        """Where they are not refused."""
+        if self._names is None and (names := ", ".join(ignored)):
             self.warnings.append(f"Unknown {kind} were ignored: {names}")
 
 

@@ -5,7 +5,6 @@ import pytest
 from jobs.models import Application
 from resman.api.warning_header import warning_header
 from tests.support.api import BASE, faults, ok, refused
-from tests.support.records import make_job
 
 APPLICATION = {"name": " größe ", "version": "1"}
 
@@ -91,16 +90,6 @@ def test_a_wrong_host_names_the_setting(api):
 
 def test_a_large_body_is_a_413(as_admin, settings):
     assert refused(as_admin.post("/applications", b" " * (settings.DATA_UPLOAD_MAX_MEMORY_SIZE + 1))) == 413
-
-
-def test_unknown_fields_and_parameters_are_named(api):
-    job = make_job()
-    body = {"name": "a", "queue_id": job.queue_id, "application_id": job.application_id, "attributes": {"own": 1}}
-    assert "Warning" not in api.post("/jobs", body)
-    response = api.post("/jobs", {**body, "replicas": 2, "resources_requested": {"memory": 1}})
-    assert ok(response) > job.pk
-    assert response["Warning"] == '299 resman "Unknown fields were ignored: replicas, resources_requested.memory"'
-    assert api.get("/jobs", limit=1, filter="x")["Warning"] == '299 resman "Unknown parameters were ignored: filter"'
 
 
 def test_the_warning_header_is_safe_and_short():

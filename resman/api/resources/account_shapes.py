@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from django.contrib.auth.models import Group, User
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from jobs.models import Grant, Role
 from resman.accounts.models import Token
@@ -15,11 +15,7 @@ MAX_MEMBERS = 10_000
 MAX_TOKEN_QUEUES = 1000
 
 
-class RightsBody(Body):
-    model_config = ConfigDict(extra="forbid")  # a misspelt `read_only` would give more than was meant
-
-
-class UserChange(RightsBody):
+class UserChange(Body):
     """What is left out stays as it is. A new user is active, and has no password."""
 
     email: str | None = None
@@ -72,7 +68,7 @@ class Me(UserRead):
     token: TokenScope
 
 
-class GroupCreate(RightsBody):
+class GroupCreate(Body):
     name: str
     members: list[str] | None = Field(None, max_length=MAX_MEMBERS, description="Usernames. Left out, they stay.")
 
@@ -87,7 +83,7 @@ class GroupRead(BaseModel):
         return cls(**own_fields(cls, group, members=sorted(user.username for user in group.user_set.all())))
 
 
-class GrantCreate(RightsBody):
+class GrantCreate(Body):
     """Name a user or a group."""
 
     user: str | None = None
@@ -108,7 +104,7 @@ class GrantRead(BaseModel):
         return cls(**own_fields(cls, grant, user=user, group=group))
 
 
-class TokenCreate(RightsBody):
+class TokenCreate(Body):
     name: str = Field(min_length=1, max_length=255, description="What it is for.")
     user: str | None = Field(None, description="Whose it is. Only an administrator may name another.")
     expires_at: Annotated[AwareDatetime, Field(strict=False, lt=datetime.fromisoformat("9999-01-01T00:00Z"))] | None = (

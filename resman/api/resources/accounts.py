@@ -10,11 +10,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access, grants
+from jobs.errors import InvalidError
 from jobs.models import Grant
 from resman.accounts import delegation, directory, tokens
 from resman.api.odata.resources import GRANTS, GROUPS, TOKENS, USERS
 from resman.api.paging import PageQuery
-from resman.api.parsing import parse_id
+from resman.api.parsing import parse_id, read_object
 from resman.api.resources.account_shapes import (
     GrantCreate,
     GrantRead,
@@ -32,6 +33,11 @@ from resman.api.resources.account_shapes import (
 from resman.api.resources.catalogue import find_queue
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet, find
+
+FIXED_IN_A_USER = {
+    "username": "It cannot change",
+    "groups": "This field is read-only. Change the members of the group instead",
+}
 
 reading = partial(operation, refusals=(403, 404))
 changing = partial(operation, refusals=(403, 404, 409))
@@ -79,12 +85,21 @@ class Users(ApiViewSet):
         body = self.body(UserChange)
         with transaction.atomic():
             directory.lock_administrators()
-            return self._store(_user(User.objects.select_for_update(no_key=True), user_id), body)
+            user = _user(User.objects.select_for_update(no_key=True), user_id)
+            self._check_unedited(UserRead.of(user))
+            return self._store(user, body)
 
     def _store(self, user: User, body: UserChange) -> Response:
         body.apply_to(user)
         directory.save_user(user)
         return Response(UserRead.of(user))
+
+    def _check_unedited(self, stored: UserRead) -> None:
+        """A user may be sent back as they were read. An edit of these fields would be lost."""
+        sent = read_object(self.request)
+        for name, message in FIXED_IN_A_USER.items():
+            if name in sent and sent[name] != getattr(stored, name):
+                raise InvalidError.at(name, message=message)
 
 
 class Groups(ApiViewSet):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiResponse
-from pydantic import BaseModel, ConfigDict, Field, RootModel
+from pydantic import BaseModel, Field, RootModel
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -20,7 +20,7 @@ from resman.api.idempotency import idempotently, takes_idempotency_key
 from resman.api.odata import FilterError, apply_filter
 from resman.api.odata.resources import JOBS
 from resman.api.paging import searching
-from resman.api.resources.job_shapes import JobCreate
+from resman.api.resources.job_shapes import JobCreate, JobRead
 from resman.api.resources.jobs import find_job
 from resman.api.schema import NEW_ID, operation
 from resman.api.views import ApiViewSet
@@ -36,15 +36,11 @@ class JobBatch(RootModel[Annotated[list[JobCreate], Field(max_length=limits.MAX_
 
 
 class JobRerun(parsing.Body):
-    model_config = ConfigDict(extra="forbid")  # a misspelling would run every replica again
-
     failed_only: bool = Field(False, description="Run only the replicas that did not succeed, under their indexes.")
     hold: bool = Field(False, description="Keep it waiting until it is released, as for uploading its inputs.")
 
 
 class JobSelection(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # an ignored `limit` or `dry_run` would stop more than was meant
-
     filter_exp: str = Field("", description="An OData filter. It is required, in the query or in the body.")
 
 
@@ -55,12 +51,16 @@ class Submissions(ApiViewSet):
     abilities = dict.fromkeys(["batch", "rerun"], Ability.SUBMIT_JOBS)
 
     @takes_idempotency_key
-    @operation("jobs-create_jobs", "Submit many jobs, all or none", body=JobBatch, reply=NEW_IDS, refusals=(403, 409))
+    @operation(
+        "jobs-create_jobs",
+        "Submit many jobs, all or none",
+        body=JobBatch,
+        read_as=JobRead,
+        reply=NEW_IDS,
+        refusals=(403, 409),
+    )
     def batch(self, request: Request) -> Response:
-        data = parsing.read_json(request)
-        requests = submission.parse_batch(data)
-        ignored = (name for pair in zip(requests, data, strict=True) for name in parsing.ignored_fields(*pair))
-        self._warn_of("fields", dict.fromkeys(ignored))
+        requests = submission.parse_batch(parsing.read_json(request))
         return Response(
             idempotently(self.user, request, lambda: [job.pk for job in submission.submit_batch(self.user, requests)])
         )

@@ -102,11 +102,13 @@ class Queues(CatalogueViewSet):
     def retrieve(self, request: Request, queue_id: str) -> Response:
         return Response(QueueRead.of(find_queue(self.user, queue_id)))
 
-    @creating("queues-create_queue", "Create a queue", body=QueueCreate, reply=NEW_ID)
+    @creating("queues-create_queue", "Create a queue", body=QueueCreate, read_as=QueueRead, reply=NEW_ID)
     def create(self, request: Request) -> Response:
         return self._store(Queue(), self.body(QueueCreate))
 
-    @changing("queues-update_queue", "Replace the queue of this name", body=QueueCreate, reply=NEW_ID)
+    @changing(
+        "queues-update_queue", "Replace the queue of this name", body=QueueCreate, read_as=QueueRead, reply=NEW_ID
+    )
     def update(self, request: Request) -> Response:
         body = self.body(QueueCreate)
         with transaction.atomic():
@@ -134,7 +136,13 @@ class Applications(CatalogueViewSet):
     def retrieve(self, request: Request, app_id: str) -> Response:
         return Response(ApplicationRead.of(_application(app_id)))
 
-    @creating("applications-create_application", "Create an application", body=ApplicationCreate, reply=NEW_ID)
+    @creating(
+        "applications-create_application",
+        "Create an application",
+        body=ApplicationCreate,
+        read_as=ApplicationRead,
+        reply=NEW_ID,
+    )
     def create(self, request: Request) -> Response:
         return self._store(Application(), self.body(ApplicationCreate))
 
@@ -142,6 +150,7 @@ class Applications(CatalogueViewSet):
         "applications-update_application",
         "Replace the application of this name and version",
         body=ApplicationCreate,
+        read_as=ApplicationRead,
         reply=NEW_ID,
     )
     def update(self, request: Request) -> Response:
@@ -190,6 +199,7 @@ class RuntimeConfigs(CatalogueViewSet):
         "app-runtime-config-register_application_to_queue",
         "Let an application run on a queue",
         body=AppRuntimeConfigCreate,
+        read_as=AppRuntimeConfigRead,
         reply=NEW_ID,
     )
     def create(self, request: Request, queue_id: str, app_id: str) -> Response:
@@ -202,6 +212,7 @@ class RuntimeConfigs(CatalogueViewSet):
         "app-runtime-config-update_application_to_queue",
         "Replace a runtime config",
         body=AppRuntimeConfigCreate,
+        read_as=AppRuntimeConfigRead,
         reply=NEW_ID,
     )
     def update(self, request: Request, queue_id: str, app_id: str) -> Response:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -16,6 +16,8 @@ from resman.api.views import ApiViewSet
 
 class CatalogueDocument(BaseModel):
     """Each record has the fields of its own route, but refers to others by name. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="allow")  # `declarations.apply` refuses them, together with every other fault
 
     plugins: list[Object] = []
     queues: list[Object] = []
@@ -57,7 +59,6 @@ class Declarations(ApiViewSet):
     )
     def apply(self, request: Request) -> Response:
         access.check_administrator(self.user, "apply a catalogue")
-        parsing.refuse_unknown_parameters(ApplyQuery, request)  # a misspelt dry_run must not store anything
         dry_run = self.query(ApplyQuery).dry_run
         outcomes = declarations.apply(parsing.read_object(request), dry_run=dry_run)
         return Response(ApplyResult(dry_run=dry_run, records=[AppliedRecord(**asdict(each)) for each in outcomes]))

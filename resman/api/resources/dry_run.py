@@ -13,7 +13,7 @@ from jobs.catalogue.shapes import ResourcesDefinition
 from jobs.models import Job
 from jobs.scheduling.explain import prospect
 from plugins.values import Mount, PullPolicy, Workload
-from resman.api.resources.job_shapes import JobCreate, JobOptions, option_fields, to_resources
+from resman.api.resources.job_shapes import JobCreate, JobOptions, JobRead, option_fields, to_resources
 from resman.api.resources.shapes import construct, own_fields
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet
@@ -52,7 +52,12 @@ class DryRunResult(BaseModel):
 
 class DryRun(ApiViewSet):
     @operation(
-        "jobs-dry_run_job", "Check a job, and store nothing", body=JobCreate, reply=DryRunResult, refusals=(403, 409)
+        "jobs-dry_run_job",
+        "Check a job, and store nothing",
+        body=JobCreate,
+        read_as=JobRead,
+        reply=DryRunResult,
+        refusals=(403, 409),
     )
     def create(self, request: Request) -> Response:
         """Refuses as a submission would."""

@@ -15,7 +15,6 @@ from starlette.routing import Route
 from jobs.workspaces.files import Download, Errand
 from jobs.workspaces.relay import pauses
 from plugins.workspaces import BLOCK_BYTES
-from resman.api.authentication import require_caller
 from resman.api.errors import DATABASE_ERRORS, refusal, reply_to
 from resman.api.resources import files
 from resman.api.streaming.bridge import BODY_SILENCE_SECONDS, Stream, django_request, starlette_response
@@ -24,7 +23,6 @@ from resman.api.streaming.threads import DatabaseThreads
 Result = TypeVar("Result")
 Handler = Callable[[Request, HttpRequest], Awaitable[Response]]
 
-ABILITIES = files.Files.abilities
 FLUSH_SECONDS = 20  # storing a block also shows that a slow upload is alive
 
 
@@ -50,14 +48,14 @@ class FileStreams:
 
     async def _list(self, request: Request, asked: HttpRequest) -> Response:
         listing, limit = await self._threads.run(
-            lambda: files.open_listing(require_caller(asked, ABILITIES["list"]), request.path_params["job_id"], asked)
+            lambda: files.open_listing(files.Files.admit(asked, "list"), request.path_params["job_id"], asked)
         )
         async with self._closing(listing):
             return JSONResponse(files.FileList.of(await self._await(listing.poll), limit).model_dump(mode="json"))
 
     async def _download(self, request: Request, asked: HttpRequest) -> Response:
         download = await self._threads.run(
-            lambda: files.open_download(require_caller(asked, ABILITIES["retrieve"]), **request.path_params)
+            lambda: files.open_download(files.Files.admit(asked, "retrieve"), **request.path_params)
         )
         async with self._closing(download) as stack:
             headers = files.download_headers(request.path_params["path"], await self._await(download.poll))
@@ -73,7 +71,7 @@ class FileStreams:
 
     async def _upload(self, request: Request, asked: HttpRequest) -> Response:
         upload = await self._threads.run(
-            lambda: files.open_upload(require_caller(asked, ABILITIES["update"]), request=asked, **request.path_params)
+            lambda: files.open_upload(files.Files.admit(asked, "update"), request=asked, **request.path_params)
         )
         async with self._closing(upload):
             async for block in _body_blocks(request):

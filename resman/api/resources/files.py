@@ -9,7 +9,7 @@ from typing import Annotated, Self, TypeVar
 from django.http import HttpRequest, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import OpenApiResponse, extend_schema
+from drf_spectacular.utils import OpenApiResponse
 from pydantic import AfterValidator, BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -20,12 +20,11 @@ from jobs.workspaces.relay import pauses
 from plugins.workspaces import BLOCK_BYTES, FileInfo
 from resman.api.parsing import DIGITS, parse, parse_query
 from resman.api.resources.jobs import find_job
-from resman.api.schema import operation
+from resman.api.schema import BINARY, operation
 from resman.api.views import ApiViewSet
 
 Result = TypeVar("Result")
 
-BINARY = "application/octet-stream"
 ANY_PATH = r"[\s\S]+"  # a file's name may hold a line break
 MAX_LISTED = 10_000
 
@@ -119,8 +118,13 @@ class Files(ApiViewSet):
             stack.pop_all()
         return StreamingHttpResponse(blocks_of(download), headers=headers)
 
-    @extend_schema(request={BINARY: OpenApiTypes.BINARY})
-    @operation("jobs-put_job_file", "Upload a file to a workspace", reply=FileStored, refusals=(403, 404, 409, 413))
+    @operation(
+        "jobs-put_job_file",
+        "Upload a file to a workspace",
+        body_is_file=True,
+        reply=FileStored,
+        refusals=(403, 404, 409, 413),
+    )
     def update(self, request: Request, job_id: str, path: str) -> Response:
         with closing(open_upload(self.user, job_id, path, request)) as upload:
             while block := request.read(BLOCK_BYTES):

@@ -8,6 +8,7 @@ from jobs.access import Ability
 from jobs.flows.request import FlowRequest, parse_flow_request
 from jobs.flows.submitting import submit_flow
 from resman.api.idempotency import idempotently, takes_idempotency_key
+from resman.api.resources.job_shapes import JobRead
 from resman.api.resources.shapes import Object
 from resman.api.schema import NEW_ID, operation
 from resman.api.views import ApiViewSet
@@ -31,7 +32,9 @@ class Flows(ApiViewSet):
     abilities = {"create": Ability.SUBMIT_JOBS}
 
     @takes_idempotency_key
-    @operation("flows-create_flow", "Submit a flow", body=FlowCreate, reply=NEW_ID, refusals=(403, 409))
+    @operation(
+        "flows-create_flow", "Submit a flow", body=FlowCreate, read_as=JobRead, reply=NEW_ID, refusals=(403, 409)
+    )
     def create(self, request: Request) -> Response:
         """The reply is the id of its job."""
         asked = self.body_through(parse_flow_request)

@@ -70,7 +70,7 @@ class Jobs(ApiViewSet):
         return self.page(access.listed_jobs(self.user).select_related("owner"), JOBS, partial(render_jobs, self.user))
 
     @takes_idempotency_key
-    @operation("jobs-create_job", "Submit a job", body=JobCreate, reply=NEW_ID, refusals=(403, 409))
+    @operation("jobs-create_job", "Submit a job", body=JobCreate, read_as=JobRead, reply=NEW_ID, refusals=(403, 409))
     def create(self, request: Request) -> Response:
         asked = self.body_through(submission.parse_request)
         return Response(idempotently(self.user, request, lambda: submission.submit(self.user, asked).pk))

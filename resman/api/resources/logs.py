@@ -109,4 +109,4 @@ def _headers(reader: LogReader) -> dict[str, str]:
 
 
 def _open(request: HttpRequest, job_id: str) -> LogReader:
-    return LogReader(find_job(require_caller(request, Ability.READ_JOBS), job_id), parse_query(LogQuery, request))
+    return LogReader(find_job(Logs.admit(request, "retrieve"), job_id), parse_query(LogQuery, request))

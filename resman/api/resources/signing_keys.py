@@ -13,14 +13,13 @@ from resman.accounts import signing_keys
 from resman.accounts.models import SigningKey
 from resman.api.odata.resources import SIGNING_KEYS
 from resman.api.paging import PageQuery
-from resman.api.parsing import parse_id
-from resman.api.resources.account_shapes import RightsBody
+from resman.api.parsing import Body, parse_id
 from resman.api.resources.shapes import own_fields
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet, find
 
 
-class SigningKeyCreate(RightsBody):
+class SigningKeyCreate(Body):
     name: str = Field(min_length=1, max_length=255, description="What it is for.")
     public_key: str = Field(description="32 bytes in base58, as a Solana address is.")
     any_message: bool = Field(

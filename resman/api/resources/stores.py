@@ -16,7 +16,6 @@ from jobs.rollouts import stores
 from resman.api.odata.resources import GRANTS, STORES
 from resman.api.paging import PageQuery
 from resman.api.parsing import Body, parse_id
-from resman.api.resources.account_shapes import RightsBody
 from resman.api.resources.shapes import own_fields
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet, find
@@ -40,7 +39,7 @@ class StoreRead(BaseModel):
         return cls(**own_fields(cls, store, owner=store.owner and store.owner.username))
 
 
-class StoreGrantCreate(RightsBody):
+class StoreGrantCreate(Body):
     """Name a user or a group."""
 
     user: str | None = None

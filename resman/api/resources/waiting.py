@@ -11,7 +11,6 @@ from starlette import requests, responses
 
 from jobs.access import Ability, Caller
 from jobs.models import Job
-from resman.api.authentication import require_caller
 from resman.api.errors import reply_to
 from resman.api.parsing import parse_query
 from resman.api.rendering import JsonRenderer
@@ -79,7 +78,7 @@ class LongPolls:
 
 
 def _find(request: HttpRequest, job_id: str) -> tuple[Caller, Job]:
-    caller = require_caller(request, Ability.READ_JOBS)
+    caller = Waits.admit(request, "retrieve")
     return caller, find_job(caller, job_id)
 
 

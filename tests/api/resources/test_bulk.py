@@ -105,10 +105,6 @@ def test_a_batch_is_all_or_none_and_names_the_index(api, body):
     assert not Job.objects.filter(owner=api.user).exists()
 
 
-def test_a_batch_warns_of_unknown_fields_once(api, body):
-    assert api.post("/jobs/batch", [{**body, "replicas": 2}] * 2)["Warning"].count("replicas") == 1
-
-
 def test_a_rerun_asks_for_the_same_and_is_resolved_afresh(api):
     asked = {"arguments": ["a"], "env": {"A": "1"}, "labels": {"b": "2"}, "replica_count": 4, "parallelism": 2}
     job = ended(api.user, **asked, retry={"max_attempts": 2}, priority=-1)

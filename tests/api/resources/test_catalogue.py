@@ -98,10 +98,9 @@ def test_a_bad_queue_is_refused(as_admin, change, place):
 
 def test_the_domain_s_warnings_reach_the_header(as_admin):
     make_plugin(name="local")
-    response = as_admin.post("/queues", {**QUEUE, "maximum_allowed_resources": {"memory_gb": 8, "gpu": 1}})
+    response = as_admin.post("/queues", {**QUEUE, "maximum_allowed_resources": {"memory_gb": 8}})
     assert ok(response)
     assert "memory total" in response["Warning"]
-    assert response["Warning"].count("maximum_allowed_resources.gpu") == 1
 
 
 def test_an_application_shows_its_own_values_and_leaves_out_an_unset_type(as_admin):
@@ -156,5 +155,6 @@ def test_deleting_waits_for_live_jobs_and_leaves_their_history(as_admin):
     for path in paths:
         assert as_admin.delete(path).status_code == 204
         assert refused(as_admin.get(path)) == refused(as_admin.delete(path)) == 404
-        assert ok(as_admin.get(path.rpartition("/")[0], limit=9)) == []
+    assert [ok(as_admin.get(path, limit=9)) for path in ("/applications", "/queues")] == [[], []]
+    assert ok(as_admin.get("/plugins")) == []
     assert ok(as_admin.get("/jobs", limit=9)) == [before]

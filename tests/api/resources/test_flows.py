@@ -23,8 +23,7 @@ def body():
 
 
 def test_a_flow_is_a_job_that_is_found_by_its_address(api, body):
-    response = api.post("/flows", {**body, "labels": {"team": "x"}, "priority": -1, "colour": "red"})
-    assert "colour" in response["Warning"]
+    response = api.post("/flows", {**body, "labels": {"team": "x"}, "priority": -1})
     job = ok(api.get(f"/jobs/{ok(response)}"))
 
     assert (job["is_flow"], job["labels"], job["priority"], job["attributes"]) == (True, {"team": "x"}, -1, {})

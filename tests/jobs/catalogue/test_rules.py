@@ -67,7 +67,6 @@ def test_ancestry_is_bounded_from_both_ends():
         ({"maximum_allowed_resources": {"memory_gb": 8}}, "charged none"),
         ({"default_resources": {"cpu": 4}, "maximum_resources": {"cpu": 2}}, "4 CPU, but maximum_resources allows 2"),
         ({"maximum_resources": {"nvidia_gpu": 1}, "maximum_allowed_resources": {"nvidia_gpu": 0}}, "allows 0 GPUs"),
-        ({"default_resources": {"memory": 4}}, "default_resources.memory"),
         ({"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "no effect"),
     ],
 )
@@ -76,6 +75,11 @@ def test_a_doubtful_queue_is_saved_with_a_warning(fields, words):
     [warning] = catalogue.save(queue)
     assert words in warning
     assert queue.pk
+
+
+def test_an_unknown_resource_is_refused():
+    with refused("default_resources", "memory", kind="extra_forbidden"):
+        make_queue(default_resources={"memory": 4})
 
 
 @pytest.mark.parametrize("field", ["default_resources", "maximum_resources"])
