@@ -3,7 +3,7 @@
 `schema.operation` notes the names on each handler, and `ApiViewSet` checks them before the handler runs.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -23,6 +23,7 @@ class KnownNames:
     query: Outline
     body: Outline | None  # None for a body that is not JSON
     read_only: Mapping[str, Outline]  # the fields that the body's record has only when it is read
+    judged_later: Collection[str] = ()  # fields that the body lacks, of which the handler has more to say
 
     @classmethod
     def of(cls, query: type[BaseModel] | None, body: type[BaseModel] | None, read_as: type[BaseModel] | None) -> Self:
@@ -55,6 +56,8 @@ class KnownNames:
         elif outline.closed and isinstance(data, dict):
             was_read = self._was_read(data)
             for name, value in data.items():
+                if name in self.judged_later:
+                    continue
                 if read := self.read_only.get(name):
                     # A number in place of the object that was read, as in `replicas`, is meant to set something.
                     if not (was_read and isinstance(value, (read.container or object, type(None)))):

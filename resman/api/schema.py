@@ -1,6 +1,6 @@
 """Describes operations for the OpenAPI document, from the same shapes that parse and render them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -38,13 +38,15 @@ def operation(
     body_is_optional: bool = False,
     body_is_file: bool = False,
     read_as: type[BaseModel] | None = None,
+    judges: Collection[str] = (),
     query: type[BaseModel] | None = None,
     refusals: tuple[int, ...] = (),
 ) -> Callable[[View], View]:
     """`operation_id` is `TAG-name`. A `reply` of None is a 204.
 
     The handler takes no names but those of `body` and `query`, and those of a record that is sent back as it was read.
-    `read_as` is that record's shape, where the reply is not.
+    `read_as` is that record's shape, where the reply is not. `judges` are further fields, which the handler refuses
+    with reasons of its own.
     """
     responses: dict[Any, Any] = {(200, media_type): reply} if reply is not None else {204: None}
     responses[422] = OpenApiResponse(HTTPValidationError, "The input is wrong.")
@@ -60,9 +62,10 @@ def operation(
         extensions={OPTIONAL_BODY: True} if body_is_optional else None,
     )
     names = KnownNames.of(query, body, read_as or (reply if isinstance(reply, type) else None))
+    names = replace(names, body=None if body_is_file else names.body, judged_later=judges)
 
     def decorate(handler: View) -> View:
-        handler.known_names = replace(names, body=None) if body_is_file else names  # type: ignore[attr-defined]
+        handler.known_names = names  # type: ignore[attr-defined]
         return describe(handler)
 
     return decorate

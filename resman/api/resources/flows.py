@@ -5,7 +5,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs.access import Ability
-from jobs.flows.request import FlowRequest, parse_flow_request
+from jobs.flows.request import NOT_FOR_FLOWS, FlowRequest, parse_flow_request
 from jobs.flows.submitting import submit_flow
 from resman.api.idempotency import idempotently, takes_idempotency_key
 from resman.api.resources.job_shapes import JobRead
@@ -33,7 +33,13 @@ class Flows(ApiViewSet):
 
     @takes_idempotency_key
     @operation(
-        "flows-create_flow", "Submit a flow", body=FlowCreate, read_as=JobRead, reply=NEW_ID, refusals=(403, 409)
+        "flows-create_flow",
+        "Submit a flow",
+        body=FlowCreate,
+        judges=NOT_FOR_FLOWS,
+        read_as=JobRead,
+        reply=NEW_ID,
+        refusals=(403, 409),
     )
     def create(self, request: Request) -> Response:
         """The reply is the id of its job."""

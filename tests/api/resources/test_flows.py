@@ -35,6 +35,13 @@ def test_a_fault_is_refused_at_its_path(api, body):
     assert faults(api.post("/flows", body)) == [["body", "definition", "ops", 0, "execution", "depends_on", 0]]
 
 
+def test_a_plain_job_s_option_is_refused_with_the_reason_unless_it_has_its_default(api, body):
+    assert ok(api.post("/flows", body | {"replica_count": 1, "arguments": [], "retry": None, "spare": False}))
+    (problem,) = api.post("/flows", body | {"retry": {"max_attempts": 2}}).json()["detail"]
+    assert problem["loc"] == ["body", "retry"]
+    assert "restart_policy" in problem["msg"]
+
+
 def test_a_key_makes_a_submission_safe_to_repeat(api, body):
     headers = {**bearer(api.user), "Idempotency-Key": "once"}
 
