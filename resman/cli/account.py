@@ -7,11 +7,10 @@ from typing import Any
 
 import click
 
-from resman.cli.connection import connect, login_path, save_login
+from resman.cli.connection import client_for, connect, login_path, save_login
 from resman.cli.errors import CommandError
 from resman.cli.output import json_option, print_json, print_table, printable
 from resman.cli.parameters import complete_queue, id_or_name
-from resman.client import Client
 
 MOST_DAYS = 36_500
 
@@ -26,7 +25,7 @@ def login(url: str) -> None:
     secret = click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
     if not (secret := secret.removeprefix("\ufeff").strip()):
         raise CommandError("No token was given. Make one in the admin, or with `resman token create`.")
-    with Client(url, secret) as client:
+    with client_for(url, secret) as client:
         caller = client.request("GET", "/me")
     save_login(client.url, secret)
     click.echo(printable(f"Logged in to {client.url} as {caller['username']}. The token is in {login_path()}."))

@@ -3,8 +3,12 @@
 import json
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
 
+import click
+
+from resman.cli.output import printable
 from resman.client import Client, ConfigurationError
 
 RETRY_SECONDS = 60
@@ -18,12 +22,20 @@ def connect(retry_seconds: float = RETRY_SECONDS) -> Client:
     """By the environment, else by the file that `resman login` wrote."""
     url, token = os.environ.get("RESMAN_URL"), os.environ.get("RESMAN_TOKEN")
     if url and token:
-        return Client(url, token, retry_seconds=retry_seconds)
+        return client_for(url, token, retry_seconds)
     saved_url, saved_token = _read_login()
-    client = Client(url or saved_url, token or saved_token, retry_seconds=retry_seconds)
+    client = client_for(url or saved_url, token or saved_token, retry_seconds)
     if client.url != saved_url:  # a saved token goes only to the server that it is for
         raise ConfigurationError(f"The login is for {saved_url}, not for RESMAN_URL. Set RESMAN_TOKEN too.")
     return client
+
+
+def client_for(url: str, token: str, retry_seconds: float = RETRY_SECONDS) -> Client:
+    @cache  # once, though a command that polls hears it each time
+    def show(warning: str) -> None:
+        click.echo(f"Warning: {printable(warning)}", err=True)
+
+    return Client(url, token, retry_seconds=retry_seconds, on_warning=show)
 
 
 def save_login(url: str, token: str) -> None:

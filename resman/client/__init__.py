@@ -11,6 +11,7 @@ from resman.client.errors import (
     NotFoundError,
     Problem,
     ResmanError,
+    ServerWarning,
     UnreachableError,
     WaitTimeoutError,
 )
@@ -41,6 +42,7 @@ __all__ = [
     "Reservation",
     "ResmanError",
     "Resources",
+    "ServerWarning",
     "Store",
     "StoreGrant",
     "UnreachableError",

@@ -1,18 +1,19 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from resman.client import files
-from resman.client.errors import ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError
+from resman.client.errors import ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError, warn
 from resman.client.filters import all_of, equals
 from resman.client.logs import read_log
 from resman.client.records import Application, Attempt, Event, File, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
 from resman.client.stores import StoreCalls
+from resman.client.submissions import FlowFields, JobFields, as_list, check_keywords, fill, fill_field
 from resman.client.transport import Transport
 
 PAGE = 100
@@ -27,11 +28,19 @@ HostLike = Host | int | str
 class Client(ReservationCalls, StoreCalls):
     """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        retry_seconds: float = 60,
+        on_warning: Callable[[str], object] = warn,
+    ) -> None:
+        """`on_warning` gets the text of each of the server's warnings. By default it issues a `ServerWarning`."""
         url, token = (url or os.environ.get("RESMAN_URL")), (token or os.environ.get("RESMAN_TOKEN"))
         if not url or not token:
             raise ConfigurationError("Give a url and a token, or set RESMAN_URL and RESMAN_TOKEN.")
-        self._transport = Transport(url.strip(), token.strip(), retry_seconds)
+        self._transport = Transport(url.strip(), token.strip(), retry_seconds, on_warning)
 
     @property
     def url(self) -> str:
@@ -119,23 +128,22 @@ class Client(ReservationCalls, StoreCalls):
         queue: int | str,
         application: int | str | None = None,
         image: str | None = None,
+        command: Sequence[str] | None = None,
         arguments: Sequence[str] = (),
         cpu: float | None = None,
         memory_gb: float | None = None,
         gpus: int | None = None,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[JobFields],
     ) -> Job:
-        """`fields` are the other fields of `POST /jobs`. However often it is sent, one job is made."""
-        if isinstance(arguments, str):
-            raise TypeError("arguments is a list of strings, not one string.")
-        body = {"name": name, "arguments": list(arguments), **fields}
+        """`command` replaces the entrypoint, and `arguments` follow it. However often it is sent, one job is made."""
+        check_keywords(self.submit, JobFields, fields)
+        body: dict[str, Any] = {"name": name, "arguments": as_list("arguments", arguments), **fields}
+        fill_field(body, "attributes", image=image, command=None if command is None else as_list("command", command))
+        fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
         body["queue_id"] = queue if isinstance(queue, int) else self.queue(queue).id
-        if application is not None:
-            body["application_id"] = application if isinstance(application, int) else self.application(application).id
-        if image is not None:
-            body["attributes"] = {**fields.get("attributes", {}), "image": image}
-        return self.job(self._create("/jobs", body | _resources(cpu, memory_gb, gpus), idempotency_key))
+        application_id = self.application(application).id if isinstance(application, str) else application
+        return self.job(self._create("/jobs", fill(body, application_id=application_id), idempotency_key))
 
     def submit_flow(
         self,
@@ -147,12 +155,14 @@ class Client(ReservationCalls, StoreCalls):
         memory_gb: float | None = None,
         gpus: int | None = None,
         idempotency_key: str | None = None,
-        **fields: Any,
+        **fields: Unpack[FlowFields],
     ) -> Job:
-        """The amounts are for each op. `fields` are the other fields of `POST /flows`."""
-        body = {"name": name, "definition": dict(definition), **fields}
+        """The amounts are for each op."""
+        check_keywords(self.submit_flow, FlowFields, fields)
+        body: dict[str, Any] = {"name": name, "definition": dict(definition), **fields}
+        fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
         body["queue_id"] = queue if isinstance(queue, int) else self.queue(queue).id
-        return self.job(self._create("/flows", body | _resources(cpu, memory_gb, gpus), idempotency_key))
+        return self.job(self._create("/flows", body, idempotency_key))
 
     def submit_batch(self, jobs: Sequence[Mapping[str, Any]], *, idempotency_key: str | None = None) -> list[int]:
         """Stores all of up to 1,000 bodies of `POST /jobs`, or none."""
@@ -273,9 +283,3 @@ class Client(ReservationCalls, StoreCalls):
             if len(page) < size:
                 return
             query["filter_exp"] = all_of(where, f"{key} {beyond} {page[-1][key]}")
-
-
-def _resources(cpu: float | None, memory_gb: float | None, gpus: int | None) -> dict[str, Any]:
-    amounts = {"cpu": cpu, "memory_gb": memory_gb, "nvidia_gpu": gpus}
-    asked = {key: amount for key, amount in amounts.items() if amount is not None}
-    return {"resources_requested": asked} if asked else {}

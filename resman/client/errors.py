@@ -1,5 +1,7 @@
-"""What the client raises. Each message is fit to show to a person."""
+"""What the client raises or warns of. Each message is fit to show to a person."""
 
+import inspect
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +69,18 @@ class ConflictError(ApiError):
 
 class InvalidError(ApiError):
     """422. `problems` says where."""
+
+
+class ServerWarning(UserWarning):
+    """The server did what was asked, and has a doubt about it."""
+
+
+def warn(text: str) -> None:
+    """Names the caller's line, not the client's: Python shows a warning once for each line."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, ServerWarning, stacklevel=level)
 
 
 _BY_STATUS = {401: AuthenticationError, 403: ForbiddenError, 404: NotFoundError, 409: ConflictError, 422: InvalidError}

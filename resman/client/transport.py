@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ LONGEST_PAUSE_SECONDS = 5
 
 _TOO_MANY_REQUESTS = 429
 _UNAVAILABLE = {502, 503, 504}
+_WARNING = re.compile(r'299 resman "([^"]*)"')  # a proxy's own warnings are about caching
 
 
 class Patience:
@@ -41,9 +42,10 @@ class Patience:
 
 
 class Transport:
-    def __init__(self, url: str, token: str, retry_seconds: float) -> None:
+    def __init__(self, url: str, token: str, retry_seconds: float, on_warning: Callable[[str], object]) -> None:
         self.url = _root(url)
         self.retry_seconds = retry_seconds
+        self._on_warning = on_warning
         self._has_answered = False
         if not re.fullmatch(r"[!-~]+", token):
             raise ConfigurationError("The token has spaces or other characters that no token has.")
@@ -78,8 +80,10 @@ class Transport:
             raise ValueError(f"{path} is not a route, such as /jobs.")  # the token must go to no other host
         if path.startswith(f"{FLEET_PATH}/"):
             path = self.url + path
-        if params := options.get("params"):
-            options["params"] = {name: value for name, value in params.items() if value is not None}
+        if (params := options.get("params")) is not None:
+            given = httpx.QueryParams({name: value for name, value in params.items() if value is not None})
+            # httpx would drop a query that the path has.
+            options["params"] = [*httpx.URL(path).params.multi_items(), *given.multi_items()]
         if repeatable is None:
             has_key = "Idempotency-Key" in httpx.Headers(options.get("headers"))
             repeatable = has_key or method.upper() in {"GET", "HEAD", "PUT"}
@@ -89,6 +93,8 @@ class Transport:
                 response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
                 self._has_answered = True
                 if response.is_success:
+                    for text in _WARNING.findall(response.headers.get("Warning", "")):
+                        self._on_warning(text)
                     return response
                 response.read()
             except httpx.RequestError as error:

@@ -1,5 +1,6 @@
 """The Python client and the command line. They are in one file so that they share one `resman up`."""
 
+import inspect
 import json
 import os
 import pty
@@ -11,6 +12,8 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
+from jobs.flows.request import FlowRequest
+from jobs.submission import JobRequest
 from resman.cli import main
 from resman.client import (
     ApiError,
@@ -19,10 +22,12 @@ from resman.client import (
     ConflictError,
     InvalidError,
     NotFoundError,
+    ServerWarning,
     UnreachableError,
     WaitTimeoutError,
 )
 from resman.client import client as client_module
+from resman.client.submissions import FlowFields, JobFields
 from tests.support.commands import RESMAN, Up, plain_environment
 from tests.support.relay import Relay
 from tests.support.waiting import wait_for
@@ -122,6 +127,73 @@ def test_errors_are_exceptions(client):
     with pytest.raises(WaitTimeoutError) as timeout:
         client.wait(submit(client, "held", hold=True), timeout=0.01)
     assert timeout.value.job.status == "pending"
+
+
+def test_a_command_runs_and_no_option_displaces_another(client):
+    queue = {"name": "any", "description": "", "plugin": "local", "attributes": {"allowed_images": ["*"]}}
+    client.request("POST", "/queues", json=queue)
+    options = {"attributes": {"own": 1}, "resources_requested": {"memory_gb": 0.5}, "cpu": 0.25}
+    job = client.submit("x", queue="any", image="busybox:lab", command=["echo", "hi"], arguments=["you"], **options)
+    assert b"".join(client.logs(client.wait(job))) == b"hi you\n"
+    assert (job.resources.cpu, job.resources.memory_gb, job.attributes["own"]) == (0.25, 0.5, 1)
+    assert options == {"attributes": {"own": 1}, "resources_requested": {"memory_gb": 0.5}, "cpu": 0.25}
+
+
+def test_a_mistaken_argument_raises_before_anything_is_stored(relay):
+    client = Client(relay.url)
+    for mistake, message in [
+        ({"timeout": 3}, "Did you mean timeout_seconds?"),
+        ({"replicas": 2}, "Did you mean replica_count?"),
+        ({"depend_on": []}, "Did you mean depends_on?"),
+        ({"cmd": ["true"]}, "Did you mean command?"),
+        ({"gpu": 1}, "Did you mean gpus?"),
+        ({"queue_id": 2}, "Did you mean queue?"),
+        ({"command": "echo hi"}, "not one string"),
+        ({"command": ["a"], "attributes": {"command": ["b"]}}, "command is given twice"),
+        ({"cpu": 1, "resources_requested": {"cpu": 2}}, "cpu is given twice"),
+        ({"application_id": 2}, "application_id is given twice"),
+    ]:
+        with pytest.raises(TypeError) as raised:
+            client.submit("x", queue=1, application=1, **mistake)
+        assert message in str(raised.value)
+    with pytest.raises(TypeError, match="Did you mean memory_gb"):
+        client.submit_flow("x", queue=1, definition={}, memory=1)
+    assert relay.requests == []
+
+
+@pytest.mark.parametrize(
+    ("method", "fields", "shape"),
+    [(Client.submit, JobFields, JobRequest), (Client.submit_flow, FlowFields, FlowRequest)],
+)
+def test_the_client_knows_exactly_the_server_s_fields(method, fields, shape):
+    named = {"queue_id", *inspect.signature(method).parameters}
+    assert fields.__annotations__.keys() == shape.model_fields.keys() - named
+
+
+def test_a_query_in_the_path_is_not_dropped(client):
+    with pytest.raises(InvalidError, match="Did you mean filter_exp"):
+        next(client.iterate("/queues?filter=id eq 0"))
+    assert client.request("GET", "/queues?filter_exp=id eq 0", params={"limit": 5}) == []
+
+
+def test_the_server_s_warnings_point_at_the_caller(client):
+    queue = {"name": "unshared", "description": "", "plugin": "local", "borrowing_limit": {"cpu": 1}}
+    queue["lending_limit"] = {"cpu": 1}
+    texts = [f"{field} has no effect without a cohort" for field in ("borrowing_limit", "lending_limit")]
+    with pytest.warns(ServerWarning) as caught:
+        client.request("POST", "/queues", json=queue)
+    assert [(str(each.message), each.filename) for each in caught] == [(text, __file__) for text in texts]
+
+    heard = []
+    Client(on_warning=heard.append).request("PUT", "/queues", json=queue)
+    assert heard == texts
+
+
+def test_a_command_shows_each_warning_once_on_standard_error(relay):
+    relay.warn("Mind this, please")
+    code, output, errors = finish(start(*SH, "--", "echo hi", url=relay.url))
+    assert (code, output) == (0, b"hi\n"), errors
+    assert [line for line in errors.splitlines() if not line.startswith("resman: ")] == ["Warning: Mind this, please"]
 
 
 def test_files_go_in_and_out_despite_dropped_connections(client, relay, tmp_path):

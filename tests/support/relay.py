@@ -15,6 +15,7 @@ class Relay:
         self.url = f"http://{LOOPBACK}:{self._listener.getsockname()[1]}"
         self.faults = []  # those that are still to come
         self.requests = []  # their first lines
+        self._warning = None
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -32,6 +33,10 @@ class Relay:
         """Answer in the server's place."""
         head = f"HTTP/1.1 {status} No\r\nRetry-After: {retry_after}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
         self.faults.append((request, head.encode()))
+
+    def warn(self, text):
+        """Add a warning to every reply, as a server of another release might."""
+        self._warning = f'\r\nWarning: 110 proxy "stale", 299 resman "{text}"\r\n'.encode()
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -56,6 +61,8 @@ class Relay:
 
     def _back(self, near, far, state):
         while data := far.recv(65536):
+            if self._warning and data.startswith(b"HTTP/1.1 "):
+                data = data.replace(b"\r\n", self._warning, 1)
             near.sendall(data[: state["left"]])
             if state["left"] is not None:
                 state["left"] -= len(data)

@@ -1,0 +1,76 @@
+"""Builds the body of a submission, so that nothing which the caller gave is dropped."""
+
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, signature
+from typing import Any, TypedDict
+
+from jobs.unknown_names import Outline, unknown_names
+
+
+class _CommonFields(TypedDict, total=False):
+    attributes: Mapping[str, Any]
+    auto_clean: bool
+    depends_on: Sequence[Mapping[str, Any]]
+    env: Mapping[str, str]
+    hold: bool
+    labels: Mapping[str, str]
+    parent_job_id: int | None
+    priority: int
+    requirements: Mapping[str, bool | int | float | str]
+    reservation_id: int | None
+    resources_requested: Mapping[str, float | None] | None
+    secret_env: Mapping[str, str]
+    stop_grace_seconds: int | None
+    timeout_seconds: int | None
+    workspace: bool | None
+
+
+class JobFields(_CommonFields, total=False):
+    """The fields of `POST /jobs` for which `Client.submit` has no parameter of its own."""
+
+    application_id: int
+    on_failure: str
+    parallelism: int | None
+    preemptible: bool
+    replica_count: int
+    retry: Mapping[str, Any] | None
+    spare: bool
+
+
+class FlowFields(_CommonFields, total=False):
+    """The fields of `POST /flows` for which `Client.submit_flow` has no parameter of its own."""
+
+    op_resources: Mapping[str, Mapping[str, float | None]]
+
+
+def check_keywords(method: Callable[..., object], shape: type, fields: Mapping[str, object]) -> None:
+    """Checked here too, because a server of an earlier release would run the job without them."""
+    if fields.keys() <= shape.__annotations__.keys():
+        return
+    own = [name for name, each in signature(method).parameters.items() if each.kind != Parameter.VAR_KEYWORD]
+    known = Outline(dict, dict.fromkeys([*own, *shape.__annotations__], Outline()), closed=True)
+    problem = next(unknown_names(known, dict(fields), noun="argument"))
+    raise TypeError(f"{method.__name__}() cannot take {problem}")
+
+
+def as_list(name: str, words: Sequence[str]) -> list[str]:
+    if isinstance(words, str):
+        raise TypeError(f"{name} is a list of strings, not one string.")
+    return list(words)
+
+
+def fill(holder: Mapping[str, Any] | None, **values: object) -> dict[str, Any]:
+    """A copy with those of the values that are not None."""
+    filled = dict(holder or {})
+    for key, value in values.items():
+        if value is None:
+            continue
+        if filled.get(key) not in (None, value):
+            raise TypeError(f"{key} is given twice, as {value!r} and as {filled[key]!r}.")
+        filled[key] = value
+    return filled
+
+
+def fill_field(body: dict[str, Any], field: str, **values: object) -> None:
+    if any(value is not None for value in values.values()):
+        body[field] = fill(body.get(field), **values)
