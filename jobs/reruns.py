@@ -9,10 +9,11 @@ from jobs.errors import ConflictError, ForbiddenError
 from jobs.flows.policy import definition_of, policy_of
 from jobs.flows.request import parse_flow_request
 from jobs.flows.submitting import open_flow, resolve_flow
-from jobs.models import AttemptState, Job, JobStatus, Reservation
+from jobs.models import AttemptState, Job, JobStatus, Reservation, Workspace
 from jobs.secrets.references import Reference
 from jobs.submission.request import CommonRequest, JobRequest, parse_request
 from jobs.submission.submitting import resolve
+from jobs.workspaces import uploads
 
 # Neither is stored as it was asked for. Every other field of a request is a column of the same name.
 NOT_COPIED = {"hold", "workspace"}
@@ -20,25 +21,68 @@ ASK_THE_OWNER = "Ask its owner to rerun it, or submit a job of your own."
 
 
 def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False, hold: bool = False) -> Job:
-    """The request is resolved afresh, so a mended image or runtime config takes effect."""
+    """The request is resolved afresh, so a mended image or runtime config takes effect.
+
+    Whoever may rerun a job may also read and upload its files, so sharing or copying them gives no new right.
+    """
     access.check_control(caller, original, "rerun")
     if original.is_live:
         raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
     only_replicas = _unsuccessful_replicas(original) if failed_only else None
     if only_replicas == []:
         raise ConflictError(f"No replica of job {original.pk} failed.")
+    continues = original if failed_only else None
+    if continues:  # now too, or a parent that was cleaned with it would be refused first, with 422
+        _check_workspace_stays(original)
     with transaction.atomic():
         if original.is_flow:
-            return _rerun_flow(caller, original, hold)
-        job, steps = resolve(caller, parse_request(_as_submitted(original, JobRequest, hold)))
-        _check_lends_nothing(original, job, [Reference(**each) for step in steps for each in step.secret_references])
-        job.rerun_of, job.only_replicas = original.pk, only_replicas
-        state.open_job(job, steps)
-        access.pass_scope_on(caller, [job])
+            job = _rerun_flow(caller, original, hold, continues)
+        else:
+            job = _rerun_plain(caller, original, hold, continues, only_replicas)
+        # Last, since a cleaning locks jobs before workspaces.
+        if job.workspace_id == original.workspace_id:
+            _check_workspace_stays(original, but=job.pk)
+        else:
+            _copy_uploads(original, job)
     return job
 
 
-def _rerun_flow(caller: access.Submitter, original: Job, hold: bool) -> Job:
+def _check_workspace_stays(original: Job, but: int = 0) -> None:
+    """Under the workspace's lock, a cleaning either comes first and is seen here, or comes later and sees the rerun."""
+    if original.workspace_id is None:
+        return
+    with transaction.atomic():
+        workspace = Workspace.objects.select_for_update(no_key=True).get(pk=original.workspace_id)
+        if workspace.is_gone or not workspace.jobs.filter(clean_requested=False).exclude(pk=but).exists():
+            raise ConflictError(
+                f"The workspace of job {original.pk} is gone, and with it what its replicas left there. "
+                "Rerun the whole job."
+            )
+
+
+def _copy_uploads(original: Job, job: Job) -> None:
+    """A rerun on hold can be given them again."""
+    assert original.workspace_id
+    assert job.workspace_id
+    if (why := uploads.copy(original.workspace_id, job.workspace_id)) and not job.held:
+        raise ConflictError(
+            f"The files uploaded to job {original.pk} cannot be given to a rerun: {why}. "
+            "Rerun it on hold, upload them again, and release it."
+        )
+
+
+def _rerun_plain(
+    caller: access.Submitter, original: Job, hold: bool, continues: Job | None, only_replicas: list[int] | None
+) -> Job:
+    job, steps = resolve(caller, parse_request(_as_submitted(original, JobRequest, hold)), continues=continues)
+    _check_lends_nothing(original, job, [Reference(**each) for step in steps for each in step.secret_references])
+    job.rerun_of, job.only_replicas = original.pk, only_replicas
+    state.open_job(job, steps)
+    access.pass_scope_on(caller, [job])
+    return job
+
+
+def _rerun_flow(caller: access.Submitter, original: Job, hold: bool, continues: Job | None) -> Job:
     """All of its ops run again, since each may need what the others leave."""
     flow = original.flow
     try:
@@ -51,7 +95,7 @@ def _rerun_flow(caller: access.Submitter, original: Job, hold: bool) -> Job:
     if is_foreign and definition.get("ssh", {}).get("public_keys"):
         raise ForbiddenError(f"Job {original.pk} is another user's, whose SSH keys would act as you. {ASK_THE_OWNER}")
     own = {"definition": definition, "op_resources": policy_of(flow).op_resources_requested}
-    resolved = resolve_flow(caller, parse_flow_request(_as_submitted(original, CommonRequest, hold) | own))
+    resolved = resolve_flow(caller, parse_flow_request(_as_submitted(original, CommonRequest, hold) | own), continues)
     _check_lends_nothing(original, resolved.job, resolved.policy.secrets)
     resolved.job.rerun_of = original.pk
     return open_flow(caller, resolved)

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import BooleanField, Exists, Func, OuterRef, Q, QuerySet, Value
 from django.utils import timezone
 
-from jobs import state
+from jobs import sql, state
 from jobs.database import bounded_transaction
+from jobs.expiry import DAY_SECONDS, LONGEST_SECONDS, Periods, needed_jobs, periods_by_queue
 from jobs.models import (
     Attempt,
     AuditEntry,
     Event,
     Job,
     LogChunk,
-    Queue,
     Reservation,
     Resources,
     Rollout,
@@ -27,11 +27,11 @@ from jobs.models import (
     StrayCounter,
     Workspace,
 )
+from jobs.models.job import LIVE
 from jobs.models.rollout import FINISHED
 from jobs.models.workspace import TO_REMOVE
+from jobs.workspaces.inspecting import Inspection, request_inspection
 
-DAY_SECONDS = 24 * 3600
-LONGEST_SECONDS = 100 * 365 * DAY_SECONDS
 ROWS_AT_ONCE = 1000
 CHUNKS_AT_ONCE = 200
 JOBS_AT_ONCE = 100
@@ -39,12 +39,23 @@ SPANS_AT_ONCE = 2000
 PAUSE_SECONDS = 0.05
 TURN_SECONDS = 15  # of each kind, so that a backlog of one does not hold up the others
 
+UNCLEANED_CHILDREN = Job.objects.filter(parent_job=OuterRef("pk"), clean_requested=False)
+CONTAINERS = Attempt.objects.filter(job=OuterRef("pk"), removed=False, remove_requested=False)
+
+
+class NotAmong(Func):
+    """Takes a column and `sql.id_array`, which is one parameter however many ids it has."""
+
+    template, arg_joiner = "(%(expressions)s::bigint[])) IS FALSE", " = ANY("
+    output_field = BooleanField()
+
 
 def apply_retention() -> None:
     for remove_batch in (
         remove_samples,
         remove_logs,
         clean_jobs,
+        remove_containers,
         delete_jobs,
         delete_reservations,
         delete_rollouts,
@@ -63,7 +74,8 @@ def remove_samples() -> bool:
 def remove_logs() -> bool:
     if not (cutoff := _cutoff(settings.RESMAN_LOG_RETENTION_DAYS * DAY_SECONDS)):
         return False
-    attempts = _first_ids(Attempt.objects.filter(finished_at__lt=cutoff, log_expired=False).order_by("finished_at"))
+    old = Attempt.objects.filter(finished_at__lt=cutoff, log_expired=False).order_by("finished_at")
+    attempts = _first_ids(_unneeded(old, "job_id"))
     if attempts and not _delete_some(LogChunk.objects.filter(attempt__in=attempts), CHUNKS_AT_ONCE):
         with bounded_transaction():
             free = Attempt.objects.filter(pk__in=attempts).select_for_update(no_key=True, skip_locked=True)
@@ -72,18 +84,23 @@ def remove_logs() -> bool:
 
 
 def clean_jobs() -> bool:
-    """Cleaning a job stops and cleans its descendants, so it waits until their own time is up."""
-    waiting_children = Job.objects.filter(parent_job=OuterRef("pk"), clean_requested=False)
-    found = False
-    for queue_id, own in Queue.objects.values_list("pk", "attributes__retention_seconds"):
-        usual = settings.RESMAN_CONTAINER_RETENTION_DAYS * DAY_SECONDS
-        limits = (own or usual, settings.RESMAN_JOB_RETENTION_DAYS * DAY_SECONDS)
-        if cutoff := _cutoff(min(filter(None, limits), default=0)):
-            old = Job.objects.filter(queue=queue_id, finished_at__lt=cutoff, clean_requested=False)
-            if job_ids := _first_ids(old.filter(~Exists(waiting_children)).order_by("finished_at")):
-                state.request_clean(job_ids, "Cleaned up by retention.")
-                found = True
-    return found
+    """Only a period that an administrator has set takes files."""
+    return _for_each_queue(lambda periods: periods.files, lambda old, _: _clean(old))
+
+
+def remove_containers() -> bool:
+    """A job that has no files is cleaned. Any other loses only its containers."""
+
+    def remove(old: QuerySet[Job], cutoff: datetime) -> bool:
+        old = old.filter(keeps_files=False)
+        return bool(_first_ids(old, 1)) and (
+            _clean(old.filter(~_holds_workspace()))
+            or _remove_only_containers(old)
+            or _inspect_workspaces(old, cutoff)
+            or _leave_those_with_files(old)
+        )
+
+    return _for_each_queue(lambda periods: periods.containers, remove)
 
 
 def delete_jobs() -> bool:
@@ -92,9 +109,9 @@ def delete_jobs() -> bool:
         return False
     children = Job.objects.filter(parent_job=OuterRef("pk"))
     old = Job.objects.filter(~Exists(children), cleaned=True, finished_at__lt=cutoff)
-    # A workspace's row is all that leads to its volume.
-    old = old.filter(~Exists(Workspace.objects.filter(TO_REMOVE, made_by=OuterRef("pk"))))
-    if not (job_ids := _first_ids(old.order_by("finished_at"))):
+    # A workspace's row is all that leads to its volume, and to uploads that a rerun may share.
+    old = old.filter(~Exists(Workspace.objects.filter(TO_REMOVE | Q(transfers__isnull=False), made_by=OuterRef("pk"))))
+    if not (job_ids := _first_ids(_unneeded(old.order_by("finished_at")))):
         return False
     if attempts := _first_ids(Attempt.objects.filter(job__in=job_ids), ROWS_AT_ONCE):
         return bool(
@@ -141,6 +158,66 @@ def empty_deleted_stores() -> bool:
 def remove_audit_entries() -> bool:
     cutoff = _cutoff(settings.RESMAN_AUDIT_RETENTION_DAYS * DAY_SECONDS)
     return bool(cutoff and _delete_some(AuditEntry.objects.filter(created_at__lt=cutoff).order_by("created_at")))
+
+
+def _for_each_queue(period: Callable[[Periods], int], act: Callable[[QuerySet[Job], datetime], bool]) -> bool:
+    found = False
+    for queue_id, periods in periods_by_queue().items():
+        if cutoff := _cutoff(period(periods)):
+            old = Job.objects.filter(queue=queue_id, finished_at__lt=cutoff, clean_requested=False)
+            found |= act(old.order_by("finished_at"), cutoff)
+    return found
+
+
+def _clean(old: QuerySet[Job]) -> bool:
+    """Cleaning a job cleans its descendants, so it waits until they are cleaned in their own time."""
+    leaves = old.filter(~Exists(UNCLEANED_CHILDREN))
+    if not (job_ids := _first_ids(_unneeded(leaves))):
+        return False
+    with bounded_transaction():
+        # Locked, they gain no child and no dependant, so a second look is the last word.
+        _first_ids(Job.objects.filter(pk__in=job_ids).order_by("pk").select_for_update(no_key=True))
+        state.request_clean(_first_ids(_unneeded(leaves.filter(pk__in=job_ids))), "Cleaned up by retention.")
+    return True
+
+
+def _remove_only_containers(old: QuerySet[Job]) -> bool:
+    if job_ids := _first_ids(old.filter(Exists(CONTAINERS))):
+        state.request_container_removal(job_ids, "Retention removes its containers. Its files and logs stay.")
+    return bool(job_ids)
+
+
+def _inspect_workspaces(old: QuerySet[Job], cutoff: datetime) -> bool:
+    """Those that prove empty are removed, and their jobs are then cleaned."""
+    makers = _unneeded(old.filter(~Exists(UNCLEANED_CHILDREN))).values("pk")
+    recent_reruns = Job.objects.filter(LIVE | Q(finished_at__gte=cutoff), workspace=OuterRef("pk"))
+    unknown = Workspace.objects.filter(made_by__in=makers, remove_requested=False, inspection=Inspection.NONE)
+    for workspace in (found := unknown.filter(~Exists(recent_reruns))[:JOBS_AT_ONCE]):
+        request_inspection(workspace)
+    return bool(found)
+
+
+def _leave_those_with_files(old: QuerySet[Job]) -> bool:
+    """Take them out of the index, or every later search would read them again."""
+    has_files = _holds_workspace(inspection=Inspection.NOT_EMPTY) | Exists(UNCLEANED_CHILDREN.filter(keeps_files=True))
+    with bounded_transaction():
+        free = old.filter(has_files, ~Exists(CONTAINERS)).select_for_update(no_key=True, skip_locked=True)
+        return bool(Job.objects.filter(pk__in=_first_ids(free)).update(keeps_files=True))
+
+
+def _holds_workspace(**conditions: object) -> Q:
+    """The job made one, or shares one as a rerun. One that it has from its parent does not depend on it."""
+    there = Workspace.objects.filter(remove_requested=False, **conditions)
+    inherited = Job.objects.filter(pk=OuterRef("parent_job"), workspace=OuterRef("workspace"))
+    shares = Q(Exists(there.filter(pk=OuterRef("workspace"))), ~Exists(inherited))
+    return Q(Exists(there.filter(made_by=OuterRef("pk")))) | shares
+
+
+def _unneeded(rows: QuerySet, job_column: str = "id") -> QuerySet:
+    """Without the rows of jobs that live ones may still need. Finding those is left out when there are no rows."""
+    if not _first_ids(rows, 1):
+        return rows.none()
+    return rows.filter(NotAmong(job_column, Value(sql.id_array(needed_jobs()))))
 
 
 def _repeat(remove_batch: Callable[[], bool]) -> None:

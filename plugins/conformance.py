@@ -27,7 +27,7 @@ from plugins.base import Engine, Plugin
 from plugins.channels import Channel, TerminalSize
 from plugins.errors import CannotRunError, ImageMissingError, NotMeasurableError, RefusedError
 from plugins.values import ContainerSpec, ContainerState, Failure, Link, Phase, Resources, Sighting, Volume, Workload
-from plugins.workspaces import LinkError
+from plugins.workspaces import LinkError, Workspaces
 
 Value = TypeVar("Value")
 
@@ -388,7 +388,9 @@ class EngineConformance:
         workload = replace(spec.workload, workspace=f"{spec.name}-ws")
         try:
             workspaces.create(workload)
+            assert workspaces.is_empty(workload) or type(workspaces).is_empty is Workspaces.is_empty
             workspaces.write(workload, "in/a", 3, [b"\xff\0", b"\n"])
+            assert not workspaces.is_empty(workload)
             container_id = harness.create(replace(spec, workload=workload))
             harness.engine.start(container_id)
             harness.wait(container_id)

@@ -60,6 +60,10 @@ class Workspaces(ABC):
     def files(self, workload: Workload, path: str) -> Generator[FileInfo, None, None]:
         """Yield the regular files at or below the path ("" is the top). May raise `NoSuchFileError`."""
 
+    def is_empty(self, workload: Workload) -> bool:
+        """Whether it holds nothing, not even a folder or a link. Retention keeps all that do not say so."""
+        return False
+
     @abstractmethod
     def names(self, scope: str) -> Sequence[str]:
         """Every workspace of this installation in the scope."""

@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from jobs.catalogue.fields import Record
-from jobs.models import Application, Attempt, Job, Plugin, Queue, Reservation, RunnerPool, RuntimeConfig
+from jobs.models import Application, Attempt, Job, Plugin, Queue, Reservation, RunnerPool, RuntimeConfig, Workspace
 
 
 def users_of(record: Record) -> list[str]:
@@ -25,7 +25,12 @@ def users_of(record: Record) -> list[str]:
 def running_on(plugin: Plugin) -> list[str]:
     """What only this plugin can end or remove."""
     containers = Attempt.objects.filter(engine__plugin=plugin, removed=False)
-    return _count(Job.objects.live().filter(plugin=plugin), "live job") + _count(containers, "uncleaned container")
+    workspaces = Workspace.objects.filter(engine__plugin=plugin, removed=False).exclude(made_by=None)
+    return [
+        *_count(Job.objects.live().filter(plugin=plugin), "live job"),
+        *_count(containers, "uncleaned container"),
+        *_count(workspaces, "uncleaned workspace"),
+    ]
 
 
 def _jobs_and_pools(**using: object) -> list[str]:

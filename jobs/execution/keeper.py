@@ -15,7 +15,8 @@ from jobs.execution.trouble import Troubles
 from jobs.flows.downloads.cache import Order
 from jobs.flows.downloads.downloader import Downloader
 from jobs.models import Engine, Transfer, Workspace
-from jobs.models.workspace import TO_REMOVE
+from jobs.models.workspace import TO_INSPECT, TO_REMOVE
+from jobs.workspaces.inspecting import inspect
 from jobs.workspaces.porter import Porter
 from jobs.workspaces.relay import State
 from plugins.errors import CannotRunError
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 2.0  # how long work waits when its hint is lost
 SWEEP_SECONDS = 300.0
+INSPECT_SECONDS = 30.0
+INSPECTIONS_IN_A_ROUND = 1000
 TRANSFERS_AT_ONCE = 16
 REMOVALS_AT_ONCE = 8
 
@@ -74,13 +77,16 @@ class Keeper(Thread):
         return self._downloader.begin(order)
 
     def run(self) -> None:
-        sweep_at = time.monotonic() + SWEEP_SECONDS
+        sweep_at, inspect_at = time.monotonic() + SWEEP_SECONDS, time.monotonic() + INSPECT_SECONDS
         while self._workspaces and not self._stopping.is_set():
             self._alarm.clear()
             try:
                 with self._lock, borrowed_connection():
                     self._begin_transfers()
                     self._begin_removals()
+                    if time.monotonic() >= inspect_at:
+                        inspect_at = time.monotonic() + INSPECT_SECONDS
+                        self._begin("inspect", 0, self._inspect)
                     if time.monotonic() >= sweep_at:
                         sweep_at = time.monotonic() + SWEEP_SECONDS
                         self._begin("sweep", 0, partial(self._sweep, list(self._row.scopes)))
@@ -114,6 +120,18 @@ class Keeper(Thread):
             Workspace.objects.filter(pk=workspace.pk).update(removed=True)
             state.finish_cleaning(Q(pk=workspace.made_by))
         self._removal_tried_at.pop(workspace.pk, None)
+
+    def _inspect(self) -> None:
+        assert self._workspaces
+        with borrowed_connection():
+            due = list(Workspace.objects.filter(TO_INSPECT, engine=self._row)[:INSPECTIONS_IN_A_ROUND])
+        for workspace in due:
+            if self._stopping.is_set():
+                return
+            try:
+                inspect(workspace, self._workspaces.is_empty)
+            except Exception as error:
+                self._troubles.note(error)
 
     def _sweep(self, scopes: Sequence[str]) -> None:
         assert self._workspaces

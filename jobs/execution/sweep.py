@@ -26,6 +26,7 @@ def sweep(awake_seconds: float) -> None:
         stranded = _on_hosts_silent_for(patience)
         _end(stranded, Reason.LOST, f"was lost: its host has been silent for {patience} s", written_off=True)
     move_work_off_draining_hosts()
+    state.request_auto_clean()
     state.finish_cleaning(Q())
     Worker.objects.filter(seen_at__lt=seconds_ago(FORGET_WORKERS_SECONDS)).delete()
 

@@ -44,7 +44,7 @@ def submit_flow(caller: access.Submitter, request: FlowRequest) -> Job:
         return open_flow(caller, resolve_flow(caller, request))
 
 
-def resolve_flow(caller: access.Submitter, request: FlowRequest) -> ResolvedFlow:
+def resolve_flow(caller: access.Submitter, request: FlowRequest, continues: Job | None = None) -> ResolvedFlow:
     """Apply every rule. To store the outcome, do so in the same transaction."""
     holdings, plain = Holdings(caller), request.as_job(ANY_IMAGE)
     sources = holdings.sources(plain)
@@ -58,7 +58,7 @@ def resolve_flow(caller: access.Submitter, request: FlowRequest) -> ResolvedFlow
     job.awaits_definition = parsed.logistics.send is not None
     policy = replace(
         policy,
-        template=give_workspace(job, request.workspace, sources.plugin, policy.template),
+        template=give_workspace(job, request.workspace, sources.plugin, policy.template, continues),
         secrets=resolve_secrets(holdings, plain, sources, ANY_IMAGE, any_registry=True),
     )
     if job.awaits_definition and not policy.op_resources:  # or no definition that is delivered could fit

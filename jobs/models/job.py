@@ -152,6 +152,8 @@ class Job(models.Model):
     expired = models.BooleanField(default=False)  # it was stopped because its time was up, or declared to be
     clean_requested = models.BooleanField(default=False)
     cleaned = models.BooleanField(default=False)
+    # Retention has removed its containers, and left it uncleaned for the sake of its own or a descendant's files.
+    keeps_files = models.BooleanField(default=False, db_default=False)
 
     objects = JobQuerySet.as_manager()
 
@@ -174,6 +176,10 @@ class Job(models.Model):
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
             models.Index(fields=["queue", "finished_at"], condition=TO_CLEAN, name="job_to_clean"),
+            models.Index(
+                fields=["queue", "finished_at"], condition=TO_CLEAN & Q(keeps_files=False), name="job_to_expire"
+            ),
+            models.Index(fields=["id"], condition=TO_CLEAN & Q(auto_clean=True), name="job_to_auto_clean"),
             models.Index(fields=["finished_at"], condition=Q(cleaned=True), name="job_to_delete"),
             GinIndex(fields=["labels"], opclasses=["jsonb_path_ops"], name="job_by_labels"),
         ]

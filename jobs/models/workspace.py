@@ -11,10 +11,26 @@ from jobs.models.job import WORKLOAD
 from plugins.values import Workload
 
 TO_REMOVE = Q(remove_requested=True, removed=False)
+TO_INSPECT = Q(inspection="requested", remove_requested=False)
 
 
 class Workspace(models.Model):
     """A folder that a job shares with its descendants, a volume of a flow, or a cached download."""
+
+    class Uploads(models.TextChoices):
+        """What a whole rerun can have of the files that were uploaded to it."""
+
+        NONE = "none"
+        KEPT = "kept"
+        TOO_LARGE = "too_large"
+        UNKNOWN = "unknown"  # it was made by a version that kept no record
+
+    class Inspection(models.TextChoices):
+        """Retention's look at whether it is empty. One that is, is removed."""
+
+        NONE = "none"
+        REQUESTED = "requested"
+        NOT_EMPTY = "not_empty"
 
     name = models.CharField(max_length=63, unique=True)  # of the volume, claim or folder
     made_by = models.BigIntegerField(null=True, db_index=True)  # the job whose cleaning removes it
@@ -24,12 +40,23 @@ class Workspace(models.Model):
     ready = models.BooleanField(default=False)  # the folder exists, and holds what was uploaded before it did
     remove_requested = models.BooleanField(default=False)
     removed = models.BooleanField(default=False)
+    uploads = models.CharField(max_length=16, choices=Uploads, default=Uploads.NONE, db_default=Uploads.UNKNOWN)
+    inspection = models.CharField(
+        max_length=16, choices=Inspection, default=Inspection.NONE, db_default=Inspection.NONE
+    )
 
     class Meta:
-        indexes = [models.Index(fields=["engine"], condition=TO_REMOVE, name="workspace_to_remove")]
+        indexes = [
+            models.Index(fields=["engine"], condition=TO_REMOVE, name="workspace_to_remove"),
+            models.Index(fields=["engine"], condition=TO_INSPECT, name="workspace_to_inspect"),
+        ]
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def is_gone(self) -> bool:
+        return self.remove_requested or self.removed
 
     @cached_property
     def workload(self) -> Workload:
@@ -50,11 +77,14 @@ class Transfer(models.Model):
         WAITING = "waiting"
         WORKING = "working"
         DONE = "done"
+        KEPT = "kept"  # an upload that is done, and stays for reruns
         MISSING = "missing"
         REFUSED = "refused"
         FAILED = "failed"
 
-    workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="transfers")
+    # Null once it is discarded, for as long as a rerun's upload still needs its blocks.
+    workspace = models.ForeignKey(Workspace, models.CASCADE, null=True, related_name="transfers")
+    copy_of = models.ForeignKey("self", models.PROTECT, null=True, related_name="copies")  # which has the blocks
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State)
     path = models.TextField(blank=True)
@@ -70,6 +100,11 @@ class Transfer(models.Model):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.pk}"
+
+    @property
+    def content_id(self) -> int:
+        """The transfer whose blocks are this one's content."""
+        return self.copy_of_id or self.pk
 
 
 class TransferBlock(models.Model):

@@ -16,7 +16,14 @@ from jobs.state.directing import (
 from jobs.state.evicting import evict
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
-from jobs.state.stopping import request_clean, request_expiry, request_stop, restart_replicas
+from jobs.state.stopping import (
+    request_auto_clean,
+    request_clean,
+    request_container_removal,
+    request_expiry,
+    request_stop,
+    restart_replicas,
+)
 from jobs.state.unreserving import fail_unreserved_jobs
 from jobs.state.waking import end_backoffs, release_hold
 
@@ -39,7 +46,9 @@ __all__ = [
     "receiving_definition",
     "record_health",
     "release_hold",
+    "request_auto_clean",
     "request_clean",
+    "request_container_removal",
     "request_expiry",
     "request_stop",
     "restart_operations",

@@ -1,7 +1,7 @@
-"""A job is cleaned when no container of it, or of a descendant, is left, nor the workspace that it made."""
+"""A job is cleaned when no container of it, or of a descendant, is left, nor a workspace that is its alone."""
 
 from django.db import transaction
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, Min, OuterRef, Q
 
 from jobs import hints, sql
 from jobs.models import Attempt, Job, Workspace
@@ -21,16 +21,16 @@ def settle_cleaning(ledger: Ledger) -> None:
     cleaning = [job for job in ledger.jobs.values() if job.clean_requested and not job.cleaned and not job.is_live]
     if not cleaning:
         return
-    for attempt in ledger.attempts_of(cleaning, TO_ASK_REMOVED):
-        attempt.remove_requested = True
-        ledger.change(attempt)
-        ledger.engines_with_work.add(attempt.engine_id)
+    remove_containers(ledger, cleaning)
     job_ids, gone = sql.id_array(job.pk for job in cleaning), sql.id_array(ledger.gone_attempts())
     left = {pk: (containers, set(children)) for pk, containers, children in sql.run(LEFT, ids=job_ids, gone=gone)}
     cleaned: set[int] = set()
+    if shared := {job.workspace_id for job in cleaning if job.workspace_id and not left[job.pk][0]}:
+        # Those who share one take turns, so that the last of them removes it.
+        list(Workspace.objects.filter(pk__in=shared).order_by("pk").select_for_update(no_key=True).values_list("pk"))
     for job in sorted(cleaning, key=lambda job: -job.pk):  # children before their parents
         containers, children = left[job.pk]
-        if not containers and children <= cleaned and _give_up_workspace(job):
+        if not containers and children <= cleaned and _give_up_workspace(job, cleaned):
             job.cleaned = True
             ledger.record(job, "cleaned")
             cleaned.add(job.pk)
@@ -39,12 +39,32 @@ def settle_cleaning(ledger: Ledger) -> None:
         transaction.on_commit(lambda: finish_cleaning(Q(pk__in=parents)), robust=True)
 
 
-def _give_up_workspace(job: Job) -> bool:
-    """Have the workspace and the volumes that the job made removed. Return whether none is left."""
+def remove_containers(ledger: Ledger, ended: list[Job]) -> set[int]:
+    """Ask for that, and return the ids of the jobs that had any left to ask for."""
+    attempts = ledger.attempts_of(ended, TO_ASK_REMOVED)
+    for attempt in attempts:
+        attempt.remove_requested = True
+        ledger.change(attempt)
+        ledger.engines_with_work.add(attempt.engine_id)
+    return {attempt.job_id for attempt in attempts}
+
+
+def _give_up_workspace(job: Job, cleaned: set[int]) -> bool:
+    """Have the workspace and the volumes that the job made removed. Return whether none is left.
+
+    A workspace that a rerun shares passes to that rerun.
+    """
     if job.workspace_id is None and not job.is_flow:
         return True
-    rows = Workspace.objects.filter(made_by=job.pk, removed=False)
+    rows = Workspace.objects.filter(made_by=job.pk)
+    if not (made := set(rows.values_list("pk", flat=True))):
+        return True
+    if job.workspace_id in made:
+        others = Job.objects.filter(workspace=job.workspace_id, cleaned=False).exclude(pk__in={job.pk, *cleaned})
+        if heir := others.aggregate(first=Min("pk"))["first"]:  # a parent comes before its children
+            rows.filter(pk=job.workspace_id, remove_requested=False).update(made_by=heir)
     rows.update(remove_requested=True)
+    rows = rows.filter(removed=False)
     rows.filter(engine=None).update(removed=True)  # no job of the family was ever admitted, so there is no folder
     engine_ids = set(rows.values_list("engine", flat=True))
     for engine_id in engine_ids:

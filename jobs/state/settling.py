@@ -1,12 +1,13 @@
 """Draws every conclusion that follows from the changes in a ledger."""
 
 from jobs.models import Job, JobStatus, OnFailure, Reason
+from jobs.state.auto_cleaning import auto_clean
 from jobs.state.cleaning import settle_cleaning
 from jobs.state.conducting import Conductor
 from jobs.state.dependencies import resolve_dependents
 from jobs.state.endings import await_retry
 from jobs.state.ledger import LIVE, Ledger
-from jobs.state.transitions import clean_jobs, count_ready, lock_families, set_status, stop_attempt, stop_jobs
+from jobs.state.transitions import count_ready, set_status, stop_attempt, stop_jobs
 
 LATEST_ATTEMPTS = "id IN (SELECT max(id) FROM jobs_attempt WHERE job_id = %(job)s::bigint GROUP BY replica)"
 
@@ -22,9 +23,7 @@ def settle(ledger: Ledger) -> None:
     while ended := [job for job in affected if _settle_status(ledger, job)]:
         affected = resolve_dependents(ledger, ended)
         if to_clean := [job.pk for job in ended if job.auto_clean and not job.clean_requested]:
-            families = lock_families(ledger, to_clean)
-            clean_jobs(ledger, families, "Cleaned up by auto_clean.")
-            affected += families
+            auto_clean(ledger, to_clean)
     settle_cleaning(ledger)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from jobs.database import retrying_deadlocks
 from jobs.errors import ConflictError
 from jobs.models import Reason
+from jobs.state.auto_cleaning import auto_clean, due_for_auto_clean
+from jobs.state.cleaning import remove_containers
 from jobs.state.ledger import LIVE, open_ledger
 from jobs.state.settling import settle
 from jobs.state.transitions import clean_jobs, lock_families, stop_attempt, stop_jobs
@@ -50,3 +52,19 @@ def request_clean(job_ids: Collection[int], message: str) -> None:
     with open_ledger() as ledger:
         clean_jobs(ledger, lock_families(ledger, job_ids), message)
         settle(ledger)
+
+
+def request_auto_clean() -> None:
+    """Clean the jobs whose `auto_clean` has waited for their descendants."""
+    if job_ids := due_for_auto_clean():
+        with open_ledger() as ledger:
+            auto_clean(ledger, job_ids)
+            settle(ledger)
+
+
+def request_container_removal(job_ids: Collection[int], message: str) -> None:
+    """Have the containers of ended jobs removed, and leave their files."""
+    with open_ledger() as ledger:
+        ended = [job for job in ledger.lock(job_ids) if not job.is_live]
+        for job_id in remove_containers(ledger, ended):
+            ledger.record(ledger.jobs[job_id], "removing_containers", message)

@@ -31,7 +31,9 @@ def submit(caller: access.Submitter, request: JobRequest) -> Job:
     return job
 
 
-def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | None = None) -> tuple[Job, list[Step]]:
+def resolve(
+    caller: access.Submitter, request: JobRequest, holdings: Holdings | None = None, *, continues: Job | None = None
+) -> tuple[Job, list[Step]]:
     """Apply every rule, and return the job and its steps unsaved. To store them, do so in the same transaction."""
     owner, holdings = access.user_behind(caller), holdings or Holdings(caller)
     sources = holdings.sources(request)
@@ -45,7 +47,7 @@ def resolve(caller: access.Submitter, request: JobRequest, holdings: Holdings | 
         workload = sources.plugin.prepare(workload, queue.attributes)
 
     job = new_job(owner, request, holdings, workload, options)
-    workload = give_workspace(job, request.workspace, sources.plugin, workload)
+    workload = give_workspace(job, request.workspace, sources.plugin, workload, continues)
     secrets = [asdict(each) for each in resolve_secrets(holdings, request, sources, workload.image)]
     step = Step(job=job, name=sources.application.name, specification=Step.freeze(workload), secret_references=secrets)
     return job, [step]

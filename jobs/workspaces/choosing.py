@@ -4,18 +4,34 @@ import secrets
 from dataclasses import replace
 
 from jobs import installation
-from jobs.errors import InvalidError
+from jobs.errors import ConflictError, InvalidError
 from jobs.models import Job, Step, Workspace
 from plugins.base import Plugin
 from plugins.values import Workload
 
 
-def give_workspace(job: Job, wanted: bool | None, plugin: Plugin, workload: Workload) -> Workload:
-    """Set the unsaved job's workspace, and return its prepared workload with it. None inherits the parent's."""
+def give_workspace(
+    job: Job, wanted: bool | None, plugin: Plugin, workload: Workload, continues: Job | None = None
+) -> Workload:
+    """Set the unsaved job's workspace, and return its prepared workload with it.
+
+    None inherits the parent's. A rerun that `continues` a job has that job's.
+    """
+    if continues and (workspace := continues.workspace):
+        job.workspace = workspace
+        if not _reaches(job, workload, continues, workspace):
+            raise ConflictError(
+                f"Queue {job.queue} cannot reach the workspace of job {continues.pk}, as its plugin or namespace has "
+                "changed. Rerun the whole job."
+            )
+        return replace(workload, workspace=workspace.name)
     parent = job.parent_job
     if parent and wanted is not False and (workspace := parent.workspace):  # read once for a whole batch
         job.workspace = workspace
-        if job.plugin_id != parent.plugin_id or workload.scope != workspace.workload.scope:
+        if workspace.is_gone:
+            message = f"The workspace of job {parent.pk} is gone: say `workspace: false`"
+            raise InvalidError.at("workspace", message=message)
+        if not _reaches(job, workload, parent, workspace):
             message = (
                 f"Queue {job.queue} cannot reach the workspace of job {parent.pk}, as it has another plugin or "
                 "namespace: choose another queue, or say `workspace: false`"
@@ -30,3 +46,7 @@ def give_workspace(job: Job, wanted: bool | None, plugin: Plugin, workload: Work
     specification = Step.freeze(Workload(scope=workload.scope, options=workload.options, workspace=name))
     job.workspace = Workspace(name=name, specification=specification)
     return replace(workload, workspace=name)
+
+
+def _reaches(job: Job, workload: Workload, other: Job, workspace: Workspace) -> bool:
+    return job.plugin_id == other.plugin_id and workload.scope == workspace.workload.scope

@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Callable
-from itertools import accumulate
-from posixpath import join
 
 from django.db import transaction
 from django.db.models import Count, Q, QuerySet, Sum
@@ -13,6 +11,7 @@ from jobs import hints
 from jobs.errors import ConflictError, DomainError
 from jobs.execution.health import working_engines
 from jobs.models import Job, Transfer, TransferBlock, Workspace
+from jobs.workspaces import uploads
 from jobs.workspaces.relay import SILENCE_SECONDS, State, discard, read_block
 from plugins.workspaces import FileInfo, NoSuchFileError, NotAFileError
 
@@ -21,6 +20,7 @@ MAX_HELD_BYTES = 4 * 1024**3  # of one workspace's uploads in the database
 MAX_HELD_FILES = 1000
 MAX_PATH_BYTES, MAX_NAME_BYTES, MAX_DEPTH = 1024, 255, 32
 PICK_UP_SECONDS = 30
+DELIVERED = (State.DONE, State.KEPT)
 
 
 class MissingError(DomainError):
@@ -59,7 +59,7 @@ class Errand:
 
     def close(self) -> None:
         if self._transfer_id and not self._is_staged:
-            discard(self._row())
+            discard(self._row().exclude(state=State.KEPT))
 
     def _row(self) -> QuerySet[Transfer]:
         return Transfer.objects.filter(pk=self._transfer_id or 0)
@@ -133,22 +133,23 @@ class Upload(Errand):
             if is_ready:
                 self._call_worker()
             else:
-                above = list(accumulate(self._path.split("/")[:-1], join))
-                if self._staged().filter(Q(path__in=above) | Q(path__startswith=f"{self._path}/")).exists():
+                if self._staged().filter(uploads.in_the_way_of(self._path)).exists():
                     raise ConflictError(_sentence(NotAFileError(self._path)))
                 discard(self._staged().filter(path=self._path))
+                uploads.note_upload(self._workspace.pk)
             self._row().update(state=State.WAITING if is_ready else State.STAGED)
         self._is_staged = not is_ready
 
     def poll(self) -> int | None:
         """The file's size, once it is safe."""
-        return self.size if self._is_staged or self._look().state == State.DONE else None
+        return self.size if self._is_staged or self._look().state in DELIVERED else None
 
     def _check_room(self, size: int) -> None:
         if size > MAX_FILE_BYTES:
             raise TooLargeError(f"The file is larger than {MAX_FILE_BYTES} bytes.")
         others = self._workspace.transfers.filter(kind=Transfer.Kind.UPLOAD).exclude(pk=self._transfer_id or 0)
-        held = others.exclude(state=State.DONE).aggregate(files=Count("pk"), size=Sum("size", default=0))
+        waiting = others.exclude(state__in=DELIVERED).exclude(state=State.STAGED, path=self._path)
+        held = waiting.aggregate(files=Count("pk"), size=Sum("size", default=0))
         if held["files"] >= MAX_HELD_FILES or held["size"] + size > MAX_HELD_BYTES:
             raise TooLargeError(
                 f"At most {MAX_HELD_FILES} files and {MAX_HELD_BYTES} bytes may wait to enter a workspace: "
@@ -181,8 +182,7 @@ class Download(Errand):
     def read(self) -> bytes | None:
         """The next block, if it has come."""
         assert self._transfer_id
-        self._look(self._offset)
-        block = read_block(self._transfer_id, self._offset)
+        block = read_block(self._look(self._offset).content_id, self._offset)
         if block and not self._is_staged:  # which makes room for the worker's next
             TransferBlock.objects.filter(transfer=self._transfer_id, offset=self._offset).delete()
         self._offset += len(block)
@@ -197,8 +197,8 @@ class Listing(Errand):
             if self._lock_workspace().ready:
                 self._ask(Transfer.Kind.LIST, path, limit)
                 return
-            uploads = self._staged().filter(Q(path=path) | Q(path__startswith=f"{path}/") if path else Q())
-            self._files = [FileInfo(it.path, it.size or 0, it.created_at.timestamp()) for it in uploads[:limit]]
+            staged = self._staged().filter(Q(path=path) | Q(path__startswith=f"{path}/") if path else Q())
+            self._files = [FileInfo(it.path, it.size or 0, it.created_at.timestamp()) for it in staged[:limit]]
         if path and not self._files:
             raise MissingError(_sentence(NoSuchFileError(path)))
 
@@ -209,7 +209,7 @@ class Listing(Errand):
 
 
 def _unless_cleaned(workspace: Workspace) -> Workspace:
-    if workspace.remove_requested or workspace.removed:
+    if workspace.is_gone:
         raise MissingError(f"The workspace is gone: job {workspace.made_by} was cleaned, or its engine given up.")
     return workspace
 

@@ -8,11 +8,11 @@ from itertools import islice
 from threading import Event
 
 from django.db import transaction
-from django.db.models.functions import Now
 
 from jobs.database import borrowed_connection, storable
 from jobs.execution.health import seconds_ago
 from jobs.models import Transfer, TransferBlock, Workspace
+from jobs.workspaces import uploads
 from jobs.workspaces.relay import SILENCE_SECONDS, State, pauses, read_block
 from plugins.errors import CannotRunError, PluginError, RefusedError, UnreachableError
 from plugins.workspaces import BLOCK_BYTES, NoSuchFileError, Workspaces
@@ -41,10 +41,10 @@ class Porter:
                 continue  # a newer upload has replaced it
             except RefusedError as error:
                 raise CannotRunError(f"its input {upload.path!r} could not be copied in: {error}") from None
-            self._note(upload, state=State.DONE, wanted_at=Now())  # it stays a while, for those who are reading it
 
     def serve(self, transfer: Transfer) -> None:
         workspace = transfer.workspace
+        assert workspace
         try:
             if transfer.kind == Transfer.Kind.UPLOAD:
                 self._upload(workspace, transfer)
@@ -57,8 +57,6 @@ class Porter:
         except Exception:
             self._note(transfer, state=State.FAILED, message="the worker failed, and its log says why")
             raise
-        else:
-            self._note(transfer, state=State.DONE)
 
     def _next_staged(self, workspace: Workspace) -> Transfer | None:
         """Once there is none the workspace is ready, and uploads go straight in."""
@@ -76,13 +74,15 @@ class Porter:
             offset = 0
             while offset < size:
                 with borrowed_connection():
-                    block = read_block(transfer.pk, offset)
+                    block = read_block(transfer.content_id, offset)
                 if not block or self._stopping.is_set():
                     raise DroppedError("the upload was interrupted")
                 yield block
                 self._note(transfer, moved=(offset := offset + len(block)))
 
         self._workspaces.write(workspace.workload, transfer.path, size, blocks())
+        with borrowed_connection():
+            uploads.keep(workspace.pk, transfer)
 
     def _download(self, workspace: Workspace, transfer: Transfer) -> None:
         with self._workspaces.read(workspace.workload, transfer.path) as (size, pieces):
@@ -94,6 +94,7 @@ class Porter:
                         break
                     time.sleep(pause)
                 offset += len(block)
+        self._note(transfer, state=State.DONE)
 
     def _offer(self, transfer: Transfer, offset: int, block: bytes) -> bool:
         """Return False while the client is behind."""
@@ -109,7 +110,8 @@ class Porter:
     def _list(self, workspace: Workspace, transfer: Transfer) -> None:
         with closing(self._workspaces.files(workspace.workload, transfer.path)) as found:
             files = [astuple(each) for each in islice(found, transfer.size)]
-        self._note(transfer, files=[(path, size, min(max(when, 0), LAST_SECOND)) for path, size, when in files])
+        files = [(path, size, min(max(when, 0), LAST_SECOND)) for path, size, when in files]
+        self._note(transfer, files=files, state=State.DONE)
 
     def _note(self, transfer: Transfer, **changes: object) -> None:
         with borrowed_connection():

@@ -9,6 +9,7 @@ from jobs.execution.health import seconds_ago
 from jobs.models import Transfer, TransferBlock
 
 State = Transfer.State
+STORED = (State.STAGED, State.KEPT)  # uploads that stay once their client has left
 
 SILENCE_SECONDS = 120  # after this, each end gives up on the other
 
@@ -30,10 +31,11 @@ def discard(transfers: QuerySet[Transfer]) -> None:
     """Whoever adds a block holds the transfer's lock."""
     with transaction.atomic():
         ids = list(transfers.select_for_update(of=["self"]).order_by("pk").values_list("pk", flat=True))
-        Transfer.objects.filter(pk__in=ids).only("pk").delete()
+        Transfer.objects.filter(pk__in=ids, copies=None).only("pk").delete()
+        Transfer.objects.filter(pk__in=ids).exclude(workspace=None).update(workspace=None, state=State.DONE)
 
 
 def sweep_transfers() -> None:
-    """Drop what clients have left, and what was meant for a workspace that is gone."""
-    discard(Transfer.objects.filter(wanted_at__lt=seconds_ago(SILENCE_SECONDS)).exclude(state=State.STAGED))
-    discard(Transfer.objects.filter(workspace__removed=True))
+    """Drop what clients have left, and what was meant for a workspace that was cleaned."""
+    discard(Transfer.objects.filter(wanted_at__lt=seconds_ago(SILENCE_SECONDS)).exclude(state__in=STORED))
+    discard(Transfer.objects.filter(workspace__remove_requested=True, workspace__removed=True))

@@ -92,6 +92,10 @@ class Volumes(Workspaces):
                     found = f"{path}/{member.name.partition('/')[2]}".strip("/")
                     yield FileInfo(printable(found), sizes[member.name], member.mtime)
 
+    def is_empty(self, workload: Workload) -> bool:
+        with self._archive(workload, "") as archive:
+            return not any(member.name.strip("/") != TOP for member in archive)
+
     def names(self, scope: str) -> Sequence[str]:
         with self._calling() as client:
             volumes = client.volumes(filters={"label": f"{OWNER_LABEL}={self._installation}"})["Volumes"]

@@ -63,6 +63,10 @@ LIST = """
 [ -e "$name" ] || exit 10
 find "$name" -type f -exec stat -c '%s %Y %n//' {} + || true
 """
+LIST_TOP = """
+ls -A > /dev/null
+ls -A | head -n 2
+"""
 
 
 class Claims(Workspaces):
@@ -116,6 +120,12 @@ class Claims(Workspaces):
                     size, modified, name = record.decode(errors="replace").split(" ", 2)
                     yield FileInfo(f"{folder}/{name[1:].lstrip('/')}".lstrip("/"), int(size), int(modified))
             _finish(execution, path)
+
+    def is_empty(self, workload: Workload) -> bool:
+        with self._running(workload, LIST_TOP, "") as execution:
+            names = b"".join(execution.output())
+            _finish(execution, "")
+        return names in (b"", b"lost+found\n")  # which a new disk comes with
 
     def names(self, scope: str) -> Sequence[str]:
         try:

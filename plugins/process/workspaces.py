@@ -63,6 +63,10 @@ class Folders(Workspaces):
                             found = normpath(join(path.rpartition("/")[0], place, each))
                             yield FileInfo(printable(found), status.st_size, status.st_mtime)
 
+    def is_empty(self, workload: Workload) -> bool:
+        with self._parent(workload, "") as (folder, _), os.scandir(folder) as entries:
+            return next(entries, None) is None
+
     def names(self, scope: str) -> Sequence[str]:
         return [folder.name for folder in self._store.workspaces.glob("*")]
 

@@ -117,7 +117,16 @@ class LeaseAdmin(AdministratorsAdmin):
 
 @admin.register(Workspace)
 class WorkspaceAdmin(ReadOnlyAdmin):
-    list_display = fields = ("name", "made_by", "engine", "ready", "remove_requested", "removed")
+    list_display = fields = (
+        "name",
+        "made_by",
+        "engine",
+        "ready",
+        "uploads",
+        "inspection",
+        "remove_requested",
+        "removed",
+    )
     list_select_related = ("engine",)
     list_filter = ("remove_requested", "removed")
 

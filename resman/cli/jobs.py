@@ -132,6 +132,7 @@ def _facts(client: Client, job: Job) -> dict[str, object]:
         "Submitted": job.created_at,
         "Started": job.started_at,
         "Ended": job.finished_at,
+        "Files expire": job.files_expire_at,
     }
 
 

@@ -168,8 +168,11 @@ class Client(ReservationCalls, StoreCalls):
         """Stores all of up to 1,000 bodies of `POST /jobs`, or none."""
         return self._create("/jobs/batch", [dict(each) for each in jobs], idempotency_key)
 
-    def rerun(self, job: JobLike, *, failed_only: bool = False, idempotency_key: str | None = None) -> Job:
-        return self.job(self._create(f"/jobs/{self._id(job)}/rerun", {"failed_only": failed_only}, idempotency_key))
+    def rerun(
+        self, job: JobLike, *, failed_only: bool = False, hold: bool = False, idempotency_key: str | None = None
+    ) -> Job:
+        body = {"failed_only": failed_only, "hold": hold}
+        return self.job(self._create(f"/jobs/{self._id(job)}/rerun", body, idempotency_key))
 
     def jobs(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Job]:
         return map(Job.model_validate, self.iterate("/jobs", where, newest_first=newest_first))

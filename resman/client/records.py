@@ -51,6 +51,7 @@ class Job(Record):
     hold: bool
     workspace: bool
     cleaned: bool
+    files_expire_at: datetime | None = None
     pending_reason: str | None
     reason_code: str | None
     failed_reason: str | None

@@ -213,6 +213,11 @@ def test_files_go_in_and_out_despite_dropped_connections(client, relay, tmp_path
     assert "No such file" in resman("cp", tmp_path / "absent", "files:", code=1)
     assert "absent" in resman("cp", "files:absent", tmp_path, code=1)
 
+    again = client.rerun(job, hold=True)
+    resman("cp", f"{again.id}:in", tmp_path / "given")
+    assert (again.hold, [path.read_bytes() for path in (tmp_path / "given").rglob("*.bin")]) == (True, [content])
+    client.cancel(again)
+
 
 def test_run_relays_every_byte_of_every_attempt_across_dropped_connections(client, relay, tmp_path):
     content = random.Random(2).randbytes(1_200_000)

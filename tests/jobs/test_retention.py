@@ -1,17 +1,32 @@
-from datetime import timedelta
+import re
+from datetime import datetime, timedelta
+from functools import partial
 
 import pytest
+from click.testing import CliRunner
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from jobs import logs, retention, state
-from jobs.models import Attempt, Job, LogChunk, Sample, Workspace
+from jobs import control, logs, retention, state
+from jobs.catalogue.usage import running_on
+from jobs.execution import keeper
+from jobs.flows.building import resolve_launch
+from jobs.models import Attempt, AuditEntry, Job, LogChunk, Sample, Workspace
+from jobs.reruns import rerun
+from jobs.scheduling.admission import admit_waiting_jobs
+from jobs.workspaces.inspecting import inspect
 from plugins import values
+from resman.accounts import tokens
+from resman.cli import main
 from tests.support.api import BASE, Api, ok
+from tests.support.engine import await_job, run_script, running_crew
+from tests.support.flows import attempt_of, flow_queue, make_flow, volume_op
 from tests.support.paper import finish, fresh, latest_attempt, paper_queue, report
-from tests.support.records import make_user
+from tests.support.racing import overlap
+from tests.support.records import make_job, make_user
 from tests.support.usage import GIB, measure, running_job
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +35,12 @@ def small_batches(db, monkeypatch):
     monkeypatch.setattr(retention, "PAUSE_SECONDS", 0)
 
 
-def end(job, days_ago):
-    finish(job)
+def end(job, days_ago, exit_code=0):
+    finish(job, exit_code)
+    return age(job, days_ago)
+
+
+def age(job, days_ago):
     for rows in (Job.objects.filter(pk=job.pk), Attempt.objects.filter(job=job)):
         rows.update(finished_at=timezone.now() - timedelta(days=days_ago))
     return job
@@ -37,7 +56,8 @@ def job_with_history(queue, days_ago, **request):
     return end(job, days_ago)
 
 
-def test_samples_and_logs_go_and_say_so_while_peaks_stay():
+def test_samples_and_logs_go_and_say_so_while_peaks_stay(settings):
+    settings.RESMAN_LOG_RETENTION_DAYS = 90
     api, queue = Api(make_user(is_superuser=True)), paper_queue()
     old, middling, new = (job_with_history(queue, days) for days in (91, 15, 1))
     retention.apply_retention()
@@ -99,12 +119,175 @@ def test_zero_keeps_for_ever(settings):
 
 
 def test_each_search_has_its_index(settings):
-    settings.RESMAN_JOB_RETENTION_DAYS = 1
+    settings.RESMAN_JOB_RETENTION_DAYS = settings.RESMAN_LOG_RETENTION_DAYS = 1
     paper_queue()
     with CaptureQueriesContext(connection) as queries:
         retention.apply_retention()
     with connection.cursor() as cursor:
         cursor.execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off")  # as if the tables were large
         plans = str([cursor.execute(f"EXPLAIN {query['sql']}").fetchall() for query in queries.captured_queries])
-    for index in ("jobs_sample_measured_at", "attempt_log_to_expire", "job_to_clean", "job_to_delete"):
+    for index in ("jobs_sample_measured_at", "attempt_log_to_expire", "job_to_clean", "job_to_expire", "job_to_delete"):
         assert index in plans
+
+
+def has_log(job):
+    return LogChunk.objects.filter(attempt__job=job).exists()
+
+
+def expiry_of(api, job):
+    text = ok(api.get(f"/jobs/{job.pk}"))["files_expire_at"]
+    return text and datetime.fromisoformat(text)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_by_default_only_containers_and_empty_workspaces_go(workspace_queue, quick_timers, monkeypatch):
+    monkeypatch.setattr(keeper, "INSPECT_SECONDS", 0)
+    api, queue = Api(make_user(is_superuser=True)), workspace_queue
+    with running_crew():
+        jobs = filled, linked, empty = [
+            run_script(queue, f'cd "$RESMAN_WORKSPACE"; echo log; {work}', workspace=True)
+            for work in ("echo result > out", "ln -s /data latest", "true")
+        ]
+        for job in jobs:
+            age(await_job(job), days_ago=1000)
+
+        def has_settled():
+            retention.apply_retention()
+            done = fresh(empty).cleaned and not Attempt.objects.filter(removed=False).exists()
+            return done and not Job.objects.filter(clean_requested=False, keeps_files=False).exists()
+
+        wait_for(has_settled, "retention to have done all that it will")
+        assert [fresh(job.workspace).is_gone for job in jobs] == [False, False, True]
+        assert api.get(f"/jobs/{filled.pk}/files/out").getvalue() == b"result\n"
+        assert all(map(has_log, jobs))
+        assert expiry_of(api, filled) is None
+        control.clean([linked.pk], by="admin")
+        await_job(linked, cleaned=True)
+
+
+def test_by_default_uploads_the_files_of_descendants_and_the_audit_trail_stay():
+    api, queue = Api(make_user(is_superuser=True)), paper_queue()
+    fed, unfed = (make_job(queue=queue, workspace=True, hold=True) for _ in range(2))
+    ok(api.put(f"/jobs/{fed.pk}/files/input", b"given"))
+    control.cancel([fed.pk, unfed.pk], by="admin")
+    parent = running_job(queue)
+    child = running_job(queue, owner=parent.owner, parent_job_id=parent.pk, workspace=True)
+    Workspace.objects.filter(made_by=child.pk).update(ready=True)
+    jobs = [age(fed, 1000), age(unfed, 1000), end(parent, 1000), end(child, 1000)]
+    entry = AuditEntry.objects.create(target_id=1, created_at=timezone.now() - timedelta(days=1000))
+    retention.apply_retention()
+    assert [fresh(job).clean_requested for job in jobs] == [False, True, False, False]
+    assert not Attempt.objects.filter(remove_requested=False).exists()
+    assert api.get(f"/jobs/{fed.pk}/files/input").getvalue() == b"given"
+    assert AuditEntry.objects.filter(pk=entry.pk).exists()
+
+
+def test_a_plugin_is_in_use_while_it_holds_files():
+    job = end(running_job(paper_queue(), workspace=True), 8)
+    Workspace.objects.update(ready=True)
+    retention.apply_retention()
+    report(state.Removed(latest_attempt(job)))
+    assert running_on(job.plugin) == ["1 uncleaned workspace"]
+
+
+def test_a_workspace_that_a_job_joins_while_it_is_inspected_stays():
+    job = end(running_job(paper_queue(), workspace=True), 8, exit_code=1)
+
+    def found_empty_and_then_filled(_):
+        control.cancel([rerun(job.owner, fresh(job), failed_only=True).pk], by="admin")
+        return True
+
+    inspect(fresh(job.workspace), found_empty_and_then_filled)
+    assert not fresh(job.workspace).is_gone
+
+
+@pytest.mark.parametrize("setting", ["queue", "RESMAN_FILE_RETENTION_DAYS", "RESMAN_JOB_RETENTION_DAYS"])
+def test_an_administrator_s_retention_spares_what_live_jobs_need(settings, setting):
+    settings.RESMAN_LOG_RETENTION_DAYS = 1
+    queue = paper_queue(attributes={"retention_seconds": 86400} if setting == "queue" else {})
+    if setting != "queue":
+        setattr(settings, setting, 1)
+    api = Api(make_user(is_superuser=True))
+    own = {"owner": api.user, "workspace": True}
+    controller, ancestor = running_job(queue, owner=api.user), running_job(queue, owner=api.user)
+    child = job_with_history(queue, 100, parent_job_id=controller.pk, **own)
+    cousin, uncle = (job_with_history(queue, 100, parent_job_id=ancestor.pk, **own) for _ in range(2))
+    end(ancestor, 100)
+    descendant = running_job(queue, owner=api.user, parent_job_id=uncle.pk)
+    prerequisite, unwanted = (job_with_history(queue, 100, **own) for _ in range(2))
+    waiting = make_job(api.user, queue, hold=True, depends_on=[{"job_id": prerequisite.pk}])
+    original = end(running_job(queue, **own), 100, exit_code=1)
+    rest = rerun(api.user, fresh(original), failed_only=True, hold=True)
+    Workspace.objects.update(ready=True)
+
+    retention.apply_retention()
+    spared = [child, cousin, uncle, prerequisite]
+    assert list(Job.objects.filter(clean_requested=True)) == [unwanted]
+    assert (has_log(unwanted), all(map(has_log, spared))) == (False, True)
+    assert [expiry_of(api, job) for job in [*spared, original]] == [None] * 5
+
+    for job in (controller, descendant, waiting, rest):
+        control.cancel([job.pk], by="admin")
+        if fresh(job).is_live:
+            finish(job)
+        age(job, 2)
+    retention.apply_retention()
+    assert not Job.objects.filter(clean_requested=False).exists()
+    assert not LogChunk.objects.exists()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_dependant_that_comes_during_a_cleaning_saves_its_prerequisite(settings):
+    settings.RESMAN_FILE_RETENTION_DAYS = 1
+    job = end(running_job(paper_queue(), workspace=True), 2)
+    depend = partial(make_job, job.owner, job.queue, depends_on=[{"job_id": job.pk}])
+    overlap(depend, retention.clean_jobs)[0].result()
+    assert not fresh(job).clean_requested
+
+
+def test_a_flow_s_volumes_stay_by_default_and_expire_as_a_workspace_does(settings):
+    api, flow = Api(make_user(is_superuser=True)), make_flow(flow_queue(), volume_op("v", "data"))
+    admit_waiting_jobs()
+    resolve_launch(attempt_of(flow, "v"))
+    control.cancel([flow.pk], by="admin")
+    volume = Workspace.objects.filter(made_by=flow.pk)
+    volume.update(ready=True)
+    age(flow, 20)
+    retention.apply_retention()
+    inspect(volume.get(inspection="requested"), is_empty=lambda _: False)
+    retention.apply_retention()
+    assert (fresh(flow).clean_requested, volume.get().is_gone, expiry_of(api, flow)) == (False, False, None)
+
+    settings.RESMAN_FILE_RETENTION_DAYS = 30
+    assert expiry_of(api, flow) == fresh(flow).finished_at + timedelta(days=30)
+    age(flow, 31)
+    retention.apply_retention()
+    assert (volume.get().is_gone, expiry_of(api, flow)) == (True, None)
+
+
+def test_files_expire_when_the_time_of_the_last_job_that_has_them_is_up(settings, admin_client):
+    settings.RESMAN_FILE_RETENTION_DAYS = 30
+    api, queue = Api(make_user(is_superuser=True)), paper_queue()
+    job = end(running_job(queue, owner=api.user, workspace=True), 20, exit_code=1)
+    Workspace.objects.update(ready=True)
+    assert expiry_of(api, job) == fresh(job).finished_at + timedelta(days=30)
+    assert expiry_of(api, end(running_job(queue), 1)) is None
+
+    rest = rerun(api.user, fresh(job), failed_only=True)
+    assert expiry_of(api, job) is None
+    admit_waiting_jobs()
+    end(rest, 10)
+    age(job, 31)
+    retention.apply_retention()
+    report(state.Removed(latest_attempt(job)))
+    assert (fresh(job).cleaned, fresh(rest).clean_requested, fresh(job.workspace).is_gone) == (True, False, False)
+    assert expiry_of(api, job) == expiry_of(api, rest) == fresh(rest).finished_at + timedelta(days=30)
+    assert "Files expire" in admin_client.get(f"/admin/jobs/job/{rest.pk}/change/").text
+
+
+def test_the_command_line_shows_when_files_expire(live_server, admin_user):
+    job = end(running_job(paper_queue(attributes={"retention_seconds": 86400}), workspace=True), 0)
+    environment = {"RESMAN_URL": live_server.url, "RESMAN_TOKEN": tokens.issue(admin_user, "test")[1]}
+    shown = CliRunner().invoke(main, ["describe", str(job.pk)], env=environment).output
+    tomorrow = (fresh(job).finished_at + timedelta(days=1)).astimezone()
+    assert re.search(rf"Files expire: +{tomorrow:%Y-%m-%d %H:%M}", shown), shown

@@ -47,12 +47,15 @@ class JobActions(ReadOnlyAdmin):
 
     @admin.action(description="Rerun selected jobs")
     def rerun(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
-        effect = "Each is submitted again, as a new job of yours."
+        effect = "Each is submitted again, as a new job of yours, with the files that were uploaded to it."
         return self._ask_first(request, jobs, "rerun", effect, partial(self._rerun, False))
 
     @admin.action(description="Rerun the failed replicas of selected jobs")
     def rerun_failed(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
-        effect = "The replicas that did not succeed are submitted again, under their indexes, as a new job of yours."
+        effect = (
+            "The replicas that did not succeed are submitted again, under their indexes, as a new job of yours. "
+            "It shares the original's workspace."
+        )
         return self._ask_first(request, jobs, "rerun", effect, partial(self._rerun, True))
 
     def _ask_first(

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from jobs import access
 from jobs.catalogue.amounts import Amounts, format_cpu
+from jobs.expiry import files_expire_at
 from jobs.models import Attempt, AttemptState, Job
 from jobs.replicas import count_replicas
 from jobs.scheduling.explain import pending_reasons
@@ -51,6 +52,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
         "job": job,
         "refresh_seconds": 30 if job.replica_count > LARGE_ARRAY else 3,
         "pending_reason": pending_reasons([job], user).get(job.pk),
+        "files_expire_at": files_expire_at([job]).get(job.pk),
         "can_control": access.can_control(user, job),
         "queue": display.link(job.queue),
         "application": display.link(job.application),

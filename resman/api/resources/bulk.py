@@ -36,7 +36,9 @@ class JobBatch(RootModel[Annotated[list[JobCreate], Field(max_length=limits.MAX_
 
 
 class JobRerun(parsing.Body):
-    failed_only: bool = Field(False, description="Run only the replicas that did not succeed, under their indexes.")
+    failed_only: bool = Field(
+        False, description="Run only the replicas that did not succeed, under their indexes and in its workspace."
+    )
     hold: bool = Field(False, description="Keep it waiting until it is released, as for uploading its inputs.")
 
 

@@ -75,6 +75,9 @@ class JobRead(JobOptions):
     status: JobStatus
     replicas: ReplicaCounts
     cleaned: bool
+    files_expire_at: datetime | None = Field(
+        description="The earliest time at which retention removes its files. Null while there is none."
+    )
     pending_reason: str | None = Field(description="What it waits for.")
     reason_code: str | None = Field(description="Why it failed, for programs. Later versions may add values.")
     failed_reason: str | None = Field(description="Why it failed, for people.")
@@ -88,10 +91,17 @@ class JobRead(JobOptions):
     finished_at: datetime | None
 
     @classmethod
-    def of(cls, job: Job, pending_reason: str | None, endpoints: list[Endpoint], replicas: ReplicaCounts) -> Self:
+    def of(
+        cls,
+        job: Job,
+        pending_reason: str | None,
+        endpoints: list[Endpoint],
+        replicas: ReplicaCounts,
+        files_expire_at: datetime | None,
+    ) -> Self:
         resources = to_resources(job.cpu_millis, job.memory_bytes, job.gpus)
         others: Object = {"pending_reason": pending_reason, "endpoints": endpoints, "resources": resources}
-        others |= {"replicas": replicas, **option_fields(job)}
+        others |= {"replicas": replicas, "files_expire_at": files_expire_at, **option_fields(job)}
         fields = own_fields(cls, job, owner=job.owner.username, status=JobStatus(job.status), **others)
         return construct(cls, fields)
 

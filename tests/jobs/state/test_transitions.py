@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 from django.db import IntegrityError
+from django.db.models import Q
 from django.utils import timezone
 
 from jobs import control, state
@@ -95,6 +96,7 @@ def test_cancel_and_clean_reach_all_descendants_and_no_one_else():
 def test_a_job_is_cleaned_only_when_its_containers_are_gone():
     job = admitted_job(auto_clean=True)
     child = make_job(job.owner, parent_job_id=job.pk)
+    control.cancel([child.pk], by="admin")
     finish(job)
     assert (fresh(job).cleaned, latest_attempt(job).remove_requested) == (False, True)
     assert fresh(child).cleaned
@@ -194,3 +196,24 @@ def test_forgetting_a_silent_engine_settles_all_that_it_held():
     silence_engines()
     forget_engine(Engine.objects.get(), by="admin")
     assert (fresh(job).reason_code, fresh(job).cleaned, nothing_is_held()) == ("lost", True, True)
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_auto_clean_waits_for_descendants_at_any_depth(exit_code):
+    parent = admitted_job(auto_clean=True)
+    child = make_job(parent.owner, parent.queue, parent_job_id=parent.pk, auto_clean=True)
+    grandchild = make_job(parent.owner, parent.queue, parent_job_id=child.pk)
+    sibling = make_job(parent.owner, parent.queue, parent_job_id=parent.pk, hold=True)
+    admit_waiting_jobs()
+    start(grandchild)
+    finish(child)
+    finish(parent, exit_code)
+    sweep(awake_seconds=0)
+    assert not Job.objects.filter(Q(clean_requested=True) | Q(stop_requested=True)).exists()
+
+    finish(grandchild)
+    sweep(awake_seconds=0)
+    assert set(Job.objects.filter(clean_requested=True)) == {child, grandchild}
+    control.cancel([sibling.pk], by="admin")
+    sweep(awake_seconds=0)
+    assert (fresh(parent).clean_requested, fresh(grandchild).status) == (True, "succeeded")
