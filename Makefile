@@ -4,9 +4,10 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LIGHTNING := build/agentlightning
+RELEASES := $(shell awk '/^[0-9]/ {print "build/releases/" $$2 "/.installed"}' tests/upgrade/releases.txt)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-deploy lint bench chaos install agentlightning lock
+.PHONY: help demo test test-deploy lint bench chaos install agentlightning releases lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1	\2/p' Makefile
@@ -42,6 +43,8 @@ install: $(INSTALLED) ## Make .venv, with resman and the tools to work on it
 
 agentlightning: $(if $(RESMAN_AGL_PYTHON),,$(LIGHTNING)/.installed) ## Install Agent Lightning apart, for the tests that use its client
 
+releases: $(RELEASES) ## Install each released commit apart, for the upgrade test
+
 lock: $(INSTALLED) ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves the pins
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
 		--output-file constraints.txt pyproject.toml $(ARGS)
@@ -54,4 +57,15 @@ $(INSTALLED): pyproject.toml constraints.txt
 $(LIGHTNING)/.installed: | $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LIGHTNING)
 	$(BIN)/uv pip install --quiet --python $(LIGHTNING) --exclude-newer 2025-12-31 agentlightning==0.3.0
+	@touch $@
+
+build/releases/%/.installed: | $(INSTALLED)
+	@git cat-file -e $* 2>/dev/null || { \
+		echo 'The upgrade test needs commit $*, which this checkout lacks. In a shallow clone, run `git fetch --unshallow`.' >&2; \
+		exit 1; }
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	git archive --prefix source/ --output $(@D)/source.tar $*
+	tar -x -f $(@D)/source.tar -C $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --constraint $(@D)/source/constraints.txt $(@D)/source
+	@rm -r $(@D)/source $(@D)/source.tar
 	@touch $@
