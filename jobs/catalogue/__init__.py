@@ -11,13 +11,15 @@ _MODULES = {
     "delete": "deleting",
     "installed_plugins": "registry",
     "load_plugin": "registry",
+    "locked": "locking",
     "save": "saving",
     "validate": "rules",
 }
-__all__ = ["check_deletable", "delete", "installed_plugins", "load_plugin", "save", "validate"]
+__all__ = ["check_deletable", "delete", "installed_plugins", "load_plugin", "locked", "save", "validate"]
 
 if TYPE_CHECKING:
     from jobs.catalogue.deleting import check_deletable, delete
+    from jobs.catalogue.locking import locked
     from jobs.catalogue.registry import installed_plugins, load_plugin
     from jobs.catalogue.rules import validate
     from jobs.catalogue.saving import save

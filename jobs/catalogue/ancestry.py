@@ -25,12 +25,16 @@ def lineage(application: Application) -> list[Application]:
     return [*Application.objects.raw(_LINEAGE, [application.parent_id, MAX_ANCESTORS]), application]
 
 
+def lock_ancestry() -> None:
+    """One change of ancestry at a time: two that are each sound could close a cycle together."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('resman.application_ancestry'))")
+
+
 def check_parent(application: Application) -> None:
     if application.parent_id is None:
         return
-    # One change of ancestry at a time: two that are each sound could close a cycle together.
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_advisory_xact_lock(hashtext('resman.application_ancestry'))")
+    lock_ancestry()
     parent = hold(Application, application.parent_id, "parent")
     ancestors = lineage(parent)
     if any(ancestor.pk == application.pk for ancestor in ancestors):

@@ -33,9 +33,7 @@ def join(attributes: Mapping[str, Any], encrypted: str, secret_paths: Sequence[t
     """
     whole = deepcopy(dict(attributes))
     for address, token in json.loads(encrypted or "[]"):
-        holder: Any = whole
-        for step in address[:-1]:
-            holder = _members(holder).get(step)
+        holder = _holder(whole, address)
         if isinstance(holder, dict) and address[-1] not in holder:
             holder[address[-1]] = _decrypt(token, address)
     for path in secret_paths:
@@ -43,6 +41,27 @@ def join(attributes: Mapping[str, Any], encrypted: str, secret_paths: Sequence[t
             if holder[address[-1]] is None:
                 del holder[address[-1]]
     return whole
+
+
+def clear_removed(attributes: Mapping[str, Any], encrypted: str, patch: object) -> dict[str, Any]:
+    """Return patched attributes with a null for each stored credential that the merge patch removes.
+
+    Merging leaves no trace of a null, and `join` would put back a credential that is merely absent.
+    """
+    cleared = deepcopy(dict(attributes))
+    for address, _ in json.loads(encrypted or "[]"):
+        holder = _holder(cleared, address)
+        if isinstance(holder, dict) and _removes(patch, address):
+            holder[address[-1]] = None
+    return cleared
+
+
+def _removes(patch: object, address: Sequence[str | int]) -> bool:
+    for step in address:
+        if not isinstance(patch, dict) or step not in patch:
+            break
+        patch = patch[step]
+    return patch is None
 
 
 def opened(encrypted: str) -> dict[Address, Any]:
@@ -80,6 +99,13 @@ def _find(value: Any, path: tuple[str, ...], address: Address) -> Iterator[tuple
                 yield value, (*address, key)
         else:
             yield from _find(member, rest, (*address, key))
+
+
+def _holder(attributes: dict[str, Any], address: Sequence[str | int]) -> Any:
+    holder: Any = attributes
+    for step in address[:-1]:
+        holder = _members(holder).get(step)
+    return holder
 
 
 def _members(value: Any) -> Mapping[Any, Any]:

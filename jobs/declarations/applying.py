@@ -72,7 +72,7 @@ def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome
 def _apply_entry(entry: Entry, unstored: set[tuple[type[Record], Key]]) -> Outcome:
     kind = entry.kind
     referred = {name: _referred(entry, name, unstored) for name in kind.references}
-    stored = _current(kind, entry.key).select_for_update(of=["self"], no_key=True).first()
+    stored = catalogue.locked(lambda: _current(kind, entry.key).first())
     record, defaults = copy(stored) if stored else kind.model(), kind.model()
     for name in kind.fields:
         if name in referred:

@@ -10,12 +10,14 @@ from typing import Any, Self
 
 from django.http import HttpRequest
 from pydantic import BaseModel
+from rest_framework.permissions import SAFE_METHODS
 
 from jobs.errors import Problem
 from jobs.limits import MAX_PROBLEMS
 from jobs.unknown_names import NO_FIELDS, UNKNOWN, Outline, Path, outline_of, pointer, unknown_names
 from resman.api.errors import InvalidRequestError, Source
 from resman.api.parsing import read_json
+from resman.api.preconditions import IF_MATCH
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class KnownNames:
     body: Outline | None  # None for a body that is not JSON
     read_only: Mapping[str, Outline]  # the fields that the body's record has only when it is read
     judged_later: Collection[str] = ()  # fields that the body lacks, of which the handler has more to say
+    takes_if_match: bool = False
 
     @classmethod
     def of(cls, query: type[BaseModel] | None, body: type[BaseModel] | None, read_as: type[BaseModel] | None) -> Self:
@@ -33,12 +36,15 @@ class KnownNames:
         return cls(outline_of(query) if query else NO_FIELDS, sent, read_only)
 
     def check(self, request: HttpRequest) -> None:
-        self.check_query(request)
+        self.check_head(request)
         if self.body and request.body.strip():
             _refuse("body", self._in_body(self.body, read_json(request)))
 
-    def check_query(self, request: HttpRequest) -> None:
+    def check_head(self, request: HttpRequest) -> None:
         _refuse("query", self._in_query(request))
+        if IF_MATCH.name in request.headers and not (self.takes_if_match or request.method in SAFE_METHODS):
+            message = "This route has no ETag to compare it with"
+            raise InvalidRequestError("header", [Problem((IF_MATCH.name,), message, UNKNOWN)])
 
     def _in_query(self, request: HttpRequest) -> Iterator[Problem]:
         for name, values in request.GET.lists():

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from resman.api.errors import Error, HTTPValidationError
 from resman.api.known_names import KnownNames
+from resman.api.preconditions import ETAG, IF_MATCH
 
 View = TypeVar("View", bound=Callable[..., Any])
 
@@ -18,6 +19,7 @@ REFUSALS = {
     403: "The token's user may not do this.",
     404: "What the request addresses does not exist.",
     409: "What is stored stands in the way: a name or key is taken, or a record is in use or in the wrong state.",
+    412: "The record has changed since the `ETag` in `If-Match` was read.",
     413: "The body is too large.",
     429: "The token is over its rate limit, or too many tokens have failed. See `Retry-After`.",
     503: "The database or the OIDC issuer is not available. See `Retry-After`.",
@@ -40,6 +42,8 @@ def operation(
     read_as: type[BaseModel] | None = None,
     judges: Collection[str] = (),
     query: type[BaseModel] | None = None,
+    gives_etag: bool = False,
+    takes_if_match: bool = False,
     refusals: tuple[int, ...] = (),
 ) -> Callable[[View], View]:
     """`operation_id` is `TAG-name`. A `reply` of None is a 204.
@@ -50,19 +54,22 @@ def operation(
     """
     responses: dict[Any, Any] = {(200, media_type): reply} if reply is not None else {204: None}
     responses[422] = OpenApiResponse(HTTPValidationError, "The input is wrong.")
-    for status in (401, 429, 503, *refusals, *([413] if body else [])):
+    for status in (401, 429, 503, *refusals, *([412] if takes_if_match else []), *([413] if body else [])):
         responses[status] = OpenApiResponse(Error, REFUSALS[status])
+    headers = [*([IF_MATCH] if takes_if_match else []), *([ETAG] if gives_etag else [])]
     describe = extend_schema(
         operation_id=operation_id,
         summary=summary,
         tags=[operation_id.rpartition("-")[0]],
         request={BINARY: OpenApiTypes.BINARY} if body_is_file else body,
-        parameters=_parameters(query) if query else [],
+        parameters=[*(_parameters(query) if query else []), *headers],
         responses=responses,
         extensions={OPTIONAL_BODY: True} if body_is_optional else None,
     )
     names = KnownNames.of(query, body, read_as or (reply if isinstance(reply, type) else None))
-    names = replace(names, body=None if body_is_file else names.body, judged_later=judges)
+    names = replace(
+        names, body=None if body_is_file else names.body, judged_later=judges, takes_if_match=takes_if_match
+    )
 
     def decorate(handler: View) -> View:
         handler.known_names = names  # type: ignore[attr-defined]

@@ -32,7 +32,7 @@ class AdministratorsWrite(BasePermission):
 
 
 class ApiViewSet(ViewSet):
-    http_method_names = ["get", "head", "post", "put", "delete"]
+    http_method_names = ["get", "head", "post", "put", "patch", "delete"]
     abilities: ClassVar[Mapping[str, access.Ability]] = {}  # by action. The others refuse a job's token.
 
     def __init__(self, **kwargs: Any) -> None:
@@ -51,7 +51,7 @@ class ApiViewSet(ViewSet):
         """Checks the token and the parameters, for an async handler that serves the action in the view's place."""
         caller = require_caller(request, cls.abilities.get(action))
         if names := known_names(getattr(cls, action)):
-            names.check_query(request)
+            names.check_head(request)
         return caller
 
     @property

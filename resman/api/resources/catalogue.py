@@ -1,7 +1,9 @@
 """Plugins, queues, applications and runtime configs."""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -13,12 +15,15 @@ from rest_framework.response import Response
 
 from jobs import access, catalogue
 from jobs.access import Ability
+from jobs.catalogue import credentials
 from jobs.catalogue.fields import Record
 from jobs.errors import InvalidError
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from resman.api.merge_patch import patch_shape, patched
 from resman.api.odata.resources import APPLICATIONS, QUEUES, RUNTIME_CONFIGS
 from resman.api.paging import PageQuery
-from resman.api.parsing import Id, parse_id
+from resman.api.parsing import Id, parse_id, read_object
+from resman.api.preconditions import check_if_match, etag
 from resman.api.resources.shapes import (
     ApplicationCreate,
     ApplicationRead,
@@ -31,14 +36,37 @@ from resman.api.resources.shapes import (
 from resman.api.schema import NEW_ID, operation
 from resman.api.views import AdministratorsWrite, ApiViewSet, find
 
-reading = partial(operation, refusals=(404,))
+Stored = TypeVar("Stored", bound=Record)
+
+reading = partial(operation, gives_etag=True, refusals=(404,))
 creating = partial(operation, refusals=(403, 409))
-changing = partial(operation, refusals=(403, 404, 409))
+changing = partial(operation, takes_if_match=True, refusals=(403, 404, 409))
+patching = partial(changing, gives_etag=True)
 
 
 class CatalogueViewSet(ApiViewSet):
     permission_classes = [IsAuthenticated, AdministratorsWrite]
-    abilities = dict.fromkeys(["list", "retrieve"], Ability.READ_CATALOGUE)
+    abilities = dict.fromkeys(["list", "retrieve", "look_up"], Ability.READ_CATALOGUE)
+
+    def shown(self, record: Any) -> BaseModel:
+        """The record as the caller reads it."""
+        raise NotImplementedError
+
+    def show(self, record: Record) -> Response:
+        shown = self.shown(record)
+        return Response(shown, headers={"ETag": etag(shown, record.updated_at)})
+
+    def show_stored(self, record: Record) -> Response:
+        """Read afresh, as the next GET will read it: PostgreSQL reorders the keys of JSON."""
+        return self.show(type(record).objects.get(pk=record.pk))
+
+    @contextmanager
+    def changing(self, read: Callable[[], Stored], *, against_submissions: bool = False) -> Iterator[Stored]:
+        """Locks the record, so that no other change comes between `If-Match`, what is kept of it, and the write."""
+        with transaction.atomic():
+            record = catalogue.locked(read, against_submissions=against_submissions)
+            check_if_match(self.request, etag(self.shown(record), record.updated_at))
+            yield record
 
     def store(self, record: Record, body: BaseModel, **overrides: Any) -> int:
         """Replace the record's fields with the body's, where a field that was left out has its default."""
@@ -48,19 +76,20 @@ class CatalogueViewSet(ApiViewSet):
         self.warnings.extend(catalogue.save(record))
         return record.pk
 
-    def remove(self, record: Record) -> Response:
-        catalogue.delete(record)
+    def remove(self, read: Callable[[], Record]) -> Response:
+        with self.changing(read, against_submissions=True) as record:
+            catalogue.delete(record)
         return Response(status=204)
 
 
 class Plugins(CatalogueViewSet):
     @operation("plugins-get_plugins", "List plugins", reply=PluginConfiguration)
     def list(self, request: Request) -> Response:
-        return Response([self._shown(plugin) for plugin in access.visible_plugins(self.user).order_by("id")])
+        return Response([self.shown(plugin) for plugin in access.visible_plugins(self.user).order_by("id")])
 
     @reading("plugins-get_plugin", "Read a plugin", reply=PluginConfiguration)
     def retrieve(self, request: Request, name: str) -> Response:
-        return Response(self._shown(_plugin(self.user, name)))
+        return self.show(_plugin(self.user, name))
 
     @creating("plugins-register_plugin", "Register a plugin", body=PluginConfiguration, reply=PluginConfiguration)
     def create(self, request: Request) -> Response:
@@ -71,22 +100,43 @@ class Plugins(CatalogueViewSet):
     )
     def update(self, request: Request) -> Response:
         body = self.body(PluginConfiguration)
-        return self._store(_plugin(self.user, body.name), body)
+        with self._changing(body.name) as plugin:
+            return self._store(plugin, body)
 
     @changing("plugins-update_named_plugin", "Replace a plugin", body=PluginConfiguration, reply=PluginConfiguration)
     def update_named(self, request: Request, name: str) -> Response:
-        plugin, body = _plugin(self.user, name), self.body(PluginConfiguration)
-        if body.name != name:
-            raise InvalidError.at("name", message=f"The name must be {name!r}, as in the path.")
-        return self._store(plugin, body)
+        with self._changing(name) as plugin:
+            body = self.body(PluginConfiguration)
+            if body.name != name:
+                raise InvalidError.at("name", message=f"The name must be {name!r}, as in the path.")
+            return self._store(plugin, body)
+
+    @patching(
+        "plugins-patch_plugin",
+        "Change part of a plugin",
+        body=patch_shape("PluginPatch", PluginConfiguration),
+        reply=PluginConfiguration,
+    )
+    def partial_update(self, request: Request, name: str) -> Response:
+        with self._changing(name) as plugin:
+            patch = read_object(request)
+            body = patched(PluginConfiguration, self.shown(plugin), patch)
+            if (body.module_name, body.class_name) == (plugin.module_name, plugin.class_name):  # else none is kept
+                stored, changes = plugin.encrypted_credentials, patch.get("attributes", {})
+                body.attributes = credentials.clear_removed(body.attributes, stored, changes)
+            self.store(plugin, body)
+            return self.show_stored(plugin)
 
     @changing("plugins-delete_plugin", "Delete a plugin", reply=None)
     def destroy(self, request: Request, name: str) -> Response:
-        return self.remove(_plugin(self.user, name))
+        return self.remove(lambda: _plugin(self.user, name))
 
-    def _shown(self, plugin: Plugin) -> PluginConfiguration:
-        shown = PluginConfiguration.of(plugin)
+    def shown(self, record: Plugin) -> PluginConfiguration:
+        shown = PluginConfiguration.of(record)
         return shown if access.is_administrator(self.user) else shown.model_copy(update={"attributes": {}})
+
+    def _changing(self, name: str) -> AbstractContextManager[Plugin]:
+        return self.changing(lambda: _plugin(self.user, name), against_submissions=True)  # as saving it will lock it
 
     def _store(self, plugin: Plugin, body: PluginConfiguration) -> Response:
         self.store(plugin, body)
@@ -100,31 +150,40 @@ class Queues(CatalogueViewSet):
 
     @reading("queues-get_queue", "Read a queue", reply=QueueRead)
     def retrieve(self, request: Request, queue_id: str) -> Response:
-        return Response(QueueRead.of(find_queue(self.user, queue_id)))
+        return self.show(find_queue(self.user, queue_id))
 
     @creating("queues-create_queue", "Create a queue", body=QueueCreate, read_as=QueueRead, reply=NEW_ID)
     def create(self, request: Request) -> Response:
-        return self._store(Queue(), self.body(QueueCreate))
+        return Response(self._store(Queue(), self.body(QueueCreate)))
 
     @changing(
         "queues-update_queue", "Replace the queue of this name", body=QueueCreate, read_as=QueueRead, reply=NEW_ID
     )
     def update(self, request: Request) -> Response:
         body = self.body(QueueCreate)
-        with transaction.atomic():
-            # Locked, or keeping the state that was read could undo a pause made meanwhile.
-            queues = Queue.objects.current().select_for_update(no_key=True)
-            return self._store(find(queues, f"queue named {body.name!r}", name=body.name), body)
+        with self.changing(lambda: find(_queues(self.user), f"queue named {body.name!r}", name=body.name)) as queue:
+            return Response(self._store(queue, body))
+
+    @patching(
+        "queues-patch_queue", "Change part of a queue", body=patch_shape("QueuePatch", QueueCreate), reply=QueueRead
+    )
+    def partial_update(self, request: Request, queue_id: str) -> Response:
+        with self.changing(lambda: find_queue(self.user, queue_id)) as queue:
+            self._store(queue, patched(QueueCreate, self.shown(queue), read_object(request)))
+            return self.show_stored(queue)
 
     @changing("queues-delete_queue", "Delete a queue and its runtime configs", reply=None)
     def destroy(self, request: Request, queue_id: str) -> Response:
-        return self.remove(find_queue(self.user, queue_id))
+        return self.remove(lambda: find_queue(self.user, queue_id))
 
-    def _store(self, queue: Queue, body: QueueCreate) -> Response:
+    def shown(self, record: Queue) -> QueueRead:
+        return QueueRead.of(record)
+
+    def _store(self, queue: Queue, body: QueueCreate) -> int:
         plugin = Plugin.objects.current().filter(name=body.plugin).first()
         if plugin is None:
             raise InvalidError.at("plugin", message=f"There is no plugin named {body.plugin!r}. Register it first.")
-        return Response(self.store(queue, body, plugin=plugin, **body.policy_for(queue)))
+        return self.store(queue, body, plugin=plugin, **body.policy_for(queue))
 
 
 class Applications(CatalogueViewSet):
@@ -134,7 +193,7 @@ class Applications(CatalogueViewSet):
 
     @reading("applications-get_application", "Read an application", reply=ApplicationRead)
     def retrieve(self, request: Request, app_id: str) -> Response:
-        return Response(ApplicationRead.of(_application(app_id)))
+        return self.show(_application(app_id))
 
     @creating(
         "applications-create_application",
@@ -144,7 +203,7 @@ class Applications(CatalogueViewSet):
         reply=NEW_ID,
     )
     def create(self, request: Request) -> Response:
-        return self._store(Application(), self.body(ApplicationCreate))
+        return Response(self._store(Application(), self.body(ApplicationCreate)))
 
     @changing(
         "applications-update_application",
@@ -156,17 +215,33 @@ class Applications(CatalogueViewSet):
     def update(self, request: Request) -> Response:
         body = self.body(ApplicationCreate)
         what = f"application named {body.name!r} with the version {body.version!r}"
-        return self._store(find(Application.objects.current(), what, name=body.name, version=body.version), body)
+        current = Application.objects.current()
+        with self.changing(lambda: find(current, what, name=body.name, version=body.version)) as application:
+            return Response(self._store(application, body))
+
+    @patching(
+        "applications-patch_application",
+        "Change part of an application",
+        body=patch_shape("ApplicationPatch", ApplicationCreate),
+        reply=ApplicationRead,
+    )
+    def partial_update(self, request: Request, app_id: str) -> Response:
+        with self.changing(lambda: _application(app_id)) as application:
+            self._store(application, patched(ApplicationCreate, self.shown(application), read_object(request)))
+            return self.show_stored(application)
 
     @changing("applications-delete_application", "Delete an application and its runtime configs", reply=None)
     def destroy(self, request: Request, app_id: str) -> Response:
-        return self.remove(_application(app_id))
+        return self.remove(lambda: _application(app_id))
 
-    def _store(self, application: Application, body: ApplicationCreate) -> Response:
+    def shown(self, record: Application) -> ApplicationRead:
+        return ApplicationRead.of(record)
+
+    def _store(self, application: Application, body: ApplicationCreate) -> int:
         parent = None
         if body.parent is not None and not (parent := Application.objects.current().filter(pk=body.parent).first()):
             raise InvalidError.at("parent", message=f"There is no application {body.parent}.")
-        return Response(self.store(application, body, parent=parent))
+        return self.store(application, body, parent=parent)
 
 
 class PairQuery(BaseModel):
@@ -175,11 +250,12 @@ class PairQuery(BaseModel):
 
 
 class RuntimeConfigs(CatalogueViewSet):
-    @reading(
+    @operation(
         "app-runtime-config-get_app_runtime_configs_for_application",
         "List an application's runtime configs",
         query=PageQuery,
         reply=AppRuntimeConfigRead,
+        refusals=(404,),
     )
     def list(self, request: Request, app_id: str) -> Response:
         configs = _configs(self.user).filter(application=_application(app_id))
@@ -191,16 +267,21 @@ class RuntimeConfigs(CatalogueViewSet):
         query=PairQuery,
         reply=AppRuntimeConfigRead,
     )
-    def retrieve(self, request: Request) -> Response:
+    def look_up(self, request: Request) -> Response:
         pair = self.query(PairQuery)
-        return Response(AppRuntimeConfigRead.of(_config(self.user, pair.queue_id, pair.app_id)))
+        return self.show(_config(self.user, pair.queue_id, pair.app_id))
 
-    @changing(
+    @reading("app-runtime-config-read_app_runtime_config", "Read a runtime config", reply=AppRuntimeConfigRead)
+    def retrieve(self, request: Request, queue_id: str, app_id: str) -> Response:
+        return self.show(self._at(queue_id, app_id))
+
+    @operation(
         "app-runtime-config-register_application_to_queue",
         "Let an application run on a queue",
         body=AppRuntimeConfigCreate,
         read_as=AppRuntimeConfigRead,
         reply=NEW_ID,
+        refusals=(403, 404, 409),
     )
     def create(self, request: Request, queue_id: str, app_id: str) -> Response:
         body = self.body(AppRuntimeConfigCreate)
@@ -217,13 +298,29 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def update(self, request: Request, queue_id: str, app_id: str) -> Response:
         body = self.body(AppRuntimeConfigCreate)
-        return Response(
-            self.store(_config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id)), body)
-        )
+        with self.changing(lambda: self._at(queue_id, app_id)) as config:
+            return Response(self.store(config, body))
+
+    @patching(
+        "app-runtime-config-patch_app_runtime_config",
+        "Change part of a runtime config",
+        body=patch_shape("AppRuntimeConfigPatch", AppRuntimeConfigCreate),
+        reply=AppRuntimeConfigRead,
+    )
+    def partial_update(self, request: Request, queue_id: str, app_id: str) -> Response:
+        with self.changing(lambda: self._at(queue_id, app_id)) as config:
+            self.store(config, patched(AppRuntimeConfigCreate, self.shown(config), read_object(request)))
+            return self.show_stored(config)
 
     @changing("app-runtime-config-delete_app_runtime_config", "Delete a runtime config", reply=None)
     def destroy(self, request: Request, queue_id: str, app_id: str) -> Response:
-        return self.remove(_config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id)))
+        return self.remove(lambda: self._at(queue_id, app_id))
+
+    def shown(self, record: RuntimeConfig) -> AppRuntimeConfigRead:
+        return AppRuntimeConfigRead.of(record)
+
+    def _at(self, queue_id: str, app_id: str) -> RuntimeConfig:
+        return _config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id))
 
 
 def _plugin(caller: access.Caller, name: str) -> Plugin:

@@ -60,14 +60,15 @@ class Health(ApiViewSet):
 
 COLLECTION = {"get": "list", "post": "create", "put": "update"}
 RECORD = {"get": "retrieve", "delete": "destroy"}
+CATALOGUE_RECORD = {**RECORD, "patch": "partial_update"}
 
 operations = [
     path("health", Health.as_view({"get": "retrieve"})),
     path("diagnosis", Diagnosis.as_view({"get": "retrieve"})),
     path("plugins", Plugins.as_view({**COLLECTION})),
-    path("plugins/<str:name>", Plugins.as_view({**RECORD, "put": "update_named"})),
+    path("plugins/<str:name>", Plugins.as_view({**CATALOGUE_RECORD, "put": "update_named"})),
     path("queues", Queues.as_view({**COLLECTION})),
-    path("queues/<id:queue_id>", Queues.as_view({**RECORD})),
+    path("queues/<id:queue_id>", Queues.as_view({**CATALOGUE_RECORD})),
     path("queues/<id:queue_id>/usage", QueueOperations.as_view({"get": "usage"})),
     path("queues/<id:queue_id>/pause", QueueOperations.as_view({"post": "pause"})),
     path("queues/<id:queue_id>/drain", QueueOperations.as_view({"post": "drain"})),
@@ -80,12 +81,12 @@ operations = [
     path("hosts/<id:host_id>/drain", Hosts.as_view({"post": "drain"})),
     path("hosts/<id:host_id>/uncordon", Hosts.as_view({"post": "uncordon"})),
     path("applications", Applications.as_view({**COLLECTION})),
-    path("applications/<id:app_id>", Applications.as_view({**RECORD})),
-    path("app-runtime-config", RuntimeConfigs.as_view({"get": "retrieve"})),
+    path("applications/<id:app_id>", Applications.as_view({**CATALOGUE_RECORD})),
+    path("app-runtime-config", RuntimeConfigs.as_view({"get": "look_up"})),
     path("app-runtime-config/application/<id:app_id>", RuntimeConfigs.as_view({"get": "list"})),
     path(
         "app-runtime-config/<id:queue_id>/application/<id:app_id>",
-        RuntimeConfigs.as_view({"post": "create", "put": "update", "delete": "destroy"}),
+        RuntimeConfigs.as_view({**CATALOGUE_RECORD, "post": "create", "put": "update"}),
     ),
     path("apply", Declarations.as_view({"post": "apply"})),
     path("export", Declarations.as_view({"get": "export"})),
