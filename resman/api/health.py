@@ -1,8 +1,11 @@
 """Probes for load balancers and orchestrators. They need no token, and tell nothing that is private."""
 
 import logging
+import os
+from pathlib import Path
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, JsonResponse
 from redis import RedisError
 
@@ -10,6 +13,7 @@ from jobs import hints
 from jobs.database import is_migrated
 from jobs.execution.health import live_workers
 from resman.api.errors import DATABASE_ERRORS, RETRY_AFTER_SECONDS
+from resman.diagnosis.disk import full_folder
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +23,10 @@ def liveness(request: HttpRequest | None = None) -> JsonResponse:
 
 
 def readiness(request: HttpRequest | None = None) -> JsonResponse:
-    """Without Redis or workers, jobs are still accepted and kept, so those are only reported."""
+    """Without Redis or workers, jobs are still accepted and kept, so those are only reported.
+
+    So is a full disk: for as long as the database answers, jobs can be read, and cleaned to make room.
+    """
     states = services()
     ready = states["database"] == "ok"
     return JsonResponse(
@@ -31,7 +38,7 @@ def readiness(request: HttpRequest | None = None) -> JsonResponse:
 
 def services() -> dict[str, Any]:
     database, workers = _database_and_workers()
-    return {"database": database, "redis": _redis(), "workers": workers}
+    return {"database": database, "redis": _redis(), "workers": workers, **_disk()}
 
 
 def _database_and_workers() -> tuple[str, int | None]:
@@ -42,6 +49,13 @@ def _database_and_workers() -> tuple[str, int | None]:
     except DATABASE_ERRORS as error:
         logger.warning("The database did not answer: %s", error)
         return "unreachable", None
+
+
+def _disk() -> dict[str, str]:
+    """Nothing, unless the database's folder is in sight."""
+    if not os.access(settings.RESMAN_DATABASE_DIR, os.F_OK):
+        return {}
+    return {"disk": "full" if full_folder(Path(settings.RESMAN_DATABASE_DIR)) else "ok"}
 
 
 def _redis() -> str:

@@ -11,14 +11,24 @@ class Check:
     remedy: str = ""
 
 
-def service_checks(database: str, redis: str, workers: int | None) -> list[Check]:
+def service_checks(database: str, redis: str, workers: int | None, disk: str | None = None) -> list[Check]:
     """From the fields of `/readyz`, which answers even when no token can be checked."""
-    return [*_database(database), _redis(redis), *([] if workers is None else [_workers(workers)])]
+    return [*_disk(disk), *_database(database), _redis(redis), *([] if workers is None else [_workers(workers)])]
+
+
+def _disk(state: str | None) -> list[Check]:
+    if state == "full":
+        remedy = "Make room on it, but delete nothing in PostgreSQL's folder. Work then goes on."
+        return [Check("disk", False, "The disk of PostgreSQL's data or write-ahead log is full.", remedy)]
+    return [Check("disk", True, "PostgreSQL has room.")] if state else []
 
 
 def _database(state: str) -> list[Check]:
     if state == "unreachable":
-        remedy = "Start it, or correct RESMAN_DATABASE_URL and restart web and workers. The web log has the error."
+        remedy = (
+            "See that it runs and that its disk has room, or correct RESMAN_DATABASE_URL and restart web and workers. "
+            "The web log has the error."
+        )
         return [Check("database", False, "PostgreSQL does not answer the web process.", remedy)]
     migrations = Check("migrations", True, "All are applied.")
     if state != "ok":

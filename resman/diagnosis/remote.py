@@ -44,6 +44,6 @@ def _examine(client: Client) -> list[Check]:
 def _without_a_token(readiness: httpx.Response) -> list[Check]:
     try:
         states = readiness.json()
-        return service_checks(states["database"], states["redis"], states["workers"])
+        return service_checks(states["database"], states["redis"], states["workers"], states.get("disk"))
     except (ValueError, LookupError, TypeError):
         return []

@@ -35,5 +35,5 @@ def read_pid(descriptor: int) -> int | None:
 
 
 def write_pid(descriptor: int, pid: int) -> None:
-    os.ftruncate(descriptor, 0)
-    os.pwrite(descriptor, f"{pid}\n".encode(), 0)
+    """Over the old number, which takes no more room on a full disk."""
+    os.ftruncate(descriptor, os.pwrite(descriptor, f"{pid}\n".encode(), 0))

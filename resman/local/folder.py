@@ -1,5 +1,6 @@
 """The data folder: its lock, what it remembers between runs, and its `env` file."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -51,7 +52,8 @@ class DataFolder:
             os.close(lock)
             raise LocalError(f"Another `resman up` (process {holder}) is using {self.path}.")
         self._lock = lock
-        files.write_pid(lock, os.getpid())
+        with contextlib.suppress(OSError):  # on a full disk; the number only serves the message above
+            files.write_pid(lock, os.getpid())
         self.withdraw_env()
 
     def release(self) -> None:

@@ -1,5 +1,6 @@
 """Starts and stops everything that an installation needs, in order."""
 
+import logging
 import os
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NoReturn, Self
 import django
 
 from resman import environment
+from resman.diagnosis.disk import full_folder
 from resman.local import ports, signals
 from resman.local.child import Child
 from resman.local.errors import LocalError
@@ -17,6 +19,8 @@ from resman.local.postgres import Postgres
 from resman.local.redis import Redis, check_reachable
 from resman.local.services import Web, Worker
 from resman.local.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
 
 ADMIN_USER = "admin"
 SUPERVISION_SECONDS = 0.25
@@ -32,6 +36,8 @@ class Installation:
         self._with_worker = with_worker
         self._container_host = container_host
         self._supervisor = Supervisor()
+        self._database_dir: Path | None = None  # if the server is ours
+        self._full_folder: Path | None = None
 
     def __enter__(self) -> Self:
         self.folder.acquire()
@@ -55,8 +61,19 @@ class Installation:
     def supervise(self) -> NoReturn:
         while True:
             signals.interrupt_if_asked()
+            self._look_at_disk()
             self._supervisor.restart_ended()
             time.sleep(SUPERVISION_SECONDS)
+
+    def _look_at_disk(self) -> bool:
+        """Says when it has become full or has room again. Returns whether it is full."""
+        full = full_folder(self._database_dir) if self._database_dir else None
+        if full and not self._full_folder:
+            logger.warning("The disk of %s is full. Work goes on once there is room.", full.resolve())
+        elif self._full_folder and not full:
+            logger.warning("The disk of %s has room again.", self._full_folder.resolve())
+        self._full_folder = full
+        return full is not None
 
     def _start(self) -> None:
         for name in ("web", "worker"):  # one of a killed run may still hold the port
@@ -73,6 +90,8 @@ class Installation:
         if hosts := environment.words("RESMAN_ALLOWED_HOSTS"):
             settings["RESMAN_ALLOWED_HOSTS"] = ",".join(dict.fromkeys([*hosts, LOOPBACK]))
         os.environ.update(settings | self._api_urls())
+        if self._database_dir:
+            os.environ["RESMAN_DATABASE_DIR"] = str(self._database_dir)
         self._start_services(state)
         self.variables = {
             "RESMAN_URL": self.url,
@@ -109,6 +128,10 @@ class Installation:
         if not database_url or state.postgres_password in database_url:
             state.postgres_port = self._server_port("postgres", state.postgres_port)
             postgres = Postgres(self.folder.path, state.postgres_port, state.postgres_password)
+            self._database_dir = postgres.data
+            while self._look_at_disk():
+                signals.interrupt_if_asked()
+                time.sleep(SUPERVISION_SECONDS)
             self._supervisor.start(postgres)
             database_url = postgres.url
         redis_url = _given("RESMAN_REDIS_URL")

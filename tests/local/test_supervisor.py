@@ -1,11 +1,14 @@
+import errno
+import re
 import subprocess
 import sys
+import time
 
 import pytest
 
 from resman.local.child import Child
 from resman.local.errors import LocalError
-from resman.local.supervisor import RESTART_LIMIT, Supervisor
+from resman.local.supervisor import Supervisor
 from tests.support.commands import is_running
 from tests.support.waiting import wait_for
 
@@ -30,12 +33,45 @@ class Script(Child):
         return int((self.folder / "script.pid").read_text())
 
 
-def test_a_child_that_keeps_ending_is_reported_with_its_last_words(tmp_path):
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("resman.local.supervisor.PAUSES_SECONDS", (0, 0, 0, 0, 0.01))
+
+
+def supervise_until(supervisor, child, starts):
+    wait_for(lambda: supervisor.restart_ended() or child.log_path.read_text().count("ready") >= starts, "restarts")
+
+
+def test_a_child_that_keeps_ending_is_reported_once_with_its_last_words_and_tried_again(tmp_path, short_pauses, caplog):
     supervisor, child = Supervisor(), Script(tmp_path, "echo ready; echo out of luck; exit 3")
     supervisor.start(child)
-    with pytest.raises(LocalError, match=r"(?s)script exited with code 3, after 5 restarts.*out of luck"):
-        wait_for(supervisor.restart_ended, "the supervisor to give up")
-    assert child.log_path.read_text().count("ready") == RESTART_LIMIT + 1
+    supervise_until(supervisor, child, starts=10)
+    assert re.fullmatch(r"(?s)script exited with code 3, after 5 restarts.*out of luck", caplog.messages[-1])
+    assert len(caplog.messages) == 6
+
+
+def test_a_restart_that_starts_no_process_is_tried_again(tmp_path, short_pauses, caplog):
+    supervisor, child = Supervisor(), Script(tmp_path, "echo ready")
+    supervisor.start(child)
+    faults = [OSError(errno.ENOSPC, "No space left on device"), LocalError("It does not stop.")]
+
+    def launch():
+        if faults:
+            raise faults.pop()
+        Script.launch(child)
+
+    child.launch = launch
+    supervise_until(supervisor, child, starts=2)
+    assert "No space left on device" in caplog.text
+
+
+def test_restarts_are_paced(tmp_path, monkeypatch):
+    monkeypatch.setattr("resman.local.supervisor.PAUSES_SECONDS", (0, 0.2))
+    supervisor, child = Supervisor(), Script(tmp_path, "echo ready")
+    supervisor.start(child)
+    began = time.monotonic()
+    supervise_until(supervisor, child, starts=4)
+    assert time.monotonic() - began >= 0.4
 
 
 def test_a_child_that_ignores_the_request_to_stop_is_killed(tmp_path):
