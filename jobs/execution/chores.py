@@ -21,7 +21,7 @@ from jobs.models import Benchmark, Errand, Reservation, Rollout, Runner, RunnerP
 from jobs.retention import apply_retention
 from jobs.rollouts.pools.scaler import scale_pools
 from jobs.rollouts.watchdog import settle_every_store
-from jobs.state import fail_unreserved_jobs
+from jobs.state import BUSY_BUDGETED_QUEUES, fail_unreserved_jobs, stop_overdrafts
 from jobs.submission.idempotency import forget_old_keys
 from jobs.tallies import fold_tallies
 from jobs.webhooks.outbox import prune_deliveries
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 class Chore:
     work: Callable[[], object]
     every_seconds: float
-    only_with: tuple[type[Model], ...] = ()  # it has nothing to do while these tables are empty
+    only_with: tuple[type[Model] | str, ...] = ()  # it has nothing to do while these tables or queries are empty
 
 
 CHORES: list[Chore] = [
@@ -51,9 +51,11 @@ CHORES: list[Chore] = [
     Chore(settle_reservations, every_seconds=5, only_with=(Reservation,)),
     Chore(settle_every_store, every_seconds=1.5, only_with=(Rollout,)),
     Chore(scale_pools, every_seconds=0.5, only_with=(RunnerPool, Runner)),
+    Chore(stop_overdrafts, every_seconds=0.5, only_with=(BUSY_BUDGETED_QUEUES,)),
 ]
-OPTIONAL = list(dict.fromkeys(model for chore in CHORES for model in chore.only_with))
-HAVE_ROWS = "SELECT " + ", ".join(f"EXISTS (SELECT FROM {model._meta.db_table})" for model in OPTIONAL)
+OPTIONAL = list(dict.fromkeys(rows for chore in CHORES for rows in chore.only_with))
+QUERIES = [rows if isinstance(rows, str) else f"SELECT FROM {rows._meta.db_table}" for rows in OPTIONAL]
+HAVE_ROWS = "SELECT " + ", ".join(f"EXISTS ({query})" for query in QUERIES)
 
 
 class Chores:

@@ -13,11 +13,11 @@ from jobs import sql
 from jobs.errors import InvalidError
 from jobs.models import Hold, Queue, Reservation
 from jobs.scheduling import shares
-from jobs.scheduling.values import Hours
+from jobs.scheduling.commitments import read_commitments
+from jobs.scheduling.values import Hours, Load
 from jobs.usage import accounting
 from jobs.usage.idling import Idling
 
-HOUR = timedelta(hours=1)
 # What each reservation's jobs held on average over its span. A flow holds one allocation for all of its ops.
 HELD_BY_JOBS = """
     SELECT span.id, coalesce(sum(job.cpu_millis * part), 0), coalesce(sum(held.memory_bytes * part), 0),
@@ -66,15 +66,15 @@ def has_budget(queue: Queue) -> bool:
 
 
 def check_budget(reservation: Reservation, more: timedelta, now: datetime) -> None:
-    """Whether it may last that much longer, beside what is spent and what stored reservations will still cost."""
+    """Whether it may last that much longer, beside what is spent and what jobs and reservations may still take."""
     queue = reservation.queue
     if not has_budget(queue):
         return
     taken = [(owner_id, past.spent) for (_, owner_id), past in shares.read_history([queue.pk], now).items()]
-    taken += [(it.owner_id, _cost(it, it.expires_at - it.charged_until)) for it in unsettled().filter(queue=queue)]
+    taken += [(it.owner_id, Hours.of(it.load, it.seconds)) for it in read_commitments([queue.pk], now)]
     of_queue = sum((hours for _, hours in taken), Hours())
     of_owner = sum((hours for owner_id, hours in taken if owner_id == reservation.owner_id), Hours())
-    cost = _cost(reservation, more)
+    cost = Hours.of(Load(reservation.cpu_millis, 0, reservation.gpus), more.total_seconds())
     for budget, gone, whose in (
         (queue.monthly_budget, of_queue, f"queue {queue} has"),
         (queue.monthly_budget_per_owner, of_owner, f"{reservation.owner.get_username()} has, in queue {queue},"),
@@ -86,7 +86,3 @@ def check_budget(reservation: Reservation, more: timedelta, now: datetime) -> No
                     message=f"It would take {needed:.4g} {kind.upper()}-hours, and {whose} "
                     f"{left:.4g} left of this month's budget of {limit:g}"
                 )
-
-
-def _cost(reservation: Reservation, time: timedelta) -> Hours:
-    return Hours(reservation.cpu_millis / 1000 * (time / HOUR), reservation.gpus * (time / HOUR))

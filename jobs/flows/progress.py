@@ -43,6 +43,7 @@ ENDINGS: dict[str | None, Ending] = {
     Reason.OUT_OF_MEMORY: Ending.EXITED_BADLY,
     Reason.TIMEOUT: Ending.TIMED_OUT,
     Reason.CANCELLED: Ending.STOPPED,
+    Reason.BUDGET: Ending.STOPPED,
     Reason.NOT_NEEDED: Ending.STOPPED,
     Reason.DEPENDENCY: Ending.NEVER_STARTED,
     Reason.LOST: Ending.HOST_LOST,
@@ -122,7 +123,7 @@ def _ending(operation: Operation, *, job_expired: bool) -> Ending:
 def _cut_short(reason: str | None, *, expired: bool) -> Ending:
     if expired or reason == Reason.TIMEOUT:
         return Ending.JOB_EXPIRED
-    if reason in (Reason.CANCELLED, Reason.DEPENDENCY):
+    if reason in (Reason.CANCELLED, Reason.BUDGET, Reason.DEPENDENCY):
         return Ending.JOB_STOPPED
     return Ending.HOST_LOST if reason == Reason.LOST else Ending.BROKE
 
@@ -132,7 +133,7 @@ def _of_plain_job(job: Job) -> OpProgress:
     name = job.steps.values_list("name", flat=True).get()
     if job.is_live:
         ending = None
-    elif job.reason_code in (Reason.TIMEOUT, Reason.CANCELLED, Reason.DEPENDENCY):
+    elif job.reason_code in (Reason.TIMEOUT, Reason.CANCELLED, Reason.BUDGET, Reason.DEPENDENCY):
         ending = _cut_short(job.reason_code, expired=job.expired)
     else:
         ending = ENDINGS.get(job.reason_code, Ending.BROKE)

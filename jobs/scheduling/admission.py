@@ -33,7 +33,10 @@ def admit_waiting_jobs(*, at_a_glance: bool = False) -> int:
         if not (waiting := candidates.glance() if at_a_glance else candidates.heads_and_windows()):
             return 0
         now = timezone.now()
-        decided = plan(take_snapshot(waiting, now), now.timestamp())
+        snapshot = take_snapshot(waiting, now)
+        decided = plan(snapshot, now.timestamp())
+        if state.give_defaults(snapshot, decided):
+            return 0  # another pass follows at once
         if decided.admissions or decided.preemptions or decided.blocked:
             state.commit_plan(decided)
         depth = candidates.GLANCE if at_a_glance else candidates.LEAST_DEPTH

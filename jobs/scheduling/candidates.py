@@ -23,7 +23,8 @@ COLUMNS = """
     job.priority, job.parallelism IS NOT NULL, job.timeout_seconds + job.stop_grace_seconds,
     extract(epoch FROM job.blocked_since)::float, job.parent_job_id, job.workspace_id,
     (SELECT engine_id FROM jobs_workspace WHERE id = job.workspace_id),
-    job.preemptible, job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements
+    job.preemptible, job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements,
+    job.stop_grace_seconds, job.budget_exempt, job.is_flow
 """
 # These statements name their queue in an array. Given a plain equality, the planner drops it from the order, finds the
 # rest in the primary key, and may walk that through the whole history.
@@ -104,11 +105,12 @@ def unsaved(job: Job, job_id: int) -> Candidate:
         *(job.priority, job.parallelism is not None, duration, None, job.parent_job_id),
         *((workspace.pk or job_id, workspace.engine_id) if workspace else (None, None)),
         *(job.preemptible, job.spare, job.reservation_id, job.only_host_id, job.resolved_requirements),
+        *(job.stop_grace_seconds, job.budget_exempt, job.is_flow),
     )
 
 
 def _candidate(*row: Any) -> Candidate:
     pk, queue_id, plugin_id, cpu_millis, memory_bytes, gpus, ready, owner_id, priority, is_array, duration, *rest = row
-    rest[-1] = tuple(Requirement(**each) for each in rest[-1])
+    rest[-4] = tuple(Requirement(**each) for each in rest[-4])
     each = Load(cpu_millis or 0, memory_bytes or 0, gpus, 1)
     return Candidate(pk, queue_id, plugin_id, each, ready, owner_id, priority, is_array, duration or math.inf, *rest)

@@ -26,5 +26,7 @@ def latest_start(snapshot: Snapshot, job_id: int, now: float) -> float | None:
         if now == math.inf:
             break
         holdings = [holding for holding in planner.room.holdings if holding.ends_by > now]
-        snapshot = replace(snapshot, holdings=holdings, candidates=waiting)
+        snapshot = replace(
+            snapshot, holdings=holdings, candidates=waiting, commitments=planner.room.budgets.commitments
+        )
     return None

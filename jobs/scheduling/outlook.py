@@ -11,6 +11,7 @@ from jobs.scheduling.room import Room
 from jobs.scheduling.values import Candidate, Plan, Refusal, Snapshot
 
 ROOM_IS_TAKEN = Refusal("the free room goes to jobs that come before it", for_room=True)
+BUDGET_IS_TAKEN = Refusal("what is left of the budget goes to jobs that come before it", for_room=True)
 PASS_IS_FULL = Refusal("it fits, but the next admission pass has too many other jobs to start", for_room=True)
 NAMED = 5  # how many other jobs a reason names
 
@@ -48,6 +49,8 @@ class Outlook:
         planner, plan = self._next_pass
         if any(admission.job.id == job.id for admission in plan.admissions):
             return None
+        if planner.room.budgets.refusal(job):
+            return BUDGET_IS_TAKEN
         if job.id not in planner.passed_over:
             return PASS_IS_FULL if planner.room.fits(job) else ROOM_IS_TAKEN
         claim = planner.passed_over[job.id]

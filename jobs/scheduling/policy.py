@@ -123,7 +123,7 @@ class Planner:
         """Admit the line's first job that may start, or one replica of it if it is an array."""
         while line.jobs:
             job = line.jobs.popleft()
-            size = (job.each, job.together, job.duration)
+            size = (job.each, job.together, job.duration, job.grace, job.budget_exempt)
             shape = (job.queue_id, job.owner_id, size, job.preemptible, job.constraints, self._holds_claim(job))
             if shape in self._refused or not self._may_start(job):
                 if is_new_shape := shape not in self._refused:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from jobs.scheduling.arithmetic import how_many_fit, shortfall
+from jobs.scheduling.budgets import Budgets
 from jobs.scheduling.cohorts import Cohorts, excess, overlap
 from jobs.scheduling.placement import EMPTY, Hosts
 from jobs.scheduling.spare import free_slots
-from jobs.scheduling.values import Candidate, History, Holding, Hours, Limits, Load, Refusal, Slot, Snapshot
+from jobs.scheduling.values import Candidate, Holding, Limits, Load, Refusal, Slot, Snapshot
 
 
 class Room:
@@ -23,11 +24,9 @@ class Room:
         self._in_cohorts = {queue.id for queue in snapshot.queues.values() if queue.cohort}
         self._free_slots: dict[int, int] = {}
         self.owner_use: defaultdict[tuple[int | None, int], Load] = defaultdict(Load)
-        self._queue_spent: defaultdict[int, Hours] = defaultdict(Hours)
+        self.budgets = Budgets(snapshot)
         for holding in self.holdings:
             self._charge(holding, holding.load)
-        for (queue_id, _), history in snapshot.history.items():
-            self._queue_spent[queue_id] += history.spent
 
     def fits(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
         return self.fits_queue(job) and not self._ruled_out(job) and self.hosts.have_room(job, avoiding)
@@ -105,6 +104,7 @@ class Room:
         slots = self.spare_slots(job) if job.spare else 0
         placed = self.hosts.choose(job, avoiding)
         self.hosts.settle_workspace(job, placed[0][0].engine_id)
+        self.budgets.take(job)
         for _, holding in placed:
             self.holdings.append(replace(holding, ends_by=until, preemptible=job.preemptible, spare=job.spare))
             self._charge(self.holdings[-1], holding.load)
@@ -147,10 +147,8 @@ class Room:
         queue, owner = self.snapshot.queues[job.queue_id], (job.queue_id, job.owner_id)
         if queue.paused:
             return Refusal(f"queue {queue.name} is paused")
-        if words := _overspent(job, queue.budget, self._queue_spent[queue.id]):
-            return Refusal(f"queue {queue.name} has used {words} this month")
-        if words := _overspent(job, queue.owner_budget, self.snapshot.history.get(owner, History()).spent):
-            return Refusal(f"its owner has used {words} in queue {queue.name} this month")
+        if words := self.budgets.refusal(job):
+            return Refusal(words)
         if not self.fits_owner(job):
             where = f"for its owner in queue {queue.name}"
             return Refusal(shortfall(job.need, queue.owner_limits, self.owner_use[owner], where))
@@ -168,13 +166,3 @@ class Room:
 
 def _within(job: Candidate, limits: Limits, used: Load) -> bool:
     return how_many_fit(job.each, limits, used) >= job.together
-
-
-def _overspent(job: Candidate, budget: Hours, spent: Hours) -> str:
-    if job.reservation_id:  # its hosts are paid for, whether or not it runs
-        return ""
-    if job.each.gpus and spent.gpu >= budget.gpu:
-        return f"{spent.gpu:.6g} of its budget of {budget.gpu:g} GPU-hours"
-    if job.each.cpu_millis and spent.cpu >= budget.cpu:
-        return f"{spent.cpu:.6g} of its budget of {budget.cpu:g} CPU-hours"
-    return ""

@@ -75,5 +75,10 @@ def read_history(queue_ids: Collection[int], now: datetime) -> dict[tuple[int, i
     return {(row[0], row[1]): History(row[2:6], Hours(*row[6:])) for row in rows}
 
 
+def seconds_left_in_month(now: datetime) -> float:
+    today = now.astimezone(UTC)
+    return (datetime(today.year + today.month // 12, today.month % 12 + 1, 1, tzinfo=UTC) - now).total_seconds()
+
+
 def _month_of(moment: datetime) -> datetime:
     return moment.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from jobs import sql
 from jobs.catalogue.amounts import Amounts
 from jobs.models import Queue, QueueState
+from jobs.scheduling.cohorts import Cohorts
+from jobs.scheduling.commitments import read_commitments
 from jobs.scheduling.hosts import read_open_and_closed
-from jobs.scheduling.shares import read_history
+from jobs.scheduling.shares import read_history, seconds_left_in_month
 from jobs.scheduling.values import Candidate, Holding, Hours, Limits, Load, QueueView, Snapshot
 
 UNREAD = ["description", "attributes", "storages", "env"]
@@ -49,24 +52,43 @@ def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: 
     if not in_detail and any(each.spare for each in holdings):  # any job may have to displace them
         holdings = _holdings()
     hosts, closed_hosts = read_open_and_closed(candidates)
+    accounts = _accounts(queues, now)
+    return replace(accounts, hosts=hosts, closed_hosts=closed_hosts, holdings=holdings, candidates=candidates)
+
+
+def take_budget_snapshot(queue_ids: Collection[int], now: datetime) -> Snapshot:
+    """Enough to say whom budgets stop, and to admit no one."""
+    return _accounts(read_queues(queue_ids), now)
+
+
+def _accounts(queues: Mapping[int, QueueView], now: datetime) -> Snapshot:
+    """What is spent is read first, so that nothing is counted both as promised and, later, as spent."""
     return Snapshot(
         queues=queues,
-        hosts=hosts,
-        closed_hosts=closed_hosts,
-        holdings=holdings,
-        candidates=candidates,
+        hosts={},
         history=read_history(queues, now),
+        commitments=read_commitments([pk for pk, queue in queues.items() if queue.has_budget], now),
+        month_left=seconds_left_in_month(now),
     )
 
 
 def read_queues(queue_ids: Collection[int]) -> dict[int, QueueView]:
     return {
-        queue.pk: _view(queue) for queue in QUEUES.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(queue_ids))
+        queue.pk: view_of(queue) for queue in QUEUES.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(queue_ids))
     }
 
 
 def read_cohorts(names: Collection[str]) -> dict[int, QueueView]:
-    return {queue.pk: _view(queue) for queue in Queue.objects.current().filter(cohort__in=names).defer(*UNREAD)}
+    return {queue.pk: view_of(queue) for queue in Queue.objects.current().filter(cohort__in=names).defer(*UNREAD)}
+
+
+def read_reach(queue: Queue) -> Amounts:
+    """The most that it could hold, with all that its cohort may lend."""
+    members = read_cohorts([queue.cohort]) if queue.cohort else {}
+    if queue.pk not in members:  # it may have just left the cohort
+        return Amounts.of(queue.maximum_allowed_resources)
+    reach = Cohorts(members.values()).reach(members[queue.pk])
+    return Amounts(reach.cpu_millis, reach.memory_bytes, reach.gpus)
 
 
 def total_holdings() -> list[Holding]:
@@ -90,7 +112,7 @@ def _holdings() -> list[Holding]:
     ]
 
 
-def _view(queue: Queue) -> QueueView:
+def view_of(queue: Queue) -> QueueView:
     instances = queue.maximum_allowed_worker_instances
     return QueueView(
         id=queue.pk,

@@ -57,6 +57,10 @@ class Hours:
     def __add__(self, other: "Hours") -> "Hours":
         return Hours(self.cpu + other.cpu, self.gpu + other.gpu)
 
+    @classmethod
+    def of(cls, load: Load, seconds: float) -> "Hours":
+        return cls(load.cpu_millis / 1000 * (seconds / 3600), load.gpus * (seconds / 3600))
+
 
 NO_BUDGET = Hours(math.inf, math.inf)
 HALF_LIFE_SECONDS = 6 * 3600  # of the average in `History`
@@ -77,6 +81,10 @@ class QueueView:
     borrowing: Limits = Limits()
     lending: Limits = Limits()
     spare_percent: int | None = None
+
+    @property
+    def has_budget(self) -> bool:
+        return not self.budget == self.owner_budget == NO_BUDGET
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +126,9 @@ class Candidate:
     reservation_id: int | None = None
     only_host_id: int | None = None
     requirements: tuple[Requirement, ...] = ()
+    grace: float = 0  # the part of `duration` that follows a request to stop
+    budget_exempt: bool = False  # it ran before budgets stopped jobs, and keeps the terms and the size that it had
+    is_flow: bool = False
 
     @property
     def constraints(self) -> tuple[object, ...]:
@@ -173,6 +184,17 @@ class History:
 
 
 @dataclass(frozen=True, slots=True)
+class Commitment:
+    """What an attempt, a flow or a reservation may still take of a budget: its load, for so long."""
+
+    queue_id: int
+    owner_id: int
+    load: Load
+    seconds: float
+    stoppable_job_id: int | None = None  # set if it has no promised end, and so goes on while anything is left
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     queues: Mapping[int, QueueView]
     hosts: Mapping[int, Sequence[HostView]]  # those that take work now, by plugin
@@ -180,6 +202,8 @@ class Snapshot:
     candidates: Sequence[Candidate] = ()
     history: Mapping[tuple[int, int], History] = field(default_factory=dict)  # by queue and owner
     closed_hosts: Mapping[int, Sequence[HostView]] = field(default_factory=dict)  # those that may take work again
+    commitments: Sequence[Commitment] = ()  # only in queues that have a budget
+    month_left: float = math.inf  # in seconds
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,9 @@ from jobs.state.directing import (
 )
 from jobs.state.evicting import evict
 from jobs.state.opening import open_job, open_jobs
+from jobs.state.overdrafts import BUSY_BUDGETED_QUEUES, stop_overdrafts
 from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
+from jobs.state.sizing import give_defaults
 from jobs.state.stopping import (
     request_auto_clean,
     request_clean,
@@ -28,6 +30,7 @@ from jobs.state.unreserving import fail_unreserved_jobs
 from jobs.state.waking import end_backoffs, release_hold
 
 __all__ = [
+    "BUSY_BUDGETED_QUEUES",
     "Ended",
     "Launched",
     "Progressed",
@@ -41,6 +44,7 @@ __all__ = [
     "fail_logistics",
     "fail_unreserved_jobs",
     "finish_cleaning",
+    "give_defaults",
     "open_job",
     "open_jobs",
     "receiving_definition",
@@ -54,4 +58,5 @@ __all__ = [
     "restart_operations",
     "restart_replicas",
     "stop_operations",
+    "stop_overdrafts",
 ]

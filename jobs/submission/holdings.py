@@ -1,6 +1,6 @@
 """The records that submissions refer to, each read and locked once in a transaction."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from django.db.models import Q
 
@@ -11,6 +11,8 @@ from jobs.fleet.matching import Requirement
 from jobs.fleet.metrics import resolve_requirements
 from jobs.fleet.reservations import check_reservation
 from jobs.models import Job, Queue, Reservation, Secret
+from jobs.scheduling.defaults import suited_hosts
+from jobs.scheduling.values import HostView
 from jobs.submission.request import JobRequest
 from jobs.submission.sources import Sources, hold_sources
 
@@ -25,6 +27,7 @@ class Holdings:
         self._visible: set[int] = set()
         self._requirements: dict[str, tuple[Requirement, ...]] = {}
         self._reservations: dict[tuple[int, int], Reservation] = {}
+        self._hosts: dict[tuple[int, int | None, str], Sequence[HostView]] = {}
         self._secrets: dict[tuple[int, str], tuple[Secret | None, Secret | None]] = {}
 
     def sources(self, request: JobRequest) -> Sources:
@@ -55,6 +58,13 @@ class Holdings:
             queue = self.sources(request).queue
             self._reservations[pair] = check_reservation(self._caller, request.reservation_id, queue)
         return self._reservations[pair]
+
+    def hosts(self, request: JobRequest) -> Sequence[HostView]:
+        """Those on which the job could run."""
+        if (key := (request.queue_id, request.reservation_id, repr(request.requirements))) not in self._hosts:
+            queue = self.sources(request).queue
+            self._hosts[key] = suited_hosts(queue, self.requirements(request), request.reservation_id)
+        return self._hosts[key]
 
     def secrets(self, queue: Queue, name: str) -> tuple[Secret | None, Secret | None]:
         """The submitter's own of that name, and the queue's. Neither is locked: they are read again at the start."""

@@ -3,8 +3,7 @@
 from jobs.catalogue.amounts import CPU, MEMORY, Amounts, Dimension, excesses
 from jobs.errors import InvalidError, Problem
 from jobs.models import Queue
-from jobs.scheduling.cohorts import Cohorts
-from jobs.scheduling.snapshot import read_cohorts
+from jobs.scheduling.snapshot import read_reach
 from plugins.values import Resources
 
 
@@ -39,7 +38,7 @@ def check_fit(resources: Resources, replicas: int, queue: Queue, *, may_borrow: 
     total, per_owner = Amounts.of(queue.maximum_allowed_resources), Amounts.of(queue.maximum_resources_per_owner)
     in_all = "in all"
     if queue.cohort and may_borrow:
-        total, in_all = _reach(queue), f"with all that cohort {queue.cohort} may lend"
+        total, in_all = read_reach(queue), f"with all that cohort {queue.cohort} may lend"
     elif queue.cohort:
         in_all = "in all, and only a preemptible job that is not spare may borrow"
     need = "1 replica needs" if replicas == 1 else f"{replicas} replicas need"
@@ -55,10 +54,6 @@ def check_fit(resources: Resources, replicas: int, queue: Queue, *, may_borrow: 
         (dimension, f"{need} {needed}, but queue {queue} allows one owner {allowed}")
         for dimension, needed, allowed in excesses(each, per_owner, replicas)
     ]
-    if each.cpu_millis is None and (shared := _first(total.cpu_millis, per_owner.cpu_millis)) is not None:
-        faults.append((CPU, f"Queue {queue} shares out {CPU.describe(shared)}, so a job must name its cpu"))
-    elif each.cpu_millis is None and _budgets_cpu(queue):
-        faults.append((CPU, f"Queue {queue} has a budget of CPU-hours, so a job must name its cpu"))
 
     problems = [Problem(("resources_requested", dimension.key), message) for dimension, message in faults]
     if 0 < (cap := queue.maximum_allowed_worker_instances) < replicas:
@@ -79,19 +74,6 @@ def memory_ceiling(replicas: int, queue: Queue) -> int | None:
         (queue.maximum_resources_per_owner, replicas),
     ]
     return min((size // among for cap, among in caps if (size := Amounts.of(cap).memory_bytes)), default=None)
-
-
-def _reach(queue: Queue) -> Amounts:
-    members = read_cohorts([queue.cohort])
-    if queue.pk not in members:  # it has just left the cohort
-        return Amounts.of(queue.maximum_allowed_resources)
-    reach = Cohorts(members.values()).reach(members[queue.pk])
-    return Amounts(reach.cpu_millis, reach.memory_bytes, reach.gpus)
-
-
-def _budgets_cpu(queue: Queue) -> bool:
-    budgets = (queue.monthly_budget, queue.monthly_budget_per_owner)
-    return any(budget and budget.get("cpu_hours") is not None for budget in budgets)
 
 
 def _first(*values: int | None) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -11,6 +12,7 @@ from jobs import access, state
 from jobs.catalogue.amounts import Amounts
 from jobs.catalogue.rules import refusals_at
 from jobs.models import Job, Step
+from jobs.scheduling.defaults import with_defaults
 from jobs.submission.controllers import is_controller
 from jobs.submission.holdings import Holdings
 from jobs.submission.options import check_takes_jobs, resolve_options
@@ -39,9 +41,11 @@ def resolve(
     sources = holdings.sources(request)
     queue = sources.queue
     requested, configured = Amounts.of(request.resources_requested), Amounts.of(sources.config.default_resources)
-    resources = resolve_resources(requested, configured, queue)
+    named, may_borrow = resolve_resources(requested, configured, queue), request.preemptible and not request.spare
+    hosts = partial(holdings.hosts, request)
+    [resources] = with_defaults([named], queue, hosts, replicas=request.together, may_borrow=may_borrow)
     workload = resolve_workload(request, sources, resources)
-    check_fit(resources, request.together, queue, may_borrow=request.preemptible and not request.spare)
+    check_fit(resources, request.together, queue, may_borrow=may_borrow)
     options = resolve_options(holdings, request, queue, resources)
     with refusals_at():
         workload = sources.plugin.prepare(workload, queue.attributes)

@@ -9,6 +9,7 @@ from jobs import limits
 from jobs.catalogue import images, shapes
 from jobs.errors import InvalidError
 from jobs.models import Queue
+from jobs.scheduling.defaults import usual_shm_bytes
 from jobs.submission.controllers import controller_env
 from jobs.submission.request import JobRequest
 from jobs.submission.secrets import layered_env
@@ -74,7 +75,7 @@ def pull_policy(attributes: Mapping[str, Any], image: str | None) -> PullPolicy:
 def shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | None:
     if "shm_size_gb" in attributes:
         return to_bytes(attributes["shm_size_gb"])
-    return None if resources.memory_bytes is None else resources.memory_bytes // 2
+    return usual_shm_bytes(resources)
 
 
 def _env(request: JobRequest, sources: Sources) -> dict[str, str]:

@@ -27,10 +27,10 @@ def let_pass(**duration):
     """Move all that has happened this far into the past."""
     moments = {
         Reservation: ("created_at", "expires_at", "charged_until"),
-        Attempt: ("created_at", "finished_at"),
+        Attempt: ("created_at", "started_at", "stop_requested_at", "finished_at"),
         Allocation: ("created_at",),
         Flow: ("admitted_at",),
-        Job: ("finished_at",),
+        Job: ("started_at", "finished_at"),
     }
     for model, columns in moments.items():
         model.objects.update(**{column: F(column) - timedelta(**duration) for column in columns})

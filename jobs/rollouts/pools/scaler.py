@@ -13,7 +13,7 @@ from jobs.models import Job, JobStatus, QueueState, Reason, Runner, RunnerPool
 from jobs.rollouts.pools import backlog, policy, retiring
 from jobs.rollouts.pools.submitting import submit_runners
 
-NOT_ITS_FAULT = (Reason.CANCELLED, Reason.PREEMPTED)
+NOT_ITS_FAULT = (Reason.CANCELLED, Reason.PREEMPTED, Reason.BUDGET)
 REMEMBERED = ("surplus_since", "failures", "failed_at", "error")
 
 

@@ -18,6 +18,7 @@ _ENDINGS: dict[str | None, tuple[str, str]] = {
     Reason.CANCELLED: ("stopped", "idle"),
     Reason.DEPENDENCY: ("never started", "idle"),
     Reason.TIMEOUT: ("timed out", "bad"),
+    Reason.BUDGET: ("out of budget", "bad"),
 }
 _TONES: dict[str, str] = {OperationStatus.PENDING: "idle", OperationStatus.RUNNING: "busy"}
 

@@ -185,7 +185,7 @@ def test_an_owners_cap_holds_up_no_one_else_and_shows_in_the_usage(line_with, ot
 @pytest.mark.parametrize(("budget", "binds_others"), [("monthly_budget", True), ("monthly_budget_per_owner", False)])
 def test_a_spent_budget_keeps_jobs_waiting_until_it_is_raised(line_with, other, budget, binds_others):
     line = line_with(**{budget: {"cpu_hours": 1e-9}})
-    assert line.outcomes(line.submit()) == ["succeeded"]
+    assert line.outcomes(line.submit(FOR_EVER)) == ["budget"]
     waiting = line.submit()
 
     assert "CPU-hours" in line.read(waiting)["pending_reason"]

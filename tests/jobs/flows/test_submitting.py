@@ -174,8 +174,8 @@ def test_a_stub_waits_for_its_definition_which_is_held_to_what_was_allowed_then(
 
 
 def test_a_stub_that_no_definition_could_fit_is_refused():
-    with refused("resources_requested", "cpu", saying="must name its cpu"):
-        make_flow(flow_queue(maximum_allowed_resources={"cpu": 2}), definition=STUB)
+    with refused("resources_requested", "cpu", saying="has 2 CPU in all"):
+        make_flow(flow_queue(maximum_allowed_resources={"cpu": 2}), definition=STUB, resources_requested={"cpu": 3})
 
 
 def test_a_rerun_is_the_same_flow_at_a_new_address():

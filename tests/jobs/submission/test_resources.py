@@ -63,7 +63,6 @@ def test_the_maximum_supplies_gpus_only_to_a_job_that_says_nothing(sources, gpus
         ("maximum_allowed_resources", "cpu", 1, 0.1, 11, "11 replicas need 1.1 CPU, but queue q has 1 CPU in all"),
         ("maximum_allowed_resources", "memory_gb", 1, 0.1, 11, "1.1 GiB of memory, but queue q has 1 GiB"),
         ("maximum_allowed_resources", "nvidia_gpu", 0, 1, 1, "1 replica needs 1 GPU, but queue q has 0 GPUs"),
-        ("maximum_allowed_resources", "cpu", 8, None, 1, "shares out 8 CPU, so a job must name its cpu"),
     ],
 )
 def test_a_job_that_could_never_fit_is_refused_with_the_numbers(cap, key, most, each, replicas, words):
