@@ -2,6 +2,7 @@ pytest_plugins = [
     "tests.support.services",
     "tests.support.lab",
     "tests.support.cluster",
+    "tests.support.copies",
     "tests.support.endpoint",
     "tests.support.engine",
     "tests.support.registry",

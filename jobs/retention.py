@@ -9,6 +9,7 @@ from django.db.models import BooleanField, Exists, Func, OuterRef, Q, QuerySet, 
 from django.utils import timezone
 
 from jobs import sql, state
+from jobs.copies.deletions import note_deletion
 from jobs.database import bounded_transaction
 from jobs.expiry import DAY_SECONDS, LONGEST_SECONDS, Periods, needed_jobs, periods_by_queue
 from jobs.models import (
@@ -113,6 +114,7 @@ def delete_jobs() -> bool:
     old = old.filter(~Exists(Workspace.objects.filter(TO_REMOVE | Q(transfers__isnull=False), made_by=OuterRef("pk"))))
     if not (job_ids := _first_ids(_unneeded(old.order_by("finished_at")))):
         return False
+    note_deletion(job_ids)
     if attempts := _first_ids(Attempt.objects.filter(job__in=job_ids), ROWS_AT_ONCE):
         return bool(
             _delete_some(LogChunk.objects.filter(attempt__in=attempts), CHUNKS_AT_ONCE)

@@ -5,6 +5,7 @@ from collections import Counter
 from queue import SimpleQueue
 from threading import Event, Thread
 
+from jobs.copies import standing
 from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
 from jobs.webhooks import outbox
@@ -42,6 +43,8 @@ class Courier(Thread):
     def _begin_due(self) -> None:
         self._busy -= Counter(self._finished.get() for _ in range(self._finished.qsize()))
         with borrowed_connection():
+            if standing.is_paused():
+                return
             claims = outbox.claim_due(AT_ONCE - self._busy.total(), self._busy)
         for claim in claims:
             Thread(target=self._deliver, args=[claim], name="delivery", daemon=True).start()

@@ -13,6 +13,7 @@ from django.db.models.functions import Now
 
 from jobs import hints, installation, tallies
 from jobs.catalogue import load_plugin
+from jobs.copies import standing
 from jobs.database import borrowed_connection, is_migrated, storable
 from jobs.execution import probing
 from jobs.execution.admitter import Admitter
@@ -39,6 +40,8 @@ class Crew:
         self._stopping = Event()
         self._muster_due = Event()
         self._stewards: dict[tuple[int, datetime], list[Steward]] = {}  # by plugin, as it was last saved
+        self._standing: standing.Standing | None = None
+        self._saw_restart = False
         self._courier = Courier(self._stopping)
         self._admitter = Admitter(self._stopping)
         self._threads = [
@@ -105,20 +108,24 @@ class Crew:
             troubles.note(error)
 
     def _muster(self) -> None:
-        plugins = {(plugin.pk, plugin.updated_at): plugin for plugin in Plugin.objects.current()}
+        installation.key()  # makes the row of a new installation
+        if (own := standing.review()) != self._standing:
+            self._follow(own)
+        if own is None:
+            return
+        plugins = {(plugin.pk, plugin.updated_at): plugin for plugin in Plugin.objects.current() if not own.doubt}
         for outdated in self._stewards.keys() - plugins.keys():
             for steward in self._stewards.pop(outdated):
                 steward.stop()
         problems = {steward.plugin.name: steward.problem for steward in self._all_stewards() if steward.problem}
-        installation_key = installation.key()
         for version in plugins.keys() - self._stewards.keys():
             plugin = plugins[version]
             try:
-                engines = load_plugin(plugin).engines(installation_key)
+                engines = load_plugin(plugin).engines(own.key)
             except Exception as error:  # one broken plugin must not cost the others their stewards
                 problems[plugin.name] = str(error)
                 continue
-            self._stewards[version] = [Steward(plugin, engine, self.name) for engine in engines]
+            self._stewards[version] = [Steward(plugin, engine, self.name, own, self._saw_restart) for engine in engines]
             for steward in self._stewards[version]:
                 steward.start()
         Worker.objects.bulk_create(
@@ -127,6 +134,18 @@ class Crew:
             unique_fields=["name"],
             update_fields=["seen_at", "problems"],
         )
+
+    def _follow(self, own: standing.Standing | None) -> None:
+        """The database has restarted, was swapped, or was adopted: what the stewards know of it is void."""
+        before, self._standing = self._standing, own
+        self._saw_restart = bool(before and not before.doubt)
+        for steward in self._all_stewards():
+            steward.stop()
+        self._stewards = {}
+        if own and own.key != installation.key():
+            installation.key.cache_clear()
+        if own and own.doubt:
+            logger.error("%s This worker starts, stops and removes nothing. %s", own.doubt, standing.REMEDY)
 
     def _keep_listening(self) -> None:
         troubles = Troubles(logger, "listening for hints")
@@ -139,11 +158,14 @@ class Crew:
 
     def _listen(self) -> None:
         with borrowed_connection():
-            channel = hints.worker_channel()
+            key, channel = installation.key(), hints.worker_channel()
         with hints.redis_client().pubsub() as subscription:
             subscription.subscribe(channel)
             pinged = False
             while not self._stopping.is_set():
+                with borrowed_connection():
+                    if key != installation.key():
+                        return  # `resman manage adopt --new` has changed the channel
                 if message := subscription.get_message(timeout=PING_SECONDS):
                     pinged = False
                     if message["type"] == "message":

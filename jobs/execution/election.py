@@ -8,20 +8,22 @@ from django.conf import settings
 from django.db import connection, transaction
 
 from jobs import sql
+from jobs.copies.standing import IS_ACTIVE_BOOT_SQL
 from jobs.database import BOUNDS, borrowed_connection
 from jobs.execution.health import heartbeat_seconds, seconds_ago
 from jobs.models import Lease
 
-CLAIM = """
+MAY_ACT = f"(%(boot)s::text = '' OR {IS_ACTIVE_BOOT_SQL})"
+CLAIM = f"""
     INSERT INTO jobs_lease AS lease (duty, holder, epoch, expires_at)
-    VALUES (%(duty)s, %(holder)s, 1, now() + make_interval(secs => %(seconds)s))
+    SELECT %(duty)s, %(holder)s, 1, now() + make_interval(secs => %(seconds)s) WHERE {MAY_ACT}
     ON CONFLICT (duty) DO UPDATE
     SET holder = excluded.holder, expires_at = excluded.expires_at,
         epoch = lease.epoch + (lease.epoch <> %(epoch)s)::int
     WHERE lease.epoch = %(epoch)s OR lease.expires_at <= now()
     RETURNING epoch
 """
-FENCE = f"SELECT {BOUNDS} FROM jobs_lease WHERE duty = %(duty)s AND epoch = %(epoch)s::bigint"
+FENCE = f"SELECT {BOUNDS} FROM jobs_lease WHERE duty = %(duty)s AND epoch = %(epoch)s::bigint AND {MAY_ACT}"
 
 
 class DeposedError(Exception):
@@ -29,8 +31,9 @@ class DeposedError(Exception):
 
 
 class Election:
-    def __init__(self, duty: str, holder: str) -> None:
-        self._duty, self._holder = duty, holder
+    def __init__(self, duty: str, holder: str, boot: str = "") -> None:
+        """With a boot of the database, the duty is held only in that boot, and while work is not paused."""
+        self._duty, self._holder, self._boot = duty, holder, boot
         self._epoch = 0
         self._renew_at = 0.0
 
@@ -41,7 +44,14 @@ class Election:
         seconds = settings.RESMAN_LEASE_SECONDS
         with borrowed_connection(), connection.cursor() as cursor:
             cursor.execute(
-                CLAIM, {"duty": self._duty, "holder": self._holder, "epoch": self._epoch, "seconds": seconds}
+                CLAIM,
+                {
+                    "duty": self._duty,
+                    "holder": self._holder,
+                    "epoch": self._epoch,
+                    "boot": self._boot,
+                    "seconds": seconds,
+                },
             )
             (self._epoch,) = cursor.fetchone() or (0,)
         self._renew_at = time.monotonic() + heartbeat_seconds() if self._epoch else 0.0
@@ -62,6 +72,6 @@ class Election:
     def fenced(self) -> Iterator[None]:
         """A transaction that a deposed holder cannot begin."""
         with borrowed_connection(), transaction.atomic():
-            if not sql.run(FENCE, duty=self._duty, epoch=self._epoch):
+            if not sql.run(FENCE, duty=self._duty, epoch=self._epoch, boot=self._boot):
                 raise DeposedError(self._duty)
             yield

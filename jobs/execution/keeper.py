@@ -10,11 +10,12 @@ from threading import Event, Lock, Thread
 from django.db.models import Q
 
 from jobs import state
+from jobs.copies import leftovers
 from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
 from jobs.flows.downloads.cache import Order
 from jobs.flows.downloads.downloader import Downloader
-from jobs.models import Engine, Transfer, Workspace
+from jobs.models import Engine, Leftover, Transfer, Workspace
 from jobs.models.workspace import TO_INSPECT, TO_REMOVE
 from jobs.workspaces.inspecting import inspect
 from jobs.workspaces.porter import Porter
@@ -139,6 +140,9 @@ class Keeper(Thread):
             found = set(self._workspaces.names(scope))
             with borrowed_connection():
                 kept = set(Workspace.objects.filter(name__in=found, removed=False).values_list("name", flat=True))
+                kept |= leftovers.record(
+                    self._row.pk, scope, Leftover.Kind.WORKSPACE, leftovers.unknown_workspaces(found)
+                )
             for name in found - kept:
                 logger.warning("Removing workspace %s, which no job has", name)
                 try:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from threading import Event, Thread
 
+from jobs.copies import leftovers
 from jobs.database import borrowed_connection
 from jobs.execution.trouble import Troubles
-from jobs.models import Attempt, AttemptState
+from jobs.models import Attempt, AttemptState, Leftover
 from plugins.base import Engine
 from plugins.values import Sighting
 
@@ -26,11 +27,12 @@ class Lookout:
         engine: Engine,
         scope: str,
         *,
+        engine_id: int,
         on_sighting: Callable[[Sighting], None],
         on_list: Callable[[str, Sequence[Sighting]], None],
         has_work: Callable[[], bool],
     ) -> None:
-        self._engine, self._scope = engine, scope
+        self._engine, self._scope, self._engine_id = engine, scope, engine_id
         self._on_sighting, self._on_list, self._has_work = on_sighting, on_list, has_work
         self._troubles = Troubles(logger, f"watching engine {engine.name}")
         self._stopping = Event()
@@ -61,7 +63,7 @@ class Lookout:
                 if time.monotonic() >= self._sweep_at:
                     orphans = list(self._find_orphans())  # first, so that the list is not left open for long
                     self._sweep_at = time.monotonic() + ORPHAN_SWEEP_SECONDS
-                    self._remove(orphans)
+                    self._remove(self._without_leftovers(orphans))
                     self._engine.tidy(self._scope)
             except Exception as error:
                 self._note(error)
@@ -78,6 +80,12 @@ class Lookout:
                 container_id, state = claims.get(seen.name, (None, None))
                 if container_id != seen.id and state != AttemptState.ASSIGNED:
                     yield seen
+
+    def _without_leftovers(self, orphans: Sequence[Sighting]) -> list[Sighting]:
+        with borrowed_connection():
+            unknown = leftovers.unknown_containers([orphan.name for orphan in orphans])
+            kept = leftovers.record(self._engine_id, self._scope, Leftover.Kind.CONTAINER, unknown)
+        return [orphan for orphan in orphans if orphan.name not in kept]
 
     def _remove(self, orphans: Sequence[Sighting]) -> None:
         for orphan in orphans:

@@ -1,4 +1,4 @@
-"""One worker's tie to one engine: reach it, stand for election, and supervise it while elected."""
+"""One worker's tie to one engine: reach it, check it, stand for election, and supervise it while elected."""
 
 import logging
 from contextlib import suppress
@@ -6,12 +6,14 @@ from threading import Event, Thread
 
 from django.db import Error as DatabaseError
 
+from jobs.copies.standing import HaltedError, Standing
 from jobs.database import borrowed_connection
 from jobs.execution import inventory
 from jobs.execution.election import DeposedError, Election
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.supervisor import Supervisor
 from jobs.execution.trouble import Troubles
+from jobs.execution.vetting import Marker, Vetting
 from jobs.models import Engine, Plugin
 from plugins import base
 from plugins.errors import PluginError
@@ -20,15 +22,18 @@ from plugins.values import EngineInfo
 logger = logging.getLogger(__name__)
 
 STAND_SECONDS = 1.0
+LAST_MARK_SECONDS = 3.0
 
 
 class Steward(Thread):
-    def __init__(self, plugin: Plugin, engine: base.Engine, worker: str) -> None:
+    def __init__(self, plugin: Plugin, engine: base.Engine, worker: str, own: Standing, saw_restart: bool) -> None:
+        """It serves one boot of the database. `saw_restart` says that this worker served the one before."""
         super().__init__(name=f"steward-{engine.name}", daemon=True)
         self.plugin = plugin
         self.problem = ""  # why this worker cannot reach the engine
         self.engine_id: int | None = None
         self._engine, self._worker = engine, worker
+        self._own, self._saw_restart = own, saw_restart
         self._troubles = Troubles(logger, f"plugin {plugin.name}, engine {engine.name}")
         self._stopping = False
         self._alarm = Event()
@@ -54,6 +59,8 @@ class Steward(Thread):
         while not self._stopping:
             try:
                 self._serve()
+            except HaltedError:  # the crew stops this steward when it next looks
+                self._pause(heartbeat_seconds())
             except DeposedError as error:
                 logger.info("No longer supervising engine %s: %s", self._engine.name, error)
             except Exception as error:
@@ -66,18 +73,24 @@ class Steward(Thread):
         with borrowed_connection():
             row = inventory.find_engine(self.plugin, self._engine.name, info)
         self.engine_id = row.pk
-        election = Election(f"engine:{row.pk}", self._worker)
+        vetting = Vetting(row, self._engine, self._own)
+        vetting.vet(self._pause, saw_restart=self._saw_restart)
+        election = Election(f"engine:{row.pk}", self._worker, self._own.boot)
         while not election.win():
             self._pause(STAND_SECONDS)
             if self._stopping:
                 return
+        marker = Marker(vetting, self._engine.name)
+        marker.start()
         try:
             self._supervise(row, election)
         finally:
-            with suppress(DatabaseError, DeposedError):  # then the lease lapses by itself, or is not ours
-                with election.fenced():
+            marker.stop()
+            with suppress(DatabaseError):  # then the lease lapses by itself
+                with suppress(DeposedError), election.fenced():
                     inventory.close_for_work(row)
                 election.resign()
+            marker.join(LAST_MARK_SECONDS)
 
     def _supervise(self, row: Engine, election: Election) -> None:
         info = self._confirm(row)

@@ -7,6 +7,7 @@ from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
 from jobs import sql
+from jobs.copies import leftovers
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import load_assignments
 from jobs.execution.driver import Site
@@ -121,6 +122,8 @@ class Supervisor(Thread):
         self._more_to_remove = len(rows) - len(stop_requests) == REMOVALS_AT_ONCE
         removals = [pk for pk, live, _ in rows if not live and pk not in self._roster]
         if new := [pk for pk in stop_requests if pk not in self._roster] + removals[: self._roster.room_for_removals]:
+            if self._row.checked_generation:  # the database was adopted once
+                leftovers.avoid_their_names(new)
             for assignment in load_assignments(new):
                 self._look_out(assignment.workload.scope)
                 self._roster.add(driver_for(assignment, self._site))
@@ -143,6 +146,7 @@ class Supervisor(Thread):
         self._lookouts[scope] = Lookout(
             self._engine,
             scope,
+            engine_id=self._row.pk,
             on_sighting=self._post(self._roster.sight),
             on_list=self._post(self._compare),
             has_work=lambda: self._has_containers,

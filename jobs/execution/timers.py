@@ -8,6 +8,7 @@ from threading import Event, Thread
 from django.db import Error as DatabaseError
 
 from jobs import state
+from jobs.copies import standing
 from jobs.database import borrowed_connection
 from jobs.execution.chores import Chores
 from jobs.execution.election import DeposedError, Election
@@ -35,7 +36,11 @@ class Timers(Thread):
         troubles = Troubles(logger, "timers")
         while not self._stopping.wait(TICK_SECONDS):
             try:
-                if self._election.win():
+                with borrowed_connection():
+                    is_paused = standing.is_paused()
+                if is_paused:
+                    self._awake_since = time.monotonic()
+                elif self._election.win():
                     self._tick()
             except DeposedError:
                 self._awake_since = time.monotonic()

@@ -9,6 +9,7 @@ from jobs.models.grant import ControllerScope, Grant, Role
 from jobs.models.host import Engine, Host, HostState
 from jobs.models.idempotency import IdempotencyKey
 from jobs.models.job import Condition, Dependency, Event, Job, JobStatus, OnFailure, Reason, Step
+from jobs.models.leftover import Leftover
 from jobs.models.market import Prefetch, PrefetchState, QueueMetadata, RequiredKind, RequiredResource
 from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, MetricValue
 from jobs.models.pool import Runner, RunnerPool
@@ -64,6 +65,7 @@ __all__ = [
     "Job",
     "JobStatus",
     "Lease",
+    "Leftover",
     "LogChunk",
     "Metric",
     "MetricType",

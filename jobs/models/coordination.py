@@ -15,6 +15,16 @@ class Installation(models.Model):
     key = models.CharField(max_length=8, default=new_installation_key)
     failed_metric_retry_minutes = models.FloatField(default=60, db_default=60)
 
+    # What tells this database from its copies. See `jobs.copies`.
+    place = models.JSONField(default=dict, db_default={})
+    generation = models.BigIntegerField(default=0, db_default=0)  # grows with each `resman manage adopt`
+    boot = models.CharField(max_length=12, blank=True, default="", db_default="")
+    earlier_boots = models.JSONField(default=list, db_default=[])
+    booted_at = models.DateTimeField(null=True)  # when a worker first saw this boot
+    cleared = models.BooleanField(default=True, db_default=True)  # the engines have been checked in this boot
+    doubt = models.TextField(blank=True, default="", db_default="")  # why it is taken for a copy or an old state
+    last_deleted_job = models.BigIntegerField(default=0, db_default=0)  # no job with a higher id was ever deleted
+
     class Meta:
         constraints = [models.CheckConstraint(condition=models.Q(id=1), name="installation_is_single")]
 

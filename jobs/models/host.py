@@ -16,6 +16,9 @@ class Engine(models.Model):
     scopes = models.JSONField(default=list)  # every scope that was ever used here, so that its orphans are found
     configured_at = models.DateTimeField(null=True)  # the plugin's `updated_at` when a worker last reached it
     seen_at = models.DateTimeField()
+    # The `Installation`'s boot and generation when it was last checked against what this engine holds.
+    checked_boot = models.CharField(max_length=12, blank=True, default="", db_default="")
+    checked_generation = models.BigIntegerField(default=0, db_default=0)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["plugin", "identity"], name="engine_unique")]

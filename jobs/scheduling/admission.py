@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from django.utils import timezone
 
 from jobs import hints, sql, state, tallies
+from jobs.copies.standing import IS_PAUSED_SQL
 from jobs.database import bounded_transaction
 from jobs.scheduling import candidates
 from jobs.scheduling.policy import plan
@@ -15,11 +16,10 @@ ADMISSION_LOCK = int.from_bytes(b"admit")
 
 
 @contextmanager
-def admission_lock() -> Iterator[None]:
-    """A transaction during which no one else takes capacity."""
+def admission_lock() -> Iterator[bool]:
+    """A transaction during which no one else takes capacity. It yields whether work is paused on this database."""
     with bounded_transaction():
-        sql.run(f"SELECT pg_advisory_xact_lock({ADMISSION_LOCK})")
-        yield
+        yield sql.run(f"SELECT {IS_PAUSED_SQL}, pg_advisory_xact_lock({ADMISSION_LOCK})")[0][0]
 
 
 def await_admission_lock() -> None:
@@ -29,8 +29,8 @@ def await_admission_lock() -> None:
 
 def admit_waiting_jobs(*, at_a_glance: bool = False) -> int:
     """Run one pass, and return how many jobs it admitted. What a glance misses, the timers' next pass finds."""
-    with tallies.timed(tallies.SCHEDULER_PASS), admission_lock():
-        if not (waiting := candidates.glance() if at_a_glance else candidates.heads_and_windows()):
+    with tallies.timed(tallies.SCHEDULER_PASS), admission_lock() as is_paused:
+        if is_paused or not (waiting := candidates.glance() if at_a_glance else candidates.heads_and_windows()):
             return 0
         now = timezone.now()
         snapshot = take_snapshot(waiting, now)

@@ -11,6 +11,7 @@ from functools import cached_property
 from django.utils import timezone
 
 from jobs import access, sql
+from jobs.copies import standing
 from jobs.database import one_moment
 from jobs.execution.health import live_workers
 from jobs.models import Attempt, Condition, Dependency, Job, JobStatus, Plugin
@@ -23,6 +24,7 @@ from jobs.scheduling.snapshot import take_snapshot
 from jobs.scheduling.values import Candidate, Snapshot
 
 NO_WORKER = "no worker is running"
+IN_DOUBT = "the database is a copy or an old state, so nothing starts until an administrator runs `resman manage adopt`"
 ABOUT_TO_START = "it fits, and waits for the next admission pass"
 HELD = "it is on hold until it is released"
 AWAITS_DEFINITION = "it waits for its definition"
@@ -79,7 +81,7 @@ def prospect(job: Job, reader: access.Caller) -> Prospect:
             return Prospect(True, None, inquiry.now)
         whole = inquiry.outlook.whole
     start = latest_start(whole, asked.id, inquiry.now.timestamp())
-    known = start is not None and reason != NO_WORKER
+    known = start is not None and reason not in (NO_WORKER, IN_DOUBT)
     return Prospect(False, reason, datetime.fromtimestamp(start or 0, UTC) if known else None)
 
 
@@ -96,8 +98,11 @@ class Inquiry:
         self._is_seen: dict[int, bool] = {}
         self.outlook = Outlook(take_snapshot(jobs, self.now), self._read_whole, self.now.timestamp(), self._seen)
         self._problems_by_worker = list(live_workers().values_list("problems", flat=True))
+        self._is_in_doubt = bool(standing.doubt())
 
     def reason(self, job: Candidate) -> str:
+        if self._is_in_doubt:
+            return IN_DOUBT
         refusal = self.outlook.refusal(job)
         if refusal in (None, NO_HOST) and not self._problems_by_worker:
             return NO_WORKER

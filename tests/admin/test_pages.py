@@ -26,6 +26,7 @@ from jobs.models import (
     Installation,
     Job,
     Lease,
+    Leftover,
     Metric,
     MetricValue,
     Plugin,
@@ -58,7 +59,7 @@ from tests.support.store_rows import add_store_rows
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 MODELS.remove(DailyUsage)  # its rows are on the pages of `UsageEntry`
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
-FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download}
+FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download, Leftover}
 FOR_ADMINISTRATORS |= {RequiredResource, Prefetch, StoreGrant}
 MARKUP = "<script>alert(1)</script>"
 
@@ -75,6 +76,7 @@ def add_one_of_everything(number, owner=None):
     spent = {"replicas": 1, "cpu_hours": 1, "gpu_hours": 1}
     Share.objects.create(queue=job.queue, owner=job.owner, updated_at=timezone.now(), **held, **spent)
     Worker.objects.create(name=f"worker@{number}", seen_at=timezone.now(), problems={MARKUP: MARKUP})
+    Leftover.objects.create(engine=attempt.engine, kind="container", name=name)
     Lease.objects.create(duty=f"watch:{number}", holder=name, epoch=1, expires_at=timezone.now())
     Sample.objects.create(attempt=attempt, measured_at=timezone.now(), cpu_millis=1, memory_bytes=1)
     account = {"owner": job.owner, "queue": job.queue, "application": application, "labels": job.labels}

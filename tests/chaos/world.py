@@ -14,6 +14,7 @@ import psycopg
 import yaml
 from kubernetes import client, config
 
+from plugins.docker import marks
 from resman.local.child import Child
 from resman.local.ports import LOOPBACK, free_port
 from resman.local.postgres import Postgres
@@ -112,11 +113,12 @@ class World:
 
     def leftovers(self):
         engine, core = self.engine.client.api, self.core
+        volumes = engine.volumes()["Volumes"] or ()  # the installation's mark is one, and stays for good
         in_cluster = (core.list_namespaced_pod, core.list_namespaced_service, core.list_namespaced_secret)
         return [
             *(f"container {each['Names']}" for each in engine.containers(all=True)),
             *(f"network {each['Name']}" for each in engine.networks(filters={"type": "custom"})),
-            *(f"volume {each['Name']}" for each in engine.volumes()["Volumes"] or ()),
+            *(f"volume {each['Name']}" for each in volumes if marks.TEXT_LABEL not in (each["Labels"] or {})),
             *(f"{type(each).__name__} {each.metadata.name}" for read in in_cluster for each in read(self.name).items),
         ]
 

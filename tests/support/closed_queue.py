@@ -88,6 +88,7 @@ def add_private_rows(world):
         *store_rows,
         *add_pool_rows(store_rows[0], with_files),
         models.Installation.objects.get(),
+        models.Leftover.objects.create(engine=attempt.engine, kind="container", name=MARK),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),
         models.ControllerScope.objects.create(job=job, queue_ids=[queue.pk]),
         models.GpuLease.objects.create(allocation=allocation, machine=MARK, gpu_id="0"),

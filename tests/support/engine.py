@@ -11,6 +11,7 @@ from jobs.catalogue import registry
 from jobs.execution import lookout, timers
 from jobs.execution.crew import Crew
 from jobs.models import Allocation, Attempt, GpuLease, Job
+from plugins.docker import marks
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_runtime_config
 from tests.support.waiting import wait_for
 
@@ -69,6 +70,7 @@ def removing_containers(*labs, key=None):
                 remove_container(lab, container["Id"])
             for volume in lab.client.volumes.list(filters={"name": prefix}):
                 volume.remove(force=True)
+            marks.write(lab.client.api, key, "")
             for network in lab.client.api.networks(filters={"label": f"resman.installation={key}"}):
                 with suppress(APIError):  # a crew may be removing it too; and Docker runs only one prune at a time
                     lab.client.api.remove_network(network["Id"])

@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from jobs import access
 from jobs.catalogue.amounts import format_cpu
+from jobs.copies import standing
 from jobs.execution import health
 from jobs.fleet.hosts import Health, with_health
 from jobs.models import Host, Job, JobStatus, Plugin, Queue, Worker
@@ -43,6 +44,7 @@ def dashboard(user: access.Caller) -> dict[str, Any]:
         "waits": _longest_waits(user, jobs),
         "charts": [activity.throughput(), activity.waiting_time()],
         "live_workers": health.live_workers().count(),
+        "doubt": standing.doubt(),
         "has_jobs": jobs.exists(),
         "is_administrator": access.is_administrator(user),
     }

@@ -29,11 +29,13 @@ def run(stay: bool) -> None:
 
     heading("Starting PostgreSQL, Redis, the web process and a worker")
     with (
+        contextlib.ExitStack() as afterwards,
         tempfile.TemporaryDirectory(prefix="resman-demo-") as folder,
         Installation(Path(folder), port=0) as installation,
         contextlib.closing(Tour(installation.url, installation.variables["RESMAN_TOKEN"])) as tour,
     ):
         click.echo(f"  Ready at {installation.url}")
+        afterwards.callback(runtime.remove_mark, chosen, _installation_key())
         try:
             tour.run(chosen)
             _show_next_steps(installation, chosen.image)
@@ -46,6 +48,16 @@ def run(stay: bool) -> None:
     if not is_clean:
         raise LocalError("The demo has stopped, but may have left containers whose names start with resman-.")
     click.echo("\nThe demo has stopped and removed all that it made. `resman up` runs a resman that keeps its data.")
+
+
+def _installation_key() -> str:
+    from jobs import installation  # only once Django is set up
+    from resman.local import database
+
+    try:
+        return installation.key()
+    finally:
+        database.disconnect()
 
 
 def _clean(tour: Tour) -> bool:

@@ -9,6 +9,8 @@ import click
 import docker
 from docker.errors import APIError, ImageNotFound
 
+from plugins.docker import DockerPlugin
+from plugins.errors import PluginError
 from plugins.values import PullPolicy
 
 DEFAULT_IMAGE = "busybox"
@@ -40,6 +42,14 @@ def choose() -> Runtime:
         {"module_name": "plugins.docker", "class_name": "DockerPlugin"},
         attributes={"image": image, "pull_policy": PullPolicy.IF_MISSING},
     )
+
+
+def remove_mark(chosen: Runtime, installation: str) -> None:
+    """The worker has left an empty volume on Docker. The process plugin's mark goes with the demo's folder."""
+    if chosen.plugin["class_name"] == DockerPlugin.__name__:
+        for engine in DockerPlugin({}).engines(installation):
+            with contextlib.closing(engine), contextlib.suppress(PluginError):
+                engine.write_mark("", "")
 
 
 def _obstacle_to_docker(image: str) -> str | None:
