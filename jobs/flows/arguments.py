@@ -12,12 +12,13 @@ from jobs import limits
 from jobs.catalogue import shapes
 from jobs.flows.ports import ExposedPort, PortOrNumber
 from jobs.flows.resources import Resource, Target
-from jobs.flows.syntax import OR_LITERAL, OR_MARKER, OR_SPREAD, Shape
+from jobs.flows.syntax import OR_LITERAL, OR_MARKER, OR_SPREAD, UNRESOLVED, Shape
 
 MAX_ALIASES = 32
 MAX_RESOURCES = 64
 MAX_VOLUME_NAME_LENGTH = 128
 MAX_RESTART_TRIES = 1_000_000
+NO_GPUS_TO_SEE = f"{shapes.GPU_VARIABLE} gives an op no GPUs: set gpu to true"
 
 _HOST_LABEL = r"[A-Za-z0-9_](?:[A-Za-z0-9_-]{0,61}[A-Za-z0-9_])?"
 
@@ -37,12 +38,21 @@ def _check_volume_name(name: str) -> None:
 
 
 def _check_variables(env: dict[str, str]) -> None:
-    if shapes.GPU_VARIABLE in env:
+    """The value all stands for the job's own GPUs. It never reaches a runtime, to which it means the machine's."""
+    if env.get(shapes.GPU_VARIABLE, "all") != "all":
         raise ValueError(f"An op cannot choose its GPUs with {shapes.GPU_VARIABLE}: set gpu to true instead")
 
 
+def cmd_of_text(script: str) -> list[str]:
+    return ["/bin/sh", "-c", script] if script else []
+
+
+def entrypoint_of_text(name: str) -> list[str]:
+    return [name] if name else []
+
+
 def _or_text(split: Callable[[str], list[str]]) -> BeforeValidator:
-    return BeforeValidator(lambda value: (split(value) if value else []) if isinstance(value, str) else value)
+    return BeforeValidator(lambda value: split(value) if isinstance(value, str) else value)
 
 
 def _refuse_repeats(values: Iterable[object], what: str) -> None:
@@ -63,7 +73,7 @@ def _one_or_many(value: object, check: Callable[[object], object], info: Validat
 
 
 Env = Annotated[shapes.Env, shapes.checked_by(_check_variables)]
-Entrypoint = Annotated[shapes.Arguments, _or_text(lambda name: [name])]
+Entrypoint = Annotated[shapes.Arguments, _or_text(entrypoint_of_text)]
 _VolumeName = Annotated[
     str, Field(max_length=MAX_VOLUME_NAME_LENGTH), shapes.checked_by(_check_volume_name), OR_LITERAL
 ]
@@ -107,7 +117,7 @@ class RunArgs(Shape):
 
     image: Annotated[shapes.ImageReference, OR_LITERAL]
     entrypoint: Entrypoint = []  # empty keeps the image's own
-    cmd: Annotated[shapes.Arguments, _or_text(lambda script: ["/bin/sh", "-c", script])] = []
+    cmd: Annotated[shapes.Arguments, _or_text(cmd_of_text)] = []
     env: Env = Field({}, repr=False)
     work_dir: Annotated[shapes.WorkingDir, OR_LITERAL] = ""
     gpu: bool = False
@@ -124,6 +134,12 @@ class RunArgs(Shape):
     private: bool = False
     restart_policy: Annotated[RestartPolicy | _NamedPolicy, BeforeValidator(_choose_policy)] = "no"
     authentication: Authentication = Authentication()
+
+    @model_validator(mode="after")
+    def _has_gpus_to_see(self, info: ValidationInfo) -> Self:
+        if info.context != UNRESOLVED and shapes.GPU_VARIABLE in self.env and not self.gpu:
+            raise ValueError(NO_GPUS_TO_SEE)
+        return self
 
     @model_validator(mode="after")
     def _mounts_differ(self) -> Self:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, field_
 from jobs import limits
 from jobs.catalogue import shapes
 from jobs.errors import InvalidError
-from jobs.flows.arguments import Entrypoint, Env, RunArgs, VolumeArgs
+from jobs.flows.arguments import NO_GPUS_TO_SEE, Entrypoint, Env, RunArgs, VolumeArgs
 from jobs.flows.plan import plan_operations
 from jobs.flows.resources import check_url
 from jobs.flows.results import ResultPattern, from_text
@@ -166,5 +166,15 @@ def parse(data: object) -> Definition:
     definition = shapes.parse(_DEFINITION, data)
     if not definition.ops and not definition.logistics.send:
         raise InvalidError.at("ops", message="A flow needs an op, unless logistics.send is to bring its definition")
+    _check_gpus_to_see(definition)
     plan_operations(definition)
     return definition
+
+
+def _check_gpus_to_see(definition: Definition) -> None:
+    have_gpus = [definition.wants_gpu(index) for index in range(len(definition.ops))]
+    if shapes.GPU_VARIABLE in definition.global_.env and have_gpus and not any(have_gpus):
+        raise InvalidError.at("global", "env", message=NO_GPUS_TO_SEE)
+    for index, op in enumerate(definition.ops):
+        if shapes.GPU_VARIABLE in op.args.get("env", {}) and not have_gpus[index]:
+            raise InvalidError.at("ops", index, "args", "env", message=NO_GPUS_TO_SEE)

@@ -13,6 +13,8 @@ from pydantic import TypeAdapter
 from jobs import limits
 from jobs.catalogue import shapes
 from jobs.errors import InvalidError
+from jobs.flows.arguments import cmd_of_text, entrypoint_of_text
+from jobs.flows.commands import Result, Word, with_results_as_text
 from jobs.flows.definition import Definition, Global, RunArgs, VolumeArgs
 from jobs.flows.errors import Fault, OperationError
 from jobs.flows.syntax import LITERAL, PAIRS, REMOVE_IF_EMPTY, SPREAD, VARIABLES, holds_literal, is_spread
@@ -20,6 +22,7 @@ from jobs.flows.syntax import LITERAL, PAIRS, REMOVE_IF_EMPTY, SPREAD, VARIABLES
 LookUp = Callable[[str], str | list[str] | None]
 
 _WORD_LISTS = ("cmd", "entrypoint", "aliases")
+_RESULT = re.compile(r"ops\.[^.]+\.results\.")
 _OBJECT_LISTS = ("expose", "resources", "volumes")
 _RUN_ARGS, _VOLUME_ARGS = TypeAdapter(RunArgs), TypeAdapter(VolumeArgs)
 
@@ -35,7 +38,7 @@ def resolve_args(definition: Definition, index: int, look_up: LookUp) -> RunArgs
     try:
         if op.makes_volume:
             return shapes.parse(_VOLUME_ARGS, args)
-        return shapes.parse(_RUN_ARGS, _with_defaults(args, definition.global_))
+        return shapes.parse(_RUN_ARGS, _with_command(_with_defaults(args, definition.global_)))
     except InvalidError as error:
         raise OperationError(Fault.DEFINITION, f"With its literals resolved, the op is not valid: {error}") from None
 
@@ -59,12 +62,24 @@ def _without_markers(args: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_defaults(args: dict[str, Any], defaults: Global) -> dict[str, Any]:
+    env = {
+        name: text for name, text in defaults.env.items() if name != shapes.GPU_VARIABLE
+    }  # it is for those with GPUs
     return args | {
-        "env": defaults.env | args.get("env", {}),
+        "env": env | args.get("env", {}),
         "gpu": defaults.gpu or args.get("gpu", False),
         "entrypoint": defaults.entrypoint if args.get("entrypoint", "") == "" else args["entrypoint"],
         "work_dir": args.get("work_dir") or defaults.work_dir,
     }
+
+
+def _with_command(args: dict[str, Any]) -> dict[str, Any]:
+    entrypoint, cmd = args["entrypoint"], args.get("cmd", [])
+    entrypoint, cmd = with_results_as_text(
+        entrypoint_of_text(entrypoint) if isinstance(entrypoint, str) else entrypoint,
+        cmd_of_text(cmd) if isinstance(cmd, str) else cmd,
+    )
+    return args | {"entrypoint": entrypoint, "cmd": cmd}
 
 
 class _Resolver:
@@ -79,10 +94,13 @@ class _Resolver:
             return [each for item in (value if isinstance(value, list) else [value]) for each in self._objects(item)]
         if name in _WORD_LISTS and isinstance(value, list):
             return [word for item in value for word in self._words(item)]
-        resolved = self._anything(value)
-        if name in _WORD_LISTS and holds_literal(value) and (words := _as_words(resolved)) is not None:
-            return words
-        return resolved
+        if name in _WORD_LISTS and holds_literal(value):
+            word = self._word(value)
+            if (words := _as_words(word)) is None:
+                return word
+            result = next((part for part in word.parts if isinstance(part, Result)), None)
+            return [Word.of(Result(result.literal, [each])) for each in words] if result else words
+        return self._anything(value)
 
     def _objects(self, item: Any) -> Iterator[Any]:
         if is_spread(item):
@@ -98,9 +116,23 @@ class _Resolver:
             yield self._anything(item)
 
     def _words(self, item: str) -> Iterator[str]:
-        for text in self._pieces(item):
-            words = _as_words(text) if LITERAL.fullmatch(item) else None
-            yield from [text] if words is None else words
+        if not (literal := LITERAL.fullmatch(item)):
+            yield self._word(item)
+            return
+        for text in self._values(literal):
+            words = _as_words(text)
+            for word in [text] if words is None else words:
+                yield Word.of(Result(item, [word])) if _RESULT.match(literal[1]) else word
+
+    def _word(self, text: str) -> Word:
+        parts: list[str | Result] = []
+        position = 0
+        for literal in LITERAL.finditer(text):
+            values = self._values(literal)
+            given = Result(literal[0], values) if _RESULT.match(literal[1]) else " ".join(values)
+            parts += [text[position : literal.start()], given]
+            position = literal.end()
+        return Word.of(*parts, text[position:])
 
     def _anything(self, value: Any) -> Any:
         if isinstance(value, str):

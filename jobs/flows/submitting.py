@@ -16,6 +16,7 @@ from jobs.flows.definition import Definition, Logistics, parse
 from jobs.flows.errands import plan_errands
 from jobs.flows.policy import ANY_IMAGE, Policy, definition_of, draft_policy, policy_of
 from jobs.flows.request import FlowRequest
+from jobs.flows.requirements import require_stated_vram
 from jobs.flows.steps import Layout, lay_out
 from jobs.inside import ssh_keys
 from jobs.models import Flow, Job, Operation, Step
@@ -64,6 +65,8 @@ def resolve_flow(caller: access.Submitter, request: FlowRequest, continues: Job 
     if job.awaits_definition and not policy.op_resources:  # or no definition that is delivered could fit
         check_fit(policy.resources_of("", gpu=False), 1, sources.queue)
     layout = Layout([], []) if job.awaits_definition else lay_out(job, parsed, policy, sources.plugin)
+    if not job.awaits_definition:
+        require_stated_vram(job, parsed)
     return ResolvedFlow(job, policy, request.definition, layout, parsed.logistics)
 
 
@@ -94,6 +97,7 @@ def deliver_definition(job: Job, data: object) -> None:
         with refusals_at("queue_id"):
             plugin = load_plugin(locked.plugin)
         _store(locked, lay_out(locked, parsed, policy_of(flow), plugin))
+        require_stated_vram(locked, parsed)
         whole = {**data, "logistics": definition_of(flow)["logistics"]}
         Flow.objects.filter(pk=job.pk).update(**_definition_columns(whole))
 

@@ -74,13 +74,13 @@ def fail_logistics(job_id: int, status: str, message: str) -> None:
 
 @contextmanager
 def receiving_definition(job_id: int) -> Iterator[Job]:
-    """Lock a flow that awaits its definition, for the caller to store its steps and set its size on the job."""
+    """Lock a flow that awaits its definition, for the caller to store its steps and set what the job needs."""
     with open_ledger() as ledger:
         [job] = ledger.lock([job_id])
         if not (job.is_live and job.awaits_definition):
             raise ConflictError(f"Job {job_id} is not waiting for a definition.")
         yield job
-        job.save(update_fields=["cpu_millis", "memory_bytes", "gpus"])
+        job.save(update_fields=["cpu_millis", "memory_bytes", "gpus", "requirements", "resolved_requirements"])
         job.awaits_definition = False
         ledger.record(job, "definition_received")
         settle(ledger)

@@ -40,9 +40,9 @@ def test_global_fills_in_what_an_op_leaves_out():
         (["%%globals.job%%@%%ops.a.endpoint.80%%", "date +%%Y%%m"], None, ["J@a.test", "date +%%Y%%m"]),
         ([FOUND], ['["a", "b"]', '{"a": 1}', "[1]"], ["a", "b", '{"a": 1}', "[1]"]),
         (FOUND, ['["a", "b"]'], ["a", "b"]),
-        (FOUND, ["[ -f x ]"], ["/bin/sh", "-c", "[ -f x ]"]),
+        (f"[ -f {FOUND} ]", ["x"], ["/bin/sh", "-c", "[ -f 'x' ]"]),
         (['["a"]'], None, ['["a"]']),
-        ([FOUND], ["%%global.job%% \\1"], ["%%global.job%% \\1"]),
+        (["x", FOUND], ["%%global.job%% \\1"], ["x", "%%global.job%% \\1"]),
     ],
 )
 def test_literals_in_a_command(cmd, found, resolved):
@@ -115,6 +115,7 @@ def test_a_list_that_only_its_marker_is_left_in_takes_the_default():
         ({"image": FOUND}, ["hush hush"], Fault.DEFINITION, "image"),
         ({"resources": [FOUND]}, [json.dumps({"__spread__": FOUND})], Fault.DEFINITION, "resources.0"),
         ({"env": {"__spread__": FOUND}}, ['{"NVIDIA_VISIBLE_DEVICES": "hush"}'], Fault.DEFINITION, "GPUs"),
+        ({"env": {"__spread__": FOUND}}, ['{"NVIDIA_VISIBLE_DEVICES": "all"}'], Fault.DEFINITION, "set gpu to true"),
     ],
 )
 def test_what_cannot_be_resolved_fails_the_op_and_quotes_no_value(args, found, fault, words):
