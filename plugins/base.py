@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import NotMeasurableError, RefusedError
+from plugins.output import Output, OutputLostError
 from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Usage, Workload
 from plugins.workspaces import Workspaces
 
@@ -83,6 +84,16 @@ class Engine(ABC):
 
         No byte comes twice. A container that is gone, or never ran, yields nothing.
         """
+
+    def output(self, container_id: str) -> Iterator[Output]:
+        """Yield all that an ended container printed, a few MiB at most at a time, or raise `OutputLostError`.
+
+        A flow's results are read from it. Override it if the runtime tells the streams apart, or cuts long lines.
+        """
+        for chunk in self.logs(container_id, ""):
+            if chunk.after_gap:
+                raise OutputLostError("the runtime has dropped part of it")
+            yield Output(chunk.data)
 
     @abstractmethod
     def stop(self, container_id: str, *, force: bool) -> None:

@@ -91,6 +91,7 @@ class Workload:
     start_deadline_seconds: int | None = None  # None is the installation's own
     workspace: str = ""  # the name of the one to put at $RESMAN_WORKSPACE; set after `Plugin.prepare`
     volumes: tuple[Volume, ...] = ()  # only where the plugin `runs_flows`
+    needs_whole_output: bool = False  # `Engine.output` will be asked for it
     # The next two are the plugin's own, set by `Plugin.prepare`.
     scope: str = ""  # the part of the engine that holds the container, such as a namespace
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import cached_property
 
 from django.utils import timezone
 
@@ -9,11 +10,12 @@ from jobs import private_images
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
 from jobs.execution.containers import failed
-from jobs.execution.driver import Driver, Site
-from jobs.flows.building import Launch, extract_results, resolve_launch
+from jobs.execution.driver import FINAL_LOG_TRIES, Driver, Site
+from jobs.flows.building import Launch, resolve_launch
 from jobs.flows.downloads.cache import Order
 from jobs.flows.downloads.remote import DownloadError
 from jobs.flows.errors import Fault, OperationError
+from jobs.flows.extraction import Extraction
 from jobs.flows.resources import Resource
 from jobs.models import Job, Reason
 from jobs.state import Ended, Report
@@ -30,12 +32,31 @@ class OperationDriver(Driver):
         self._image_mark: int | None = None  # if this attempt was the first to take its image for private
         self._download: Future[Volume] | None = None
         self._downloaded = 0  # of its resources, which are fetched in order
+        self._output_failures = 0
+
+    def collect_logs(self, *, to_the_end: bool = False) -> bool:
+        if to_the_end and self._extraction.needs_output:  # first, as a runtime may drop a log that was read to its end
+            self._extract_results()
+        return super().collect_logs(to_the_end=to_the_end)
+
+    @cached_property
+    def _extraction(self) -> Extraction:
+        return Extraction(self.attempt)
+
+    def _extract_results(self) -> None:
+        try:
+            self._extraction.read(self._engine.output(self.attempt.container_id))
+        except Exception:
+            self._output_failures += 1
+            if self._output_failures < FINAL_LOG_TRIES:
+                raise
+            self._extraction.give_up("the runtime would not give it")
 
     def _create(self) -> str | None:
         launch = self._resolve()
         if not all(self._has_workspace(name) for name in launch.volume_names):
             return None
-        if not all(self._has_downloaded(resource) for resource in launch.resources[self._downloaded :]):
+        if not all(self._has_downloaded(*each) for each in launch.resources[self._downloaded :]):
             return None
         if launch.workload:
             self._guard_image()
@@ -56,12 +77,10 @@ class OperationDriver(Driver):
                 )
         return self._resolved
 
-    def _has_downloaded(self, resource: Resource) -> bool:
+    def _has_downloaded(self, resource: Resource, copy: str) -> bool:
         """Once it has, its volume joins the workload."""
         if self._download is None:
-            with borrowed_connection():
-                owner_id = self._owner_id()
-            order = Order(resource=resource, workload=self.workload, owner_id=owner_id, attempt_id=self.attempt.pk)
+            order = Order(resource=resource, workload=self.workload, copy=copy, attempt_id=self.attempt.pk)
             self._download = self._awaiting(self._site.keeper.download(order))
         what = f"its resource for {resource.target}"
         activity, too_late = f"downloading {what}", f"{what} was not downloaded within {self._start_deadline} s"
@@ -104,7 +123,7 @@ class OperationDriver(Driver):
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Ended) and self.attempt.container_id:
-            report = replace(report, results=extract_results(self.attempt))
+            report = self._extraction.added_to(report)
         if isinstance(report, Ended) and report.reason == Reason.IMAGE_PULL:
             self._unmark_image()
         super()._report(report)

@@ -119,7 +119,9 @@ def download_order(required: RequiredResource) -> Order:
 def _remote(definition: Mapping[str, Any]) -> Resource:
     resource = shapes.parse(_REMOTE, {"target": ANY_TARGET, **definition})
     if isinstance(resource, S3Resource) and resource.allow_write:
-        raise InvalidError.at("allowWrite", message="A writable copy is one owner's, so none is fetched in advance")
+        raise InvalidError.at(
+            "allowWrite", message="A writable copy is one job's, and is made from the read-only one: require that"
+        )
     return resource
 
 

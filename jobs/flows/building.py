@@ -2,24 +2,23 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from jobs import crypto, logs
+from jobs import crypto
 from jobs.catalogue import load_plugin
 from jobs.catalogue.images import Image
-from jobs.database import borrowed_connection, bounded_transaction
+from jobs.database import bounded_transaction
 from jobs.errors import InvalidError
-from jobs.flows import exposures, results
+from jobs.flows import exposures
 from jobs.flows.arguments import RunArgs, VolumeArgs, is_host_name
 from jobs.flows.definition import parse
 from jobs.flows.errors import Fault, OperationError
 from jobs.flows.literals import resolve_args
-from jobs.flows.names import host_name, volume_name
+from jobs.flows.names import copy_name, host_name, volume_name
 from jobs.flows.policy import Policy, definition_of, policy_of
 from jobs.flows.resources import Resource
 from jobs.flows.scope import Scope
-from jobs.models import Attempt, AttemptState, Flow, Job, Operation, Step, Workspace
+from jobs.models import Attempt, AttemptState, Job, Operation, Step, Workspace
 from jobs.submission.workload import check_exec_size
 from plugins.errors import CannotRunError, RefusedError
 from plugins.values import DOCKER_HUB, Link, RegistryLogin, Volume, Workload, registry_key
@@ -32,7 +31,8 @@ HUB_ALIASES = {"registry.hub.docker.com", "registry-1.docker.io", "hub.docker.co
 class Launch:
     workload: Workload | None  # None for an op that only makes a volume
     volume_names: tuple[str, ...] = ()  # `Workspace` rows of the job's own, whose folders must exist first
-    resources: tuple[Resource, ...] = ()  # to download, and to add to the workload's volumes
+    # To download, and to add to the workload's volumes. A writable one comes with the name of the job's own copy.
+    resources: tuple[tuple[Resource, str], ...] = ()
     link: Link | None = None
     secret_variables: frozenset[str] = frozenset()
 
@@ -50,7 +50,7 @@ def resolve_launch(attempt: Attempt) -> Launch:
         if isinstance(args, VolumeArgs):
             launch = Launch(workload=None, volume_names=(volume_name(job, args.name),))
         else:
-            launch = _container(job, step, args, policy)
+            launch = _container(job, step, args, policy, has_results=bool(definition.ops[step.index].results))
     except crypto.UndecryptableError as error:
         raise OperationError(Fault.DEFINITION, f"its definition cannot be decrypted: {error}") from None
     except (InvalidError, RefusedError) as error:
@@ -58,24 +58,14 @@ def resolve_launch(attempt: Attempt) -> Launch:
 
     with bounded_transaction():
         _hold(attempt)
-        _open_volumes(attempt, launch.volume_names, policy.template)
+        copies = (name for _, name in launch.resources if name)
+        _open_volumes(attempt, (*launch.volume_names, *copies), policy.template)
         if isinstance(args, RunArgs):
             exposures.expose(operation, args.expose, args.private)
     return launch
 
 
-def extract_results(attempt: Attempt) -> dict[str, list[str] | str] | None:
-    """From the stored log. It borrows a connection only while it reads, and never fails on account of a pattern."""
-    with borrowed_connection():
-        index = Step.objects.values_list("index", flat=True).get(pk=attempt.step_id)
-        written = Flow.objects.values_list(f"definition__ops__{index}__results", flat=True).get(pk=attempt.job_id)
-    if not written:
-        return None
-    patterns = {key: results.ResultPattern.model_validate(results.from_text(each)) for key, each in written.items()}
-    return results.extract(patterns, _lines(attempt.pk))
-
-
-def _container(job: Job, step: Step, args: RunArgs, policy: Policy) -> Launch:
+def _container(job: Job, step: Step, args: RunArgs, policy: Policy, *, has_results: bool) -> Launch:
     if fault := policy.image_fault(args.image):
         raise OperationError(Fault.DEFINITION, fault)
     _check_mount_points(args, policy.template)
@@ -87,6 +77,7 @@ def _container(job: Job, step: Step, args: RunArgs, policy: Policy) -> Launch:
         env=policy.env_with(args.env) | {"NOSANA_ID": job.address},
         working_dir=args.work_dir,
         volumes=volumes,
+        needs_whole_output=has_results,
     )
     check_exec_size(workload)
     prepared = load_plugin(job.plugin).prepare(workload, policy.queue_attributes)
@@ -95,7 +86,7 @@ def _container(job: Job, step: Step, args: RunArgs, policy: Policy) -> Launch:
         # The flow stays where it began, even if its plugin has since been given another namespace.
         workload=replace(prepared, scope=workload.scope, registry_login=_login(args)),
         volume_names=tuple(dict.fromkeys(each.name for each in volumes)),
-        resources=tuple(args.resources),
+        resources=tuple((each, copy_name(job, each)) for each in args.resources),
         link=Link(network=job.internal_id or "", host_name=host_name(job, step.index), aliases=tuple(aliases)),
         secret_variables=frozenset(filter(HIDEABLE.fullmatch, args.env.keys() - policy.fixed_variables)),
     )
@@ -139,17 +130,3 @@ def _open_volumes(attempt: Attempt, names: tuple[str, ...], template: Workload) 
         for name in names
     ]
     Workspace.objects.bulk_create(rows, ignore_conflicts=True)
-
-
-def _lines(attempt_id: int) -> Iterator[str]:
-    position, unfinished = 0, b""
-    while True:
-        with borrowed_connection():
-            page = logs.read(attempt_id, position)
-        if not page.data:
-            break
-        *lines, unfinished = (unfinished + page.data).split(b"\n")
-        yield from (line.decode(errors="replace") for line in lines)
-        position = page.position
-    if unfinished:
-        yield unfinished.decode(errors="replace")

@@ -1,4 +1,4 @@
-"""Why an op could not start."""
+"""Why an op failed, where its container does not tell."""
 
 from enum import StrEnum
 
@@ -9,6 +9,7 @@ class Fault(StrEnum):
     LITERAL = "literal"  # one could not be resolved
     DEFINITION = "definition"  # once resolved, the op is not valid, or not allowed
     RESOURCE = "resource"
+    RESULTS = "results"  # it has run, and they are not whole
 
 
 class OperationError(CannotRunError):

@@ -5,6 +5,7 @@ import hashlib
 import base58
 
 from jobs import installation
+from jobs.flows.resources import Resource, S3Resource
 from jobs.models import Job
 
 
@@ -17,6 +18,14 @@ def volume_name(job: Job, name: str) -> str:
     """A definition may call a volume anything, and a runtime takes a short DNS label."""
     digest = hashlib.sha256(f"{job.address}/{name}".encode()).hexdigest()
     return f"resman-{installation.key()}-ws-{digest[:24]}"
+
+
+def copy_name(job: Job, resource: Resource) -> str:
+    """The volume with the job's own copy of a resource that it may change. Empty for one that it may not."""
+    if not (isinstance(resource, S3Resource) and resource.allow_write):
+        return ""
+    # No volume of a definition has a / in its name.
+    return volume_name(job, f"copy/{resource.model_dump_json(exclude={'target', 'iam'})}")
 
 
 def owner_address(user_id: int) -> str:

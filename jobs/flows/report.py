@@ -17,6 +17,7 @@ BROKEN_EXIT_CODE = 2
 EVENTS: dict[str | None, str] = {
     Fault.RESOURCE: "resource-error",
     Fault.DEFINITION: "operation-error",
+    Fault.RESULTS: "operation-error",
     Reason.IMAGE_PULL: "image-pull-error",
 }
 

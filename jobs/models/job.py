@@ -41,6 +41,7 @@ class Reason(models.TextChoices):
     BUDGET = "budget"
     CANCELLED = "cancelled"
     LOST = "lost"
+    INCOMPLETE_RESULTS = "incomplete_results"
     # An op of a flow is stopped for these two without failing its job.
     RESTARTED = "restarted"
     NOT_NEEDED = "not_needed"

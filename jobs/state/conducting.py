@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from functools import partial
 
+from jobs.flows.errors import Fault
 from jobs.models import Allocation, Attempt, AttemptState, Exposure, Flow, Job, Operation, Reason
 from jobs.models.flow import UNHEALTHY, OperationStatus, Restart
 from jobs.state.endings import MAX_INTERRUPTIONS
@@ -11,6 +12,7 @@ from jobs.state.transitions import stop_attempt, stop_jobs
 
 Status = OperationStatus
 UNSTARTED = (Status.PENDING, Status.WAITING)
+HARMLESS = (None, Reason.NOT_NEEDED)  # ends of an op that do not fail its job
 RESTART_PAUSE_SECONDS = (1, 60)
 LATEST_ATTEMPTS = "id IN (SELECT max(id) FROM jobs_attempt WHERE job_id = %(job)s::bigint GROUP BY step_id)"
 KEPT_BEFORE = "job_id = %(job)s::bigint AND step_id = %(step)s::bigint AND id < %(id)s::bigint AND NOT removed"
@@ -111,7 +113,10 @@ class Conductor:
             operation.restart_at = self._ledger.now + timedelta(seconds=pause)
             return
         operation.cut_short = self._job.stop_requested and bool(attempt.stop_reason)
-        self._end(operation, attempt.reason_code, attempt.message)
+        if operation.fault == Fault.RESULTS and attempt.reason_code in HARMLESS:
+            self._end(operation, Reason.INCOMPLETE_RESULTS, _incomplete_results(operation))
+        else:
+            self._end(operation, attempt.reason_code, attempt.message)
 
     def _cut_short(self, operation: Operation) -> None:
         if not operation.has_ended and not self.live_attempt(operation):
@@ -173,7 +178,7 @@ class Conductor:
     def _finish(self) -> None:
         """Give the allocation back. The job then ends as any other does whose last replica has."""
         job, ledger = self._job, self._ledger
-        failed = [each for each in self.operations.values() if each.reason_code not in (None, Reason.NOT_NEEDED)]
+        failed = [each for each in self.operations.values() if each.reason_code not in HARMLESS]
         if failed and not job.verdict_code:
             first = min(failed, key=lambda each: (each.stage, each.reason_code == Reason.DEPENDENCY))
             job.verdict_code, job.verdict = first.reason_code or "", first.message
@@ -220,6 +225,12 @@ def _policy_restarts(operation: Operation, attempt: Attempt) -> bool:
         return False
     has_tries = operation.restart_tries is None or operation.restarts < operation.restart_tries
     return operation.restart == Restart.ALWAYS or (attempt.reason_code is not None and has_tries)
+
+
+def _incomplete_results(operation: Operation) -> str:
+    errors = {key: found for key, found in operation.results.items() if isinstance(found, str)}
+    causes = (f"{key}: {error.removeprefix('Error: ')}." for key, error in errors.items())
+    return f"The results of op {operation.step.name} are not whole. {' '.join(causes)}"
 
 
 def _progress(operation: Operation) -> tuple[object, ...]:

@@ -21,7 +21,7 @@ from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, des
 from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.execution import Execution
 from plugins.docker.gpu_probe import GpuProbe
-from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
+from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records, read_output
 from plugins.docker.machine import Machine
 from plugins.docker.networks import Networks
 from plugins.docker.transport import engine_url, machine_name
@@ -29,6 +29,7 @@ from plugins.docker.tunnels import Tunnels
 from plugins.docker.usage import measure_each
 from plugins.docker.workspaces import Volumes, check_volume
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, RefusedError, UnreachableError
+from plugins.output import Output, OutputLostError
 from plugins.values import (
     ContainerSpec,
     ContainerState,
@@ -170,6 +171,13 @@ class DockerEngine(Engine):
                 if len(tail) < TAIL_RECORDS or reader.resumes_within(tail):
                     records = tail
             yield from reader.chunks(records, may_have_lost_start)
+
+    def output(self, container_id: str) -> Iterator[Output]:
+        with self._calling() as client:
+            if not (container := self._find(client, container_id)):
+                raise OutputLostError("its container is gone")
+            records, config = _read_log(client, container_id, strict=True), container["HostConfig"]["LogConfig"]
+            yield from read_output(records, config, restore_newlines=client.drops_newline_of_long_lines)
 
     def stop(self, container_id: str, *, force: bool) -> None:
         with self._calling() as client:
@@ -347,14 +355,16 @@ def _look_up(client: Client, id_or_name: str) -> Json | None:
         return None
 
 
-def _read_log(client: Client, container_id: str, **selection: int) -> Iterator[Record]:
+def _read_log(client: Client, container_id: str, *, strict: bool = False, **selection: int) -> Iterator[Record]:
     params = {"stdout": 1, "stderr": 1, "timestamps": 1, **selection}
     try:
         with client.open_stream("GET", f"/containers/{container_id}/logs", params) as stream:
-            yield from parse_records(stream.stream(READ_BYTES))
+            yield from parse_records(stream.stream(READ_BYTES), strict=strict)
     except APIError as error:
         if not isinstance(error, NotFound) and error.status_code != CONFLICT:  # gone, or being removed
             raise
+        if strict:
+            raise OutputLostError("its container is gone") from None
 
 
 def _is_refusal(error: BaseException) -> bool:

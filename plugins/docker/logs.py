@@ -6,12 +6,14 @@ So a cursor holds, for each of the two streams, the last time delivered and how 
 """
 
 import logging
+import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from plugins.output import Output, OutputLostError
 from plugins.values import LogChunk
 
 logger = logging.getLogger(__name__)
@@ -19,6 +21,7 @@ logger = logging.getLogger(__name__)
 Record = tuple[int, bytes, bytes]  # stream, time, data
 
 STDOUT, STDERR = 1, 2
+STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
 FRAME_HEADER = struct.Struct(">BxxxL")
 TIME_LENGTH = len("2000-01-01T00:00:00.000000000Z")  # fixed, so times compare as bytes
 PIECE_BYTES = 16 * 1024
@@ -35,7 +38,8 @@ def log_config(buffer_mb: int) -> dict[str, Any]:
     return {"Type": "local", "Config": options}
 
 
-def parse_records(blocks: Iterable[bytes]) -> Iterator[Record]:
+def parse_records(blocks: Iterable[bytes], *, strict: bool = False) -> Iterator[Record]:
+    """If the engine cannot read on, they end, or if `strict` this raises `OutputLostError`."""
     buffer = b""
     unpack, header_size = FRAME_HEADER.unpack_from, FRAME_HEADER.size
     for block in blocks:
@@ -49,6 +53,8 @@ def parse_records(blocks: Iterable[bytes]) -> Iterator[Record]:
             position = start + length
             if stream not in (STDOUT, STDERR):
                 logger.warning("Docker could not read a container's log: %r", buffer[start:position])
+                if strict:
+                    raise OutputLostError("Docker could not read its log")
                 return
             yield stream, buffer[start : start + TIME_LENGTH], buffer[start + TIME_LENGTH + 1 : position]
         buffer = buffer[position:]
@@ -56,14 +62,35 @@ def parse_records(blocks: Iterable[bytes]) -> Iterator[Record]:
 
 def fills_buffer(records: Iterable[Record], config: dict[str, Any]) -> bool:
     """Whether the driver has begun its last file. Nothing else tells that it may have deleted the first."""
-    options = config.get("Config") or {}
-    if not options.get("max-size", "").isdigit():
-        return False
-    stored = sum(
-        len(data) + (LONG_RECORD_OVERHEAD_BYTES if len(data) == PIECE_BYTES else RECORD_OVERHEAD_BYTES)
-        for _, _, data in records
-    )
-    return stored >= int(options["max-size"]) * (LOG_FILES - 1.5)  # half a file allows for the estimate
+    return sum(_stored_bytes(data) for _, _, data in records) >= _safe_bytes(config)
+
+
+def read_output(records: Iterable[Record], config: dict[str, Any], *, restore_newlines: bool) -> Iterator[Output]:
+    """From all of a log's records."""
+    data, current, room = bytearray(), STDOUT, _safe_bytes(config)
+    mid_line = dict.fromkeys(STREAM_NAMES, False)
+    for stream, _, piece in records:
+        if data and (stream != current or len(data) >= CHUNK_BYTES):
+            yield Output(bytes(data), STREAM_NAMES[current])
+            data.clear()
+        data += piece
+        is_open = piece[-1:] != b"\n"
+        goes_on = is_open and len(piece) == PIECE_BYTES
+        if restore_newlines and mid_line[stream] and is_open and not goes_on:
+            data += b"\n"
+        current, mid_line[stream], room = stream, goes_on, room - _stored_bytes(piece)
+        if room <= 0:
+            raise OutputLostError("it fills the engine's buffer. Print less, or have the plugin's log_buffer_mb raised")
+    yield Output(bytes(data), STREAM_NAMES[current])
+
+
+def _stored_bytes(data: bytes) -> int:
+    return len(data) + (LONG_RECORD_OVERHEAD_BYTES if len(data) == PIECE_BYTES else RECORD_OVERHEAD_BYTES)
+
+
+def _safe_bytes(config: dict[str, Any]) -> float:
+    size = (config.get("Config") or {}).get("max-size", "")
+    return int(size) * (LOG_FILES - 1.5) if size.isdigit() else math.inf  # half a file allows for the estimate
 
 
 @dataclass(slots=True)

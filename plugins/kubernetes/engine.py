@@ -28,10 +28,12 @@ from plugins.kubernetes.manifests import (
     pod_manifest,
 )
 from plugins.kubernetes.notes import Note, Notes
+from plugins.kubernetes.output import read_output
 from plugins.kubernetes.refusals import create_error
 from plugins.kubernetes.usage import measure_nodes
 from plugins.kubernetes.watch import PodWatch
 from plugins.kubernetes.workspaces import Claims
+from plugins.output import Output, OutputLostError
 from plugins.values import (
     ContainerSpec,
     ContainerState,
@@ -189,6 +191,11 @@ class KubernetesEngine(Engine):
             yield from logs.read_chunks(fetch, cursor)
             if is_last_read:
                 self._delete_gracefully(PodId.parse(container_id))
+
+    def output(self, container_id: str) -> Iterator[Output]:
+        if not self._own(container_id):
+            raise OutputLostError("its Pod is gone")
+        yield from read_output(self._client, PodId.parse(container_id))
 
     def stop(self, container_id: str, *, force: bool) -> None:
         """Deleting the Pod would take its log with it, so it is given a deadline that has passed.

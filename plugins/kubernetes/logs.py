@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from plugins.kubernetes import first_line
+from plugins.output import OutputLostError
 from plugins.values import LogChunk
 
 TIME = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)) ")
@@ -33,27 +35,30 @@ class Piece(NamedTuple):
 def read_chunks(fetch: Callable[[str], Iterable[bytes]], cursor: str) -> Iterator[LogChunk]:
     """`fetch` gives the log since a time ("" is its start), in blocks of at most BLOCK_BYTES."""
     if not cursor:
-        yield from _chunks(_pieces(fetch("")))
+        yield from _chunks(read_pieces(fetch("")))
         return
     text, ordinal_text, offset_text = cursor.split()
     line, offset = (text.encode(), int(ordinal_text)), int(offset_text)
     last = datetime.fromisoformat(text)
-    pieces = _pieces(fetch(f"{(last - REORDER).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"))
+    pieces = read_pieces(fetch(f"{(last - REORDER).astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"))
     for piece in pieces:
         if piece[:2] == line and piece.end >= offset:
             rest = piece.data[len(piece.data) - (piece.end - offset) :]
             yield from _chunks(pieces, first=piece._replace(data=rest))
             return
     # The log was rotated, and the kubelet serves only the newest file. Skipping goes on until the first later line.
-    pieces = _pieces(fetch(""))
+    pieces = read_pieces(fetch(""))
     for piece in pieces:
         if datetime.fromisoformat(piece.time.decode()) > last:
             yield from _chunks(pieces, first=piece, after_gap=True)
             return
 
 
-def _pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
-    """Text without a time is dropped: it is the kubelet's own complaint, or the end of a line that began earlier."""
+def read_pieces(blocks: Iterable[bytes], *, strict: bool = False) -> Iterator[Piece]:
+    """Text without a time is the kubelet's own complaint, or the end of a line that began earlier.
+
+    It is dropped, or if `strict` this raises `OutputLostError`.
+    """
     seen: Counter[bytes] = Counter()
     time, ordinal, end = b"", 0, 0
     at_line_start, held = True, b""
@@ -71,6 +76,8 @@ def _pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
                 elif not is_whole and stop - position < MAX_TIME_BYTES:
                     held = block[position:]
                     break
+                elif strict:
+                    raise OutputLostError("the kubelet could not read its log")
                 else:
                     time = b""
             end += stop - position
@@ -82,6 +89,8 @@ def _pieces(blocks: Iterable[bytes]) -> Iterator[Piece]:
 def _chunks(pieces: Iterable[Piece], *, first: Piece | None = None, after_gap: bool = False) -> Iterator[LogChunk]:
     data, last = bytearray(first.data if first else b""), first
     for piece in pieces:
+        if piece.data == first_line.LINE:
+            continue
         if last and len(data) + len(piece.data) > CHUNK_BYTES:
             yield _chunk(data, last, after_gap)
             data, after_gap = bytearray(), False

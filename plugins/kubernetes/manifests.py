@@ -7,6 +7,7 @@ from secrets import token_hex
 from typing import NamedTuple, Self
 
 from plugins import workspaces
+from plugins.kubernetes import first_line
 from plugins.kubernetes.affinity import node_affinity
 from plugins.kubernetes.client import Json
 from plugins.values import ContainerSpec, Link, Mount, PullPolicy, Resources, Workload
@@ -54,7 +55,7 @@ class PodId(NamedTuple):
 
 
 def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
-    workload, options = spec.workload, spec.workload.options
+    workload, options = first_line.printing_it(spec.workload), spec.workload.options
     # With GPUs, the device plugin sets the variable, and a value here would override its choice.
     env = {name: value for name, value in workload.env.items() if name != VISIBLE_GPUS}
     if not workload.resources.gpus:

@@ -1,13 +1,16 @@
 """Writes and submits flows, and reads how their ops have fared."""
 
+from contextlib import closing
 from dataclasses import replace
 from itertools import count
 
-from jobs import logs, state
-from jobs.flows.building import extract_results
+from jobs import installation, logs, state
+from jobs.catalogue import load_plugin
+from jobs.flows.extraction import Extraction
 from jobs.flows.request import parse_flow_request
 from jobs.flows.submitting import submit_flow
 from jobs.models import Attempt, Operation, Reason
+from plugins.output import Output
 from plugins.values import ContainerState, Phase
 from tests.support.api import prints
 from tests.support.paper import paper_queue, report
@@ -65,7 +68,9 @@ def finish_op(job, op_id, output=b"", exit_code=0):
     attempt = report(state.Progressed(attempt, running))
     ended = replace(running, phase=Phase.ENDED, exit_code=exit_code)
     reason, words = (Reason.EXIT_CODE, f"exited with code {exit_code}") if exit_code else (None, "")
-    report(state.Ended(attempt, reason, words, ended, results=extract_results(attempt)))
+    extraction = Extraction(attempt)
+    extraction.read([Output(output)])
+    report(extraction.added_to(state.Ended(attempt, reason, words, ended)))
 
 
 def await_op(job, op_id, timeout=90, **conditions):
@@ -76,6 +81,14 @@ def await_op(job, op_id, timeout=90, **conditions):
     except AssertionError as error:
         error.add_note(str(list(job.events.order_by("number").values_list("kind", "message"))))
         raise
+
+
+def run_inside(attempt, *command):
+    [engine] = load_plugin(attempt.job.plugin).engines(installation.key())
+    with closing(engine), closing(engine.execute(attempt.container_id, command, None)) as session:
+        while session.receive():
+            pass
+        assert session.exit_code() == 0
 
 
 def op_output(job, op_id):

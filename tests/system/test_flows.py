@@ -1,15 +1,12 @@
 """Flows on the real runtimes."""
 
 import signal
-from contextlib import closing
 
 import pytest
 
-from jobs import installation
-from jobs.catalogue import load_plugin
 from jobs.models import Job, PrivateImage
 from tests.support.engine import await_job, containers_of, nothing_is_held
-from tests.support.flows import await_op, definition, flow_queue, make_flow, op_output, run_op, volume_op
+from tests.support.flows import await_op, definition, flow_queue, make_flow, op_output, run_inside, run_op, volume_op
 from tests.support.records import make_secret, make_user
 from tests.support.registry import LOGIN
 from tests.support.waiting import wait_for
@@ -63,14 +60,6 @@ class OnKubernetes:
 @pytest.fixture(params=[OnDocker, OnKubernetes])
 def runtime(request, transactional_db):
     return request.param(request)
-
-
-def run_inside(attempt, *command):
-    [engine] = load_plugin(attempt.job.plugin).engines(installation.key())
-    with closing(engine), closing(engine.execute(attempt.container_id, command, None)) as session:
-        while session.receive():
-            pass
-        assert session.exit_code() == 0
 
 
 def test_a_flow_ends_rightly_though_its_worker_is_killed_in_the_middle(runtime, stack):

@@ -26,19 +26,17 @@ IDLE_TIME = timedelta(hours=24)
 class Order:
     resource: Resource
     workload: Workload  # its scope and options say where, and how, a volume is made
-    owner_id: int | None = None
+    copy: str = ""  # the job's own `Workspace` to fill from the cache, if it is to write to the files
     attempt_id: int | None = None  # the download stops when this ends; without one it runs to its own end
     keep: bool = False  # however long it is idle
-
-    @property
-    def is_writable(self) -> bool:
-        return isinstance(self.resource, S3Resource) and self.resource.allow_write
 
     @property
     def key(self) -> str:
         """Equal for those who may share. It covers the credentials, and is keyed so that it does not betray them."""
         source = self.resource.model_dump(exclude={"target"})
-        parts = [source, self.workload.scope, self.owner_id if self.is_writable else None]
+        if isinstance(self.resource, S3Resource):
+            source["allow_write"] = False  # nothing writes to the cache, so writers share with readers
+        parts = [source, self.workload.scope, None]  # another form would orphan the copies that are stored
         return salted_hmac("resman.download", json.dumps(parts, sort_keys=True), algorithm="sha256").hexdigest()
 
 

@@ -1,7 +1,7 @@
 """Fills an engine's cache for its supervisor. It holds a database connection only between calls to others."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from threading import Event, Lock, Thread
@@ -15,7 +15,7 @@ from jobs.models.attempt import LIVE
 from jobs.outbound import OutboundError
 from plugins.errors import RefusedError, UnreachableError
 from plugins.values import Volume
-from plugins.workspaces import Workspaces
+from plugins.workspaces import NoSuchFileError, Workspaces
 
 CHECK_SECONDS = 2.0
 TURN_POLL_SECONDS = 0.1
@@ -36,6 +36,11 @@ class Pulse:
             with borrowed_connection():
                 if not Attempt.objects.filter(LIVE, pk=self._attempt_id).exists():
                     raise DownloadError("its op has ended")
+
+    def paced(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            self.check()
+            yield block
 
 
 class Downloader:
@@ -58,8 +63,20 @@ class Downloader:
         return outcome
 
     def fetch(self, order: Order) -> Volume:
-        """Bring a copy up to date. Raises `DownloadError`, or what `Workspaces.create` may."""
+        """Return the volume to mount. Raises `DownloadError`, or what `Workspaces.create` may."""
         pulse = Pulse(order, self._stopping)
+        if not order.copy:
+            cached, _ = self._refresh(order, pulse)
+            return Volume(name=cached.name, path=order.resource.target, read_only=True)
+        with self._turn(order.copy, pulse):
+            with borrowed_connection():
+                own = Workspace.objects.get(name=order.copy)
+            if not own.ready:  # or it holds what the job's earlier ops have written
+                self._duplicate(*self._refresh(order, pulse), own, pulse)
+        return Volume(name=own.name, path=order.resource.target)
+
+    def _refresh(self, order: Order, pulse: Pulse) -> tuple[Workspace, list[RemoteFile]]:
+        """Bring the cached copy up to date."""
         try:
             # Even a cached copy is listed first, which also shows that the credentials are still good.
             files = listing.list_files(order.resource)
@@ -71,7 +88,22 @@ class Downloader:
                 download = cache.claim(order, self._engine_id, {file.path: _stamp(file) for file in files}, existing)
             self._make_volume(download.workspace)
             self._fill(download, [file for file in files if not download.files[file.path]], pulse)
-        return Volume(name=download.workspace.name, path=order.resource.target, read_only=not order.is_writable)
+        return download.workspace, files
+
+    def _duplicate(self, cached: Workspace, files: list[RemoteFile], own: Workspace, pulse: Pulse) -> None:
+        if own.name in self._workspaces.names(own.workload.scope):  # left by a try that broke off
+            self._workspaces.remove(own.workload.scope, own.name)
+        self._workspaces.create(own.workload)
+        for file in files:
+            try:
+                with self._workspaces.read(cached.workload, file.path) as (size, blocks):
+                    self._workspaces.write(own.workload, file.path, size, pulse.paced(blocks))
+            except (NoSuchFileError, RefusedError) as error:
+                with borrowed_connection():  # someone has changed the cache, so the next use starts afresh
+                    Download.objects.filter(workspace=cached).update(key="", keep=False)
+                raise DownloadError(str(error)) from None
+        with borrowed_connection():
+            Workspace.objects.filter(pk=own.pk).update(ready=True)
 
     @contextmanager
     def _turn(self, key: str, pulse: Pulse) -> Iterator[None]:
@@ -109,16 +141,13 @@ class Downloader:
                 self._note(download, files=download.files)
 
     def _copy(self, download: Download, file: RemoteFile, pulse: Pulse) -> None:
-        def blocks() -> Iterator[bytes]:
-            for block in remote.read_blocks(file):
-                pulse.check()
-                yield block
-
         try:
-            self._workspaces.write(download.workspace.workload, file.path, file.size, blocks())
+            self._workspaces.write(
+                download.workspace.workload, file.path, file.size, pulse.paced(remote.read_blocks(file))
+            )
         except (DownloadError, OutboundError) as error:
             raise DownloadError(f"{file.path}: {error}") from None
-        except RefusedError as error:  # a job has put a link or a folder in the way, so the next use starts afresh
+        except RefusedError as error:  # a link or a folder is in the way, so the next use starts afresh
             self._note(download, key="", keep=False)
             raise DownloadError(str(error)) from None
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs import control, logs, private_images, state
+from jobs import control, private_images, state
 from jobs.execution.assignments import load_assignments
 from jobs.flows import exposures
 from jobs.flows.building import resolve_launch
@@ -56,13 +56,12 @@ def test_the_request_s_variables_beat_the_definition_s_which_beat_the_queue_s():
     assert [each["variable"] for each in job.steps.get().secret_references] == ["S"]
 
 
-def test_literals_give_what_earlier_ops_left(monkeypatch):
-    monkeypatch.setattr(logs, "PAGE_BYTES", logs.CHUNK_BYTES)  # so that the line to match is split between pages
+def test_literals_give_what_earlier_ops_left():
     paths = ["global.job", "ops.a.host", "ops.a.container_ip", "ops.a.endpoint.80", "ops.a.deployment_endpoint"]
     words = [f"%%{path}%%" for path in (*paths, "ops.a.results.n")]
     ops = run_op("a", expose=80, private=True, results={"n": r"n=(\d+)"}), run_op("b", words)
     job = admitted(definition=definition(*ops, deployment_id="d"))
-    finish_op(job, "a", b"\xff" * (logs.CHUNK_BYTES - 4) + b"\nn=123\nn=4")
+    finish_op(job, "a", b"\xff\nn=123\nn=4")
 
     endpoint = exposures.endpoint_host(job, 0, 80, private=True)
     expected = job.address, f"{job.internal_id}-0", "10.0.0.7", endpoint, endpoint, "n=123", "123", "n=4", "4"

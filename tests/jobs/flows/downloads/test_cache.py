@@ -9,8 +9,9 @@ from jobs import state
 from jobs.flows.downloads import downloader
 from jobs.flows.downloads.cache import evict_idle
 from jobs.flows.downloads.remote import DownloadError
-from jobs.models import Download, Workspace
+from jobs.models import Download, Step, Workspace
 from jobs.scheduling.admission import admit_waiting_jobs
+from plugins.values import Workload
 from tests.support.paper import finish, latest_attempt, report
 from tests.support.records import make_job
 
@@ -36,25 +37,33 @@ def evicted_after(hours):
     return set(Workspace.objects.filter(remove_requested=True).values_list("name", flat=True))
 
 
-def test_owners_share_a_read_only_copy_wherever_they_mount_it(store, hub):
-    first, second = store.fetch(BUCKET, owner_id=1), store.fetch(BUCKET | {"target": "/other"}, owner_id=2)
+def test_jobs_share_a_read_only_copy_wherever_they_mount_it(store, hub):
+    first, second = store.fetch(BUCKET), store.fetch(BUCKET | {"target": "/other"})
     assert (second.name, second.path, second.read_only) == (first.name, "/other", True)
     assert hub.served("/bucket/a") == 1
 
 
-def test_credentials_and_writers_keep_copies_apart(store):
-    writable = BUCKET | {"allowWrite": True}
+def test_credentials_keep_copies_apart(store):
     volumes = [
-        store.fetch(BUCKET, owner_id=1),
-        store.fetch(BUCKET | {"IAM": IAM}, owner_id=1),
-        store.fetch(BUCKET | {"IAM": IAM | {"SECRET_ACCESS_KEY": "a guess"}}, owner_id=1),
-        store.fetch(writable, owner_id=1),
-        store.fetch(writable, owner_id=2),
+        store.fetch(BUCKET),
+        store.fetch(BUCKET | {"IAM": IAM}),
+        store.fetch(BUCKET | {"IAM": IAM | {"SECRET_ACCESS_KEY": "a guess"}}),
     ]
-    assert len({volume.name for volume in volumes}) == 5
-    assert store.fetch(writable, owner_id=2) == volumes[-1]
-    assert not volumes[-1].read_only
+    assert len({volume.name for volume in volumes}) == 3
     assert "hunter2" not in str([*Download.objects.values(), *Workspace.objects.values()])
+
+
+def test_a_writer_s_copy_comes_from_the_cache_and_keeps_nothing_of_a_try_that_broke_off(store, hub):
+    cached, workload = store.fetch(BUCKET), Workload(workspace="resman-00000000-ws-own")
+    Workspace.objects.create(name=workload.workspace, specification=Step.freeze(workload))
+    store.workspaces.create(workload)
+    store.workspaces.write(workload, "stale", 1, [b"0"])
+
+    own = store.fetch(BUCKET | {"allowWrite": True}, copy=workload.workspace)
+    assert (own.read_only, store.read(own), hub.served("/bucket/a")) == (False, {"a": b"1", "b": b"2"}, 1)
+    store.workspaces.write(workload, "a", 1, [b"9"])
+    assert store.read(store.fetch(BUCKET | {"allowWrite": True}, copy=own.name))["a"] == b"9"
+    assert store.read(cached)["a"] == b"1"
 
 
 def test_revoked_credentials_do_not_open_the_cached_copy(store, hub):

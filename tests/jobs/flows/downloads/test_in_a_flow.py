@@ -11,15 +11,23 @@ from jobs.flows.downloads.cache import evict_idle
 from jobs.models import Download, Workspace
 from tests.support.engine import await_job
 from tests.support.flows import attempt_of, await_op, flow_queue, make_flow, op_output, run_op
+from tests.support.records import make_user
 from tests.support.waiting import wait_for
+from tests.support.workspaces import new_storage
 
 BUCKET = {"type": "S3", "url": "s3://bucket", "target": "/data"}
 
 
 @pytest.fixture(params=["docker", "kubernetes"])
 def queue(request, transactional_db):
-    attributes = request.getfixturevalue("claim_attributes") if request.param == "kubernetes" else {}
-    return flow_queue(request.getfixturevalue(f"{request.param}_plugin"), attributes)
+    plugin = request.getfixturevalue(f"{request.param}_plugin")
+    if request.param == "docker":
+        yield flow_queue(plugin)
+        return
+    lab, attributes = request.getfixturevalue("kubernetes_lab"), request.getfixturevalue("claim_attributes")
+    storage_class = attributes["workspace_storage_class"]
+    with new_storage(lab, storage_class), new_storage(lab, storage_class):  # for two jobs' own copies
+        yield flow_queue(plugin, attributes)
 
 
 def test_ops_read_one_cached_copy_and_cannot_change_it(hub, queue, crew):
@@ -28,6 +36,18 @@ def test_ops_read_one_cached_copy_and_cannot_change_it(hub, queue, crew):
     second = run_op("second", "cat /other/sub/a", resources=[BUCKET | {"target": "/other"}])
     job = await_job(make_flow(queue, first, second))
     assert (op_output(job, "first"), op_output(job, "second")) == (b"from the bucket\nrefused\n", b"from the bucket\n")
+    assert hub.served("/bucket/sub/a") == 1
+
+
+def test_each_job_gets_its_own_writable_copy_which_its_ops_share(hub, queue, crew):
+    hub.files = {"/bucket/sub/a": b"source\n", "/bucket/empty": b""}
+    owner, writable = make_user(), {"resources": [BUCKET | {"allowWrite": True}]}
+    read = run_op("read", "cat /data/sub/a; ls /data", **writable)
+    write = run_op("write", "echo changed > /data/sub/a; mv /data/empty /data/new", **writable)
+    first = await_job(make_flow(queue, write, read, owner=owner))
+    second = await_job(make_flow(queue, read, owner=owner))
+
+    assert (op_output(first, "read"), op_output(second, "read")) == (b"changed\nnew\nsub\n", b"source\nempty\nsub\n")
     assert hub.served("/bucket/sub/a") == 1
 
 
@@ -41,7 +61,7 @@ def test_several_resources_are_mounted_and_evicted(hub, docker_lab, docker_plugi
     control.clean([job.pk], "test")
     await_job(job, cleaned=True)
     names = list(Workspace.objects.values_list("name", flat=True))
-    assert len(docker_lab.client.volumes.list(filters={"name": names})) == 2
+    assert (len(names), len(docker_lab.client.volumes.list(filters={"name": names}))) == (3, 2)  # its own copy is gone
     Download.objects.update(used_at=timezone.now() - timedelta(days=2))
     evict_idle()
     wait_for(lambda: not docker_lab.client.volumes.list(filters={"name": names}), "the volumes to go")

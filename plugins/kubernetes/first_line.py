@@ -1,0 +1,28 @@
+"""A first line of resman's own in a container's log. Nothing else shows that the kubelet has not rotated it.
+
+It takes a shell, and an image is known to have one only if the command starts with it.
+"""
+
+import re
+from dataclasses import replace
+
+from plugins.kubernetes.client import Json
+from plugins.values import Workload
+
+TEXT = "resman-log-begins-5f0c9e7a"
+LINE = f"{TEXT}\n".encode()
+_SHELL = re.compile(r"(?:.*/)?(?:a|ba|da|k|z)?sh")
+
+
+def printing_it(workload: Workload) -> Workload:
+    """The shell prints the line, and then becomes the command as it was given."""
+    words = workload.command or workload.arguments
+    if not (workload.needs_whole_output and words and _SHELL.fullmatch(words[0])):
+        return workload
+    words = (words[0], "-c", f'echo {TEXT}; exec "$0" "$@"', *words)
+    return replace(workload, command=words) if workload.command else replace(workload, arguments=words)
+
+
+def is_printed_by(pod: Json) -> bool:
+    containers = pod["spec"]["containers"]
+    return any(TEXT in word for each in containers for word in (*each.get("command", ()), *each.get("args", ())))
