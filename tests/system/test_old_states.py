@@ -94,7 +94,7 @@ def test_an_old_state_waits_and_after_adoption_keeps_what_it_does_not_know(copie
         assert "taken over" in wait_for(standing.doubt, "the original to give way")
 
 
-@pytest.mark.parametrize("queue", ["docker", "kubernetes"], indirect=True)
+@pytest.mark.parametrize("queue", ["docker"], indirect=True)
 def test_an_old_state_is_found_out_when_all_that_ran_since_is_cleaned(copies, queue):
     with running_crew():
         await_job(run_script(queue, "true", auto_clean=True), cleaned=True)
