@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, WithJsonSchema, create_model
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, WithJsonSchema, create_model
 from pydantic.fields import FieldInfo
 
-from resman.api.parsing import Body, Shape, parse
+from resman.api.parsing import Shape, parse
 
 _DESCRIPTION = (
     "A JSON Merge Patch. What is left out stays as it is. An object is merged key by key, and a list is replaced. "
@@ -34,12 +34,13 @@ def patched(shape: type[Shape], shown: BaseModel, patch: Mapping[str, Any]) -> S
     return body.model_copy(update=dict(body))
 
 
-def patch_shape(name: str, shape: type[BaseModel]) -> type[BaseModel]:
+def patch_shape(name: str, shape: type[BaseModel], example: JsonValue) -> type[BaseModel]:
     """Describes the patches of `shape`. It states no defaults, which a generated client would send."""
     fields: dict[str, Any] = {
         key: (_patch_type(key, field), Field(default_factory=lambda: None)) for key, field in shape.model_fields.items()
     }
-    return create_model(name, __base__=Body, __doc__=_DESCRIPTION, **fields)
+    config = ConfigDict(json_schema_extra={"examples": [example]})
+    return create_model(name, __config__=config, __doc__=_DESCRIPTION, **fields)
 
 
 def _patch_type(name: str, field: FieldInfo) -> Any:

@@ -114,7 +114,7 @@ class Plugins(CatalogueViewSet):
     @patching(
         "plugins-patch_plugin",
         "Change part of a plugin",
-        body=patch_shape("PluginPatch", PluginConfiguration),
+        body=patch_shape("PluginPatch", PluginConfiguration, {"attributes": {"pids_limit": 4096}}),
         reply=PluginConfiguration,
     )
     def partial_update(self, request: Request, name: str) -> Response:
@@ -165,7 +165,10 @@ class Queues(CatalogueViewSet):
             return Response(self._store(queue, body))
 
     @patching(
-        "queues-patch_queue", "Change part of a queue", body=patch_shape("QueuePatch", QueueCreate), reply=QueueRead
+        "queues-patch_queue",
+        "Change part of a queue",
+        body=patch_shape("QueuePatch", QueueCreate, {"description": "For training"}),
+        reply=QueueRead,
     )
     def partial_update(self, request: Request, queue_id: str) -> Response:
         with self.changing(lambda: find_queue(self.user, queue_id)) as queue:
@@ -222,7 +225,7 @@ class Applications(CatalogueViewSet):
     @patching(
         "applications-patch_application",
         "Change part of an application",
-        body=patch_shape("ApplicationPatch", ApplicationCreate),
+        body=patch_shape("ApplicationPatch", ApplicationCreate, {"env": {"DEBUG": "1"}}),
         reply=ApplicationRead,
     )
     def partial_update(self, request: Request, app_id: str) -> Response:
@@ -304,7 +307,7 @@ class RuntimeConfigs(CatalogueViewSet):
     @patching(
         "app-runtime-config-patch_app_runtime_config",
         "Change part of a runtime config",
-        body=patch_shape("AppRuntimeConfigPatch", AppRuntimeConfigCreate),
+        body=patch_shape("AppRuntimeConfigPatch", AppRuntimeConfigCreate, {"default_resources": {"cpu": 2}}),
         reply=AppRuntimeConfigRead,
     )
     def partial_update(self, request: Request, queue_id: str, app_id: str) -> Response:

@@ -278,5 +278,6 @@ def test_the_document_describes_patches_and_their_headers(client):
             assert "412" in operations[method]["responses"]
         name = operations["patch"]["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
         shape = document["components"]["schemas"][name]
+        assert shape["title"] == name
         assert "required" not in shape
         assert not any("default" in field for field in shape["properties"].values())
