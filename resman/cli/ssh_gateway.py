@@ -34,13 +34,16 @@ def ssh_gateway(hosts: tuple[str, ...], port: int, host_key: str | None) -> None
         key = asyncssh.read_private_key(host_key) if host_key else gateway.derived_host_key()
     except asyncssh.KeyImportError as error:
         raise click.BadParameter(f"{error}.", param_hint="--host-key") from None
+    listeners = startup.listen(hosts, port)
 
     async def serve() -> None:
         stopping = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
-        acceptor = await gateway.Gateway().listen(hosts, port, key)
+        server = gateway.Gateway()
+        acceptors = [await server.listen(listener, key) for listener in listeners]
         logger.info("The SSH gateway listens on port %s. Its host key is %s", port, key.get_fingerprint())
         await stopping.wait()
-        acceptor.close()
+        for acceptor in acceptors:
+            acceptor.close()
 
     asyncio.run(serve())

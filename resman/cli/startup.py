@@ -1,8 +1,11 @@
 """What the commands that run the service do first."""
 
+import errno
 import logging
 import os
 import platform
+import socket
+from collections.abc import Iterable
 from contextlib import suppress
 
 import click
@@ -18,6 +21,30 @@ hosts_option = click.option(
     show_default=True,
     help="An address to listen on. Repeatable.",
 )
+
+
+def listen(hosts: Iterable[str], port: int) -> list[socket.socket]:
+    """A socket on each address of each host. uvicorn and asyncssh take one host, or any number of sockets."""
+    listeners: dict[tuple[object, ...], socket.socket] = {}
+    for host in hosts:
+        try:
+            found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+            for family, _, _, _, address in found:
+                try:
+                    listeners[address] = listeners.get(address) or socket.create_server(address, family=family)
+                except OSError as error:
+                    # `localhost` may also name ::1 on a machine without IPv6.
+                    lacks_ipv6 = family == socket.AF_INET6 and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
+                    if not (lacks_ipv6 and any(each[0] == socket.AF_INET for each in found)):
+                        raise
+        except OSError as error:
+            for listener in listeners.values():
+                listener.close()
+            why = str(error.strerror).partition(" (")[0]  # the rest repeats the address
+            raise click.ClickException(f"Cannot listen on {host}:{port}: {why}.") from None
+    for listener in listeners.values():  # asyncio sets this only on the connections of sockets that it made
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return list(listeners.values())
 
 
 def select_settings() -> None:

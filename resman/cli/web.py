@@ -1,8 +1,11 @@
-from typing import cast
+import logging
+from contextlib import suppress
 
 import click
 
 from resman.cli import startup
+
+logger = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold the process for ever
 
@@ -19,10 +22,10 @@ def web(hosts: tuple[str, ...], port: int) -> None:
     startup.allow_many_open_files()
     startup.share_heaps()
     startup.set_up_django()
-    uvicorn.run(
-        "resman.asgi:application",
-        host=hosts[0] if len(hosts) == 1 else cast(str, hosts),  # uvicorn hands it to asyncio, which takes several
-        port=port,
+    from resman.asgi import application
+
+    config = uvicorn.Config(
+        application,
         workers=1,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         forwarded_allow_ips=environment.words("RESMAN_TRUSTED_PROXIES", "127.0.0.1 ::1"),
@@ -31,3 +34,7 @@ def web(hosts: tuple[str, ...], port: int) -> None:
         access_log=False,
         server_header=False,
     )
+    listeners = startup.listen(hosts, port)
+    logger.info("Serving on port %s of %s", port, ", ".join(hosts))
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run(listeners)

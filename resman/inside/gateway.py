@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,10 +63,9 @@ class Gateway:
         self.threads = DatabaseThreads(DATABASE_THREADS)
         self.visitors: set[Visitor] = set()
 
-    async def listen(self, hosts: Sequence[str], port: int, host_key: asyncssh.SSHKey) -> asyncssh.SSHAcceptor:
+    async def listen(self, listener: socket.socket, host_key: asyncssh.SSHKey) -> asyncssh.SSHAcceptor:
         return await asyncssh.listen(
-            list(hosts),  # it goes on to asyncio, which takes several
-            port,
+            sock=listener,
             config=None,
             server_factory=partial(Visitor, self),
             server_host_keys=[host_key],

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from jobs.inside import public_keys, ssh_keys
 from jobs.models import AuditEntry, SshKey
+from resman.cli import startup
 from resman.inside import gateway
 from tests.support.commands import is_running
 from tests.support.inside import PATIENCE, Screen, Ssh
@@ -21,7 +22,8 @@ from tests.support.waiting import wait_for
 def ssh(job, tmp_path, caplog):
     """Its key is granted for the job."""
     loop = asyncio.new_event_loop()
-    acceptor = loop.run_until_complete(gateway.Gateway().listen(["127.0.0.1"], 0, gateway.derived_host_key()))
+    [listener] = startup.listen(["127.0.0.1"], 0)
+    acceptor = loop.run_until_complete(gateway.Gateway().listen(listener, gateway.derived_host_key()))
     (thread := Thread(target=loop.run_forever, daemon=True)).start()
     client = Ssh(tmp_path, acceptor.get_port())
     ssh_keys.grant(job.owner, job, public_keys.parse(client.public_key), None)
