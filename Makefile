@@ -4,10 +4,11 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LIGHTNING := build/agentlightning
+WHEEL := build/wheel
 RELEASES := $(shell awk '/^[0-9]/ {print "build/releases/" $$2 "/.installed"}' tests/upgrade/releases.txt)
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-deploy lint bench chaos install agentlightning releases lock
+.PHONY: help demo test test-wheel test-deploy lint bench chaos install agentlightning releases lock
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/  make \1	\2/p' Makefile
@@ -17,6 +18,14 @@ demo: $(INSTALLED) ## Start a throwaway resman and run a job on it
 
 test: $(INSTALLED) ## Run the tests, on a PostgreSQL and a Redis of their own
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-wheel: $(INSTALLED) ## Install the wheel with the newest dependencies, and try every kind of process
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(WHEEL)
+	$(BIN)/uv build --quiet --wheel --python $(BIN)/python --out-dir $(WHEEL)/dist
+	$(BIN)/uv pip install --quiet --refresh --python $(WHEEL) $(WHEEL)/dist/*.whl
+	@echo "These differ from constraints.txt:"
+	@$(BIN)/uv pip freeze --quiet --python $(WHEEL) | awk 'NR == FNR {pins[$$1]; next} /==/ && !($$1 in pins)' constraints.txt -
+	$(BIN)/pytest tests/wheel $(ARGS)
 
 test-deploy: $(INSTALLED) ## Build the image, and run Compose and the Helm chart in the lab (Debian, as root)
 	tests/lab/lab install

@@ -80,7 +80,7 @@ class UnixConnection(HTTPConnection):
         super().__init__(*args, **kwargs)
         self._path = path
 
-    def _new_conn(self) -> socket.socket:
+    def connect(self) -> None:
         connection = socket.socket(socket.AF_UNIX)
         try:
             connection.settimeout(CONNECT_TIMEOUT_SECONDS)
@@ -88,7 +88,7 @@ class UnixConnection(HTTPConnection):
         except OSError:
             connection.close()
             raise
-        return connection
+        self.sock = connection
 
 
 class SshConnection(HTTPConnection):
@@ -106,7 +106,7 @@ class SshConnection(HTTPConnection):
             self._command += ["-p", str(url.port)]
         self._command += ["--", str(url.hostname), "docker system dial-stdio"]
 
-    def _new_conn(self) -> socket.socket:
+    def connect(self) -> None:
         ours, theirs = socket.socketpair()
         try:
             with theirs:
@@ -121,7 +121,7 @@ class SshConnection(HTTPConnection):
             ours.close()
             raise
         ours.settimeout(CONNECT_TIMEOUT_SECONDS)
-        return ours
+        self.sock = ours
 
     def getresponse(self) -> Any:
         try:
