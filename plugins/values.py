@@ -166,6 +166,8 @@ class ContainerState:
     exit_code: int | None = None  # None if the command never ran, or if its end was not seen
     failure: Failure | None = None  # while STARTING, the failure that it will be if it goes on like this
     message: str = ""  # the runtime's own words on why it waits or ended
+    # Why the exit code may not be the command's own choice: it was told to stop, perhaps by `Engine.stop`.
+    interruption: str = ""
     started_at: datetime | None = None
     finished_at: datetime | None = None
     image_digest: str = ""

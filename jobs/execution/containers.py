@@ -79,6 +79,9 @@ def failed(attempt: Attempt, failure: Failure, cause: str, *, removed: bool = Fa
 
 def judge(attempt: Attempt, container: ContainerState) -> Ended:
     """The ending of a container that has ended. Success takes an exit code of 0: it is never guessed."""
+    if container.interruption and not attempt.stop_sent:  # so its exit code says nothing of its work
+        lost = failed(attempt, Failure.LOST, container.interruption)
+        return replace(lost, container=replace(container, exit_code=None))
     if container.failure == Failure.OUT_OF_MEMORY:
         limit = attempt.memory_bytes
         words = f"ran out of memory (its limit is {format_memory(limit)})" if limit else "ran out of memory"

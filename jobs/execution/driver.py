@@ -21,7 +21,7 @@ from jobs.execution.reporter import OutdatedError, Reporter
 from jobs.logs import UNREADABLE, LogWriter
 from jobs.models import Attempt, AttemptState, Reason
 from jobs.models.attempt import LIVE
-from jobs.state import Ended, Launched, Progressed, Removed, Report, TimedOut
+from jobs.state import Ended, Launched, Progressed, Removed, Report, Stopping
 from plugins.base import Engine
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, UnreachableError
 from plugins.values import ContainerState, Failure, LogChunk, Phase, PullPolicy
@@ -64,6 +64,7 @@ class Driver:
         self._log_failures = 0
         self._doubted_since: float | None = None
         self._start_confirmed = False
+        self._started_at: datetime | None = None  # by this worker's clock, if its start took effect at once
         self._kill_at: float | None = None
         self._wait_seconds = 0.5
 
@@ -121,6 +122,7 @@ class Driver:
         self._start_confirmed = True
         if self._assignment.runtime_places:  # a cluster takes longer than that, and its watch tells when
             return min(LOOK_AGAIN_SECONDS, self._start_deadline)
+        self._started_at = timezone.now()
         return FIRST_LOOK_SECONDS
 
     def _keep_off_barred_hosts(self, container_id: str) -> None:
@@ -204,6 +206,8 @@ class Driver:
         container = self._engine.inspect(self.attempt.container_id)
         if container is None:
             self._lose()
+        elif container.phase != Phase.ENDED and self._has_forgotten_its_start(container):
+            self._discard(failed(self.attempt, Failure.LOST, "its runtime forgot that it had started", removed=True))
         elif container.phase == Phase.ENDED:
             self.collect_logs(to_the_end=True)
             ending = judge(self.attempt, container)
@@ -213,13 +217,19 @@ class Driver:
                 self._report(ending)
         elif container.phase == Phase.RUNNING:
             if self.attempt.state != AttemptState.RUNNING:
-                self._report(Progressed(self.attempt, container))
+                self._report(Progressed(self.attempt, container, running_since=self._started_at))
             return self._stop() if self.stop_requested else self._mind_timeout()
-        elif container.phase == Phase.CREATED and not self._start_confirmed:
+        elif container.phase == Phase.CREATED:
             return self._doubt_start()
         else:
             return self._await_start(container)
         return None
+
+    def _has_forgotten_its_start(self, container: ContainerState) -> bool:
+        """As after a power cut. The command may have run."""
+        if self.attempt.state == AttemptState.RUNNING:
+            return container.phase != Phase.RUNNING
+        return container.phase == Phase.CREATED and self._start_confirmed
 
     def _doubt_start(self) -> float | None:
         """Someone may be about to start it, so starting it here could run it twice. It gets a new attempt instead."""
@@ -230,6 +240,7 @@ class Driver:
         return None
 
     def _await_start(self, container: ContainerState) -> float | None:
+        self._started_at = None
         waited = _seconds_since(self.attempt.launched_at or self.attempt.created_at)
         if self.stop_requested or waited >= self._start_deadline:
             cause = f"{container.message or 'the runtime gave no reason'} (after waiting {waited:.0f} s)"
@@ -242,17 +253,18 @@ class Driver:
         return min(LOOK_AGAIN_SECONDS, self._start_deadline - waited)
 
     def _mind_timeout(self) -> float | None:
-        timeout, started_at = self._assignment.timeout_seconds, self.attempt.started_at
-        if timeout is None or started_at is None:
+        timeout, since = self._assignment.timeout_seconds, self.attempt.running_since
+        if timeout is None or since is None:
             return None
-        if (left := timeout - _seconds_since(started_at)) > 0:
+        if (left := timeout - _seconds_since(since)) > 0:
             return left
-        self._report(TimedOut(self.attempt))
         self.stop_requested = True
         return self._stop()
 
     def _stop(self) -> float:
         """SIGTERM, the grace period, then SIGKILL. A worker that takes over begins the period again."""
+        if not self.attempt.stop_sent:  # stored first, so that no worker takes the exit for the command's own
+            self._report(Stopping(self.attempt))
         if self._kill_at is None:
             self._engine.stop(self.attempt.container_id, force=False)
             self._kill_at = time.monotonic() + self.workload.stop_grace_seconds

@@ -50,7 +50,8 @@ class Attempt(models.Model):
     message = models.TextField(blank=True)  # why it waits, or why it failed
     created_at = models.DateTimeField(default=timezone.now)
     launched_at = models.DateTimeField(null=True)  # when its container was recorded
-    started_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)  # by the runtime's clock, as is `finished_at`
+    running_since = models.DateTimeField(null=True)  # by a worker's clock; its timeout counts from here
     finished_at = models.DateTimeField(null=True)
 
     awaits_retry = models.BooleanField(default=False)  # it has ended, and its replica waits to be admitted again
@@ -61,6 +62,9 @@ class Attempt(models.Model):
     # Requests stand beside the state, so that they cannot race with an exit.
     stop_requested_at = models.DateTimeField(null=True)
     stop_reason = models.CharField(max_length=32, choices=Reason, blank=True)
+    stop_sent = models.BooleanField(
+        default=False, db_default=False
+    )  # it, or a member that it works with, was signalled
     remove_requested = models.BooleanField(default=False)
     removed = models.BooleanField(default=False)  # no container of it is left
 

@@ -16,7 +16,7 @@ from jobs.state.directing import (
 from jobs.state.evicting import evict
 from jobs.state.opening import open_job, open_jobs
 from jobs.state.overdrafts import BUSY_BUDGETED_QUEUES, stop_overdrafts
-from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, TimedOut, apply_reports
+from jobs.state.reporting import Ended, Launched, Progressed, Removed, Report, Stopping, apply_reports
 from jobs.state.sizing import give_defaults
 from jobs.state.stopping import (
     request_auto_clean,
@@ -36,7 +36,7 @@ __all__ = [
     "Progressed",
     "Removed",
     "Report",
-    "TimedOut",
+    "Stopping",
     "apply_reports",
     "commit_plan",
     "end_backoffs",

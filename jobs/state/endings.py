@@ -21,7 +21,11 @@ def end_attempt(ledger: Ledger, attempt: Attempt, reason: str | None, message: s
     """End a live attempt; no reason is success. What follows for its job waits for `settle`."""
     job = ledger.jobs[attempt.job_id]
     if attempt.stop_reason and not _ended_by_itself(attempt):
-        reason, message = attempt.stop_reason, message if reason == Reason.LOST else _stop_words(job, attempt)
+        if reason == Reason.OUT_OF_MEMORY:
+            message = f"{_stop_words(job, attempt)}, and had a process killed for lack of memory"
+        elif reason != Reason.LOST:
+            message = _stop_words(job, attempt)
+        reason = attempt.stop_reason
     attempt.state = AttemptState.FAILED if reason else AttemptState.SUCCEEDED
     attempt.reason_code = reason
     subject = f"Op {attempt.step.name}" if job.is_flow else f"Replica {attempt.replica}"
@@ -55,10 +59,10 @@ def await_retry(ledger: Ledger, job: Job, attempt: Attempt) -> None:
 
 
 def _ended_by_itself(attempt: Attempt) -> bool:
-    """A timeout or a preemption that came too late changes nothing. A cancellation always counts."""
-    if attempt.stop_reason not in (Reason.TIMEOUT, Reason.PREEMPTED, Reason.NOT_NEEDED):
+    """A stop that found the command ended changes nothing, unless it was a person's or a sibling's."""
+    if attempt.stop_reason in (Reason.CANCELLED, Reason.RESTARTED, Reason.SIBLING_FAILED):
         return False
-    return bool(attempt.finished_at and attempt.stop_requested_at and attempt.finished_at < attempt.stop_requested_at)
+    return attempt.exit_code is not None and not attempt.stop_sent
 
 
 def _stop_words(job: Job, attempt: Attempt) -> str:

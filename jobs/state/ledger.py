@@ -29,7 +29,7 @@ JOB_COLUMNS = (
 )
 ATTEMPT_COLUMNS = (
     *("id", "state", "host_id", "host_confirmed", "container_id", "image_digest", "endpoints", "enforcement"),
-    *("exit_code", "reason_code", "message", "launched_at", "started_at", "finished_at"),
+    *("exit_code", "reason_code", "message", "launched_at", "started_at", "running_since", "finished_at"),
     *(
         "awaits_retry",
         "retry_at",
@@ -37,6 +37,7 @@ ATTEMPT_COLUMNS = (
         "interruptions",
         "stop_requested_at",
         "stop_reason",
+        "stop_sent",
         "remove_requested",
         "removed",
     ),

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from datetime import datetime
 
 from jobs import sql
 from jobs.database import storable
 from jobs.models import Allocation, Attempt, AttemptState, JobStatus, Operation, Reason
 from jobs.state.endings import end_attempt
-from jobs.state.ledger import Ledger, open_ledger
+from jobs.state.ledger import LIVE, Ledger, open_ledger
 from jobs.state.settling import settle
 from jobs.state.transitions import set_status, stop_attempt, stop_jobs
 from plugins.values import ContainerState, Phase
@@ -35,6 +36,7 @@ class Progressed(Report):
 
     container: ContainerState | None = None
     waits_for: str = ""
+    running_since: datetime | None = None  # by the reporter's clock, if it knows of an earlier moment than now
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +52,8 @@ class Ended(Report):
 
 
 @dataclass(frozen=True, slots=True)
-class TimedOut(Report):
-    pass
+class Stopping(Report):
+    """It was seen running, and is about to be told to stop: as was requested, or else for its timeout."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +82,8 @@ def _apply(ledger: Ledger, attempt: Attempt | None, report: Report) -> Attempt |
             _progress(ledger, attempt, report)
         case Ended() if attempt.is_live:
             _end(ledger, attempt, report)
-        case TimedOut() if attempt.is_live:
-            if not attempt.stop_reason:
-                stop_attempt(ledger, attempt, Reason.TIMEOUT)
+        case Stopping() if attempt.is_live:
+            _begin_stop(ledger, attempt)
         case Removed() if not attempt.is_live:
             attempt.removed = True
             if attempt.reason_code == Reason.LOST or attempt.stop_reason:
@@ -94,13 +95,28 @@ def _apply(ledger: Ledger, attempt: Attempt | None, report: Report) -> Attempt |
 
 
 def _progress(ledger: Ledger, attempt: Attempt, report: Progressed) -> None:
+    is_running = report.container and report.container.phase == Phase.RUNNING
+    if is_running:
+        attempt.state, attempt.message = AttemptState.RUNNING, ""
+        attempt.running_since = attempt.running_since or report.running_since or ledger.now
     if report.container:
         _note_container(ledger, attempt, report.container)
-    if report.container and report.container.phase == Phase.RUNNING:
-        attempt.state, attempt.message = AttemptState.RUNNING, ""
-    elif (message := storable(report.waits_for)) != attempt.message:
+    if not is_running and (message := storable(report.waits_for)) != attempt.message:
         attempt.message = message
         ledger.record(attempt, "attempt_waiting", message)
+
+
+def _begin_stop(ledger: Ledger, attempt: Attempt) -> None:
+    if not attempt.stop_reason:
+        stop_attempt(ledger, attempt, Reason.TIMEOUT)
+    job = ledger.jobs[attempt.job_id]
+    if not attempt.stop_sent and not job.parallelism:
+        # Members of a gang or a flow may die of the first one's stop, before their own signal is sent.
+        for member in ledger.attempts_of([job], LIVE):
+            if member.stop_reason:
+                member.stop_sent = True
+                ledger.change(member)
+    attempt.stop_sent = True
 
 
 def _end(ledger: Ledger, attempt: Attempt, report: Ended) -> None:
@@ -133,7 +149,8 @@ def _note_container(ledger: Ledger, attempt: Attempt, container: ContainerState)
         ledger.record(attempt, "attempt_started", f"Op {attempt.step.name} started." if job.is_flow else "")
         if job.is_flow:
             Operation.objects.filter(step=attempt.step_id).update(ip_address=container.ip_address)
-        job.started_at = job.started_at or attempt.started_at
+        # A flow's timeout counts from its start, by the workers' clocks.
+        job.started_at = job.started_at or (attempt.running_since or ledger.now if job.is_flow else attempt.started_at)
         if job.status == JobStatus.SCHEDULED:
             set_status(ledger, job, JobStatus.RUNNING)
 

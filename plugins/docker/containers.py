@@ -46,7 +46,7 @@ def create_request(
         "Cmd": list(workload.arguments) or None,
         "Env": [f"{name}={value}" for name, value in env.items()],
         "WorkingDir": workload.working_dir,
-        "StopTimeout": workload.stop_grace_seconds,
+        "StopSignal": "SIGKILL",  # see `endings`; resman's own stops name their signals
         "Labels": {
             INSTALLATION_LABEL: installation,
             JOB_LABEL: str(spec.job_id),
@@ -113,8 +113,7 @@ def read_state(container: Mapping[str, Any], *, image_digest: str, endpoints: tu
         failure = Failure.LOST
     elif phase == Phase.ENDED:
         exit_code = state["ExitCode"]
-        # The flag is also set when only a child was killed, and the command went on to succeed.
-        failure = Failure.OUT_OF_MEMORY if exit_code and state.get("OOMKilled") else None
+        failure = Failure.OUT_OF_MEMORY if state.get("OOMKilled") else None
     return ContainerState(
         id=container["Id"],
         phase=phase,

@@ -15,7 +15,7 @@ from docker.errors import APIError, NotFound
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
-from plugins.docker import containers, events, images, links, marks, peers
+from plugins.docker import containers, endings, events, images, links, marks, peers
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
@@ -36,7 +36,6 @@ from plugins.values import (
     EngineInfo,
     Failure,
     LogChunk,
-    Phase,
     PullPolicy,
     Sighting,
     Usage,
@@ -45,7 +44,7 @@ from plugins.values import (
 
 CONFLICT = 409
 NO_ANSWER_STATUSES = (502, 503, 504)  # from a proxy in front of the engine, or an engine that is shutting down
-KILLED, CANNOT_EXECUTE = 137, (126, 127)
+CANNOT_EXECUTE = (126, 127)
 INIT_COMPLAINT = re.compile(rb"\[FATAL tini \(\d+\)\] (exec .* failed: .*)\n")
 POLL_SECONDS = 0.05
 READ_BYTES = 256 * 1024
@@ -135,7 +134,7 @@ class DockerEngine(Engine):
                 image_digest=self._digest(container["Image"], container["Config"]["Image"]),
                 endpoints=containers.read_endpoints(container, machine_name(self._host)),
             )
-            return self._explain_exit(client, container, state)
+            return _with_failed_exec(client, container, endings.explain(client, container, state))
 
     def list(self, scope: str, *, live_only: bool = False) -> Iterator[Sighting]:
         filters = {"label": [f"{INSTALLATION_LABEL}={self._installation}"]}
@@ -329,21 +328,15 @@ class DockerEngine(Engine):
         except RefusedError as error:
             raise CannotRunError(str(error)) from None
 
-    def _explain_exit(self, client: Client, container: Json, state: ContainerState) -> ContainerState:
-        """Look further into the exit codes that can hide a cause."""
-        if state.phase != Phase.ENDED or state.failure or not state.finished_at:
-            return state
-        settings = container["HostConfig"]
-        if state.exit_code == KILLED and settings["Memory"]:
-            if events.had_oom_event(client, state.id, state.finished_at):
-                return replace(state, failure=Failure.OUT_OF_MEMORY)
-        elif state.exit_code in CANNOT_EXECUTE and settings.get("Init"):
-            # The init process starts, so the engine sees no fault: its complaint is the only output.
-            lines = [data for _, _, data in _read_log(client, state.id, tail=2)]
-            if len(lines) == 1 and (complaint := INIT_COMPLAINT.fullmatch(lines[0])):
-                message = complaint[1].decode(errors="replace")
-                return replace(state, exit_code=None, failure=Failure.START_FAILED, message=message)
-        return state
+
+def _with_failed_exec(client: Client, container: Json, state: ContainerState) -> ContainerState:
+    """The init process starts, so the engine sees no fault: its complaint is the only output."""
+    if state.exit_code in CANNOT_EXECUTE and container["HostConfig"].get("Init"):
+        lines = [data for _, _, data in _read_log(client, state.id, tail=2)]
+        if len(lines) == 1 and (complaint := INIT_COMPLAINT.fullmatch(lines[0])):
+            message = complaint[1].decode(errors="replace")
+            return replace(state, exit_code=None, failure=Failure.START_FAILED, message=message)
+    return state
 
 
 def _look_up(client: Client, id_or_name: str) -> Json | None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 from threading import Event
+from typing import Any
 
 from urllib3.exceptions import ReadTimeoutError
 
@@ -36,17 +37,18 @@ def watch_containers(client: Client, installation: str, stop: Event) -> Iterator
                 raise
 
 
-def had_oom_event(client: Client, container_id: str, finished_at: datetime) -> bool:
-    """The kernel's notice can reach the engine after the exit, too late for the OOMKilled flag. The event remains."""
-    params = {
-        "filters": json.dumps({"container": [container_id], "event": ["oom", "kill"]}),
-        "since": 1,  # all that the engine remembers
-        "until": f"{finished_at.timestamp() + LATE_OOM_SECONDS:.9f}",
-    }
+def history(client: Client, container_id: str) -> list[dict[str, Any]]:
+    """What the engine still remembers of how the container began and ended."""
+    # An `until` of 0 is in the past, so the engine answers at once, and it sets no bound.
+    return list(_events(client, container_id, ["create", "kill", "oom", "die"], until="0"))
+
+
+def awaits_oom(client: Client, container_id: str, finished_at: datetime) -> bool:
+    """Wait for the kernel's notice of a kill for memory, which can come after the exit. Return whether it came."""
+    return any(_events(client, container_id, ["oom"], until=f"{finished_at.timestamp() + LATE_OOM_SECONDS:.9f}"))
+
+
+def _events(client: Client, container_id: str, actions: list[str], until: str) -> Iterator[dict[str, Any]]:
+    params = {"filters": json.dumps({"container": [container_id], "event": actions}), "since": 0, "until": until}
     with client.open_stream("GET", "/events", params) as stream:
-        for event in json_lines(stream):
-            if event["Action"] == "oom":
-                return True
-            if event["Actor"]["Attributes"].get("signal") == "9":
-                return False  # the kill was asked for, so there is nothing to wait for
-    return False
+        yield from json_lines(stream)

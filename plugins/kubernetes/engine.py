@@ -17,6 +17,7 @@ from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.channels import ForwardedPort, PodSession
 from plugins.kubernetes.client import ApiError, Client, Json
 from plugins.kubernetes.manifests import (
+    ENDED_ANNOTATION,
     GANG_LABEL,
     GATE,
     INSTALLATION_LABEL,
@@ -300,20 +301,20 @@ class KubernetesEngine(Engine):
             raise CannotRunError(f"the name {PodId.of(pod).name} is taken by a Pod that this installation did not make")
         return pod
 
-    def _patch(self, pod_id: PodId, spec: Json) -> bool:
+    def _patch(self, pod_id: PodId, spec: Json, **metadata: Json) -> bool:
         """Return whether the Pod was there. A uid cannot change, so naming it spares a newer Pod of the same name."""
         try:
-            self._client.call("PATCH", pod_id.path(), {"metadata": {"uid": pod_id.uid}, "spec": spec})
+            self._client.call("PATCH", pod_id.path(), {"metadata": {"uid": pod_id.uid, **metadata}, "spec": spec})
         except ApiError:
             if self._find(pod_id):
                 raise
             return False
         return True
 
-    def _expire(self, pod_id: PodId) -> bool:
+    def _expire(self, pod_id: PodId, **metadata: Json) -> bool:
         """Return False if the deadline is refused, as a webhook or a quota with the scope Terminating may do."""
         try:
-            self._patch(pod_id, {"activeDeadlineSeconds": 1})
+            self._patch(pod_id, {"activeDeadlineSeconds": 1}, **metadata)
         except ApiError as error:
             if error.code == HTTPStatus.CONFLICT:  # another writer; the next try may pass
                 raise
@@ -326,7 +327,8 @@ class KubernetesEngine(Engine):
     def _release(self, pod_id: PodId, ending: ContainerState) -> None:
         """An ended Pod stays until its job is cleaned, but must not hold the node's resources or a port until then."""
         note = self._notes.keep(str(pod_id))
-        if note.has_live_sidecar and not self._expire(pod_id):
+        annotations = {} if ending.interruption else {ENDED_ANNOTATION: "true"}
+        if note.has_live_sidecar and not self._expire(pod_id, annotations=annotations):
             note.ending, note.delete_once_read = ending, True  # the exit code and the log would go with the Pod
         self._withdraw(pod_id, note)
 

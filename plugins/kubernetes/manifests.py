@@ -20,6 +20,7 @@ NETWORK_LABEL = "resman.network"
 VOLUMES_LABEL = "resman.volumes"  # on those of a flow's Pods that have any
 SECRET_ANNOTATION = "resman/secret"
 ALIASES_ANNOTATION = "resman/aliases"
+ENDED_ANNOTATION = "resman/ended"  # its deadline came after its command had ended, to stop a sidecar
 DNS_LABEL = re.compile(r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?")
 NODE = "kubernetes.io/hostname"
 GATE = "resman/start"

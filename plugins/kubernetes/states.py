@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from plugins.kubernetes.client import Json
-from plugins.kubernetes.manifests import GATE, MAIN, NETWORK_LABEL, PodId
+from plugins.kubernetes.manifests import ENDED_ANNOTATION, GATE, MAIN, NETWORK_LABEL, PodId
 from plugins.values import ContainerState, Failure, Phase
 
 # Reasons for waiting that never pass, and those that may.
@@ -23,6 +23,7 @@ TROUBLED = {
     "RunContainerError": Failure.START_FAILED,
 }
 STOPPED = "DeadlineExceeded"  # the Pod's reason after `stop`
+UNSEEN_ENDS = ("ContainerStatusUnknown", "Unknown")  # with an invented exit code, as after a reboot of the node
 NODE_SILENCE = timedelta(minutes=5)
 
 
@@ -89,8 +90,9 @@ def _ending(pod: Json, state: ContainerState, run: Json, vanished: bool) -> Cont
         return replace(state, failure=Failure.LOST, message=_words(disruption))
     if vanished or pod["metadata"].get("deletionTimestamp"):
         return replace(state, failure=Failure.LOST, message="its Pod was deleted")
-    if run.get("reason") == "ContainerStatusUnknown":
-        return replace(state, failure=Failure.LOST, message=_words(run))
+    if run.get("reason") in UNSEEN_ENDS:
+        message = f"its node did not see it end, as after a restart ({_words(run)})"
+        return replace(state, failure=Failure.LOST, message=message)
     if "exitCode" not in run:
         message = _words(status) or "its Pod ended before the command ran"
         return replace(state, failure=Failure.LOST if run else Failure.START_FAILED, message=message)
@@ -98,9 +100,20 @@ def _ending(pod: Json, state: ContainerState, run: Json, vanished: bool) -> Cont
         return replace(state, started_at=None, failure=Failure.START_FAILED, message=run.get("message", ""))
     if state.started_at and state.finished_at:
         state = replace(state, started_at=min(state.started_at, state.finished_at))
-    # The reason is also given when only a child was killed, and the command went on to succeed.
-    out_of_memory = run["exitCode"] and run.get("reason") == "OOMKilled"
-    return replace(state, exit_code=run["exitCode"], failure=Failure.OUT_OF_MEMORY if out_of_memory else None)
+    return replace(
+        state,
+        exit_code=run["exitCode"],
+        failure=Failure.OUT_OF_MEMORY if run.get("reason") == "OOMKilled" else None,
+        interruption="its Pod was stopped by a deadline" if _met_deadline(pod, state.finished_at) else "",
+    )
+
+
+def _met_deadline(pod: Json, finished_at: datetime | None) -> bool:
+    """The Pod's reason says so only later than the container's end shows. Both times are by the node's clock."""
+    seconds, began_at = pod["spec"].get("activeDeadlineSeconds"), moment(pod["status"].get("startTime"))
+    if not (seconds and began_at and finished_at) or ENDED_ANNOTATION in pod["metadata"].get("annotations", {}):
+        return False
+    return finished_at >= began_at + timedelta(seconds=seconds)
 
 
 def _main_status(pod: Json) -> Json:

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psutil
+
 from plugins.errors import UnreachableError
 from plugins.process.strays import kill_strays
 from plugins.process.supervisor import files
@@ -68,6 +70,8 @@ class Attempt:
 
     def inspect(self) -> ContainerState | None:
         phase = self.phase()
+        if phase is Phase.CREATED and self._predates_boot():  # a power cut may have undone its claim
+            return ContainerState(id=self.id, phase=Phase.ENDED, failure=Failure.LOST, message=LOST_MESSAGE)
         ended = self._settle() if phase is Phase.ENDED else {}
         running = files.read_record(self.folder / files.RUNNING)
         limits = files.read_record(self.folder / LIMITS)
@@ -79,6 +83,7 @@ class Attempt:
             exit_code=int(ended["exit_code"]) if "exit_code" in ended else None,
             failure=Failure(ended["failure"]) if "failure" in ended else None,
             message=ended.get("message", ""),
+            interruption=ended.get("interruption", ""),
             started_at=_moment(running.get("started_at")),
             finished_at=_moment(ended.get("finished_at")),
             enforcement=limits.get("enforcement", ""),
@@ -137,6 +142,11 @@ class Attempt:
                 with suppress(FileNotFoundError):
                     segments.append((start, start + (output / str(start)).stat().st_size))
         return segments
+
+    def _predates_boot(self) -> bool:
+        with suppress(FileNotFoundError):
+            return (self.folder / files.LOCK).stat().st_mtime < psutil.boot_time()
+        return False
 
     def _is_supervised(self) -> bool:
         with opened(self.folder / files.LOCK) as lock:

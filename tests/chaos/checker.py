@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from tests.chaos.workload import DOCKER_HOST_LIMITS, DOCKER_QUEUES, QUEUE_LIMITS
 
 RESUMPTION_SECONDS = 30
-FORGOTTEN = 255  # what Docker records after a restart for an exit that it had not stored, even if it had announced it
-KILLED = (137, 143, FORGOTTEN)
 UNCONFIRMED = "start_unconfirmed"
 LIMITS = {
     **{f"queue {queue}": ((queue,), limits) for queue, limits in QUEUE_LIMITS.items()},
@@ -69,7 +67,7 @@ def attempts_end_rightly(evidence):
         if attempt["status"] == "succeeded":
             is_right = code == marked.get(key) == plan.exit_code(key.replica, key.attempt) == 0
         elif reason == "exit_code":
-            is_right = bool(code) and (code == marked.get(key) or (key in struck and code in KILLED))
+            is_right = bool(code) and code == marked.get(key)
         else:
             is_right = {
                 "cancelled": bool(plan.cancel),
@@ -78,7 +76,7 @@ def attempts_end_rightly(evidence):
                 "sibling_failed": any(each.job == key.job for each in struck),
                 UNCONFIRMED: key not in ran,
             }.get(reason, False)
-        agrees_with_runtime = code in (None, seen.get(key, code)) or (key in struck and code == FORGOTTEN)
+        agrees_with_runtime = code in (None, seen.get(key, code))
         if not (is_right and agrees_with_runtime):
             yield (
                 f"{key} is {attempt['status']} ({reason}, code {code}: {attempt['message']}). It "

@@ -136,11 +136,11 @@ def test_a_loss_is_excused_only_by_a_fault_that_could_have_caused_it(evidence):
     assert not found(evidence)
 
 
-def test_a_restart_may_make_docker_forget_an_exit_code(evidence):
-    claim(evidence, GOOD, "exit_code", 255)
-    assert "code 255" in found(evidence)
-    evidence.engine_restarts = [(10.5, 13)]
-    assert not found(evidence)
+@pytest.mark.parametrize("code", [137, 143, 255])
+def test_no_fault_excuses_an_exit_code_that_the_command_did_not_choose(evidence, code):
+    claim(evidence, GOOD, "exit_code", code)
+    evidence.engine_restarts, evidence.removed = [(10.5, 13)], {GOOD}
+    assert f"code {code}" in found(evidence)
 
 
 def test_a_seed_fixes_the_workload_and_the_smallest_has_every_kind():

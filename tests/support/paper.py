@@ -37,6 +37,8 @@ def finish(job, exit_code=0, replica=0):
     attempt = latest_attempt(job, replica)
     if attempt.state == AttemptState.ASSIGNED:
         attempt = start(job, replica)
+    if attempt.stop_reason:
+        attempt = report(state.Stopping(attempt))
     container = ContainerState(id=attempt.container_id, phase=Phase.ENDED, exit_code=exit_code)
     report(state.Ended(attempt, Reason.EXIT_CODE if exit_code else None, f"exited with code {exit_code}", container))
 

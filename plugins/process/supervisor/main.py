@@ -17,6 +17,7 @@ from .cgroups import remove_cgroups, saw_oom_kill
 from .output import Output
 
 READ_BYTES = 1024**2  # as much as a pipe can hold
+INTERRUPTION = "its supervisor was told to end, as when the machine shuts down"
 
 
 def main() -> None:
@@ -51,18 +52,14 @@ def _run(plan: dict) -> dict[str, object]:
         files.write_record(f"{plan['folder']}/{files.RUNNING}", pid=pid, started_at=started_at)
         _release_worker()
         files.announce(plan["watchers"], plan["id"])
-        exit_code = _attend(pid, plan["control"], signals, reader, output)
+        outcome = _attend(pid, plan["control"], signals, reader, output)
     finally:
         processes.kill_all(pid)
     if select.select([reader], [], [], 0)[0]:
         output.append(os.read(reader, READ_BYTES))
-    if exit_code and saw_oom_kill(plan["cgroups"]):
-        return {
-            "exit_code": exit_code,
-            "failure": "out_of_memory",
-            "message": "the kernel killed it for lack of memory",
-        }
-    return {"exit_code": exit_code}
+    if saw_oom_kill(plan["cgroups"]):
+        outcome |= {"failure": "out_of_memory", "message": "the kernel killed a process for lack of memory"}
+    return outcome
 
 
 def _catch_signals() -> int:
@@ -82,19 +79,24 @@ def _release_worker() -> None:
     os.close(nowhere)
 
 
-def _attend(pid: int, control: int, signals: int, reader: int, output: Output) -> int:
+def _attend(pid: int, control: int, signals: int, reader: int, output: Output) -> dict[str, object]:
+    interrupted = False
     while True:
         ready = select.select([control, signals, reader], [], [])[0]
         if reader in ready:
             output.append(os.read(reader, READ_BYTES))
         orders = os.read(control, 4096) if control in ready else b""
         caught = os.read(signals, 4096) if signals in ready else b""
+        interrupted |= signal.SIGTERM in caught
         if files.KILL in orders:
             processes.send_signal(-pid, signal.SIGKILL)
         elif files.TERMINATE in orders or signal.SIGTERM in caught:
             processes.send_signal(pid, signal.SIGTERM)  # to the main process only, as in a container
         if caught and (exit_code := processes.reap(pid)) is not None:
-            return exit_code
+            # A shutdown signals every process at once, so the command's end may be read before our own signal.
+            if select.select([signals], [], [], 0)[0]:
+                interrupted |= signal.SIGTERM in os.read(signals, 4096)
+            return {"exit_code": exit_code, "interruption": INTERRUPTION if interrupted else ""}
 
 
 def _record_end(plan: dict, **fields: object) -> None:

@@ -63,7 +63,7 @@ def test_each_way_to_end_has_the_formats_words(origin):
     paper.report(state.Ended(attempt_of(job, "pull"), Reason.IMAGE_PULL, "has no image"))
     paper.report(state.Ended(attempt_of(job, "download"), Reason.START_FAILED, "has no file", fault=Fault.RESOURCE))
     paper.report(state.Ended(attempt_of(job, "literal"), Reason.START_FAILED, "has no value", fault=Fault.LITERAL))
-    paper.report(state.TimedOut(starts(job, "slow")))
+    paper.report(state.Stopping(starts(job, "slow")))
     ends(job, "slow", 137)
     api.prints(starts(job, "fine"), b"one\n\xfftwo")
     ends(job, "fine", results={"found": ["one"]})

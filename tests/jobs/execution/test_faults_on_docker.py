@@ -78,7 +78,9 @@ def test_either_the_watch_or_the_list_is_enough(docker_plugin, docker_lab, quick
     with running_crew():
         job = await_job(run_script(docker_plugin, "sleep 600"), status="running")
         docker_lab.client.api.kill(latest_attempt(job).container_id)
-        assert await_job(job).failed_reason == "Replica 0 exited with code 137."
+        assert await_job(job).failed_reason.endswith(
+            "was lost: its container was stopped through Docker, with signal 9."
+        )
 
 
 def test_a_container_that_vanished_unseen_is_lost_never_a_success(docker_plugin, docker_lab, quick_timers):

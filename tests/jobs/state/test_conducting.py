@@ -39,6 +39,8 @@ def start(job, op_id):
 def finish(job, op_id, exit_code=0):
     attempt = attempt_of(job, op_id)
     attempt = attempt if attempt.container_id else start(job, op_id)
+    if attempt.stop_reason:
+        attempt = report(state.Stopping(attempt))
     container = ContainerState(id="container", phase=Phase.ENDED, exit_code=exit_code)
     report(state.Ended(attempt, Reason.EXIT_CODE if exit_code else None, f"exited with code {exit_code}", container))
 

@@ -153,6 +153,24 @@ def test_a_preemption_that_comes_after_the_exit_changes_nothing(policy):
     assert fresh(gang).status == "succeeded"
 
 
+@pytest.mark.parametrize("hours", [-1, 1])
+def test_a_preemption_that_was_sent_counts_whatever_the_runtimes_clock_says(hours):
+    gang, _ = preempted_gang()
+    exited = ContainerState(id="c", phase=Phase.ENDED, exit_code=0, finished_at=timezone.now() + timedelta(hours=hours))
+    for replica in (0, 1):
+        ended = report(state.Ended(report(state.Stopping(latest_attempt(gang, replica))), None, "", exited))
+        assert ended.reason_code == "preempted"
+    assert fresh(gang).status == "pending"
+
+
+def test_a_member_that_dies_of_another_members_preemption_is_preempted_too():
+    gang, _ = preempted_gang()
+    finish(gang, 143, replica=0)
+    crashed = ContainerState(id="c", phase=Phase.ENDED, exit_code=1)
+    ended = report(state.Ended(latest_attempt(gang, 1), "exit_code", "exited with code 1", crashed))
+    assert (ended.reason_code, fresh(gang).status) == ("preempted", "pending")
+
+
 def test_a_victim_that_is_cancelled_stays_out_and_gets_no_second_grace():
     gang, _ = preempted_gang()
     asked_at = latest_attempt(gang).stop_requested_at
@@ -164,6 +182,6 @@ def test_a_victim_that_is_cancelled_stays_out_and_gets_no_second_grace():
 
 def test_a_timeout_fails_an_attempt_even_if_it_exits_cleanly_when_stopped():
     job = admitted_job(timeout_seconds=5)
-    report(state.TimedOut(start(job)))
+    report(state.Stopping(start(job)))
     finish(job, 0)
     assert fresh(job).failed_reason == "Replica 0 ran past its timeout of 5 s."

@@ -65,10 +65,10 @@ def test_process_count_is_limited(connect):
     assert b"can't fork" in harness.output(state.id)
 
 
-def test_surviving_the_kill_of_a_child_is_not_out_of_memory(harness):
+def test_the_kill_of_a_child_is_out_of_memory(harness):
     state = harness.run(f"({HOG}); echo $?", resources=Resources(memory_bytes=32 * MIB))
     assert b"137\n" in harness.output(state.id)
-    assert (state.exit_code, state.failure) == (0, None)
+    assert (state.exit_code, state.failure) == (0, Failure.OUT_OF_MEMORY)
 
 
 def test_exit_137_under_a_memory_limit_is_not_out_of_memory(harness):

@@ -35,6 +35,11 @@ class TestCgroups:
         state = run_python(harness, f"b'x' * {mib * MIB}", memory_bytes=64 * MIB, guaranteed_memory_bytes=32 * MIB)
         assert (state.exit_code, state.failure, state.enforcement) == (*outcome, "cgroup")
 
+    def test_the_kill_of_a_child_is_out_of_memory(self, harness):
+        script = "(x=x; for i in $(seq 28); do x=$x$x; done); true"
+        state = harness.run(script, resources=Resources(memory_bytes=32 * MIB))
+        assert (state.exit_code, state.failure) == (0, Failure.OUT_OF_MEMORY)
+
     def test_process_count_is_held(self, state_dir):
         with closing(Harness(ProcessPlugin({"state_dir": str(state_dir), "pids_limit": 4}), Workload())) as harness:
             state = harness.run("for i in 1 2 3 4 5 6; do sleep 60 & done")

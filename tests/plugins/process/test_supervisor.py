@@ -153,6 +153,14 @@ def test_after_a_reboot_it_is_lost_and_the_pids_new_owner_is_spared(harness, fol
     assert bystander.returncode == 0
 
 
+def test_after_a_reboot_one_with_no_record_of_a_start_is_lost(harness, folder_of):
+    attempt_id = harness.create(harness.spec("true"))
+    assert harness.state(attempt_id).phase == Phase.CREATED
+    os.utime(folder_of(attempt_id) / files.LOCK, (psutil.boot_time() - 60,) * 2)
+    state = harness.state(attempt_id)
+    assert (state.phase, state.failure, state.exit_code) == (Phase.ENDED, Failure.LOST, None)
+
+
 def test_watch_reports_a_killed_supervisor(harness, state_dir):
     stop = Event()
     seen = []
