@@ -7,9 +7,9 @@ import re
 from dataclasses import replace
 
 from jobs import sql
-from jobs.catalogue.images import Image
 from jobs.models import PrivateImage
-from plugins.values import DOCKER_HUB, PullPolicy, Workload, registry_key
+from plugins.image_names import repository_of
+from plugins.values import PullPolicy, Workload
 
 IMAGE_ID = re.compile(r"(sha256:)?[0-9a-f]+")  # Docker takes any start of an id for the image that has it
 IS_PRIVATE = "SELECT 1 FROM jobs_privateimage WHERE repository = %(repository)s LIMIT 1"
@@ -17,7 +17,7 @@ IS_PRIVATE = "SELECT 1 FROM jobs_privateimage WHERE repository = %(repository)s 
 
 def mark(image: str, owner_id: int) -> int | None:
     """Call it before the pull. Return the id of the mark if it is new."""
-    row, is_new = PrivateImage.objects.get_or_create(repository=_repository(image), owner_id=owner_id)
+    row, is_new = PrivateImage.objects.get_or_create(repository=repository_of(image), owner_id=owner_id)
     return row.pk if is_new else None
 
 
@@ -28,19 +28,11 @@ def unmark(mark_id: int) -> None:
 
 def guarded(workload: Workload) -> Workload:
     """For a workload whose image a submitter chose."""
-    if workload.image is None or workload.pull_policy == PullPolicy.ALWAYS or not _may_be_private(workload.image):
-        return workload
-    return replace(workload, pull_policy=PullPolicy.ALWAYS)
+    pulled = replace(workload, pull_policy=PullPolicy.ALWAYS, prefers_local_build=False)
+    return pulled if workload.image and workload != pulled and _may_be_private(workload.image) else workload
 
 
 def _may_be_private(image: str) -> bool:
     if IMAGE_ID.fullmatch(image):
         return PrivateImage.objects.exists()
-    return bool(sql.run(IS_PRIVATE, repository=_repository(image)))
-
-
-def _repository(reference: str) -> str:
-    """The same for all spellings, tags and digests."""
-    image = Image.parse(reference)
-    registry, path = registry_key(image.registry), image.name.removeprefix(f"{image.registry}/")
-    return f"{registry}/{path.removeprefix('library/') if registry == DOCKER_HUB else path}"
+    return bool(sql.run(IS_PRIVATE, repository=repository_of(image)))

@@ -36,6 +36,13 @@ class Engine(ABC):
         A runtime that pulls as part of starting, or has no images, leaves this empty.
         """
 
+    def registry_digest(self, workload: Workload) -> str:
+        """The digest by which its registry gives the image that the engine now holds. May raise `ImageMissingError`.
+
+        It is empty for an image that came from no registry. All of a job's containers then run `image@digest`.
+        """
+        return ""
+
     def prefetch(self, workload: Workload, host: str) -> None:
         """Put the image on this host before any container needs it. May raise `CannotRunError` or `MustWaitError`."""
         self.pull(workload)

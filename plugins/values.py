@@ -77,6 +77,7 @@ class Workload:
 
     image: str | None = None
     pull_policy: PullPolicy = PullPolicy.IF_MISSING
+    prefers_local_build: bool = False  # `Engine.pull` then leaves an image that was built on the engine as it is
     command: tuple[str, ...] = ()  # replaces the image's entrypoint, unless empty
     arguments: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # secrets join it for `Engine.create`
@@ -171,6 +172,7 @@ class ContainerState:
     started_at: datetime | None = None
     finished_at: datetime | None = None
     image_digest: str = ""
+    registry_digest: str = ""  # as `Engine.registry_digest`, from a runtime that pulls as part of starting
     endpoints: tuple[Endpoint, ...] = ()
     host: str = ""  # the `HostInfo.name` of the machine, from a runtime that chooses it itself
     ip_address: str = ""  # on the network of its `Link`

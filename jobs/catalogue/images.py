@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
+from plugins.image_names import registry_of
 from plugins.values import PullPolicy
 
 _HOST_LABEL = r"[A-Za-z0-9]+(?:-+[A-Za-z0-9]+)*"
@@ -28,7 +29,7 @@ class Image:
 
     @classmethod
     def parse(cls, reference: str) -> Self:
-        registry = _registry_of(reference)
+        registry = registry_of(reference)
         prefix = f"{registry}/" if registry else ""
         parts = _AFTER_REGISTRY.fullmatch(reference.removeprefix(prefix))
         if not parts or (registry and not _REGISTRY.fullmatch(registry)):
@@ -41,7 +42,7 @@ class Image:
 
     def matches(self, glob: str) -> bool:
         # `busybox:*` must not let in busybox:5000/x, nor `team*` let in team.example.org/x: those are other registries.
-        registry_glob = _registry_of(glob) or ("*" if glob.startswith("*") else "")
+        registry_glob = registry_of(glob) or ("*" if glob.startswith("*") else "")
         return fnmatchcase(self.registry, registry_glob) and any(
             fnmatchcase(spelling, glob) for spelling in self._spellings(glob)
         )
@@ -68,9 +69,3 @@ def parse_pull_policy(text: str) -> PullPolicy:
     if policy := _PULL_POLICIES.get(text.lower()):
         return policy
     raise ValueError("The pull policy is always, if_missing (or IfNotPresent) or never")
-
-
-def _registry_of(reference: str) -> str:
-    first, slash, _ = reference.partition("/")
-    is_host = "." in first or ":" in first or first == "localhost" or first != first.lower()
-    return first if slash and is_host else ""

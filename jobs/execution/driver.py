@@ -11,6 +11,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from jobs.database import borrowed_connection
+from jobs.execution import pins
 from jobs.execution.assignments import Assignment
 from jobs.execution.containers import container_spec, failed, judge, revealed_workload
 from jobs.execution.election import DeposedError
@@ -30,6 +31,7 @@ Outcome = TypeVar("Outcome")
 
 LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event tells of it
 FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
+FIRST_REPLICA_SECONDS = 0.5  # between looks at whether a job's first replica runs, at the least
 LATE_START_SECONDS = 3.0  # a start that got no answer may yet arrive
 FINAL_LOG_TRIES = 4
 PREPARING = "preparing its workspace"
@@ -97,6 +99,8 @@ class Driver:
         return self.attempt.log_bytes > known_bytes
 
     def _launch(self) -> float | None:
+        if self._awaits_first_replica():
+            return min(max(FIRST_REPLICA_SECONDS, _seconds_since(self.attempt.created_at) / 10), LOOK_AGAIN_SECONDS)
         try:
             container_id = self._create()
         except MustWaitError as error:
@@ -125,6 +129,25 @@ class Driver:
         self._started_at = timezone.now()
         return FIRST_LOOK_SECONDS
 
+    def _awaits_first_replica(self) -> bool:
+        """A cluster tells an image's digest only once a container of it runs."""
+        if not (self._assignment.runtime_places and self._assignment.replica_count > 1):
+            return False
+        if self._assignment.pinned_image or not pins.is_unpinned(self.workload):
+            return False
+        pinned_image, must_wait = pins.look(self.attempt)
+        self._assignment = replace(self._assignment, pinned_image=pinned_image)
+        return must_wait and not pinned_image
+
+    def _pin(self, digest: str) -> None:
+        if digest and pins.is_unpinned(self.workload):
+            self._use_image(pins.pin(self.attempt, self.workload, digest))
+
+    def _use_image(self, pinned_image: str) -> None:
+        if (workload := pins.pinned(self.workload, pinned_image)) is not self.workload:
+            self.workload, self._pull = workload, None  # what was pulled may be another digest
+            self._assignment = replace(self._assignment, workload=workload)
+
     def _keep_off_barred_hosts(self, container_id: str) -> None:
         if self._assignment.runtime_places:
             with borrowed_connection():
@@ -147,12 +170,15 @@ class Driver:
         """Return None while the image or the workspace is on its way."""
         if self.workload.workspace and not self._has_workspace(self.workload.workspace):
             return None
+        self._use_image(self._assignment.pinned_image)
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
             pull = self._site.puller.pull_once_for(self.attempt.step_id, revealed_workload(self._assignment))
             self._pull = self._awaiting(pull)
         if self._pull and not self._has_pulled(self._pull):
             return None
         try:
+            if pins.is_unpinned(self.workload):
+                self._pin(self._engine.registry_digest(revealed_workload(self._assignment)))
             return self._engine.create(container_spec(self._assignment))
         except ImageMissingError as error:
             if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
@@ -206,7 +232,9 @@ class Driver:
         container = self._engine.inspect(self.attempt.container_id)
         if container is None:
             self._lose()
-        elif container.phase != Phase.ENDED and self._has_forgotten_its_start(container):
+            return None
+        self._pin(container.registry_digest)  # before its start is stored, which lets the other replicas go on
+        if container.phase != Phase.ENDED and self._has_forgotten_its_start(container):
             self._discard(failed(self.attempt, Failure.LOST, "its runtime forgot that it had started", removed=True))
         elif container.phase == Phase.ENDED:
             self.collect_logs(to_the_end=True)

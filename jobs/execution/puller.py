@@ -1,11 +1,12 @@
 """Pulls images in threads of their own, so that a slow registry holds up nothing else."""
 
 from collections import OrderedDict
+from collections.abc import Hashable
 from concurrent.futures import Future
 from threading import Lock, Semaphore, Thread
 
 from plugins.base import Engine
-from plugins.values import RegistryLogin, Workload
+from plugins.values import Workload
 
 CONCURRENT_PULLS = 8
 STEPS_REMEMBERED = 1000
@@ -16,12 +17,12 @@ class Puller:
         self._engine = engine
         self._lock = Lock()
         self._turns = Semaphore(CONCURRENT_PULLS)
-        self._under_way: dict[tuple[str | None, RegistryLogin | None], Future[None]] = {}
-        self._by_step: OrderedDict[int, Future[None]] = OrderedDict()
+        self._under_way: dict[Hashable, Future[None]] = {}
+        self._by_step: OrderedDict[tuple[int, str | None], Future[None]] = OrderedDict()
 
     def pull(self, workload: Workload) -> Future[None]:
         """Begin a pull, or join the one of this image that is under way with the same login."""
-        key = workload.image, workload.registry_login
+        key = _key(workload)
         with self._lock:
             if key not in self._under_way:
                 self._under_way[key] = Future()
@@ -31,12 +32,12 @@ class Puller:
 
     def pull_once_for(self, step_id: int, workload: Workload) -> Future[None]:
         """All replicas of a step share one pull, unless it failed."""
-        known = self._by_step.get(step_id)
+        known = self._by_step.get((step_id, workload.image))
         if known and not (known.done() and known.exception()):
             return known
         pull = self.pull(workload)
         with self._lock:
-            self._by_step[step_id] = pull
+            self._by_step[step_id, workload.image] = pull
             if len(self._by_step) > STEPS_REMEMBERED:
                 self._by_step.popitem(last=False)
         return pull
@@ -49,8 +50,12 @@ class Puller:
         except Exception as error:
             failure = error
         with self._lock:
-            outcome = self._under_way.pop((workload.image, workload.registry_login))
+            outcome = self._under_way.pop(_key(workload))
         if failure:
             outcome.set_exception(failure)
         else:
             outcome.set_result(None)
+
+
+def _key(workload: Workload) -> Hashable:
+    return workload.image, workload.registry_login, workload.prefers_local_build

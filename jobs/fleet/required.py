@@ -23,6 +23,7 @@ from jobs.flows.resources import Resource, S3Resource
 from jobs.flows.syntax import Shape
 from jobs.models import Queue, RequiredKind, RequiredResource
 from jobs.secrets.storing import Hidden
+from jobs.submission.workload import with_pull_policy
 from plugins.values import DOCKER_HUB, RegistryLogin, Workload, registry_key
 
 MAX_REQUIRED = 100  # of one queue
@@ -106,8 +107,7 @@ def shown_to(caller: access.Caller, required: RequiredResource) -> dict[str, Any
 def image_workload(required: RequiredResource) -> Workload:
     """With its login, never to be stored. Raises `DomainError` or `RefusedError`."""
     image = shapes.parse(_IMAGE, _opened(required))
-    policy = Image.parse(image.name).usual_pull_policy
-    return _prepared(Workload(image=image.name, pull_policy=policy, registry_login=image.login), required.queue)
+    return _prepared(with_pull_policy(Workload(image=image.name, registry_login=image.login), {}), required.queue)
 
 
 def download_order(required: RequiredResource) -> Order:

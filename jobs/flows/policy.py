@@ -18,7 +18,7 @@ from jobs.secrets.references import Reference
 from jobs.submission.controllers import controller_env
 from jobs.submission.resources import resolve_resources
 from jobs.submission.sources import Sources
-from jobs.submission.workload import compose_workload, pull_policy, shm_bytes
+from jobs.submission.workload import compose_workload, shm_bytes, with_pull_policy
 from plugins.values import Resources, Workload
 
 ANY_IMAGE = "any"  # stands in for the ops' images while the rest is resolved
@@ -55,13 +55,8 @@ class Policy:
         return f"{image} does not match the allowed_images of queue {self.queue} ({', '.join(globs) or 'none'})"
 
     def workload(self, image: str | None, resources: Resources) -> Workload:
-        return replace(
-            self.template,
-            image=image,
-            pull_policy=pull_policy(self.tuning, image),
-            resources=resources,
-            shm_bytes=shm_bytes(self.tuning, resources),
-        )
+        workload = replace(self.template, image=image, resources=resources, shm_bytes=shm_bytes(self.tuning, resources))
+        return with_pull_policy(workload, self.tuning)
 
     def env_with(self, defined: Mapping[str, str]) -> dict[str, str]:
         """A definition's variables win over the queue's, and lose to the request's."""

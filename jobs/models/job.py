@@ -223,6 +223,7 @@ class Step(models.Model):
     name = models.CharField(max_length=NAME_LENGTH)
     specification = models.JSONField()
     secret_references = models.JSONField(default=list)  # names, never values
+    pinned_image = models.TextField(blank=True, db_default="", default="")  # with the digest that all its attempts run
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["job", "index"], name="step_unique")]

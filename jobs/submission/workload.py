@@ -38,7 +38,6 @@ def compose_workload(request: JobRequest, sources: Sources, resources: Resources
     ports = [*configured.get("ports", ()), sources.config.service_port]
     workload = Workload(
         image=image,
-        pull_policy=pull_policy(tunable, image),
         command=tuple({**sources.application_attributes, **configured, **own}.get("command", ())),
         arguments=tuple(request.arguments),
         env=_env(request, sources),
@@ -50,6 +49,7 @@ def compose_workload(request: JobRequest, sources: Sources, resources: Resources
         start_deadline_seconds=trusted.get("start_deadline_seconds"),
         ports=tuple(dict.fromkeys(port for port in ports if port is not None)),
     )
+    workload = with_pull_policy(workload, tunable)
     if request.stop_grace_seconds is None:
         return workload
     return replace(workload, stop_grace_seconds=request.stop_grace_seconds)
@@ -66,10 +66,12 @@ def _check_own_choices(own: Mapping[str, Any], image: str | None, queue: Queue) 
         raise InvalidError.at("attributes", choice, message=message)
 
 
-def pull_policy(attributes: Mapping[str, Any], image: str | None) -> PullPolicy:
+def with_pull_policy(workload: Workload, attributes: Mapping[str, Any]) -> Workload:
     if "pull_policy" in attributes:
-        return images.parse_pull_policy(attributes["pull_policy"])
-    return images.Image.parse(image).usual_pull_policy if image else PullPolicy.IF_MISSING
+        policy = images.parse_pull_policy(attributes["pull_policy"])
+        return replace(workload, pull_policy=policy, prefers_local_build=False)
+    policy = images.Image.parse(workload.image).usual_pull_policy if workload.image else PullPolicy.IF_MISSING
+    return replace(workload, pull_policy=policy, prefers_local_build=policy == PullPolicy.ALWAYS)
 
 
 def shm_bytes(attributes: Mapping[str, Any], resources: Resources) -> int | None:

@@ -24,6 +24,7 @@ from plugins.docker.gpu_probe import GpuProbe
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records, read_output
 from plugins.docker.machine import Machine
 from plugins.docker.networks import Networks
+from plugins.docker.origins import Origin, Origins
 from plugins.docker.transport import engine_url, machine_name
 from plugins.docker.tunnels import Tunnels
 from plugins.docker.usage import measure_each
@@ -65,6 +66,7 @@ class DockerEngine(Engine):
         self._networks = Networks(installation)
         self._tunnels = Tunnels(attributes)
         self._machine = Machine(host, GpuProbe(self._calling, attributes, installation))
+        self._origins = Origins(self._connect)
         self._own_ids: dict[str, str] = {}  # each with its link's network; spares a look at the labels before each call
         self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
 
@@ -78,10 +80,16 @@ class DockerEngine(Engine):
 
     def pull(self, workload: Workload) -> None:
         assert workload.image
+        with suppress(ImageMissingError):
+            if workload.prefers_local_build and self._origin(workload).is_local:
+                return
         with self._calling() as client:
             images.pull_image(client, workload.image, images.logins(workload, self._attributes.registries))
         self._digest.cache_clear()
         self._machine.note_pull()
+
+    def registry_digest(self, workload: Workload) -> str:
+        return self._origin(workload).digest
 
     def prefetch(self, workload: Workload, host: str) -> None:
         assert workload.image
@@ -319,6 +327,11 @@ class DockerEngine(Engine):
         if not self._is_own(container):
             raise CannotRunError(f"the name {name} is taken by a container that this installation did not make")
         return container["Id"]
+
+    def _origin(self, workload: Workload) -> Origin:
+        assert workload.image
+        with self._calling(), _refusing_with(CannotRunError):
+            return self._origins.of(workload.image, images.logins(workload, self._attributes.registries))
 
     def _check_runnable(self, spec: ContainerSpec) -> None:
         if len(spec.gpu_ids) != spec.workload.resources.gpus:

@@ -26,7 +26,7 @@ def logins(workload: Workload, registries: Mapping[str, Login]) -> Mapping[str, 
 def pull_image(client: Client, image: str, registries: Mapping[str, Login]) -> None:
     repository, tag = parse_repository_tag(image)
     params = {"fromImage": repository, "tag": tag or "latest"}  # no tag would pull every tag
-    headers = _login_headers(client, image, registries)
+    headers = login_headers(client, image, registries)
     try:
         with client.open_stream(
             "POST", "/images/create", params, headers=headers, silence_seconds=PULL_SILENCE_SECONDS
@@ -58,7 +58,7 @@ def find_digest(client: Client, image_id: str, image: str) -> str:
     return best.rpartition("@")[2]
 
 
-def _login_headers(client: Client, image: str, registries: Mapping[str, Login]) -> dict[str, str]:
+def login_headers(client: Client, image: str, registries: Mapping[str, Login]) -> dict[str, str]:
     header: bytes | None
     try:
         server = auth.resolve_repository_name(parse_repository_tag(image)[0])[0]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from plugins.image_names import digest_in
 from plugins.kubernetes.client import Json
 from plugins.kubernetes.manifests import ENDED_ANNOTATION, GATE, MAIN, NETWORK_LABEL, PodId
 from plugins.values import ContainerState, Failure, Phase
@@ -30,13 +31,15 @@ NODE_SILENCE = timedelta(minutes=5)
 def read_state(pod: Json, *, vanished: bool = False) -> ContainerState:
     main = _main_status(pod)
     run = main.get("state", {}).get("terminated") or main.get("state", {}).get("running") or {}
-    image_id = main.get("imageID", "")
+    image_id = main.get("imageID", "").rpartition("://")[2]
+    image = next((each.get("image", "") for each in pod["spec"]["containers"] if each["name"] == MAIN), "")
     state = ContainerState(
         id=str(PodId.of(pod)),
         phase=Phase.ENDED,
         started_at=moment(run.get("startedAt")),
         finished_at=moment(run.get("finishedAt")),
-        image_digest=image_id.rpartition("://")[2].rpartition("@")[2],
+        image_digest=image_id.rpartition("@")[2],
+        registry_digest=digest_in(image_id, image),
         host=pod["spec"].get("nodeName", ""),
         ip_address=pod["status"].get("podIP", "") if NETWORK_LABEL in pod["metadata"].get("labels", {}) else "",
         enforcement="cgroup",
