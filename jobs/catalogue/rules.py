@@ -109,13 +109,6 @@ def _doubtful_limits(queue: Queue) -> list[str]:
         warnings += _above("maximum_resources", maximum, "maximum_allowed_resources", total)
     per_owner = Amounts.of(queue.maximum_resources_per_owner)
     warnings += _above("default_resources", default, "maximum_resources_per_owner", per_owner)
-    totals = {"maximum_allowed_resources": total, "maximum_resources_per_owner": per_owner}
-    capped = next((field for field, cap in totals.items() if cap.memory_bytes is not None), None)
-    if capped and default.memory_bytes is None and maximum.memory_bytes is None:
-        warnings.append(
-            f"{capped} has a memory total, but a job that names no memory is charged none: "
-            "set memory_gb in default_resources or maximum_resources"
-        )
     return warnings
 
 

@@ -20,10 +20,11 @@ def queue_form(db):
 
 def test_a_queue_is_saved_with_the_catalogues_warnings(admin_client, queue_form):
     limits = {"maximum_allowed_resources_memory_gb": "8", "storages": "\ufeff[\r\n]\r\n"}
+    limits["default_resources_memory_gb"] = "9"
     response = admin_client.post(url(Queue, "add"), queue_form | limits)
     queue = Queue.objects.get()
     assert (queue.maximum_allowed_resources["memory_gb"], queue.env, queue.storages) == (8, {}, [])
-    assert any(level == "warning" and "charged none" in text for level, text in messages(response))
+    assert any(level == "warning" and "allows 8 GiB" in text for level, text in messages(response))
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,7 @@ def test_a_waiting_job_without_memory_runs_on_a_queue_with_a_memory_total(upgrad
     upgrade.api.post(f"/queues/{upgrade.records.queues[f'{jobs.runtime.name}-memory']}/resume")
     assert upgrade.api.verdict(jobs["no-memory"]) == SUCCEEDED
     assert upgrade.api.log(jobs["no-memory"]) == b"ran\n"
+    assert upgrade.api.get(f"/jobs/{jobs['no-memory']}")["resources"]["memory_gb"] == 0.25  # all that the queue has
 
 
 @pytest.mark.parametrize("jobs", ["process", "docker"], indirect=True)

@@ -98,9 +98,10 @@ def test_a_bad_queue_is_refused(as_admin, change, place):
 
 def test_the_domain_s_warnings_reach_the_header(as_admin):
     make_plugin(name="local")
-    response = as_admin.post("/queues", {**QUEUE, "maximum_allowed_resources": {"memory_gb": 8}})
+    limits = {"default_resources": {"memory_gb": 9}, "maximum_allowed_resources": {"memory_gb": 8}}
+    response = as_admin.post("/queues", QUEUE | limits)
     assert ok(response)
-    assert "memory total" in response["Warning"]
+    assert "allows 8 GiB" in response["Warning"]
 
 
 def test_an_application_shows_its_own_values_and_leaves_out_an_unset_type(as_admin):

@@ -64,7 +64,6 @@ def test_ancestry_is_bounded_from_both_ends():
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"maximum_allowed_resources": {"memory_gb": 8}}, "charged none"),
         ({"default_resources": {"cpu": 4}, "maximum_resources": {"cpu": 2}}, "4 CPU, but maximum_resources allows 2"),
         ({"maximum_resources": {"nvidia_gpu": 1}, "maximum_allowed_resources": {"nvidia_gpu": 0}}, "allows 0 GPUs"),
         ({"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "no effect"),
@@ -82,9 +81,11 @@ def test_an_unknown_resource_is_refused():
         make_queue(default_resources={"memory": 4})
 
 
-@pytest.mark.parametrize("field", ["default_resources", "maximum_resources"])
-def test_a_memory_total_with_a_value_for_each_job_needs_no_warning(field):
-    fields = {"maximum_allowed_resources": {"memory_gb": 8}, field: {"memory_gb": 1}}
+@pytest.mark.parametrize(
+    "others", [{}, {"default_resources": {"memory_gb": 1}}, {"maximum_resources": {"memory_gb": 1}}]
+)
+def test_a_memory_total_needs_no_warning(others):
+    fields = {"maximum_allowed_resources": {"memory_gb": 8}, **others}
     assert catalogue.save(Queue(name="a", plugin=make_plugin(), **fields)) == []
 
 
