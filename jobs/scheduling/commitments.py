@@ -12,7 +12,7 @@ JOBS = """
     SELECT held.queue_id, held.owner_id, held.cpu_millis, held.gpus, job.id, job.stop_grace_seconds,
            extract(epoch FROM least(
                CASE WHEN job.stop_requested AND job.is_flow THEN %(now)s ELSE attempt.stop_requested_at END,
-               coalesce(CASE WHEN job.is_flow THEN job.started_at ELSE attempt.started_at END, %(now)s)
+               coalesce(CASE WHEN job.is_flow THEN job.started_at ELSE attempt.running_since END, %(now)s)
                    + make_interval(secs => CASE WHEN job.reservation_id IS NULL THEN job.timeout_seconds END)
            ) - %(now)s)::float,
            job.budget_exempt

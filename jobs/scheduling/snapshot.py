@@ -28,7 +28,7 @@ DETAILS = """
            coalesce(flow.gpu_ids, attempt.gpu_ids), coalesce(attempt.id, 0), job.id,
            extract(epoch FROM least(
                attempt.stop_requested_at,
-               coalesce(CASE WHEN job.is_flow THEN job.started_at ELSE attempt.started_at END, now())
+               coalesce(CASE WHEN job.is_flow THEN job.started_at ELSE attempt.running_since END, now())
                    + make_interval(secs => job.timeout_seconds)
            ))::float + job.stop_grace_seconds,
            job.priority, job.preemptible, job.parallelism IS NULL,

@@ -27,7 +27,7 @@ def let_pass(**duration):
     """Move all that has happened this far into the past."""
     moments = {
         Reservation: ("created_at", "expires_at", "charged_until"),
-        Attempt: ("created_at", "started_at", "stop_requested_at", "finished_at"),
+        Attempt: ("created_at", "started_at", "running_since", "stop_requested_at", "finished_at"),
         Allocation: ("created_at",),
         Flow: ("admitted_at",),
         Job: ("started_at", "finished_at"),

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from jobs.models import Attempt
 from tests.support.api import Api, ok, refused
 from tests.support.records import make_queue, make_runtime_config, make_user
 from tests.support.waiting import wait_for
@@ -217,5 +218,5 @@ def test_a_dry_run_estimates_the_start_from_timeouts(line_with):
 
     assert (fits["starts_now"], fits["reason"], waits["starts_now"]) == (True, None, False)
     assert "needs 2 CPU" in waits["reason"]
-    wait = moment(waits, "estimated_start_at") - moment(line.attempts(holder)[0], "started_at")
+    wait = moment(waits, "estimated_start_at") - Attempt.objects.get(job=holder).running_since
     assert wait.total_seconds() == pytest.approx(600, abs=0.01)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from jobs import state
 from jobs.fleet.reserving import Wish, reserve, settle_reservations
 from jobs.flows.progress import progress_of
-from jobs.models import Job, Queue, Worker
+from jobs.models import Attempt, Job, Queue, Worker
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.scheduling.explain import pending_reasons
 from tests.support.flows import ANY_IMAGE, make_flow, run_op
@@ -69,6 +69,13 @@ def test_what_a_running_job_has_spent_is_no_longer_promised_to_it(queue):
     let_pass(minutes=30)
     make_job(queue=queue, timeout_seconds=19 * MINUTE, **ONE_CPU)
     assert admit_waiting_jobs() == 1
+
+
+def test_a_promise_does_not_go_by_the_runtimes_clock(queue):
+    running(queue, timeout_seconds=40 * MINUTE)
+    Attempt.objects.update(started_at=timezone.now() - timedelta(hours=1))
+    make_job(queue=queue, timeout_seconds=30 * MINUTE, **ONE_CPU)
+    assert admit_waiting_jobs() == 0
 
 
 def test_a_flow_is_promised_its_widest_group_for_its_whole_timeout(queue):
