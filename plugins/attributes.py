@@ -1,18 +1,21 @@
 """Rules about attributes that plugins share."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from posixpath import normpath
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError
 
 from plugins.errors import RefusedError
 from plugins.values import Mount, Workload
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
+KeyPath = tuple[str, ...]
+
+ANY = "*"  # in a path, every key of an object or item of a list
 GIB = 1024**3
 
 # The registry's rules for [server/]path[:tag][@digest].
@@ -39,6 +42,28 @@ def parse_attributes(shape: type[Shape], attributes: Mapping[str, Any]) -> Shape
         first = error.errors()[0]
         # Not chained: pydantic's own text quotes the input, which may be a credential.
         raise RefusedError(first["msg"].removeprefix("Value error, "), first["loc"]) from None
+
+
+def paths_of(shape: type) -> tuple[KeyPath, ...]:
+    """The path of every key in a pydantic model or a TypedDict, for `Plugin.attribute_paths`."""
+    whole = TypeAdapter[Any](shape).json_schema()
+
+    def walk(schema: Any, path: KeyPath, within: frozenset[str]) -> Iterator[KeyPath]:
+        if not isinstance(schema, dict):
+            return
+        if (name := schema.get("$ref", "").rpartition("/")[2]) and name not in within:
+            yield from walk(whole["$defs"][name], path, within | {name})
+        for choice in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
+            yield from walk(choice, path, within)
+        if path and schema.get("additionalProperties") is False:
+            return  # it refuses unknown keys itself, and may take aliases that its schema does not show
+        for key, inner in schema.get("properties", {}).items():
+            yield (*path, key)
+            yield from walk(inner, (*path, key), within)
+        for members in ("items", "additionalProperties"):
+            yield from walk(schema.get(members), (*path, ANY), within)
+
+    return tuple(walk(whole, (), frozenset()))
 
 
 def check_image_workload(workload: Workload, runtime: str) -> None:

@@ -155,6 +155,12 @@ class Plugin(ABC):
     # Where the attributes hold credentials, which are stored encrypted and never shown.
     # "*" stands for every key of an object, or every item of a list of objects that have a "name".
     secret_paths: ClassVar[Sequence[tuple[str, ...]]] = ()
+    # Every key that it reads of its own attributes, and of a queue's, as `plugins.attributes.paths_of` lists them.
+    # resman then refuses their near misses, and the keys of other runtimes. None leaves it open what the plugin reads.
+    attribute_paths: ClassVar[Sequence[tuple[str, ...]] | None] = None
+    queue_attribute_paths: ClassVar[Sequence[tuple[str, ...]] | None] = None
+    # Those of resman's own attributes of queues, runtime configs and jobs that have no effect here. They are refused.
+    ignored_attributes: ClassVar[Sequence[str]] = ()
     has_workspaces: ClassVar[bool] = False
     # Whether it honours `ContainerSpec.link` and `Workload.volumes`, and can `Engine.connect`.
     runs_flows: ClassVar[bool] = False

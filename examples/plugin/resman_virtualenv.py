@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from plugins.attributes import AbsolutePath, parse_attributes
+from plugins.attributes import AbsolutePath, parse_attributes, paths_of
 from plugins.base import Engine, Plugin
 from plugins.errors import RefusedError
 from plugins.process import ProcessPlugin
@@ -24,6 +24,9 @@ class VirtualenvPlugin(Plugin):
 
     has_workspaces = True
     shares_worker_network = True
+    attribute_paths = (*paths_of(Attributes), *ProcessPlugin.attribute_paths)
+    queue_attribute_paths = ()
+    ignored_attributes = ProcessPlugin.ignored_attributes
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         self._environments = parse_attributes(Attributes, attributes).environments

@@ -21,6 +21,11 @@ def installed_plugins() -> list[tuple[str, str]]:
     return sorted(_entry_points())
 
 
+def shipped_plugins() -> list[type[Plugin]]:
+    """Those that come with resman."""
+    return [point.load() for (module, _), point in sorted(_entry_points().items()) if module.startswith("plugins.")]
+
+
 def plugin_class(record: models.Plugin) -> type[Plugin]:
     name = f"{record.module_name}.{record.class_name}"
     if (point := _entry_points().get((record.module_name, record.class_name))) is None:
@@ -33,6 +38,13 @@ def plugin_class(record: models.Plugin) -> type[Plugin]:
     if not (isinstance(found, type) and issubclass(found, Plugin)):
         raise RefusedError(f"{name} is not a subclass of plugins.base.Plugin")
     return found
+
+
+def plugin_class_or_none(record: models.Plugin) -> type[Plugin] | None:
+    try:
+        return plugin_class(record)
+    except RefusedError:
+        return None
 
 
 def load_plugin(record: models.Plugin) -> Plugin:

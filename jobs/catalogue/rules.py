@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from jobs.addresses import API_URL_FORM, is_api_url
+from jobs.attributes.records import check_keys
 from jobs.catalogue import credentials
 from jobs.catalogue.amounts import Amounts, excesses
 from jobs.catalogue.ancestry import check_parent
@@ -32,6 +33,7 @@ def validate(record: Record) -> list[str]:
             check_parent(record)
         case RuntimeConfig():
             warnings += _check_runtime_config(record)
+    warnings += check_keys(record)
     check_unique(record)
     return warnings
 

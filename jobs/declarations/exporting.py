@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jobs.attributes.records import shown_attributes
 from jobs.catalogue.fields import Record
 from jobs.declarations.document import KINDS, Kind, name_of
 
@@ -22,7 +23,7 @@ def declared(record: Record) -> dict[str, Any]:
 
 def values(record: Record) -> dict[str, Any]:
     kind = KINDS[type(record)]
-    fields = {name: getattr(record, name) for name in kind.fields}
+    fields = {name: getattr(record, name) for name in kind.fields} | {"attributes": shown_attributes(record)}
     return fields | {name: name_of(fields[name]) for name in kind.references}
 
 

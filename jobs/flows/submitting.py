@@ -8,6 +8,7 @@ from typing import Any
 from django.db import transaction
 
 from jobs import access, crypto, state
+from jobs.attributes.mistakes import check_job
 from jobs.catalogue import load_plugin
 from jobs.catalogue.rules import refusals_at
 from jobs.errors import InvalidError
@@ -51,6 +52,7 @@ def resolve_flow(caller: access.Submitter, request: FlowRequest, continues: Job 
     sources = holdings.sources(plain)
     if not sources.plugin.runs_flows:
         raise InvalidError.at("queue_id", message=f"The plugin of queue {sources.queue} cannot run flows")
+    check_job(request.attributes, sources.plugin, FlowRequest.model_fields)
     parsed = _parse(request.definition)
     policy = draft_policy(request, sources)
     options = resolve_options(holdings, plain, sources.queue, policy.template.resources)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 from pydantic_core import PydanticKnownError
 
 from jobs import limits
+from jobs.attributes import mistakes
 from jobs.catalogue import shapes
 from jobs.errors import InvalidError, Problem
 from jobs.fleet.matching import Value
@@ -103,6 +104,7 @@ def parse_request(data: Mapping[str, Any]) -> JobRequest:
     problems = []
     if request.application_id is None and "image" not in request.attributes:
         problems.append(Problem(("application_id",), "Field required, unless attributes.image is given", "missing"))
+        problems += mistakes.in_job(request.attributes, None, JobRequest.model_fields)  # such as a misspelt image
     if request.together > limits.MAX_GANG:
         message = (
             f"A job's replicas start together, and at most {limits.MAX_GANG:,} can: "

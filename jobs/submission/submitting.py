@@ -9,6 +9,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 
 from jobs import access, state
+from jobs.attributes.mistakes import check_job
 from jobs.catalogue.amounts import Amounts
 from jobs.catalogue.rules import refusals_at
 from jobs.models import Job, Step
@@ -39,6 +40,7 @@ def resolve(
     """Apply every rule, and return the job and its steps unsaved. To store them, do so in the same transaction."""
     owner, holdings = access.user_behind(caller), holdings or Holdings(caller)
     sources = holdings.sources(request)
+    check_job(request.attributes, sources.plugin, JobRequest.model_fields)
     queue = sources.queue
     requested, configured = Amounts.of(request.resources_requested), Amounts.of(sources.config.default_resources)
     named, may_borrow = resolve_resources(requested, configured, queue), request.preemptible and not request.spare

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from plugins.attributes import check_host_paths, check_image_workload, parse_attributes
+from plugins.attributes import check_host_paths, check_image_workload, parse_attributes, paths_of
 from plugins.base import Engine, Plugin
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.containers import MIN_MEMORY_BYTES, shares_network
@@ -19,6 +19,8 @@ class DockerPlugin(Plugin):
     runs_flows = True
     shares_gpus = True
     secret_paths = (("registries", "*", "password"), ("hosts", "*", "tls", "key"))
+    attribute_paths = paths_of(DockerAttributes)
+    queue_attribute_paths = ()
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         self._attributes = parse_attributes(DockerAttributes, attributes)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plugins.attributes import check_host_paths, check_image_workload, parse_attributes
+from plugins.attributes import check_host_paths, check_image_workload, parse_attributes, paths_of
 from plugins.base import Engine, Plugin
 from plugins.errors import RefusedError
 from plugins.kubernetes.attributes import OBJECT_NAME, KubernetesAttributes, QueueAttributes
@@ -18,6 +18,8 @@ class KubernetesPlugin(Plugin):
     has_workspaces = True
     runs_flows = True
     secret_paths = (("kubeconfig",),)
+    attribute_paths = paths_of(KubernetesAttributes)
+    queue_attribute_paths = paths_of(QueueAttributes)
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         self._attributes = parse_attributes(KubernetesAttributes, attributes)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plugins.attributes import parse_attributes
+from plugins.attributes import parse_attributes, paths_of
 from plugins.base import Engine, Plugin
 from plugins.errors import RefusedError
 from plugins.process.attributes import Attributes
@@ -18,6 +18,10 @@ ALLOW_VARIABLE = "RESMAN_ALLOW_PROCESS_PLUGIN"
 class ProcessPlugin(Plugin):
     has_workspaces = True
     shares_worker_network = True
+    attribute_paths = paths_of(Attributes)
+    queue_attribute_paths = ()
+    # Not `image` and `pull_policy`: where there is no Docker, it runs the jobs that name an image.
+    ignored_attributes = ("registry_secret", "shm_size_gb", "working_dir")
 
     def __init__(self, attributes: Mapping[str, Any]) -> None:
         if os.environ.get(ALLOW_VARIABLE) != "1":

@@ -14,6 +14,7 @@ from django.utils.decorators import method_decorator
 from django.views.decorators.debug import sensitive_post_parameters
 
 from jobs import access, catalogue, control, grants
+from jobs.attributes.records import shown_attributes
 from jobs.catalogue.amounts import Amounts
 from jobs.errors import ConflictError, ForbiddenError
 from jobs.execution.probing import probe
@@ -44,6 +45,11 @@ class CatalogueAdmin(ReadOnlyAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).filter(deleted_at=None)
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
+        if record := super().get_object(request, object_id, from_field):
+            record.attributes = shown_attributes(record)
+        return record
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
         """A reader sees the attributes whole, and not the fields that edit them one by one."""

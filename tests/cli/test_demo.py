@@ -13,6 +13,10 @@ from resman.local.ports import LOOPBACK
 from tests.support.commands import plain_environment, run_resman
 
 ROOT = Path(__file__).parents[2]
+TRUE_OF_AN_ONLY_JOB = {
+    "no worker reaches a host of this queue's plugin",  # until the worker has connected to the new plugin
+    "it fits, and waits for the next admission pass",
+}
 
 
 def assert_complete(result):
@@ -21,6 +25,7 @@ def assert_complete(result):
         total = sum(range(replica * 1000 + 1, replica * 1000 + 1001))
         assert f"replica {replica} | their sum is {total}\n" in result.stdout
     assert "3 of 3 replicas exited with code 0" in result.stdout
+    assert set(re.findall(r" s  pending: (.*)", result.stdout)) <= TRUE_OF_AN_ONLY_JOB
     port = re.search(r"Admin +http://127.0.0.1:(\d+)/admin/", result.stdout)[1]
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection((LOOPBACK, int(port)))

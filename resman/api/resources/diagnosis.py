@@ -11,6 +11,7 @@ from resman.api import health
 from resman.api.schema import operation
 from resman.api.views import ApiViewSet
 from resman.diagnosis import service_checks
+from resman.diagnosis.attributes import attribute_checks
 from resman.diagnosis.copies import copy_checks
 from resman.diagnosis.plugins import plugin_checks
 
@@ -30,11 +31,11 @@ class DiagnosisRead(BaseModel):
 class Diagnosis(ApiViewSet):
     @operation("health-diagnose", "Check the database, Redis, the workers and each plugin", reply=DiagnosisRead)
     def retrieve(self, request: Request) -> Response:
-        """Plugins are checked for administrators only. The workers try each anew, which takes up to 10 seconds."""
+        """Plugins and attributes are checked for administrators only. The workers try each plugin, for up to 10 s."""
         checks = service_checks(**(services := health.services()))
         if services["database"] == "ok":
             checks += copy_checks(for_administrator=access.is_administrator(self.user))
         if access.is_administrator(self.user):
-            checks += plugin_checks()
+            checks += plugin_checks() + attribute_checks()
         shown = [DiagnosisCheck(**asdict(check)) for check in checks]
         return Response(DiagnosisRead(ok=all(check.ok for check in checks), checks=shown))

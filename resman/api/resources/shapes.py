@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from jobs.attributes.records import shown_attributes
 from jobs.catalogue import shapes
+from jobs.catalogue.fields import Record
 from jobs.catalogue.shapes import ResourcesDefinition
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from resman.api.parsing import Body, Shape
@@ -24,7 +26,7 @@ class PluginConfiguration(Body):
 
     @classmethod
     def of(cls, plugin: Plugin) -> Self:
-        return construct(cls, own_fields(cls, plugin))
+        return construct(cls, _record_fields(cls, plugin))
 
 
 class QueuePolicy(Body):
@@ -79,7 +81,7 @@ class QueueRead(QueueCreate):
 
     @classmethod
     def of(cls, queue: Queue) -> Self:
-        return construct(cls, own_fields(cls, queue, plugin=queue.plugin.name))
+        return construct(cls, _record_fields(cls, queue, plugin=queue.plugin.name))
 
 
 class ApplicationCreate(Body):
@@ -97,7 +99,7 @@ class ApplicationRead(ApplicationCreate):
 
     @classmethod
     def of(cls, application: Application) -> Self:
-        fields = own_fields(cls, application, parent=application.parent_id)
+        fields = _record_fields(cls, application, parent=application.parent_id)
         if application.application_type is None:
             del fields["application_type"]
         return construct(cls, fields)
@@ -122,12 +124,16 @@ class AppRuntimeConfigRead(AppRuntimeConfigCreate):
     @classmethod
     def of(cls, config: RuntimeConfig) -> Self:
         application, queue = ApplicationRead.of(config.application), QueueRead.of(config.queue)
-        return construct(cls, own_fields(cls, config, app_id=application.id, application=application, queue=queue))
+        return construct(cls, _record_fields(cls, config, app_id=application.id, application=application, queue=queue))
 
 
 def own_fields(shape: type[BaseModel], record: object, **others: object) -> Object:
     """A reply's fields: the record's attributes of the same names, but for `others`."""
     return {name: others[name] if name in others else getattr(record, name) for name in shape.model_fields}
+
+
+def _record_fields(shape: type[BaseModel], record: Record, **others: object) -> Object:
+    return own_fields(shape, record, attributes=shown_attributes(record), **others)
 
 
 def construct(shape: type[Shape], fields: Object) -> Shape:

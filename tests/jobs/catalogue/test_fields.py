@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 from jobs import catalogue, limits
 from jobs.errors import InvalidError
 from jobs.models import Application, Queue, RuntimeConfig
-from tests.support.records import make_application, make_queue, make_runtime_config
+from tests.support.records import DOCKER, make_application, make_plugin, make_queue, make_runtime_config
 from tests.support.refusals import refused
 
 pytestmark = pytest.mark.django_db
@@ -30,6 +30,10 @@ CONFIG_ATTRIBUTES = {
     "network": "n",
     "ports": [80],
 }
+
+
+def make_docker_config(**fields):
+    return make_runtime_config(make_queue(make_plugin(**DOCKER)), **fields)
 
 
 def nested(path, value):
@@ -113,7 +117,7 @@ def test_attributes_are_stored_as_written_and_can_be_saved_again():
     written = [
         (make_queue, {"mount": {"data": "/data/"}, "pull_policy": "IfNotPresent", **unknown}),
         (make_application, {**APPLICATION_ATTRIBUTES, "features": {"heat": FEATURE | unknown}, **unknown}),
-        (make_runtime_config, CONFIG_ATTRIBUTES | unknown),
+        (make_docker_config, CONFIG_ATTRIBUTES | unknown),
     ]
     for make, attributes in written:
         record = make(attributes=attributes)
@@ -138,7 +142,7 @@ def mutations(value):
     ("make", "field", "schema", "sound"),
     [
         (make_application, "attributes", "ApplicationAttributes", APPLICATION_ATTRIBUTES),
-        (make_runtime_config, "attributes", "AppRuntimeConfigAttributes", CONFIG_ATTRIBUTES),
+        (make_docker_config, "attributes", "AppRuntimeConfigAttributes", CONFIG_ATTRIBUTES),
         (make_queue, "default_resources", "ResourcesDefinition", {"cpu": 1, "memory_gb": 1, "nvidia_gpu": 1}),
     ],
 )

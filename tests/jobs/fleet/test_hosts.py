@@ -65,7 +65,9 @@ def test_a_node_selector_narrows_a_queue_only_on_kubernetes(plugin):
     selector = {"node_selector": {"pool": "a"}}
     assert list(hosts.hosts_of(make_queue(plugin, attributes=selector))) == [fast]
     assert hosts.hosts_of(make_queue(plugin)).count() == 2
-    assert [host.name for host in hosts.hosts_of(paper_queue(plugin=DOCKER, attributes=selector))] == ["paper"]
+    on_docker = paper_queue(plugin=DOCKER)
+    on_docker.attributes = selector  # as an earlier release could store it
+    assert [host.name for host in hosts.hosts_of(on_docker)] == ["paper"]
 
 
 def test_a_report_keeps_what_an_administrator_has_set_even_across_an_absence(plugin, admin):

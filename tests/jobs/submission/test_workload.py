@@ -120,9 +120,12 @@ def test_the_network_and_ports():
 
 
 def test_a_job_picks_nothing_of_the_host():
-    grabs = {"mount": {"data": "/a"}, "network": "host", "ports": [22], "privileged": True, "namespace": "other"}
+    grabs = {"mount": {"data": "/a"}, "network": "host", "ports": [22], "namespace": "other"}
     queue = {"attributes": {"namespace": "team"}}
-    resolved = workload(queue=queue, attributes=grabs | {"working_dir": "/", "allowed_images": ["*"]})
+    for key, value in (grabs | {"working_dir": "/", "allowed_images": ["*"]}).items():
+        with refused("attributes", key, saying="has no effect on a job"):
+            workload(queue=queue, attributes={key: value})
+    resolved = workload(queue=queue, attributes={"privileged": True})
     assert resolved == workload(queue=queue)
     assert resolved.scope == "team"
 
@@ -131,7 +134,7 @@ def test_a_job_names_an_image_or_a_command_only_where_the_image_is_allowed():
     queue = {"attributes": {"allowed_images": ["team/*"]}}
     assert workload(queue=queue, attributes={"image": "team/b:1"}).image == "team/b:1"
     with refused("attributes", "image", saying="(none)"):
-        workload(attributes={"image": "a:1", "allowed_images": ["*"]})
+        workload(attributes={"image": "a:1"})
     with refused("attributes", "image", saying="(team/*)"):
         workload(queue=queue, attributes={"image": "other/b"})
     with refused("attributes", "command", saying="(a:1)"):
