@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,7 +17,7 @@ from jobs.database import borrowed_connection
 from jobs.execution.health import heartbeat_seconds
 from jobs.execution.trouble import Troubles
 from jobs.models import Engine, Installation, Leftover, Step
-from jobs.state.adopting import stop_overtaken_flows
+from jobs.state.adopting import locate_workspaces, stop_overtaken_flows
 from plugins import base
 from plugins.errors import PluginError
 
@@ -29,12 +29,13 @@ ANSWER_POLL_SECONDS = 0.5
 
 @dataclass(slots=True)
 class Holdings:
-    """What one scope of an engine has that the database does not know."""
+    """What one scope of an engine has. `containers` and `workspaces` are those that the database does not know."""
 
     scope: str
     mark: marks.Mark | None
     containers: set[str] = field(default_factory=set)
     workspaces: set[str] = field(default_factory=set)
+    all_workspaces: Sequence[str] = ()
 
 
 class Vetting:
@@ -94,9 +95,9 @@ class Vetting:
             with borrowed_connection():
                 holdings.containers |= leftovers.unknown_containers(batch)
         if self._engine.workspaces:
-            batch = list(self._engine.workspaces.names(scope))
+            holdings.all_workspaces = self._engine.workspaces.names(scope)
             with borrowed_connection():
-                holdings.workspaces = leftovers.unknown_workspaces(batch)
+                holdings.workspaces = leftovers.unknown_workspaces(holdings.all_workspaces)
         return holdings
 
     def _accept(self, holdings: Holdings) -> None:
@@ -106,6 +107,7 @@ class Vetting:
             if row.checked_generation < self._own.generation:
                 leftovers.record(row.pk, scope, Leftover.Kind.CONTAINER, holdings.containers)
                 leftovers.record(row.pk, scope, Leftover.Kind.WORKSPACE, holdings.workspaces)
+                locate_workspaces(row, holdings.all_workspaces)
                 stop_overtaken_flows(leftovers.their_jobs(holdings.containers).filter(attempts__engine=row))
                 marked = mark.event.job_id if mark and mark.event else 0
                 leftovers.skip_job_ids(max(marked, leftovers.highest_job_id(holdings.containers)))

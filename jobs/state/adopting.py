@@ -1,9 +1,11 @@
 """What becomes of the live jobs of a copied database. The original may have gone on with any of them."""
 
+from collections.abc import Collection
+
 from django.db.models import QuerySet
 
 from jobs.copies.leftovers import rename_containers
-from jobs.models import Attempt, AttemptState, BenchmarkRun, Job, Reason, Runner
+from jobs.models import Attempt, AttemptState, BenchmarkRun, Engine, Job, Reason, Runner, Transfer, Workspace
 from jobs.models.attempt import LIVE
 from jobs.state.ledger import open_ledger
 from jobs.state.reporting import Ended, Removed, apply_reports
@@ -45,6 +47,13 @@ def stop_overtaken_flows(overtaken: QuerySet[Job]) -> None:
     under_way = overtaken.filter(finished_at=None, waiting_replicas=0)
     if flow_ids := [job.pk for job in under_way if job.is_flow]:
         request_stop(flow_ids, Reason.LOST, OVERTAKEN)
+
+
+def locate_workspaces(engine: Engine, names: Collection[str]) -> None:
+    """Record the folders that the original has made since, or retention would take them for empty."""
+    unmade = Workspace.objects.filter(name__in=names, ready=False, jobs__plugin=engine.plugin_id)
+    unmade.filter(engine=None).update(engine=engine)
+    unmade.filter(engine=engine).exclude(transfers__state=Transfer.State.STAGED).update(ready=True)
 
 
 def disown_jobs() -> int:

@@ -6,6 +6,8 @@ from io import StringIO
 import pytest
 from django.core.management import call_command
 from django.db import connection
+from django.db.models import Q
+from django.utils import timezone
 
 from jobs import control, installation, retention
 from jobs.catalogue import load_plugin
@@ -13,7 +15,7 @@ from jobs.copies import standing
 from jobs.execution import keeper, lookout
 from jobs.execution.health import live_workers
 from jobs.execution.vetting import Vetting
-from jobs.models import Attempt, Engine, Installation, Job, Leftover
+from jobs.models import Attempt, Engine, Installation, Job, Leftover, Workspace
 from plugins.process.engine import ProcessEngine
 from plugins.values import ContainerSpec, Phase, Workload
 from tests.support.engine import await_job, await_output, output_of, removing_containers, run_script, running_crew
@@ -30,6 +32,7 @@ def _quick_sweeps(quick_timers, monkeypatch, settings):
     monkeypatch.setattr(lookout, "ORPHAN_SWEEP_SECONDS", 0)
     monkeypatch.setattr(keeper, "SWEEP_SECONDS", 0.2)
     monkeypatch.setattr(keeper, "LOOK_SECONDS", 0.2)
+    monkeypatch.setattr(keeper, "INSPECT_SECONDS", 0.2)
 
 
 @pytest.fixture
@@ -176,6 +179,32 @@ def test_after_adoption_no_replica_or_op_runs_a_second_time(copies, queue, docke
             assert await_job(array, live_replicas=0).held
             assert (attempt_of(flow, "second"), array.attempts.count()) == (None, 1)
         assert set(Leftover.objects.values_list("name", flat=True)) == unknown
+
+
+def test_files_that_a_waiting_job_has_written_since_outlast_retention(copies):
+    queue = make_queue()
+    waiting = run_script(queue, "echo result > $RESMAN_WORKSPACE/out", workspace=True, hold=True)
+    with running_crew():
+        await_job(run_script(queue, "true"))
+    copy = copies.by_template()
+    with running_crew():
+        control.release([waiting.pk], by="admin")
+        assert await_job(waiting).status == "succeeded"
+
+    with copy.in_use():
+        manage("adopt")
+        control.cancel([waiting.pk], by="admin")
+        with running_crew():
+            wait_for(lambda: not standing.is_paused(), "the engine to be checked")
+            Job.objects.update(finished_at=timezone.now() - timedelta(days=30))
+
+            def inspected():
+                retention.apply_retention()
+                return Workspace.objects.filter(Q(inspection="not_empty") | Q(remove_requested=True)).first()
+
+            workspace = wait_for(inspected, "retention to look at the workspace")
+        assert not workspace.is_gone
+        assert engine_of(queue).workspaces.names("") == [workspace.name]
 
 
 def test_on_an_engine_that_keeps_no_mark_an_unknown_container_tells(copies, monkeypatch):
