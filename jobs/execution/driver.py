@@ -244,7 +244,7 @@ class Driver:
             else:
                 self._report(ending)
         elif container.phase == Phase.RUNNING:
-            if self.attempt.state != AttemptState.RUNNING:
+            if self.attempt.running_since is None:
                 self._report(Progressed(self.attempt, container, running_since=self._started_at))
             return self._stop() if self.stop_requested else self._mind_timeout()
         elif container.phase == Phase.CREATED:

@@ -20,6 +20,7 @@ MIN_MEMORY_BYTES = 6 * 1024**2
 MIN_CPU_QUOTA_MICROSECONDS = 1000
 MIN_CPU_SHARES, MAX_CPU_SHARES = 2, 262_144
 
+STOP_SIGNAL = "SIGKILL"  # `endings` says why
 PHASES = {"created": Phase.CREATED, "running": Phase.RUNNING, "paused": Phase.RUNNING, "restarting": Phase.RUNNING}
 
 
@@ -46,7 +47,7 @@ def create_request(
         "Cmd": list(workload.arguments) or None,
         "Env": [f"{name}={value}" for name, value in env.items()],
         "WorkingDir": workload.working_dir,
-        "StopSignal": "SIGKILL",  # see `endings`; resman's own stops name their signals
+        "StopSignal": STOP_SIGNAL,  # resman's own stops name their signals
         "Labels": {
             INSTALLATION_LABEL: installation,
             JOB_LABEL: str(spec.job_id),

@@ -13,6 +13,7 @@ from docker.errors import NotFound
 
 from plugins.docker import events
 from plugins.docker.client import Client
+from plugins.docker.containers import STOP_SIGNAL
 from plugins.values import ContainerState, Failure, Phase
 
 Json = Mapping[str, Any]
@@ -27,15 +28,15 @@ def explain(client: Client, container: Json, state: ContainerState) -> Container
     if state.phase == Phase.RUNNING or state.failure == Failure.LOST:
         return state
     history = events.history(client, state.id)
-    if state.exit_code in (None, FORGOTTEN) and _has_restarted(client, container, history):
-        # After a power cut, the record of a start may be gone although the command ran.
+    if _may_be_cut_short(container, state, history) and _has_restarted(client, container, history):
         message = "Docker or its machine was restarted"
         return replace(state, phase=Phase.ENDED, exit_code=None, failure=Failure.LOST, message=message)
     if state.exit_code is None:
         return state
+    ending_signals = ENDING_SIGNALS | {state.exit_code - SIGNAL_BASE}
     if _has(history, "oom"):  # the kernel's notice can reach the engine too late for the OOMKilled flag
         state = replace(state, failure=Failure.OUT_OF_MEMORY)
-    if signals := _signals(history) & (ENDING_SIGNALS | {state.exit_code - SIGNAL_BASE}):
+    if signals := _signals(history) & ending_signals:
         return replace(state, interruption=f"its container was stopped through Docker, with signal {max(signals)}")
     if state.exit_code != KILLED or state.failure or not state.finished_at:
         return state
@@ -44,6 +45,13 @@ def explain(client: Client, container: Json, state: ContainerState) -> Container
     if container["HostConfig"]["Memory"] and events.awaits_oom(client, state.id, state.finished_at):
         return replace(state, failure=Failure.OUT_OF_MEMORY)
     return state
+
+
+def _may_be_cut_short(container: Json, state: ContainerState, history: Sequence[Json]) -> bool:
+    """After a power cut, even the record of a start may be gone although the command ran."""
+    if state.exit_code in (None, FORGOTTEN):
+        return True
+    return container["Config"].get("StopSignal") != STOP_SIGNAL and not _has(history, "die")
 
 
 def _has(history: Sequence[Json], action: str) -> bool:

@@ -115,19 +115,25 @@ def test_a_restart_of_docker_loses_its_jobs_and_starts_no_dependant(own_engine, 
     assert await_job(dependant).reason_code == "dependency"
 
 
-def test_a_restart_with_no_worker_loses_only_the_jobs_that_it_ended(own_engine, second_docker_lab, quick_timers):
+def test_a_restart_with_no_worker_loses_only_the_jobs_that_it_ended(
+    own_engine, second_docker_lab, quick_timers, monkeypatch
+):
     api = second_docker_lab.client.api
     with running_crew():
+        with monkeypatch.context() as patch:
+            patch.setattr("plugins.docker.containers.STOP_SIGNAL", None)  # as the first release made containers
+            older = run_script(own_engine, OBLIGING)
+            running(older)
         cut, stopped = (run_script(own_engine, OBLIGING) for _ in range(2))
         done = [run_script(own_engine, f"trap 'exit {code}' USR1; echo ready; sleep 99 & wait") for code in (0, 3)]
-        containers = {job: running(job).container_id for job in (cut, stopped, *done)}
+        containers = {job: running(job).container_id for job in (older, cut, stopped, *done)}
     api.stop(containers[stopped])
     for job in done:
         api.kill(containers[job], "SIGUSR1")
         api.wait(containers[job])
     second_docker_lab.restart()
     with running_crew():
-        assert [reasons(job) for job in containers] == [["lost"], ["lost"], [None], ["exit_code"]]
+        assert [reasons(job) for job in containers] == [["lost"], ["lost"], ["lost"], [None], ["exit_code"]]
 
 
 def test_a_command_may_exit_255_by_itself(runtime_queue, crew):
