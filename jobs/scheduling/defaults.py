@@ -45,6 +45,8 @@ def with_defaults(
             total = read_reach(queue) if may_borrow else Amounts.of(queue.maximum_allowed_resources)
             caps = (total, Amounts.of(queue.maximum_resources_per_owner))
             share = _share(dimension, containers, replicas, caps, hosts())
+            if most := dimension.of(Amounts.of(queue.maximum_resources)):  # it was set while the job waited
+                share = min(share, most)
             given = {field: share, f"guaranteed_{field}": share}
             containers = [replace(each, **given) if getattr(each, field) is None else each for each in containers]
     return containers

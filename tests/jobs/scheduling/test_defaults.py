@@ -63,6 +63,7 @@ def admitted(request):
         ({"monthly_budget": {"cpu_hours": 100}}, (1, None)),
         ({"monthly_budget_per_owner": {"cpu_hours": 100}}, (1, None)),
         ({TOTAL: {"cpu": 0.5, "memory_gb": 16}, PER_OWNER: {"memory_gb": 1.5}}, (0.5, 1.5)),
+        ({TOTAL: {"memory_gb": 16}, "maximum_resources": {"memory_gb": 1}}, (None, 1)),
         ({TOTAL: {"nvidia_gpu": 1}, "monthly_budget": {"gpu_hours": 1}}, (None, None)),
     ],
 )
