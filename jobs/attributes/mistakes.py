@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from jobs import limits
+from jobs.attributes.near_misses import KnownKeys
 from jobs.attributes.vocabulary import JOB, Keys, Vocabulary, vocabulary_of
 from jobs.catalogue import shapes
 from jobs.errors import InvalidError, Problem
@@ -82,17 +84,26 @@ def _judge(
         return meant, _did_you_mean(meant)
     if vocabulary.elsewhere is None or value in EMPTY or (fields is None and not vocabulary.is_of_plugin):
         return None
-    if fields and key in fields and _is_setting(key, value):
-        return key, f"{key} has no effect among the attributes: it is a field beside them"
+    if fields and (meant := _known_fields(tuple(fields)).renamed(key)) and _is_setting(meant, value):
+        return meant, f"{_subject(key, meant)} has no effect among the attributes: it is a field beside them"
     if fields and not vocabulary.is_of_plugin and _is_amount(key, value):
         where = ", ".join(name for name in fields if "resources" in name) or "a runtime config's default_resources"
         return key, f"{key} has no effect among the attributes: amounts go in {where}"
     # With a plain value, `port`, `label` and `registry` are everyday keys, and only resemble one that is out of place.
     known = vocabulary.known_elsewhere
     if meant := known.resembled(key) if isinstance(value, dict | list) else known.renamed(key):
-        subject = key if key == meant else f"This looks like {meant}, which"
-        return meant, f"{subject} {vocabulary.elsewhere[meant]}"
+        return meant, f"{_subject(key, meant)} {vocabulary.elsewhere[meant]}"
     return None
+
+
+@cache
+def _known_fields(fields: tuple[str, ...]) -> KnownKeys:
+    """With two slips, `spending_limit` would be taken for `lending_limit`."""
+    return KnownKeys(fields, most_slips=1)
+
+
+def _subject(key: str, meant: str) -> str:
+    return key if key == meant else f"This looks like {meant}, which"
 
 
 def _is_setting(field: str, value: object) -> bool:

@@ -14,6 +14,7 @@ ONE_LATER_SLIP, ONE_SLIP, TWO_SLIPS = 4, 7, 12
 UNITS = ("gb", "gib", "mb", "mib", "bytes", "seconds", "secs", "sec", "s", "ms", "minutes", "hours", "days")
 # What Docker and Kubernetes call the same things, and usual short forms.
 OTHER_NAMES = {
+    "arguments": ("args",),
     "command": ("cmd", "entrypoint"),
     "mount": ("volumes", "volume_mounts"),
     "network": ("network_mode",),
@@ -27,7 +28,7 @@ WORDS = frozenset({"content", "contest", "parts", "posts"})
 
 
 class KnownKeys:
-    def __init__(self, keys: Iterable[str]) -> None:
+    def __init__(self, keys: Iterable[str], most_slips: int = 2) -> None:
         self._by_letters = {_letters(key): key for key in keys}
         self._by_other_name = {
             _letters(name): key for key in self._by_letters.values() for name in OTHER_NAMES.get(key, ())
@@ -35,7 +36,7 @@ class KnownKeys:
         self._by_variant = {_letters(each): key for key in self._by_letters.values() for each in _variants(key)}
         self._by_length: defaultdict[int, list[tuple[str, frozenset[str], int]]] = defaultdict(list)
         for letters in self._by_letters:
-            slips = 2 if len(letters) >= TWO_SLIPS else 1
+            slips = most_slips if len(letters) >= TWO_SLIPS else 1
             for length in range(len(letters) - slips, len(letters) + slips + 1):
                 self._by_length[length].append((letters, frozenset(letters), slips))
 

@@ -81,6 +81,9 @@ def make(kind, runtime, attributes):
         (JOB, DOCKER, "cmd", ["a"], "Did you mean command?"),
         (JOB, DOCKER, "shm_size", 2, "Did you mean shm_size_gb?"),
         (JOB, DOCKER, "timeout_seconds", 5, "it is a field beside them"),
+        (JOB, DOCKER, "depend_on", [{"job_id": 1}], "This looks like depends_on, which has no effect"),
+        (JOB, DOCKER, "args", ["a"], "This looks like arguments, which has no effect"),
+        (QUEUE, DOCKER, "monthlyBudget", {"cpu_hours": 1}, "This looks like monthly_budget, which has no effect"),
         (JOB, DOCKER, "gpus", 2, "amounts go in resources_requested"),
         (JOB, PROCESS, "shm_size_gb", 2, "the queue's plugin ignores it"),
         (PLUGIN, DOCKER, "registry", LOGINS, "Did you mean registries?"),
@@ -119,6 +122,8 @@ def test_names_that_users_choose_and_what_their_own_keys_hold_are_not_judged():
     make(APPLICATION, None, {"solver_settings": {"comand": 1}, "features": {"image": FEATURE | {"network": "a"}}})
     make(QUEUE, KUBERNETES, {"tolerations": [{"operator": "Exists", "effect": "NoExecute", "toleration_seconds": 1}]})
     make(JOB, DOCKER, {"mine": {"network": "resnet"}, "env": "prod", "cpu": "epyc", "port": 80, "ports": []})
+    make(JOB, DOCKER, {"args": {"lr": 0.1}})
+    make(QUEUE, DOCKER, {"spending_limit": 5, "minimum_resources": {"cpu": 1}})
     make_queue(storages=[{"Path": "s3://a", "kind": "bucket"}, "text"])
 
 
