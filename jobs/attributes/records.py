@@ -46,6 +46,16 @@ def check_keys(record: Record) -> list[str]:
     return [str(each.problem) for each in old[: limits.MAX_PROBLEMS]]
 
 
+def check_removals(stored: Record, patch: object) -> None:
+    """A misspelt key that is null in a merge patch of the attributes would leave the one that was meant in place."""
+    kept = {each.path for each in mistakes_in(stored)}
+    found = mistakes.in_attributes(patch, _vocabulary(stored, _plugin_of(stored)), ())
+    wrong = (each for each in found if each.value is None and each.path not in kept)
+    problems = [Problem(each.path, f"There is no such key to remove. Did you mean {each.meant}?") for each in wrong]
+    if problems:
+        raise InvalidError(problems[: limits.MAX_PROBLEMS])
+
+
 def _plugin_of(record: Record) -> Plugin | None:
     match record:
         case Plugin():

@@ -50,6 +50,9 @@ class Api:
     def put(self, path, body):
         return self.client.put(BASE + path, body, "application/json")
 
+    def patch(self, path, body):
+        return self.client.patch(BASE + path, body, "application/json")
+
     def delete(self, path):
         return self.client.delete(BASE + path)
 

@@ -15,6 +15,7 @@ from rest_framework.response import Response
 
 from jobs import access, catalogue
 from jobs.access import Ability
+from jobs.attributes.records import check_removals
 from jobs.catalogue import credentials
 from jobs.catalogue.fields import Record
 from jobs.errors import InvalidError
@@ -22,7 +23,7 @@ from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from resman.api.merge_patch import patch_shape, patched
 from resman.api.odata.resources import APPLICATIONS, QUEUES, RUNTIME_CONFIGS
 from resman.api.paging import PageQuery
-from resman.api.parsing import Id, parse_id, read_object
+from resman.api.parsing import Id, Shape, parse_id, read_object
 from resman.api.preconditions import check_if_match, etag
 from resman.api.resources.shapes import (
     ApplicationCreate,
@@ -67,6 +68,12 @@ class CatalogueViewSet(ApiViewSet):
             record = catalogue.locked(read, against_submissions=against_submissions)
             check_if_match(self.request, etag(self.shown(record), record.updated_at))
             yield record
+
+    def patched_body(self, shape: type[Shape], record: Record) -> Shape:
+        patch = read_object(self.request)
+        body = patched(shape, self.shown(record), patch)
+        check_removals(record, patch.get("attributes"))
+        return body
 
     def store(self, record: Record, body: BaseModel, **overrides: Any) -> int:
         """Replace the record's fields with the body's, where a field that was left out has its default."""
@@ -119,10 +126,9 @@ class Plugins(CatalogueViewSet):
     )
     def partial_update(self, request: Request, name: str) -> Response:
         with self._changing(name) as plugin:
-            patch = read_object(request)
-            body = patched(PluginConfiguration, self.shown(plugin), patch)
+            body = self.patched_body(PluginConfiguration, plugin)
             if (body.module_name, body.class_name) == (plugin.module_name, plugin.class_name):  # else none is kept
-                stored, changes = plugin.encrypted_credentials, patch.get("attributes", {})
+                stored, changes = plugin.encrypted_credentials, read_object(request).get("attributes", {})
                 body.attributes = credentials.clear_removed(body.attributes, stored, changes)
             self.store(plugin, body)
             return self.show_stored(plugin)
@@ -172,7 +178,7 @@ class Queues(CatalogueViewSet):
     )
     def partial_update(self, request: Request, queue_id: str) -> Response:
         with self.changing(lambda: find_queue(self.user, queue_id)) as queue:
-            self._store(queue, patched(QueueCreate, self.shown(queue), read_object(request)))
+            self._store(queue, self.patched_body(QueueCreate, queue))
             return self.show_stored(queue)
 
     @changing("queues-delete_queue", "Delete a queue and its runtime configs", reply=None)
@@ -230,7 +236,7 @@ class Applications(CatalogueViewSet):
     )
     def partial_update(self, request: Request, app_id: str) -> Response:
         with self.changing(lambda: _application(app_id)) as application:
-            self._store(application, patched(ApplicationCreate, self.shown(application), read_object(request)))
+            self._store(application, self.patched_body(ApplicationCreate, application))
             return self.show_stored(application)
 
     @changing("applications-delete_application", "Delete an application and its runtime configs", reply=None)
@@ -312,7 +318,7 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def partial_update(self, request: Request, queue_id: str, app_id: str) -> Response:
         with self.changing(lambda: self._at(queue_id, app_id)) as config:
-            self.store(config, patched(AppRuntimeConfigCreate, self.shown(config), read_object(request)))
+            self.store(config, self.patched_body(AppRuntimeConfigCreate, config))
             return self.show_stored(config)
 
     @changing("app-runtime-config-delete_app_runtime_config", "Delete a runtime config", reply=None)

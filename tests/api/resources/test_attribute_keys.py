@@ -49,6 +49,14 @@ def test_the_api_refuses_them(as_admin):
     assert not Job.objects.exists()
 
 
+def test_a_patch_removes_a_misspelt_key_only_if_it_is_stored(as_admin):
+    queue = stored_with(make_queue(make_plugin(**DOCKER)), {"network": "host", "mounts": {}})
+    response = as_admin.patch(f"/queues/{queue.pk}", {"attributes": {"netwrok": None}})
+    assert faults(response) == [["body", "attributes", "netwrok"]]
+    patch = {"attributes": {"mounts": None, "mount": None, "team": None}}
+    assert ok(as_admin.patch(f"/queues/{queue.pk}", patch))["attributes"] == {"network": "host"}
+
+
 def test_the_admin_refuses_them(admin_client):
     queue = make_queue(make_plugin(**DOCKER), attributes={"allowed_images": ["*"]})
     pages = {url(Queue, "change", queue.pk): {}, url(Job, "add"): {"queue": queue.pk, "image": "a:1"}}
