@@ -77,10 +77,21 @@ def test_the_password_opens_the_admin_which_shows_every_kind_of_record(upgrade):
         lists = {
             page for app in ("jobs", "accounts", "auth") for page in links(f"/admin/{app}/", rf"/admin/{app}/\w+/")
         }
-        records = [page for each in lists for page in links(each, rf"{each}[^/\"]+/change/")[:1]]
-        records += [f"/admin/jobs/job/{job}/change/" for job in upgrade.workloads["process"].jobs.values()]
+        records = {page: each for each in lists for page in links(each, rf"{each}[^/\"]+/change/")[:1]}
+        jobs = [f"/admin/jobs/job/{job}/change/" for job in upgrade.workloads["process"].jobs.values()]
         assert len(lists) > 20
-        assert {page: code for page in ["/admin/", *records] if (code := browser.get(page).status_code) != 200} == {}
+        for page in ["/admin/", *records, *jobs]:
+            status = browser.get(page).status_code
+            # The worker merges tallies, so one may be gone from its list by now.
+            is_gone = status == 404 and page.startswith("/admin/jobs/tally/") and not links(records[page], page)
+            assert status == 200 or is_gone, f"{page} gave {status}"
+
+
+def test_doctor_names_the_stored_near_misses(upgrade):
+    checks = upgrade.api.get("/diagnosis")["checks"]
+    problems = " ".join(check["detail"] for check in checks if not check["ok"])
+    named = {key in problems for key in ("netwrok", "helper_imgae", "imgae")}
+    assert named == {upgrade.records.release.stores_near_misses}, problems
 
 
 def test_a_submission_that_is_sent_again_finds_its_job(jobs):
