@@ -13,6 +13,7 @@ from jobs.workspaces.relay import STORED, State
 Uploads = Workspace.Uploads
 
 MAX_KEPT_BYTES = 4 * 1024**3  # of one workspace, in the database
+NO_RECORD = "the version of resman that ran it kept no record of them"
 
 
 def in_the_way_of(path: str) -> Q:
@@ -47,12 +48,14 @@ def copy(source_id: int, target_id: int) -> str | None:
     if source.uploads == Uploads.NONE:
         return None
     if source.uploads == Uploads.UNKNOWN:
-        return "the version of resman that ran it kept no record of them"
+        return NO_RECORD
     if source.uploads == Uploads.TOO_LARGE:
         return f"they were too large to keep, at over {MAX_KEPT_BYTES} bytes"
     if source.remove_requested:
         return "it was cleaned"
     latest = {each.path: each for each in source.transfers.filter(state__in=STORED).order_by("pk")}
+    if not latest:  # a worker of the release before delivered them, after the migrations
+        return NO_RECORD
     shared = {"workspace_id": target_id, "kind": Transfer.Kind.UPLOAD, "state": State.STAGED}
     Transfer.objects.bulk_create(
         Transfer(path=each.path, size=each.size, copy_of_id=each.content_id, **shared) for each in latest.values()

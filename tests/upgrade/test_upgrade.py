@@ -154,6 +154,16 @@ def test_a_held_job_gets_what_was_uploaded(upgrade, jobs):
     assert upgrade.api.log(jobs["held"]) == UPLOAD
 
 
+@on_processes
+def test_a_whole_rerun_gets_the_uploads_that_were_still_stored_and_is_refused_without_them(upgrade, jobs):
+    api = upgrade.api
+    api.post(f"/jobs/{jobs['held']}/release")
+    api.ended(jobs["held"])
+    again = api.post(f"/jobs/{jobs['held']}/rerun")
+    assert (api.verdict(again), api.log(again)) == (SUCCEEDED, UPLOAD)
+    assert api.send("POST", f"/jobs/{jobs['succeeded']}/rerun").status_code == 409
+
+
 def test_an_old_job_can_be_run_again(upgrade, jobs):
     again = upgrade.api.post(f"/jobs/{jobs['cleaned']}/rerun")
     assert (upgrade.api.verdict(again), upgrade.api.log(again)) == (SUCCEEDED, b"kept\n")

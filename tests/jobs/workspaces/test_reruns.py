@@ -145,6 +145,16 @@ def test_a_whole_rerun_is_refused_once_the_uploads_are_gone_unless_it_waits_for_
     assert again(api, unfed).workspace_id not in (None, unfed.workspace_id)
 
 
+def test_a_whole_rerun_is_refused_if_a_worker_of_the_last_release_delivered_the_uploads(api):
+    """It may serve for a while after the migrations, and leaves an upload as done, for the sweep."""
+    job = make_job(api.user, workspace=True, hold=True)
+    ok(api.put(f"/jobs/{job.pk}/files/input", b"given"))
+    Transfer.objects.update(state=Transfer.State.DONE)
+    control.cancel([job.pk], by="admin")
+    reply = api.post(f"/jobs/{job.pk}/rerun")
+    assert (refused(reply), "kept no record" in reply.json()["detail"]) == (409, True)
+
+
 def test_replacing_an_upload_changes_no_other_job(api):
     first = make_job(api.user, workspace=True, hold=True)
     ok(api.put(f"/jobs/{first.pk}/files/input", b"given"))
