@@ -239,7 +239,8 @@ class Driver:
         elif container.phase == Phase.ENDED:
             self.collect_logs(to_the_end=True)
             ending = judge(self.attempt, container)
-            if container.exit_code is None:  # no exit was seen, so make sure that nothing of it runs, now or later
+            # With no exit of its own, make sure that nothing of it runs, now or later.
+            if container.exit_code is None or ending.reason == Reason.LOST:
                 self._discard(replace(ending, removed=True))
             else:
                 self._report(ending)

@@ -25,6 +25,9 @@ ENDING_SIGNALS = {2, 3, 9, 15}  # INT, QUIT, KILL and TERM, as Linux numbers the
 
 
 def explain(client: Client, container: Json, state: ContainerState) -> ContainerState:
+    if state.phase == Phase.RUNNING and state.finished_at:  # the time is that of its first run
+        message = "its container was started again through Docker"
+        return replace(state, phase=Phase.ENDED, failure=Failure.LOST, message=message)
     if state.phase == Phase.RUNNING or state.failure == Failure.LOST:
         return state
     history = events.history(client, state.id)

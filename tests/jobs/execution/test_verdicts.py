@@ -2,11 +2,13 @@
 
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 import psutil
 import pytest
+from docker.errors import NotFound
 
 from jobs.execution import driver
 from jobs.models import Attempt
@@ -85,6 +87,22 @@ def test_a_container_that_someone_stops_is_lost(docker_plugin, docker_lab, quick
         endings = [(await_job(job).reason_code, latest_attempt(job).exit_code) for job in containers]
     assert endings == [("lost", None)] * len(containers)
     assert nothing_is_held()
+
+
+def test_a_container_that_someone_restarts_is_lost_and_runs_no_more(docker_plugin, docker_lab, quick_timers):
+    api = docker_lab.client.api
+    with running_crew():
+        jobs = watched, unwatched = [run_script(docker_plugin, OBLIGING) for _ in range(2)]
+        containers = {job: running(job).container_id for job in jobs}
+        api.stop(containers[watched])
+        await_job(watched)
+        with suppress(NotFound):  # the second half of a restart, which may come after the verdict
+            api.start(containers[watched])
+        assert not api.containers(filters={"id": containers[watched]})
+    api.restart(containers[unwatched])
+    with running_crew():
+        assert [reasons(job) for job in jobs] == [["lost"], ["lost"]]
+        assert not api.containers(filters={"id": containers[unwatched]})
 
 
 def test_a_signal_that_a_command_survives_changes_nothing(docker_plugin, docker_lab, crew):
