@@ -1,5 +1,6 @@
 """Hides credentials that lie under a mistaken key. They were not known as such when stored, so they are in clear."""
 
+import re
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import reduce
@@ -8,17 +9,21 @@ from typing import Any
 
 from jobs.attributes.mistakes import Mistake
 from jobs.attributes.vocabulary import Vocabulary
+from jobs.secret_names import SECRET_NAME
 from jobs.unknown_names import Path
 
 HIDDEN = "(hidden)"
 ADDRESSES = frozenset({"url", "server"})  # which may hold a login
-# All else under such a key is hidden, as no one can tell what its writer called the password.
+LOGIN = re.compile(r":[^:/@\s]+@(?!sha\d+:)")
+# All else under such a key of a plugin is hidden, as no one can tell what its writer called the password.
 PUBLIC = frozenset({"name", "server", "username", "url", "id", "cpu", "memory_gb", "vram_gb", "ca", "cert"})
 
 
 def shown_value(mistake: Mistake, vocabulary: Vocabulary) -> Any:
     may_hold_one = mistake.meant in ADDRESSES or any(mistake.meant in path for path in vocabulary.secret_paths)
-    return _hide(mistake.value, mistake.meant) if may_hold_one else mistake.value
+    if not may_hold_one:
+        return mistake.value
+    return (_hide if vocabulary.is_of_plugin else _hide_evident)(mistake.value, mistake.meant)
 
 
 def without_credentials(attributes: Any, mistakes: Iterable[Mistake], vocabulary: Vocabulary) -> Any:
@@ -36,6 +41,17 @@ def hidden_paths(value: object, path: Path) -> Iterator[Path]:
     elif isinstance(value, dict | list):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             yield from hidden_paths(member, (*path, key))
+
+
+def _hide_evident(value: Any, key: str = "") -> Any:
+    """On other records, a key such as `registry` may well hold data of the user's own."""
+    if SECRET_NAME.search(key):
+        return _hide(value)
+    if isinstance(value, dict):
+        return {name: _hide_evident(member, name) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_hide_evident(item) for item in value]
+    return HIDDEN if isinstance(value, str) and (key == "kubeconfig" or LOGIN.search(value)) else value
 
 
 def _hide(value: Any, key: str = "") -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jobs.flows.syntax import LITERAL, PAIRS, SPREAD, VARIABLES
+from jobs.secret_names import SECRET_NAME
 
 HIDDEN = "***"
 
@@ -12,7 +13,6 @@ _CREDENTIALS = {"username", "password", "email", "ACCESS_KEY_ID", "SECRET_ACCESS
 _NAMED_BY_USER = {"env", "variables"}
 _JSON_SOURCES = {SPREAD, PAIRS, "resources", "expose"}  # what a literal gives these may have credentials inside
 _URLS = {"url", "endpoint"}
-_SECRET_NAME = re.compile(r"token|secret|passw|pass$|pwd|credential|auth|key", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
@@ -47,7 +47,7 @@ class _Hider:
         return self._without_logins(value)
 
     def _variable(self, name: str, value: str) -> Any:
-        is_secret = name in (SPREAD, PAIRS) or _SECRET_NAME.search(name)
+        is_secret = name in (SPREAD, PAIRS) or SECRET_NAME.search(name)
         return self._hide(value) if is_secret else self._without_logins(value)
 
     def _without_logins(self, text: str) -> str:

@@ -118,6 +118,13 @@ def test_a_credential_on_a_queue_is_hidden_too(api):
     assert ok(api.get(f"/queues/{queue.pk}"))["attributes"] == hidden
 
 
+def test_a_users_own_data_under_such_a_key_outlasts_a_save(as_admin):
+    own = {"registry": {"model": "resnet:1@sha256:0a", "versions": [1, 2]}}
+    queue = stored_with(make_queue(), own)
+    assert ok(as_admin.patch(f"/queues/{queue.pk}", {"description": "new"}))["attributes"] == own
+    assert Queue.objects.get().attributes == own
+
+
 def test_mending_the_key_takes_the_password_again(as_admin):
     stored_with(make_plugin(name="old", **DOCKER), {"registry": LOGINS})
     read = ok(as_admin.get("/plugins/old"))
