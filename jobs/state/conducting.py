@@ -113,7 +113,7 @@ class Conductor:
             operation.restart_at = self._ledger.now + timedelta(seconds=pause)
             return
         operation.cut_short = self._job.stop_requested and bool(attempt.stop_reason)
-        if operation.fault == Fault.RESULTS and attempt.reason_code in HARMLESS:
+        if operation.fault == Fault.RESULTS and attempt.reason_code in (*HARMLESS, Reason.INCOMPLETE_RESULTS):
             self._end(operation, Reason.INCOMPLETE_RESULTS, _incomplete_results(operation))
         else:
             self._end(operation, attempt.reason_code, attempt.message)
@@ -224,7 +224,8 @@ def _policy_restarts(operation: Operation, attempt: Attempt) -> bool:
     if attempt.started_at is None or operation.restart == Restart.NO:
         return False
     has_tries = operation.restart_tries is None or operation.restarts < operation.restart_tries
-    return operation.restart == Restart.ALWAYS or (attempt.reason_code is not None and has_tries)
+    has_failed = attempt.reason_code not in (None, Reason.INCOMPLETE_RESULTS)
+    return operation.restart == Restart.ALWAYS or (has_failed and has_tries)
 
 
 def _incomplete_results(operation: Operation) -> str:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from jobs import sql
 from jobs.database import storable
+from jobs.flows.errors import Fault
 from jobs.models import Allocation, Attempt, AttemptState, JobStatus, Operation, Reason
 from jobs.state.endings import end_attempt
 from jobs.state.ledger import LIVE, Ledger, open_ledger
@@ -124,7 +125,10 @@ def _end(ledger: Ledger, attempt: Attempt, report: Ended) -> None:
         _note_container(ledger, attempt, report.container)
         attempt.exit_code, attempt.finished_at = report.container.exit_code, report.container.finished_at
     attempt.removed = report.removed
-    end_attempt(ledger, attempt, report.reason, storable(report.message))
+    if report.fault == Fault.RESULTS and not report.reason:
+        end_attempt(ledger, attempt, Reason.INCOMPLETE_RESULTS, "exited with code 0, but its results are not whole")
+    else:
+        end_attempt(ledger, attempt, report.reason, storable(report.message))
     if (job := ledger.jobs[attempt.job_id]).is_flow:
         Operation.objects.filter(step=attempt.step_id).update(fault=report.fault, results=report.results)
         if report.written_off:  # its other ops could run nowhere else

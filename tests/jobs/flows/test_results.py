@@ -29,6 +29,7 @@ def test_a_result_that_passes_a_limit_fails_its_op_which_is_not_restarted():
 
     words = "The results of op a are not whole. all: The matches have more than 1,048,576 characters."
     assert (fresh(job).reason_code, fresh(job).failed_reason) == ("incomplete_results", words)
+    assert [(each.state, each.reason_code) for each in job.attempts.all()] == [("failed", "incomplete_results")]
     [reported] = flow_state(fresh(job))["opStates"]
     assert (reported["status"], reported["results"]["fine"]) == ("failed", ["y"])
     assert reported["error"] == {"event": "operation-error", "message": words}
