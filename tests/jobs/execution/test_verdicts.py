@@ -66,7 +66,7 @@ def test_an_engines_clock_changes_neither_a_timeout_nor_its_verdict(docker_plugi
 
 def test_a_kill_for_memory_counts_although_the_command_went_on(runtime_queue, crew):
     job = run_script(
-        runtime_queue, HIDDEN_KILL, resources_requested={"memory_gb": 0.03}, replica_count=RUNS, parallelism=3
+        runtime_queue, HIDDEN_KILL, resources_requested={"memory_gb": 0.1}, replica_count=RUNS, parallelism=3
     )
     assert (await_job(job, timeout=280).reason_code, reasons(job)) == ("out_of_memory", ["out_of_memory"] * RUNS)
 
