@@ -76,7 +76,11 @@ def test_only_a_controllers_containers_get_a_token(controller):
 
 
 def test_a_job_cannot_give_itself_access(db):
-    job = make_job(attributes={"api_access": True})
+    with pytest.raises(InvalidError, match="api_access has no effect on a job"):
+        make_job(attributes={"api_access": True})
+    job = make_job()
+    Job.objects.filter(pk=job.pk).update(attributes={"api_access": True})  # as the first release stored it
+    job.refresh_from_db()
     assert not job.is_controller
     assert refused(AsJob(job).get("/health")) == 401
 
