@@ -96,8 +96,9 @@ def add_private_rows(world):
         models.Worker.objects.create(name="worker@1", seen_at=now, problems={queue.plugin.name: MARK}),
         models.Lease.objects.create(duty="watch:1", holder="worker@1", epoch=1, expires_at=now),
         models.Sample.objects.create(attempt=attempt, measured_at=now, cpu_millis=1, memory_bytes=1),
-        stored := models.DailyUsage.objects.create(day=now.date(), labels_digest=b"0", **account),
-        models.UsageEntry.objects.get(pk=stored.pk),
+        models.UsageEntry.objects.get(
+            pk=models.DailyUsage.objects.create(day=now.date(), labels_digest=b"0", **account).pk
+        ),
         models.IdempotencyKey.objects.create(owner=owner, key=MARK, reply=job.pk),
         models.PrivateImage.objects.create(repository=MARK, owner=owner),
         job.ssh_keys.create(granted_by=owner, fingerprint=MARK, public_key=MARK),
