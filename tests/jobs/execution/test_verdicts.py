@@ -10,8 +10,9 @@ import psutil
 import pytest
 from docker.errors import NotFound
 
+from jobs.control import set_queue_state
 from jobs.execution import driver
-from jobs.models import Attempt
+from jobs.models import Attempt, QueueState
 from plugins.docker.engine import DockerEngine
 from plugins.errors import UnreachableError
 from plugins.values import ContainerState, Phase
@@ -128,7 +129,10 @@ def test_a_restart_of_docker_loses_its_jobs_and_starts_no_dependant(own_engine, 
     for replica in range(RUNS):
         await_output(plain, b"ready", replica)
     running(retried)
+    # An engine that is shutting down can still take the retry, which would then be lost as well.
+    set_queue_state([own_engine.pk], QueueState.PAUSED)
     second_docker_lab.restart()
+    set_queue_state([own_engine.pk], QueueState.OPEN)
     assert (reasons(plain), reasons(retried)) == (["lost"] * RUNS, ["lost", None])
     assert await_job(dependant).reason_code == "dependency"
 
