@@ -109,7 +109,13 @@ class Faults:
             for queue in (workload.DOCKER_QUEUES[0], workload.CLUSTER_QUEUE)
         }
         wait_for(lambda: victims <= {sign.key.job for sign in world.marks.read()}, "the victims", PATIENCE_SECONDS)
-        containers = {each["Id"]: key_of(each["Names"][0], each["Labels"]) for each in engine.containers()}
+
+        def running_with_victim():
+            """Docker lists a container as running only some time after its command has begun."""
+            running = {each["Id"]: key_of(each["Names"][0], each["Labels"]) for each in engine.containers()}
+            return running if victims & {key.job for key in running.values()} else None
+
+        containers = wait_for(running_with_victim, "Docker to list its victim", PATIENCE_SECONDS)
         for container_id in self._choose(containers, victims):
             with suppress(docker.errors.APIError):  # resman was quicker
                 engine.remove_container(container_id, force=True)
