@@ -21,6 +21,11 @@ def seen_by(user: AbstractBaseUser | AnonymousUser) -> Q:
     return with_role(user, "queue", Role.VIEWER, if_open=Q(owner=user.pk))
 
 
+def owned_as_submitter(caller: Caller) -> Q:
+    """Own jobs or reservations, on queues to which the caller may submit."""
+    return Q(owner=account_of(caller).pk) & with_role(caller, "queue", Role.SUBMITTER, if_open=Q())
+
+
 def with_role(caller: Caller, queue: str, least: Role, if_open: Q | None = None, *, to_read: bool = False) -> Q:
     """Rows whose column `queue` names one on which the caller has this role, or an open one if they meet `if_open`."""
     account = account_of(caller)

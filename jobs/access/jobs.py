@@ -14,7 +14,7 @@ from jobs.access.callers import (
     is_unbounded,
     scope_of,
 )
-from jobs.access.conditions import seen_by, with_role
+from jobs.access.conditions import owned_as_submitter, seen_by, with_role
 from jobs.errors import ForbiddenError
 from jobs.models import Job, Queue, Role, Runner, UsageEntry
 
@@ -42,7 +42,7 @@ def listed_jobs(caller: Caller) -> QuerySet[Job]:
 
 def controllable_jobs(caller: Caller) -> QuerySet[Job]:
     """Those for which `can_control` holds."""
-    own = Q(owner=account_of(caller).pk) & with_role(caller, "queue", Role.SUBMITTER, if_open=Q())
+    own = owned_as_submitter(caller)
     if isinstance(caller, Controller):
         return visible_jobs(caller).filter(own).exclude(pk=caller.job_id)
     return Job.objects.filter(Q() if is_unbounded(caller) else own | with_role(caller, "queue", Role.OPERATOR))

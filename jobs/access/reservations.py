@@ -1,9 +1,7 @@
 """Rights on reservations of hosts."""
 
-from django.db.models import Q
-
 from jobs.access.callers import Caller, Controller, account_of, is_administrator
-from jobs.access.conditions import seen_by, with_role
+from jobs.access.conditions import owned_as_submitter, seen_by, with_role
 from jobs.errors import ForbiddenError
 from jobs.models import Reservation, Role
 from jobs.models.reservation import ReservationQuerySet
@@ -14,9 +12,8 @@ def visible_reservations(user: Caller) -> ReservationQuerySet:
 
 
 def can_release(caller: Caller, reservation: Reservation) -> bool:
-    own = Q(owner=account_of(caller).pk) & with_role(caller, "queue", Role.SUBMITTER, if_open=Q())
-    allowed = visible_reservations(caller).filter(own | with_role(caller, "queue", Role.OPERATOR))
-    return allowed.filter(pk=reservation.pk).exists()
+    allowed = owned_as_submitter(caller) | with_role(caller, "queue", Role.OPERATOR)
+    return visible_reservations(caller).filter(allowed, pk=reservation.pk).exists()
 
 
 def check_release(caller: Caller, reservation: Reservation) -> None:
