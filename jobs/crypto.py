@@ -29,8 +29,20 @@ def rotate(token: str) -> str:
     return encrypt(decrypt(token))
 
 
+def is_current(token: str, text: str) -> bool:
+    """Whether it is this text under the first key, so that encrypting it again would change nothing."""
+    try:
+        return _keys()[0].decrypt(token).decode() == text
+    except InvalidToken:
+        return False
+
+
 def _cipher() -> MultiFernet:
+    return MultiFernet(_keys())
+
+
+def _keys() -> list[Fernet]:
     """The first key encrypts and any decrypts. All are derived alike, so a retired secret key can join the list."""
     secrets = [*settings.RESMAN_ENCRYPTION_KEYS, settings.SECRET_KEY]
     digests = (salted_hmac("resman.encryption", "", secret, algorithm="sha256").digest() for secret in secrets)
-    return MultiFernet([Fernet(urlsafe_b64encode(digest)) for digest in digests])
+    return [Fernet(urlsafe_b64encode(digest)) for digest in digests]

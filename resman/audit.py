@@ -24,6 +24,7 @@ HARMLESS_NAMES = {
     *("cohort", "borrowing_limit", "lending_limit"),
     *("monthly_budget", "monthly_budget_per_owner", "statuses", "queue_ids", "public_key"),
 }
+SHOWN_AS = {"encrypted_url": "url"}  # as the API names it
 EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
@@ -76,5 +77,5 @@ def _differences(before: dict[str, Any], after: dict[Field, Any]) -> audit.Chang
     for field, new in after.items():
         if new != (old := before.get(field.attname)) and (before or new not in EMPTY):
             harmless = isinstance(field, HARMLESS_TYPES) or field.choices or field.name in HARMLESS_NAMES
-            changes[field.attname] = {"old": old, "new": new} if harmless else None
+            changes[SHOWN_AS.get(field.attname, field.attname)] = {"old": old, "new": new} if harmless else None
     return changes

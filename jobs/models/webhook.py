@@ -12,7 +12,7 @@ from jobs.models.job import JobStatus
 
 class Webhook(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="webhooks")
-    url = models.TextField()  # may hold a secret
+    encrypted_url = models.TextField()  # it often is the secret
     encrypted_secret = models.TextField()
     queue = models.ForeignKey(Queue, models.CASCADE, null=True, related_name="webhooks")
     statuses = ArrayField(models.CharField(max_length=16, choices=JobStatus), default=list)  # empty is all

@@ -13,6 +13,7 @@ from jobs.models import Benchmark, Errand, Exposure, Flow, Plugin, RequiredResou
 ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (Secret, "encrypted_value", crypto.rotate),
     (Plugin, "encrypted_credentials", credentials.rotate),
+    (Webhook, "encrypted_url", crypto.rotate),
     (Webhook, "encrypted_secret", crypto.rotate),
     (Flow, "encrypted_definition", crypto.rotate),
     (Benchmark, "encrypted_definition", crypto.rotate),
@@ -36,7 +37,9 @@ def rotate_keys() -> list[Rotation]:
 
 
 def _rotate(model: type[Model], column: str, rotate: Callable[[str], str]) -> Rotation:
-    rotation = Rotation(str(model._meta.verbose_name_plural))
+    kind = str(model._meta.verbose_name_plural)
+    has_several = sum(each is model for each, _, _ in ENCRYPTED_COLUMNS) > 1
+    rotation = Rotation(f"{kind} ({column.removeprefix('encrypted_')})" if has_several else kind)
     rows = model._default_manager.exclude(**{column: ""})
     for pk in rows.order_by("pk").values_list("pk", flat=True):
         with transaction.atomic():

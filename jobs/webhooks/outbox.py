@@ -47,7 +47,7 @@ ENQUEUE = f"""
 """
 CLAIM = f"""
     WITH due AS MATERIALIZED (
-        SELECT head.id, hook.url, hook.encrypted_secret FROM jobs_webhook AS hook, LATERAL (
+        SELECT head.id, hook.encrypted_url, hook.encrypted_secret FROM jobs_webhook AS hook, LATERAL (
             SELECT id, next_attempt_at FROM jobs_delivery
             WHERE webhook_id = hook.id AND status = 'pending' AND next_attempt_at <= now() ORDER BY next_attempt_at
             LIMIT {AT_ONCE_PER_WEBHOOK} - coalesce((%(busy)s::jsonb ->> hook.id::text)::int, 0) FOR UPDATE SKIP LOCKED
@@ -57,7 +57,7 @@ CLAIM = f"""
     UPDATE jobs_delivery AS delivery
     SET attempts = attempts + 1, last_attempt_at = now(), next_attempt_at = now() + interval '{CLAIM_SECONDS} s'
     FROM due WHERE delivery.id = due.id
-    RETURNING delivery.id, webhook_id, message_id, attempts, payload, due.url, due.encrypted_secret
+    RETURNING delivery.id, webhook_id, message_id, attempts, payload, due.encrypted_url, due.encrypted_secret
 """
 
 
@@ -70,7 +70,7 @@ class Claim:
     message_id: UUID
     attempt: int
     payload: dict[str, Any]
-    url: str = field(repr=False)
+    encrypted_url: str = field(repr=False)
     encrypted_secret: str = field(repr=False)
 
 

@@ -1,7 +1,10 @@
 """One attempt at a delivery."""
 
 import json
+import re
 import time
+
+import httpx
 
 from jobs import crypto, outbound
 from jobs.webhooks.outbox import Claim
@@ -13,21 +16,25 @@ TIMEOUT_SECONDS = 15
 def send(claim: Claim) -> tuple[int | None, str | None]:
     """Return the endpoint's status if it answered, and what went wrong if anything did."""
     try:
-        secret = crypto.decrypt(claim.encrypted_secret)
+        url, secret = crypto.decrypt(claim.encrypted_url), crypto.decrypt(claim.encrypted_secret)
     except crypto.UndecryptableError as error:
-        return None, f"the secret cannot be read: {error}"
+        return None, f"the URL or the secret cannot be read: {error}"
     body = json.dumps(claim.payload).encode()
     headers = signed_headers(secret, str(claim.message_id), int(time.time()), body)
     headers["Content-Type"] = "application/json"
     try:
-        with outbound.fetch(
-            "POST", claim.url, headers=headers, content=body, seconds=TIMEOUT_SECONDS, max_bytes=0
-        ) as reply:
+        with outbound.fetch("POST", url, headers=headers, content=body, seconds=TIMEOUT_SECONDS, max_bytes=0) as reply:
             status = reply.status
     except outbound.OutboundError as error:
-        return None, str(error)
+        return None, _without_host(str(error), httpx.URL(url))
     if 200 <= status < 300:
         return status, None
     return status, f"the endpoint answered {status}" + (
         ", and redirects are not followed" if status // 100 == 3 else ""
     )
+
+
+def _without_host(message: str, url: httpx.URL) -> str:
+    """The error is stored in clear, and some services put the secret in the host's name."""
+    spellings = "|".join(map(re.escape, (url.host, url.raw_host.decode())))
+    return re.sub(rf"(the name )?(?<![\w.-])({spellings})(?![\w-])", "the host", message)

@@ -1,4 +1,4 @@
-"""Saving webhooks."""
+"""Saving webhooks, and reading their URLs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,7 +29,9 @@ def save(
     made = signing.new_secret() if is_new and secret is None else None
     # A secret that is kept is encrypted anew, which moves it to the newest key.
     webhook.encrypted_secret = crypto.encrypt(secret or made or _stored_secret(webhook))
-    webhook.url, webhook.queue_id, webhook.statuses = url, queue_id, list(dict.fromkeys(statuses))
+    if not crypto.is_current(webhook.encrypted_url, url):  # or the audit trail would tell of a change
+        webhook.encrypted_url = crypto.encrypt(url)
+    webhook.queue_id, webhook.statuses = queue_id, list(dict.fromkeys(statuses))
     with transaction.atomic():
         owner = User.objects.select_for_update(no_key=True).get(pk=webhook.owner_id)
         if is_new and owner.webhooks.count() >= MAX_PER_OWNER:
@@ -38,6 +40,14 @@ def save(
             raise ConflictError(f"Webhook {webhook.pk} has just been deleted.")
         webhook.save()
     return made
+
+
+def url_of(webhook: Webhook) -> str | None:
+    """None if no key decrypts it. The webhook can then still be listed, replaced and deleted."""
+    try:
+        return crypto.decrypt(webhook.encrypted_url)
+    except crypto.UndecryptableError:
+        return None
 
 
 def _stored_secret(webhook: Webhook) -> str:

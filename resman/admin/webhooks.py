@@ -8,6 +8,7 @@ from django.http import HttpRequest
 
 from jobs import access
 from jobs.models import Delivery, Webhook
+from jobs.webhooks.subscriptions import url_of
 from resman.admin.base import ReadOnlyAdmin
 
 
@@ -21,7 +22,7 @@ class WebhookAdmin(ReadOnlyAdmin):
 
     def host(self, webhook: Webhook) -> str:
         """The rest of the URL may hold a secret."""
-        return urlsplit(webhook.url).netloc
+        return urlsplit(url).netloc if (url := url_of(webhook)) else "no key decrypts its URL"
 
     def hears_of(self, webhook: Webhook) -> str:
         return ", ".join(webhook.statuses) or "every status"

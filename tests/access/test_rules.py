@@ -97,7 +97,7 @@ def test_a_pending_reason_names_only_jobs_that_are_seen(world):
 
 def test_a_webhook_hears_of_a_job_only_while_its_owner_sees_it(world):
     owner = world.job.owner
-    hook = Webhook.objects.create(owner=owner, url="https://hooks.test/")
+    hook = Webhook.objects.create(owner=owner)
     owner.grants.all().delete()
     world.group.user_set.add(owner)
     (attempt,) = start(world.job)

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from jobs import installation
+from jobs import crypto, installation
 from jobs.models import (
     Allocation,
     Application,
@@ -82,7 +82,8 @@ def add_one_of_everything(number, owner=None):
     account = {"owner": job.owner, "queue": job.queue, "application": application, "labels": job.labels}
     DailyUsage.objects.create(day=timezone.now().date(), labels_digest=b"0", **account)
     IdempotencyKey.objects.create(owner=job.owner, key=name, reply=job.pk)
-    webhook = Webhook.objects.create(owner=job.owner, url=f"https://hooks.test/{MARKUP}", queue=job.queue)
+    hook_url = crypto.encrypt(f"https://hooks.test/{MARKUP}")
+    webhook = Webhook.objects.create(owner=job.owner, encrypted_url=hook_url, queue=job.queue)
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
     add_download(attempt.engine, MARKUP)
     workspace = Workspace.objects.create(name=name, made_by=job.pk, specification={}, engine=attempt.engine)

@@ -6,7 +6,7 @@ from uuid import uuid4
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
-from jobs import access, controller_tokens, grants, installation, models
+from jobs import access, controller_tokens, crypto, grants, installation, models
 from resman.accounts import tokens
 from resman.accounts.identity import Identity
 from tests.admin.support import add_attempt, add_download, add_flow_rows
@@ -63,7 +63,9 @@ def add_private_rows(world):
     models.Host.objects.filter(pk=attempt.host_id).update(name=MARK)
     held = {"queue": queue, "owner": owner, "cpu_millis": 500, "memory_bytes": 0, "gpus": 1}
     allocation = models.Allocation.objects.create(attempt=attempt, host=attempt.host, **held)
-    webhook = models.Webhook.objects.create(owner=owner, url=f"https://{MARK}.test/", queue=queue)
+    webhook = models.Webhook.objects.create(
+        owner=owner, encrypted_url=crypto.encrypt(f"https://{MARK}.test/"), queue=queue
+    )
     workspace = models.Workspace.objects.create(name=MARK, made_by=job.pk, specification={})
     transfer = workspace.transfers.create(kind="upload", state="staged", path=MARK)
     with_files = make_job(owner, queue, job.application, name=f"{MARK}-files")

@@ -32,7 +32,7 @@ class WebhookCreate(Body):
 class WebhookRead(BaseModel):
     id: int
     owner: str
-    url: str
+    url: str | None = Field(description="Null if no encryption key decrypts it.")
     secret: str | None = Field(description="Only in the reply that made it.")
     queue_id: int | None
     statuses: list[Status]
@@ -40,7 +40,8 @@ class WebhookRead(BaseModel):
 
     @classmethod
     def of(cls, webhook: Webhook, secret: str | None = None) -> Self:
-        return construct(cls, own_fields(cls, webhook, owner=webhook.owner.username, secret=secret))
+        url = subscriptions.url_of(webhook)
+        return construct(cls, own_fields(cls, webhook, owner=webhook.owner.username, url=url, secret=secret))
 
 
 class DeliveryRead(BaseModel):

@@ -191,7 +191,9 @@ def test_after_a_rotation_the_old_key_can_go(settings):
     settings.RESMAN_ENCRYPTION_KEYS = ["old"]
     job = make_job(make_secret(make_user(), "key", "1").owner, secret_env={"A": "key"})
     plugin = make_plugin(**DOCKER, attributes={"registries": {"registry.test": {"username": "ci", "password": "2"}}})
-    Webhook.objects.create(owner=job.owner, url="https://hooks.test", encrypted_secret=crypto.encrypt("3"))
+    Webhook.objects.create(
+        owner=job.owner, encrypted_url=crypto.encrypt("https://hooks.test"), encrypted_secret=crypto.encrypt("3")
+    )
 
     settings.RESMAN_ENCRYPTION_KEYS = ["new", "old"]
     with pytest.raises(CommandError, match=rf"secrets with the ids \[{lost.pk}\]"):
@@ -203,6 +205,7 @@ def test_after_a_rotation_the_old_key_can_go(settings):
     assert [*credentials.opened(rotated.encrypted_credentials).values()] == ["2"]
     assert rotated.updated_at == plugin.updated_at
     assert crypto.decrypt(Webhook.objects.get().encrypted_secret) == "3"
+    assert crypto.decrypt(Webhook.objects.get().encrypted_url) == "https://hooks.test"
 
 
 def test_no_encrypted_column_is_left_out_of_a_rotation():
