@@ -28,7 +28,7 @@ from jobs.access.jobs import (
     default_parent_id,
     listed_jobs,
     sees_credentials,
-    sees_private_endpoints,
+    sees_endpoints,
     visible_jobs,
     visible_usage,
 )
@@ -102,7 +102,7 @@ __all__ = [
     "seen_by",
     "sees_all_jobs",
     "sees_credentials",
-    "sees_private_endpoints",
+    "sees_endpoints",
     "submittable_queues",
     "user_behind",
     "visible_deliveries",

@@ -91,8 +91,8 @@ def sees_credentials(caller: Caller, job: Job) -> bool:
     return not isinstance(caller, Controller) and caller.pk == job.owner_id and scope_of(caller) == WHOLE
 
 
-def sees_private_endpoints(caller: Caller, job: Job) -> bool:
-    """Whoever knows such a URL can use the service behind it, which is more than reading."""
+def sees_endpoints(caller: Caller, job: Job) -> bool:
+    """Those of a flow. Whoever knows such a URL can use the service behind it, which is more than reading."""
     return can_control(caller, job)
 
 

@@ -76,10 +76,6 @@ class Op(Shape):
         return self.args.get("image")
 
     @property
-    def private(self) -> bool:
-        return self.args.get("private", False)
-
-    @property
     def static_ports(self) -> list[int]:
         """The exposed ports that are known before the op starts."""
         exposed = self.args.get("expose", [])

@@ -25,7 +25,7 @@ CHECKS = TypeAdapter(list[HealthCheck])
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Endpoint:
-    """The id and the URL of a private one are secrets."""
+    """The id and the URL of a flow's are secrets, since it asks for no login."""
 
     id: str
     op: str
@@ -39,7 +39,6 @@ class Endpoint:
 class Target:
     attempt: Attempt | None  # None while the op's container is not running
     port: int
-    private: bool
 
 
 def endpoint_domain() -> str:
@@ -47,9 +46,9 @@ def endpoint_domain() -> str:
     return settings.RESMAN_ENDPOINT_DOMAIN or UNSERVED_DOMAIN
 
 
-def endpoint_host(job: Job, step_index: int, port: int, *, private: bool) -> str:
+def endpoint_host(job: Job, step_index: int, port: int) -> str:
     """Known before the op runs, and the same after a restart."""
-    return f"{_key(job, step_index, port, private)}.{endpoint_domain()}"
+    return f"{_key(job, step_index, port)}.{endpoint_domain()}"
 
 
 def expose(operation: Operation, ports: Sequence[ExposedPort], private: bool) -> None:
@@ -59,7 +58,7 @@ def expose(operation: Operation, ports: Sequence[ExposedPort], private: bool) ->
         Exposure(
             operation=operation,
             port=each.port,
-            key_digest=_digest(_key(step.job, step.index, each.port, private)),
+            key_digest=_digest(_key(step.job, step.index, each.port)),
             private=private,
             encrypted_checks=_sealed(each.health_checks),
             status=Exposure.Status.OFFLINE if each.health_checks else Exposure.Status.UNKNOWN,
@@ -100,12 +99,12 @@ def find_target(key: str) -> Target | None:
     if exposure is None or not (job := exposure.operation.flow.job).is_live:
         return None
     attempt = job.attempts.filter(step=exposure.operation_id, state=AttemptState.RUNNING).first()
-    return Target(attempt=attempt, port=exposure.port, private=exposure.private)
+    return Target(attempt=attempt, port=exposure.port)
 
 
 def _describe(job: Job, exposure: Exposure, *, is_running: bool) -> Endpoint:
     step = exposure.operation.step
-    key = _key(job, step.index, exposure.port, exposure.private)
+    key = _key(job, step.index, exposure.port)
     is_local = f".{urlsplit(f'//{endpoint_domain()}').hostname}".endswith(".localhost")
     scheme = "https" if settings.SECURE_SSL_REDIRECT and not is_local else "http"
     return Endpoint(
@@ -118,10 +117,9 @@ def _describe(job: Job, exposure: Exposure, *, is_running: bool) -> Endpoint:
     )
 
 
-def _key(job: Job, step_index: int, port: int, private: bool) -> str:
-    """Whoever knows the job's address can work out a public key, as the format has it, but no private one."""
-    subject = f"{step_index}:{port}:{job.address}"
-    mark = salted_hmac("resman.endpoint", subject, algorithm="sha512") if private else hashlib.sha512(subject.encode())
+def _key(job: Job, step_index: int, port: int) -> str:
+    """It takes the secret key, since every viewer of the job knows the rest."""
+    mark = salted_hmac("resman.endpoint", f"{step_index}:{port}:{job.address}", algorithm="sha512")
     return base58.b58encode(mark.digest()).decode()[:KEY_LENGTH]
 
 

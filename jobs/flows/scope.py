@@ -57,7 +57,7 @@ class Scope:
         """By port. One that comes from a literal is known only once its op has started."""
         op = self._definition.ops[index]
         ports = [*op.static_ports, *self._operation(index).exposures.order_by("pk").values_list("port", flat=True)]
-        return {str(port): exposures.endpoint_host(self._job, index, port, private=op.private) for port in ports}
+        return {str(port): exposures.endpoint_host(self._job, index, port) for port in ports}
 
     def _operation(self, index: int) -> Operation:
         return Operation.objects.get(flow=self._job.pk, step__index=index)

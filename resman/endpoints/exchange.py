@@ -29,8 +29,8 @@ def no_answer() -> NotServedError:
 class Exchange(ABC):
     """One visitor's request or socket, over a connection of its own to the job."""
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, channel: RemoteChannel, *, private: bool) -> None:
-        self._scope, self._receive, self._send, self._channel, self._private = scope, receive, send, channel, private
+    def __init__(self, scope: Scope, receive: Receive, send: Send, channel: RemoteChannel) -> None:
+        self._scope, self._receive, self._send, self._channel = scope, receive, send, channel
 
     async def run(self) -> None:
         """Until either side is done."""

@@ -32,7 +32,7 @@ def for_job(scope: Scope) -> list[Header]:
     return headers
 
 
-def for_visitor(given: Iterable[Header], *, private: bool) -> list[Header]:
+def for_visitor(given: Iterable[Header]) -> list[Header]:
     headers = []
     for name, value in _end_to_end(given):
         if name == b"set-cookie":
@@ -40,8 +40,8 @@ def for_visitor(given: Iterable[Header], *, private: bool) -> list[Header]:
                 headers.append((name, COOKIE_DOMAIN.sub(b"", value)))  # so it reaches no other job, and not the admin
         elif name not in NOT_FOR_VISITORS:
             headers.append((name, value))
-    if private:  # or a followed link would give the secret host away; of several policies, the last counts
-        headers.append((b"referrer-policy", b"same-origin"))
+    # Or a followed link would give the secret host away. Of several policies, the last counts.
+    headers.append((b"referrer-policy", b"same-origin"))
     return headers
 
 

@@ -51,7 +51,7 @@ class HttpExchange(Exchange):
                 await self._tell({"type": "http.response.body", "body": bytes(event.data), "more_body": True})
             elif isinstance(event, h11.Response) and event.status_code in STATUSES:
                 self._has_replied = True
-                fields = headers.for_visitor(event.headers, private=self._private)
+                fields = headers.for_visitor(event.headers)
                 if event.status_code in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED):  # they have no body
                     fields = [field for field in fields if field[0] != b"content-length"]
                 await self._tell({"type": "http.response.start", "status": event.status_code, "headers": fields})

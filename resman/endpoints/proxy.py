@@ -49,4 +49,4 @@ class EndpointProxy:
         except relay.RelayError:
             raise NotServedError(HTTPStatus.SERVICE_UNAVAILABLE, "The op is busy, or out of reach.") from None
         async with channel:
-            await EXCHANGES[scope["type"]](scope, receive, send, channel, private=target.private).run()
+            await EXCHANGES[scope["type"]](scope, receive, send, channel).run()

@@ -41,7 +41,7 @@ class WebSocketExchange(Exchange):
         except TimeoutError:
             raise NotServedError(HTTPStatus.GATEWAY_TIMEOUT, "The op did not answer in time.") from None
         given = [(name.encode(), _encoded(value)) for name, value in reply.headers.raw_items()]
-        cookies = [field for field in headers.for_visitor(given, private=False) if field[0] == b"set-cookie"]
+        cookies = [field for field in headers.for_visitor(given) if field[0] == b"set-cookie"]
         await self._tell({"type": "websocket.accept", "subprotocol": self._socket.subprotocol, "headers": cookies})
         await super().run()
 

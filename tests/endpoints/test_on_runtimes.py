@@ -35,7 +35,7 @@ def test_a_private_endpoint_serves_http_and_websockets_until_its_flow_ends(
         data = bytes(range(256)) * 12_000
         came_back_whole = post(host, data).content == data
         assert came_back_whole
-        assert post(exposures.endpoint_host(job, 0, 8080, private=False)).status_code == 404
+        assert post(exposures.endpoint_host(job, 0, 8081)).status_code == 404
         with connect(f"ws://{host}/?a=1", address=(web.hostname, web.port), proxy=None) as socket:
             assert json.loads(socket.recv(30))["query"] == "a=1"
             socket.send("hello")

@@ -49,8 +49,8 @@ class Site:
             base_url=f"http://127.0.0.1:{port}", headers={"Host": HOST}, trust_env=False, timeout=30
         )
 
-    def lead_to(self, port, *, private=False, attempt="running"):
-        self.targets[KEY] = exposures.Target(attempt=attempt, port=port, private=private)
+    def lead_to(self, port, *, attempt="running"):
+        self.targets[KEY] = exposures.Target(attempt=attempt, port=port)
 
     @contextmanager
     def websocket(self, target="/", **options):
@@ -121,9 +121,7 @@ def test_a_jobs_cookies_stay_on_its_own_host(site, settings):
     assert "clear-site-data" not in reply.headers
 
 
-def test_a_private_host_is_not_told_to_other_sites(site, mirror):
-    assert "referrer-policy" not in site.http.get("/").headers
-    site.lead_to(mirror.port, private=True)
+def test_the_host_is_not_told_to_other_sites(site):
     assert site.http.get("/").headers["referrer-policy"] == "same-origin"
 
 

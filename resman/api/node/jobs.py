@@ -51,6 +51,8 @@ class Jobs(JobViewSet):
 
     def endpoints(self, request: Request, reference: str) -> Response:
         if not (endpoints := states.visible_endpoints(self.user, self.job)):
+            if self.job.is_flow and not access.sees_endpoints(self.user, self.job):  # the format has no 403 here
+                raise ConflictError(f"The endpoints of job {self.job.pk} are shown only to those who may stop it.")
             raise ConflictError(f"Job {self.job.pk} exposes no endpoint now.")
         is_up = any(each.status != Exposure.Status.OFFLINE for each in endpoints)
         return Response({"urls": states.urls(endpoints), "status": "ONLINE" if is_up else "OFFLINE"})

@@ -29,10 +29,10 @@ def job_info(caller: access.Caller, job: Job) -> dict[str, Any]:
 
 
 def visible_endpoints(caller: access.Caller, job: Job) -> list[Endpoint]:
-    endpoints = endpoints_of(job) if job.is_flow else _published_ports(job)
-    if any(each.private for each in endpoints) and not access.sees_private_endpoints(caller, job):
-        return [each for each in endpoints if not each.private]
-    return endpoints
+    if not job.is_flow:
+        return _published_ports(job)
+    endpoints = endpoints_of(job)
+    return endpoints if endpoints and access.sees_endpoints(caller, job) else []
 
 
 def urls(endpoints: list[Endpoint]) -> dict[str, dict[str, object]]:

@@ -136,7 +136,7 @@ def test_only_the_owner_sees_a_definitions_credentials(origin):
         assert (shown["ops"][0]["id"], "hunter2" in str(shown)) == ("private", False)
 
 
-def test_a_private_endpoint_is_hidden_from_those_who_only_read(origin):
+def test_endpoints_are_hidden_from_those_who_only_read(origin):
     job = admitted(run_op("open", execution=TOGETHER), run_op("closed", execution=TOGETHER))
     node, viewer = Node(origin, job), viewer_of(origin, job)
     node.get("/endpoints", 400)
@@ -145,11 +145,16 @@ def test_a_private_endpoint_is_hidden_from_those_who_only_read(origin):
         starts(job, op)
     assert node.get("/endpoints")["status"] == "OFFLINE"
     Exposure.objects.update(status="ONLINE")
-    for caller, ops in ((node, ["open", "closed"]), (viewer, ["open"])):
-        endpoints = caller.get("/endpoints")
-        assert ([each["opID"] for each in endpoints["urls"].values()], endpoints["status"]) == (ops, "ONLINE")
-        with caller.events("/info") as frames:
-            assert next(frames)["secrets"][job.address] == endpoints["urls"]
+    endpoints = node.get("/endpoints")
+    assert ([each["opID"] for each in endpoints["urls"].values()], endpoints["status"]) == (
+        ["open", "closed"],
+        "ONLINE",
+    )
+    with node.events("/info") as frames:
+        assert next(frames)["secrets"][job.address] == endpoints["urls"]
+    assert "only to those who may stop it" in viewer.get("/endpoints", 400)["error"]
+    with viewer.events("/info") as frames:
+        assert "secrets" not in next(frames)
 
 
 def test_a_definition_is_delivered_and_results_are_collected(origin):

@@ -7,6 +7,7 @@ from jobs.flows import exposures
 from jobs.flows.ports import ExposedPort
 from jobs.models import Exposure
 from tests.support.flows import flow_queue, make_flow, operation_of, run_op
+from tests.support.migrations import before_migration
 
 CHECK = {"type": "http", "path": "/", "method": "GET", "expected_status": 200, "continuous": True}
 CHECKED = ExposedPort(port=80, health_checks=[CHECK | {"headers": {"Authorization": "hunter2"}}])
@@ -18,24 +19,39 @@ def job(db, settings):
     return make_flow(flow_queue(), run_op("first"), run_op("server"))
 
 
-def test_a_public_host_follows_from_the_address_and_a_private_one_needs_the_secret_key(job, settings):
-    key = base58.b58encode(hashlib.sha512(f"1:80:{job.address}".encode()).digest()).decode()[:44]
-    public, private = (exposures.endpoint_host(job, 1, 80, private=each) for each in (False, True))
-    assert public == f"{key}.jobs.example.net" != private
+def key_from_the_address(job):
+    """As the format has it, and as any viewer can work it out."""
+    return base58.b58encode(hashlib.sha512(f"1:80:{job.address}".encode()).digest()).decode()[:44]
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_no_host_can_be_worked_out_without_the_secret_key(job, settings, private):
+    exposures.expose(operation_of(job, "server"), [CHECKED], private)
+    (endpoint,) = exposures.endpoints_of(job)
+    assert exposures.find_target(endpoint.id)
+    assert exposures.find_target(key_from_the_address(job)) is None
     settings.SECRET_KEY = "another"
-    assert exposures.endpoint_host(job, 1, 80, private=True) not in (public, private)
+    assert exposures.endpoints_of(job)[0].id != endpoint.id
+
+
+def test_the_migration_takes_a_running_op_off_the_host_that_viewers_know(job):
+    exposures.expose(operation_of(job, "server"), [CHECKED], private=False)
+    known = key_from_the_address(job)
+    with before_migration("secret_endpoint_keys"):
+        Exposure.objects.update(key_digest=hashlib.sha256(known.lower().encode()).hexdigest())
+        assert exposures.find_target(known)
+    assert exposures.find_target(known) is None
+    assert exposures.find_target(exposures.endpoints_of(job)[0].id).port == 80
 
 
 def test_only_the_host_that_was_given_out_leads_to_the_port(job):
     exposures.expose(operation_of(job, "server"), [CHECKED], private=True)
     (endpoint,) = exposures.endpoints_of(job)
-    host = exposures.endpoint_host(job, 1, 80, private=True)
+    host = exposures.endpoint_host(job, 1, 80)
     assert (endpoint.op, endpoint.port, endpoint.url, endpoint.status) == ("server", 80, f"https://{host}", "OFFLINE")
     for spelling in (host, host.upper(), f"{host}:443", f"{host}."):
-        assert exposures.find_target(exposures.key_in(spelling)) == exposures.Target(
-            attempt=None, port=80, private=True
-        )
-    assert exposures.find_target(exposures.key_in(exposures.endpoint_host(job, 1, 80, private=False))) is None
+        assert exposures.find_target(exposures.key_in(spelling)) == exposures.Target(attempt=None, port=80)
+    assert exposures.find_target(exposures.key_in(exposures.endpoint_host(job, 1, 81))) is None
     for other in ("jobs.example.net", "resman.jobs.example.net", f"{endpoint.id}.example.net", f"{host}.example.org"):
         assert exposures.key_in(other) is None
 
@@ -58,6 +74,6 @@ def test_a_new_container_has_its_own_ports_and_must_pass_anew(job):
 
 def test_without_a_domain_nothing_is_served(job, settings):
     settings.RESMAN_ENDPOINT_DOMAIN = ""
-    host = exposures.endpoint_host(job, 1, 80, private=False)
+    host = exposures.endpoint_host(job, 1, 80)
     assert host.endswith(".invalid")
     assert exposures.key_in(host) is None
