@@ -8,17 +8,27 @@ from typing import Any, TypeVar
 
 from django.db import connections
 
+from resman.api.sharing import callers
+from resman.api.sharing.shares import Shares
+
 Result = TypeVar("Result")
 
 
 class DatabaseThreads:
+    """Each caller has a share of them. Past it their work waits, and holds neither a thread nor a connection."""
+
     def __init__(self, count: int) -> None:
         self._executor = ThreadPoolExecutor(count, thread_name_prefix="async-orm")
+        self._shares = Shares(count, each=count)  # which lends one caller half, rounded up
         self._shared: dict[Callable[[], Any], asyncio.Task[Any]] = {}
 
     async def run(self, work: Callable[[], Result]) -> Result:
         loop, context = asyncio.get_running_loop(), copy_context()  # it carries the request's id
-        return await loop.run_in_executor(self._executor, lambda: context.run(_then_return_connection, work))
+        caller = callers.current()
+        await self._shares.take(caller)
+        running = loop.run_in_executor(self._executor, lambda: context.run(_then_return_connection, work))
+        running.add_done_callback(lambda _: self._shares.give_back(caller))
+        return await asyncio.shield(running)  # a thread goes on when its caller leaves, and so must count
 
     async def run_shared(self, work: Callable[[], Result]) -> Result:
         """Callers share a run that is under way, so that calls cannot pile up while the database is slow."""
