@@ -13,6 +13,7 @@ from jobs.flows import exposures
 from jobs.flows.arguments import RunArgs, VolumeArgs, is_host_name
 from jobs.flows.definition import parse
 from jobs.flows.errors import Fault, OperationError
+from jobs.flows.expansion import Expansion
 from jobs.flows.literals import resolve_args
 from jobs.flows.names import copy_name, host_name, volume_name
 from jobs.flows.policy import Policy, definition_of, policy_of
@@ -44,9 +45,10 @@ def resolve_launch(attempt: Attempt) -> Launch:
     """
     operation = Operation.objects.select_related("step", "flow__job__plugin").get(step=attempt.step_id)
     job, step, policy = operation.flow.job, operation.step, policy_of(operation.flow)
+    expansion = Expansion()
     try:
         definition = parse(definition_of(operation.flow))
-        args = resolve_args(definition, step.index, Scope(job, definition).look_up)
+        args = resolve_args(definition, step.index, Scope(job, definition).look_up, expansion)
         if isinstance(args, VolumeArgs):
             launch = Launch(workload=None, volume_names=(volume_name(job, args.name),))
         else:
@@ -58,6 +60,7 @@ def resolve_launch(attempt: Attempt) -> Launch:
 
     with bounded_transaction():
         _hold(attempt)
+        expansion.record(operation)
         copies = (name for _, name in launch.resources if name)
         _open_volumes(attempt, (*launch.volume_names, *copies), policy.template)
         if isinstance(args, RunArgs):

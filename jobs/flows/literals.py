@@ -17,6 +17,7 @@ from jobs.flows.arguments import cmd_of_text, entrypoint_of_text
 from jobs.flows.commands import Result, Word, with_results_as_text
 from jobs.flows.definition import Definition, Global, RunArgs, VolumeArgs
 from jobs.flows.errors import Fault, OperationError
+from jobs.flows.expansion import Expansion
 from jobs.flows.syntax import LITERAL, PAIRS, REMOVE_IF_EMPTY, SPREAD, VARIABLES, holds_literal, is_spread
 
 LookUp = Callable[[str], str | list[str] | None]
@@ -27,13 +28,15 @@ _OBJECT_LISTS = ("expose", "resources", "volumes")
 _RUN_ARGS, _VOLUME_ARGS = TypeAdapter(RunArgs), TypeAdapter(VolumeArgs)
 
 
-def resolve_args(definition: Definition, index: int, look_up: LookUp) -> RunArgs | VolumeArgs:
+def resolve_args(
+    definition: Definition, index: int, look_up: LookUp, expansion: Expansion | None = None
+) -> RunArgs | VolumeArgs:
     """`look_up` gets a path such as `ops.a.results.k` or `global.job`, and gives None if it has no value.
 
-    Raises `OperationError`.
+    What the literals give is added to `expansion`. Raises `OperationError`.
     """
     op = definition.ops[index]
-    resolver = _Resolver(definition.global_.variables, look_up)
+    resolver = _Resolver(definition.global_.variables, look_up, expansion or Expansion())
     args = _without_markers({name: resolver.field(name, value) for name, value in op.args.items()})
     try:
         if op.makes_volume:
@@ -45,8 +48,9 @@ def resolve_args(definition: Definition, index: int, look_up: LookUp) -> RunArgs
 
 def known_image(definition: Definition, index: int) -> str | None:
     """None if the op has none, or if it takes more than the definition's own variables."""
+    resolver = _Resolver(definition.global_.variables, lambda _: None, Expansion())
     try:
-        return _Resolver(definition.global_.variables, lambda _: None).field("image", definition.ops[index].image)
+        return resolver.field("image", definition.ops[index].image)
     except OperationError:
         return None
 
@@ -83,8 +87,8 @@ def _with_command(args: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Resolver:
-    def __init__(self, variables: dict[str, str], look_up: LookUp) -> None:
-        self._variables, self._look_up = variables, look_up
+    def __init__(self, variables: dict[str, str], look_up: LookUp, expansion: Expansion) -> None:
+        self._variables, self._look_up, self._expansion = variables, look_up, expansion
         self._known: dict[str, list[str]] = {}
         self._room = limits.MAX_JSON_SIZE
 
@@ -96,7 +100,7 @@ class _Resolver:
             return [word for item in value for word in self._words(item)]
         if name in _WORD_LISTS and holds_literal(value):
             word = self._word(value)
-            if (words := _as_words(word)) is None:
+            if (words := self._as_words(word)) is None:
                 return word
             result = next((part for part in word.parts if isinstance(part, Result)), None)
             return [Word.of(Result(result.literal, [each])) for each in words] if result else words
@@ -111,6 +115,7 @@ class _Resolver:
         elif holds_literal(item):
             for text in self._pieces(item):
                 parsed = _as_json(text)
+                self._expansion.add_document(parsed)
                 yield from parsed if isinstance(parsed, list) else [text if parsed is None else parsed]
         else:
             yield self._anything(item)
@@ -120,7 +125,7 @@ class _Resolver:
             yield self._word(item)
             return
         for text in self._values(literal):
-            words = _as_words(text)
+            words = self._as_words(text)
             for word in [text] if words is None else words:
                 yield Word.of(Result(item, [word])) if _RESULT.match(literal[1]) else word
 
@@ -155,7 +160,15 @@ class _Resolver:
             if (parsed := _as_json(_unquoted(piece))) is None:
                 source = text if LITERAL.fullmatch(text) else f"The text of {SPREAD} or {PAIRS}"
                 raise OperationError(Fault.LITERAL, f"{source} is not a JSON array or object")
+            self._expansion.add_document(parsed)
             yield parsed
+
+    def _as_words(self, text: str) -> list[str] | None:
+        parsed = _as_json(text)
+        if not (isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)):
+            return None
+        self._expansion.add_document(parsed)
+        return parsed
 
     def _pieces(self, text: str) -> list[str]:
         """A literal that stands alone gives each of its values. Among other text they are joined with spaces."""
@@ -174,6 +187,7 @@ class _Resolver:
         self._room -= sum(len(each) + 1 for each in self._known[path])
         if self._room < 0:
             raise OperationError(Fault.LITERAL, f"The literals give more than {limits.MAX_JSON_SIZE:,} characters")
+        self._expansion.add_texts(self._known[path])
         return self._known[path]
 
 
@@ -200,11 +214,6 @@ def _as_json(text: str) -> list[Any] | dict[str, Any] | None:
     except (ValueError, RecursionError, InvalidError):
         return None
     return parsed
-
-
-def _as_words(text: str) -> list[str] | None:
-    parsed = _as_json(text)
-    return parsed if isinstance(parsed, list) and all(isinstance(item, str) for item in parsed) else None
 
 
 def _as_text(value: object) -> str:

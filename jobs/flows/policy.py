@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from jobs import crypto
+from jobs import crypto, limits
 from jobs.catalogue import images, shapes
 from jobs.catalogue.amounts import Amounts
 from jobs.catalogue.rules import refusals_at
@@ -45,6 +45,8 @@ class Policy:
 
     def image_fault(self, image: str) -> str | None:
         """Why no op may run it."""
+        if len(image) > limits.MAX_IMAGE_LENGTH:  # its variables may have made it so
+            return f"An image has at most {limits.MAX_IMAGE_LENGTH} characters, and this has {len(image):,}"
         globs = self.queue_attributes.get("allowed_images", [])
         try:
             images.Image.parse(image)

@@ -11,6 +11,7 @@ class Download(models.Model):
     source = models.TextField()  # in words, without credentials
     edition = models.CharField(max_length=64)  # a digest of the listing that it is to match
     files = models.JSONField(default=dict)  # each path's version; empty until the file is whole
+    size = models.BigIntegerField(default=0, db_default=0)  # in bytes, once all its files are whole
     attempt_ids = models.JSONField(default=list)  # those whose containers may have it mounted
     keep = models.BooleanField(default=False)  # however long it is idle
     used_at = models.DateTimeField()

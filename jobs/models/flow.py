@@ -73,6 +73,10 @@ class Operation(models.Model):
     fault = models.CharField(max_length=32, blank=True)  # the `jobs.flows.errors.Fault` that kept it from starting
     results = models.JSONField(null=True)
 
+    # What its literals gave at its latest start. `jobs.flows.expansion` writes these.
+    expanded_items = models.BigIntegerField(default=0, db_default=0)
+    expanded_bytes = models.BigIntegerField(default=0, db_default=0)
+
     def __str__(self) -> str:
         return f"op {self.step.name}"
 

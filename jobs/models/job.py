@@ -171,6 +171,7 @@ class Job(models.Model):
             models.Index(fields=["id"], condition=Q(status__in=LIVE_STATUSES[1:]), name="job_page_admitted"),
             models.Index(fields=["id"], condition=Q(status__in=FINAL_STATUSES), name="job_page_ended"),
             models.Index(fields=["id"], condition=Q(status=JobStatus.FAILED), name="job_page_failed"),
+            models.Index(fields=["owner", "id"], condition=Q(status=JobStatus.PENDING), name="job_pending_by_owner"),
             models.Index(fields=["parent_job"], condition=Q(parent_job__isnull=False), name="job_by_parent"),
             models.Index(fields=["workspace"], condition=Q(workspace__isnull=False), name="job_by_workspace"),
             models.Index(fields=["reservation"], condition=Q(reservation__isnull=False), name="job_by_reservation"),

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from django.conf import settings
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
@@ -85,6 +86,8 @@ class Transfer(models.Model):
     # Null once it is discarded, for as long as a rerun's upload still needs its blocks.
     workspace = models.ForeignKey(Workspace, models.CASCADE, null=True, related_name="transfers")
     copy_of = models.ForeignKey("self", models.PROTECT, null=True, related_name="copies")  # which has the blocks
+    # Of an upload with blocks of its own: the job's owner, against whose limit its size counts.
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State)
     path = models.TextField(blank=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from django.db import DEFAULT_DB_ALIAS
 
 from jobs import hints, installation, sql
-from jobs.database import reserve_ids
 from jobs.models import Dependency, Event, Job, Reason, Step, Workspace
+from jobs.state import pending
 from jobs.state.dependencies import weigh_dependencies
 from jobs.state.ledger import EVENT_COLUMNS, open_ledger
 from jobs.state.settling import settle
@@ -26,11 +26,13 @@ def open_job(job: Job, steps: Sequence[Step]) -> None:
 
 
 def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]], store_parts: Callable[[], None] | None = None) -> None:
-    """Store new jobs with their steps. The caller holds the transaction.
+    """Store one owner's new jobs with their steps, or raise `ConflictError`. The caller holds the transaction.
 
     `store_parts` adds what else belongs to them, before a dependency that cannot be met may end one.
     """
-    for (job, steps), job_id in zip(submissions, reserve_ids(Job, len(submissions)), strict=True):
+    jobs = [job for job, _ in submissions]
+    job_ids, pending_at_most = pending.reserve_job_ids(jobs[0].owner, len(jobs))
+    for (job, steps), job_id in zip(submissions, job_ids, strict=True):
         job.pk = job_id
         # A restored backup hands out old ids again. The random part keeps their old containers from being adopted.
         job.internal_id = f"resman-{installation.key()}-{job_id}-{secrets.token_hex(2)}"
@@ -39,9 +41,9 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]], store_parts: Ca
         job.event_count = 1
         for step in steps:
             step.job_id = job_id
-    jobs = [job for job, _ in submissions]
     _open_workspaces(jobs)
     dependencies, hopeless = weigh_dependencies(jobs)
+    pending.check_room(jobs[0].owner, len(jobs), pending_at_most)  # its lock comes after those of other jobs
     for job in jobs:
         job.ready_replicas = count_ready(job)
     events = [

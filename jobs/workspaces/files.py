@@ -1,13 +1,16 @@
 """The web process's end of a transfer. No call waits for a worker: the caller looks again after a pause."""
 
+import shutil
 import time
 from collections.abc import Callable
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Q, QuerySet, Sum
 from django.db.models.functions import Now
 
-from jobs import hints
+from jobs import hints, sql
+from jobs.database import bounded_transaction
 from jobs.errors import ConflictError, DomainError
 from jobs.execution.health import working_engines
 from jobs.models import Job, Transfer, TransferBlock, Workspace
@@ -18,9 +21,11 @@ from plugins.workspaces import FileInfo, NoSuchFileError, NotAFileError
 MAX_FILE_BYTES = 1024**3
 MAX_HELD_BYTES = 4 * 1024**3  # of one workspace's uploads in the database
 MAX_HELD_FILES = 1000
+SPARE_DISK_BYTES = 1024**3  # which uploads leave free: as much as PostgreSQL's log grows to by default
 MAX_PATH_BYTES, MAX_NAME_BYTES, MAX_DEPTH = 1024, 255, 32
 PICK_UP_SECONDS = 30
 DELIVERED = (State.DONE, State.KEPT)
+LOCK_UPLOADS = "SELECT pg_advisory_xact_lock(hashtextextended('resman.uploads', %(owner)s::bigint))"
 
 
 class MissingError(DomainError):
@@ -108,23 +113,34 @@ class Errand:
 
 
 class Upload(Errand):
-    """The whole file is stored before a worker sees it, so a client that leaves changes nothing."""
+    """The whole file is stored before a worker sees it, so a client that leaves changes nothing.
+
+    Its row's size is the room that it has taken: all that it declared, or else as much as has come.
+    """
 
     def __init__(self, job: Job, path: str, declared_size: int) -> None:
         super().__init__(job)
-        self.size, self._path = 0, path
-        self._check_room(declared_size)
-        transfers = self._workspace.transfers
-        self._transfer_id = transfers.create(kind=Transfer.Kind.UPLOAD, state=State.RECEIVING, path=path, size=0).pk
+        self.size, self._path, self._owner_id, self._taken = 0, path, job.owner_id, declared_size
+        _check_disk(declared_size)
+        with bounded_transaction():
+            self._check_room(declared_size)
+            self._transfer_id = self._workspace.transfers.create(
+                kind=Transfer.Kind.UPLOAD, state=State.RECEIVING, path=path, size=declared_size, owner_id=job.owner_id
+            ).pk
 
     def add(self, block: bytes) -> None:
-        self._check_room(self.size + len(block))
+        size = self.size + len(block)
+        _check_disk(len(block))
+        if size > self._taken:
+            with bounded_transaction():
+                self._check_room(size)
+                self._row().update(size=size)
+            self._taken = size
         with transaction.atomic():
             self._keep()
-            self._row().update(size=self.size + len(block))
             if block:
                 TransferBlock.objects.create(transfer_id=self._transfer_id or 0, offset=self.size, data=block)
-        self.size += len(block)
+        self.size = size
 
     def finish(self) -> None:
         with transaction.atomic():
@@ -137,7 +153,7 @@ class Upload(Errand):
                     raise ConflictError(_sentence(NotAFileError(self._path)))
                 discard(self._staged().filter(path=self._path))
                 uploads.note_upload(self._workspace.pk)
-            self._row().update(state=State.WAITING if is_ready else State.STAGED)
+            self._row().update(state=State.WAITING if is_ready else State.STAGED, size=self.size)
         self._is_staged = not is_ready
 
     def poll(self) -> int | None:
@@ -145,8 +161,14 @@ class Upload(Errand):
         return self.size if self._is_staged or self._look().state in DELIVERED else None
 
     def _check_room(self, size: int) -> None:
+        """Store the size in the same transaction, since one owner's uploads take turns until it ends."""
         if size > MAX_FILE_BYTES:
             raise TooLargeError(f"The file is larger than {MAX_FILE_BYTES} bytes.")
+        sql.run(LOCK_UPLOADS, owner=self._owner_id)
+        self._check_workspaces_room(size)
+        self._check_owners_room(size)
+
+    def _check_workspaces_room(self, size: int) -> None:
         others = self._workspace.transfers.filter(kind=Transfer.Kind.UPLOAD).exclude(pk=self._transfer_id or 0)
         waiting = others.exclude(state__in=DELIVERED).exclude(state=State.STAGED, path=self._path)
         held = waiting.aggregate(files=Count("pk"), size=Sum("size", default=0))
@@ -154,6 +176,15 @@ class Upload(Errand):
             raise TooLargeError(
                 f"At most {MAX_HELD_FILES} files and {MAX_HELD_BYTES} bytes may wait to enter a workspace: "
                 "upload an archive, or the rest once the job has started."
+            )
+
+    def _check_owners_room(self, size: int) -> None:
+        others = Transfer.objects.filter(owner=self._owner_id).exclude(pk=self._transfer_id or 0)
+        held = others.aggregate(size=Sum("size", default=0))["size"]
+        if held + size > (limit := settings.RESMAN_UPLOAD_BYTES_PER_USER):
+            raise TooLargeError(
+                f"The job's owner has {held:,} bytes of uploads stored, and this file would pass the limit of "
+                f"{limit:,} (RESMAN_UPLOAD_BYTES_PER_USER). Clean the jobs whose files are no longer needed."
             )
 
 
@@ -206,6 +237,19 @@ class Listing(Errand):
         if self._files is None and (transfer := self._look()).state == State.DONE:
             self._files = [FileInfo(*each) for each in transfer.files]
         return self._files
+
+
+def _check_disk(size: int) -> None:
+    """Where web can see the database's disk. A byte is written twice: to the log, and to its table."""
+    try:
+        disk = shutil.disk_usage(settings.RESMAN_DATABASE_DIR)
+    except OSError:  # no folder is set, or it is not there
+        return
+    if disk.free - 2 * size < (spare := min(SPARE_DISK_BYTES, disk.total // 10)):
+        raise TooLargeError(
+            f"The database's disk has no room for this file: uploads leave {spare:,} bytes of it free. "
+            "Clean the jobs whose files are no longer needed, or ask an administrator to make room."
+        )
 
 
 def _unless_cleaned(workspace: Workspace) -> Workspace:

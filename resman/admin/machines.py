@@ -133,7 +133,7 @@ class WorkspaceAdmin(ReadOnlyAdmin):
 
 @admin.register(Download)
 class DownloadAdmin(AdministratorsAdmin):
-    list_display = fields = ("source", "workspace", "used_at", "keep")
+    list_display = fields = ("source", "workspace", "size", "used_at", "keep")
     list_select_related = ("workspace",)
     ordering = ("-used_at",)
 

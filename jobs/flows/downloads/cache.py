@@ -11,8 +11,9 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from jobs import hints, installation
+from jobs import installation, state
 from jobs.database import bounded_transaction, storable
+from jobs.flows.downloads import room
 from jobs.flows.downloads.listing import describe
 from jobs.flows.resources import Resource, S3Resource
 from jobs.models import Attempt, Download, Step, Workspace
@@ -20,6 +21,7 @@ from jobs.models.attempt import LIVE
 from plugins.values import Workload
 
 IDLE_TIME = timedelta(hours=24)
+EVICTED = "Its containers are removed, to make room in the cache of downloads. Its files and logs stay."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,13 +42,15 @@ class Order:
         return salted_hmac("resman.download", json.dumps(parts, sort_keys=True), algorithm="sha256").hexdigest()
 
 
-def claim(order: Order, engine_id: int, versions: Mapping[str, str], existing: Collection[str]) -> Download:
+def claim(order: Order, engine_id: int, versions: Mapping[str, str], size: int, existing: Collection[str]) -> Download:
     """Choose the volume that is to hold these versions of these files. `existing` names the engine's volumes.
 
     No file changes under a running container, and none is ever deleted: such a change gets a new volume.
+    Raises `DownloadError` if the cache has no room for their `size`.
     """
     edition = hashlib.sha256(json.dumps(versions, sort_keys=True).encode()).hexdigest()
     with bounded_transaction():
+        room.lock_cache(engine_id)
         rows = Download.objects.filter(key=order.key, workspace__engine=engine_id, workspace__removed=False)
         copies = [
             copy
@@ -60,6 +64,8 @@ def claim(order: Order, engine_id: int, versions: Mapping[str, str], existing: C
         )
         download.keep = order.keep or rows.filter(keep=True).exists()
         rows.update(keep=False)  # it is the newest edition that is kept
+        grows, download.size = size > download.size, size
+        ended_jobs = room.make_room(download, engine_id, order.attempt_id) if grows else set()
         download.edition, download.used_at = edition, timezone.now()
         download.files = {
             path: version if download.files.get(path) == version else "" for path, version in versions.items()
@@ -67,6 +73,8 @@ def claim(order: Order, engine_id: int, versions: Mapping[str, str], existing: C
         if order.attempt_id and order.attempt_id not in download.attempt_ids:
             download.attempt_ids.append(order.attempt_id)
         download.save()
+    if ended_jobs:
+        state.request_container_removal(ended_jobs, EVICTED)
     return download
 
 
@@ -94,10 +102,7 @@ def _review(download: Download) -> None:
     if not (is_idle or workspace.removed):
         download.save(update_fields=["attempt_ids", "used_at"])
         return
-    download.delete()
-    Workspace.objects.filter(pk=workspace.pk).update(remove_requested=True)
-    if workspace.engine_id:
-        hints.workspaces_changed(workspace.engine_id)
+    room.evict(download, workspace.engine_id)
 
 
 def _is_in_use(download: Download) -> bool:

@@ -84,8 +84,9 @@ class Downloader:
             raise DownloadError(str(error)) from None
         with self._turn(order.key, pulse):
             existing = self._workspaces.names(order.workload.scope)
+            versions, size = {file.path: _stamp(file) for file in files}, sum(file.size for file in files)
             with borrowed_connection():
-                download = cache.claim(order, self._engine_id, {file.path: _stamp(file) for file in files}, existing)
+                download = cache.claim(order, self._engine_id, versions, size, existing)
             self._make_volume(download.workspace)
             self._fill(download, [file for file in files if not download.files[file.path]], pulse)
         return download.workspace, files
