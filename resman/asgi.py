@@ -2,7 +2,6 @@
 
 import os
 
-from a2wsgi import WSGIMiddleware
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from starlette.requests import Request
@@ -31,7 +30,11 @@ def build() -> ASGIApp:
     from resman.api.resources.waiting import LongPolls
     from resman.api.rollouts.routes import store_operations
     from resman.api.rollouts.routing import StoreRoutes
-    from resman.api.streaming.bridge import HandlersFirst, WholeRequests, starlette_response
+    from resman.api.sharing.bodies import Bodies
+    from resman.api.sharing.identities import Identities
+    from resman.api.sharing.middleware import Strangers, Users, WholeRequests
+    from resman.api.sharing.wsgi import DjangoThreads
+    from resman.api.streaming.bridge import HandlersFirst, starlette_response
     from resman.api.streaming.threads import DatabaseThreads
     from resman.api.streaming.wakeups import Wakeups
     from resman.endpoints.proxy import EndpointProxy
@@ -45,6 +48,7 @@ def build() -> ASGIApp:
     threads = DatabaseThreads(stream_threads)
     wakeups = Wakeups(threads, settings.RESMAN_REDIS_URL)
     logs = LogStreams(threads, wakeups)
+    bodies, identities = Bodies(), Identities(threads)
 
     async def healthz(request: Request) -> Response:
         return starlette_response(health.liveness())
@@ -60,9 +64,9 @@ def build() -> ASGIApp:
         terminal_route(threads),
         *node_routes(threads, wakeups),
     ]
-    whole = WholeRequests(HandlersFirst(routes, WSGIMiddleware(django, workers=django_threads)))  # type: ignore[arg-type]
-    files = HandlersFirst(FileStreams(threads).routes(BASE), whole)
-    return RequestIds(EndpointProxy(threads, StoreRoutes(store_operations(threads), files)))
+    whole = WholeRequests(bodies, HandlersFirst(routes, DjangoThreads(django, django_threads)))
+    files = Users(identities, HandlersFirst(FileStreams(threads).routes(BASE), whole))
+    return RequestIds(Strangers(EndpointProxy(threads, StoreRoutes(store_operations(threads), files))))
 
 
 application = build()

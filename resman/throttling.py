@@ -70,7 +70,7 @@ def count_request(token: Hashable) -> None:
 
 def count_failed_token(request: HttpRequest) -> None:
     """Asked only once a token has failed, so that a neighbour's failures never stop one that works."""
-    if wait := _failed_tokens.take(_network_of(request), settings.RESMAN_FAILED_TOKENS_PER_MINUTE):
+    if wait := _failed_tokens.take(network_of(address_of(request)), settings.RESMAN_FAILED_TOKENS_PER_MINUTE):
         raise TooManyRequestsError("The token does not work, and too many such have come from this address.", wait)
 
 
@@ -85,7 +85,7 @@ class LoginThrottleMiddleware:
         if request.method != "POST" or not request.resolver_match or request.resolver_match.view_name != "admin:login":
             return None
         name = unicodedata.normalize("NFKC", request.POST.get("username", "").strip()[:USERNAME_LENGTH])
-        network, most = _network_of(request), settings.RESMAN_FAILED_LOGINS
+        network, most = network_of(address_of(request)), settings.RESMAN_FAILED_LOGINS
         # Counted before the password is checked, so that tries made at once cannot all slip through.
         if wait := _logins.take((network, name), most) or _logins.take(network, most * NAMES_PER_ADDRESS):
             text = f"Too many failed logins. Try again in {wait} s.\n"
@@ -99,10 +99,10 @@ class LoginThrottleMiddleware:
         return response
 
 
-def _network_of(request: HttpRequest) -> str:
+def network_of(text: str) -> str:
     """One IPv6 machine commonly has a whole /64."""
     try:
-        address = ip_address(address_of(request))
+        address = ip_address(text)
     except ValueError:
         return ""
     if isinstance(address, IPv6Address):

@@ -1,4 +1,5 @@
 import logging
+import sys
 from contextlib import suppress
 
 import click
@@ -8,6 +9,8 @@ from resman.cli import startup
 logger = logging.getLogger(__name__)
 
 SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold the process for ever
+# A quick request asks for Python's lock dozens of times, and each time waits so long for a thread that computes.
+SWITCH_SECONDS = 0.0005
 
 
 @click.command()
@@ -21,12 +24,15 @@ def web(hosts: tuple[str, ...], port: int) -> None:
 
     startup.allow_many_open_files()
     startup.share_heaps()
+    sys.setswitchinterval(SWITCH_SECONDS)
     startup.set_up_django()
+    from resman.api.sharing.protocol import BoundedProtocol
     from resman.asgi import application
 
     config = uvicorn.Config(
         application,
         workers=1,
+        http=BoundedProtocol,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         forwarded_allow_ips=environment.words("RESMAN_TRUSTED_PROXIES", "127.0.0.1 ::1"),
         ws_ping_timeout=None,  # while a socket is held back by flow control, its pongs wait too

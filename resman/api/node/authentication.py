@@ -38,10 +38,7 @@ def authenticate(request: HttpRequest, reference: str, ability: access.Ability |
     header = request.headers.get("Authorization", "")
     if header.lower().startswith("bearer "):
         return require_caller(request, ability)
-    if (signed := SIGNED_HEADER.fullmatch(header)) is None:
-        raise NotAuthenticated("Send `Authorization: Bearer TOKEN`, or `Authorization: ADDRESS:SIGNATURE`.")
-    message = signed["message"].encode("latin-1", "replace")  # the bytes as they were sent
-    signature = signing_keys.from_base58(signed["signature"], SIGNATURE_BYTES) or b""
+    signed, message, signature = _parse(header)
     key, job = _find_signer(request, reference, message, signature)
     # The timestamp is not signed, so only the message can keep a header that was seen once from serving everywhere.
     if signed["message"] != job.address and not key.any_message:
@@ -57,6 +54,11 @@ def authenticate_signature(request: HttpRequest, reference: str, message: bytes,
     return _admit(request, _find_signer(request, reference, message, signature)[0])
 
 
+def signer_of(header: str, reference: str) -> int:
+    """The id of the user who signed the header. It admits no one, and counts nothing."""
+    return _look_up_signer(reference, *_parse(header)[1:])[0].user_id
+
+
 def find_job(caller: access.Caller, reference: str) -> Job:
     """By its address or its id."""
     if (job := access.visible_jobs(caller).filter(named(reference)).first()) is None:
@@ -70,11 +72,26 @@ def named(reference: str) -> Q:
     return Q(address=reference) if re.fullmatch(ADDRESS_PATTERN, reference) else Q(pk__in=[])
 
 
+def _parse(header: str) -> tuple[re.Match[str], bytes, bytes]:
+    """Its parts, its message as it was sent, and its signature."""
+    if (signed := SIGNED_HEADER.fullmatch(header)) is None:
+        raise NotAuthenticated("Send `Authorization: Bearer TOKEN`, or `Authorization: ADDRESS:SIGNATURE`.")
+    signature = signing_keys.from_base58(signed["signature"], SIGNATURE_BYTES) or b""
+    return signed, signed["message"].encode("latin-1", "replace"), signature
+
+
 def _find_signer(request: HttpRequest, reference: str, message: bytes, signature: bytes) -> tuple[SigningKey, Job]:
+    try:
+        return _look_up_signer(reference, message, signature)
+    except AuthenticationFailed:
+        throttling.count_failed_token(request)
+        raise
+
+
+def _look_up_signer(reference: str, message: bytes, signature: bytes) -> tuple[SigningKey, Job]:
     job = Job.objects.filter(named(reference)).only("owner", "address", "timeout_seconds").first()
     if job and (key := signing_keys.find_signer(job.owner_id, message, signature)):
         return key, job
-    throttling.count_failed_token(request)
     raise AuthenticationFailed("There is no such job, or the signature is not by a key that its owner has registered.")
 
 

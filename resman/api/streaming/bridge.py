@@ -6,14 +6,13 @@ from contextlib import aclosing
 from io import BytesIO
 from typing import Any
 
-from django.conf import settings
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse
 from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Match
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from resman.api.errors import refusal, too_large
 
@@ -74,31 +73,6 @@ class HandlersFirst:
             if match is Match.FULL:
                 return await route.handle({**scope, **matched}, receive, send)
         return await self._otherwise(scope, receive, send)
-
-
-class WholeRequests:
-    """Reads the body before the request goes on, so that a slow upload holds no thread and chunked ones work."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        body = await read_body(scope, receive, settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
-        if body is None:
-            return None
-        if isinstance(body, HttpResponse):
-            return await starlette_response(body)(scope, receive, send)
-
-        unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
-
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
-
-        headers = [header for header in scope["headers"] if header[0] not in {b"content-length", b"transfer-encoding"}]
-        headers.append((b"content-length", b"%d" % len(body)))
-        return await self._app({**scope, "headers": headers}, replay, send)
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes | HttpResponse | None:

@@ -26,7 +26,7 @@ class DatabaseThreads:
         loop, context = asyncio.get_running_loop(), copy_context()  # it carries the request's id
         caller = callers.current()
         await self._shares.take(caller)
-        running = loop.run_in_executor(self._executor, lambda: context.run(_then_return_connection, work))
+        running = loop.run_in_executor(self._executor, lambda: context.run(then_return_connection, work))
         running.add_done_callback(lambda _: self._shares.give_back(caller))
         return await asyncio.shield(running)  # a thread goes on when its caller leaves, and so must count
 
@@ -38,7 +38,7 @@ class DatabaseThreads:
         return await asyncio.shield(task)
 
 
-def _then_return_connection(work: Callable[[], Result]) -> Result:
+def then_return_connection(work: Callable[[], Result]) -> Result:
     try:
         return work()
     finally:
