@@ -57,7 +57,13 @@ def contenders() -> Iterator[Contenders]:
         )
         config = config_of_a_job(service, request, client)
         service.run_jobs(request, scaled(WARM_UP_JOBS))
-        yield Contenders(service, request, client, config)
+        # One of the same kind as the owner's, which resman removes whenever it is idle.
+        network = config["HostConfig"]["NetworkMode"] = f"bare-{config['HostConfig']['NetworkMode']}"
+        client.create_network(network)
+        try:
+            yield Contenders(service, request, client, config)
+        finally:
+            client.remove_network(network)
 
 
 def run(rounds: int) -> Iterator[Comparison]:

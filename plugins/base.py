@@ -12,7 +12,16 @@ from typing import Any, ClassVar
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import NotMeasurableError, RefusedError
 from plugins.output import Output, OutputLostError
-from plugins.values import ContainerSpec, ContainerState, EngineInfo, LogChunk, Sighting, Usage, Workload
+from plugins.values import (
+    ContainerSpec,
+    ContainerState,
+    EngineInfo,
+    IsolationCheck,
+    LogChunk,
+    Sighting,
+    Usage,
+    Workload,
+)
 from plugins.workspaces import Workspaces
 
 
@@ -53,6 +62,7 @@ class Engine(ABC):
 
         If this installation already has a container of that name, return its id.
         A member of a gang is made reachable by its peers, and told their names through `spec.with_peers`.
+        Where the runtime can, only containers of the same `spec.owner` reach it, except at its published ports.
         May raise `ImageMissingError`, `MustWaitError` or `CannotRunError`.
         """
 
@@ -144,6 +154,13 @@ class Engine(ABC):
         Where nothing listens, this raises `RefusedError`, or the channel ends at once.
         """
         raise RefusedError("this runtime cannot connect to a job's ports")
+
+    def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
+        """Try, within 30 s and with containers of its own, whether one owner's can reach another's.
+
+        `queues` holds the attributes of each of the plugin's queues. `resman doctor` shows each check that it returns.
+        """
+        return ()
 
     def close(self) -> None:  # noqa: B027
         """Drop connections. Containers keep running."""

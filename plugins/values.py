@@ -137,6 +137,8 @@ class ContainerSpec:
     gang: Gang | None = None
     hosts: HostChoice = HostChoice()  # for a runtime that chooses the host itself
     link: Link | None = None
+    # Stands for the job's owner, in up to 20 lowercase letters and digits. Other owners' jobs must not reach it.
+    owner: str = ""
 
     def with_peers(self, names: Iterable[str]) -> Self:
         """Tell the container the names, in replica order, by which it reaches the members of its gang."""
@@ -221,6 +223,15 @@ class HostInfo:
     problem: str = ""  # why it can take no containers now
     warning: str = ""  # what its operator should know, though it takes containers
     silent: bool = False  # the engine has lost touch with it, so its containers may be gone; it has a `problem` too
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IsolationCheck:
+    """What came of trying to reach one owner's container from another's."""
+
+    holds: bool  # False too where the try could not be made
+    detail: str  # whole sentences, as is the remedy
+    remedy: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -22,7 +22,8 @@ STEPS = """
            CASE WHEN job.is_flow THEN op.timeout_seconds ELSE job.timeout_seconds END,
            CASE WHEN job.is_controller THEN job.internal_id END,
            CASE WHEN EXISTS (SELECT FROM jobs_runner WHERE job_id = job.id) THEN job.internal_id END, job.is_flow,
-           EXISTS (SELECT FROM jobs_engine WHERE plugin_id = job.plugin_id AND places_containers), step.pinned_image
+           EXISTS (SELECT FROM jobs_engine WHERE plugin_id = job.plugin_id AND places_containers), step.pinned_image,
+           job.owner_id::text
     FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id
     LEFT JOIN jobs_operation AS op ON op.step_id = step.id WHERE step.id = ANY(%(ids)s::bigint[])
 """
@@ -41,6 +42,7 @@ class Assignment:
     is_operation: bool = False
     runtime_places: bool = False  # its runtime chooses the host
     pinned_image: str = ""
+    owner: str = ""
     link: Link | None = None
     hidden: frozenset[str] = frozenset()  # variables to hide, beside those of its secrets
 

@@ -54,6 +54,7 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         gang=gang_of(assignment),
         hosts=_hosts(assignment),
         link=assignment.link,
+        owner=assignment.owner,
     )
 
 

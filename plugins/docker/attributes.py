@@ -1,6 +1,7 @@
 """The Docker plugin's attributes."""
 
 from collections.abc import Iterable
+from ipaddress import IPv4Network
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
@@ -9,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, Field, IPvAnyAddress, field_vali
 from plugins.attributes import IMAGE, AbsolutePath
 
 LOCAL = "local"  # the name of an engine that was given none
+SUBNET_PREFIX = 22  # 1,021 addresses for containers; a Linux bridge takes no more than 1,023
+UNUSABLE_RANGES = tuple(map(IPv4Network, ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4")))
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
 LabelText = Annotated[str, Field(max_length=253)]
@@ -52,6 +55,14 @@ def check_image(name: str) -> str:
     return name
 
 
+def check_range(addresses: IPv4Network) -> IPv4Network:
+    if addresses.prefixlen > SUBNET_PREFIX:
+        raise ValueError(f"{addresses} is too small: each network takes a /{SUBNET_PREFIX}")
+    if reserved := next(filter(addresses.overlaps, UNUSABLE_RANGES), None):
+        raise ValueError(f"{addresses} overlaps {reserved}, which containers cannot use")
+    return addresses
+
+
 def check_unique(values: Iterable[str], what: str) -> None:
     seen = set()
     for value in values:
@@ -61,6 +72,7 @@ def check_unique(values: Iterable[str], what: str) -> None:
 
 
 Pem = Annotated[str, AfterValidator(check_pem)]
+Ranges = Annotated[list[Annotated[IPv4Network, AfterValidator(check_range)]], Field(max_length=16)]
 
 
 class TlsAttributes(BaseModel):
@@ -97,6 +109,7 @@ class HostAttributes(BaseModel):
     labels: dict[LabelText, LabelText] = Field(default={}, max_length=100)
     tls: TlsAttributes | None = None
     publish_address: IPvAnyAddress | None = None
+    network_ranges: Ranges = []
 
     @property
     def engine_name(self) -> str:
@@ -122,6 +135,7 @@ class DockerAttributes(BaseModel):
     registries: dict[str, Login] = {}
     allowed_host_paths: list[AbsolutePath] = []
     publish_address: IPvAnyAddress = Field(default="127.0.0.1", validate_default=True)
+    network_ranges: Ranges = []
     pids_limit: Annotated[int, Field(ge=2, le=4_194_304)] | None = 8192
     init: bool = True
     log_buffer_mb: Annotated[int, Field(ge=1, le=10_000)] = 100

@@ -5,7 +5,7 @@ import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from threading import Event, Lock
@@ -25,6 +25,9 @@ from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records, 
 from plugins.docker.machine import Machine
 from plugins.docker.networks import Networks
 from plugins.docker.origins import Origin, Origins
+from plugins.docker.owners import Owners
+from plugins.docker.refusals import create_error, is_refusal, refusing_with
+from plugins.docker.subnets import Subnets
 from plugins.docker.transport import engine_url, machine_name
 from plugins.docker.tunnels import Tunnels
 from plugins.docker.usage import measure_each
@@ -44,7 +47,6 @@ from plugins.values import (
 )
 
 CONFLICT = 409
-NO_ANSWER_STATUSES = (502, 503, 504)  # from a proxy in front of the engine, or an engine that is shutting down
 CANNOT_EXECUTE = (126, 127)
 INIT_COMPLAINT = re.compile(rb"\[FATAL tini \(\d+\)\] (exec .* failed: .*)\n")
 POLL_SECONDS = 0.05
@@ -62,8 +64,8 @@ class DockerEngine(Engine):
         self._installation = installation
         self._client: Client | None = None
         self._lock = Lock()
-        self._gang_network = f"resman-{installation}"  # one for all gangs, which spares address pools
-        self._networks = Networks(installation)
+        self._networks = Networks(installation, Subnets(attributes, host))
+        self._owners = Owners(installation, self._networks)
         self._tunnels = Tunnels(attributes)
         self._machine = Machine(host, GpuProbe(self._calling, attributes, installation))
         self._origins = Origins(self._connect)
@@ -100,8 +102,9 @@ class DockerEngine(Engine):
 
     def create(self, spec: ContainerSpec) -> str:
         self._check_runnable(spec)
-        spec = peers.introduce(spec, self._gang_network, self._attributes, self._host)
-        with self._calling() as client, self._network_for(client, spec):
+        with self._calling() as client:
+            spec = peers.introduce(self._owners.place(client, spec), self._attributes, self._host)
+        with self._calling() as client, self._owners.network_for(client, spec):
             for volume in filter(None, [spec.workload.workspace, *(each.name for each in spec.workload.volumes)]):
                 check_volume(client, volume)
             request = containers.create_request(
@@ -116,7 +119,7 @@ class DockerEngine(Engine):
             container_id = self._create_or_adopt(client, request, spec.name)
             self._remember(container_id, spec.link.network if spec.link else "")
             if spec.link:
-                with _refusing_with(CannotRunError):
+                with refusing_with(CannotRunError):
                     links.join_queue_network(client, container_id, spec.workload)
             return container_id
 
@@ -125,9 +128,11 @@ class DockerEngine(Engine):
             if not self._owns(client, container_id):
                 raise CannotRunError("the container was removed before it started", Failure.LOST)
             try:
-                client.start(container_id)
+                self._owners.start(client, container_id)
+            except MustWaitError as error:  # resman starts a container once, so only a new attempt can wait
+                raise CannotRunError(str(error), Failure.LOST) from None
             except APIError as error:
-                if not _is_refusal(error):
+                if not is_refusal(error):
                     raise
                 gone = self._find(client, container_id) is None
                 raise CannotRunError(describe_error(error), Failure.LOST if gone else Failure.START_FAILED) from None
@@ -232,11 +237,11 @@ class DockerEngine(Engine):
             yield from measure_each(client, (each for each in container_ids if self._owns(client, each)))
 
     def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
-        with self._calling() as client, _refusing_with(RefusedError):
+        with self._calling() as client, refusing_with(RefusedError):
             return Execution(client, self._find_running(client, container_id)["Id"], command, terminal)
 
     def connect(self, container_id: str, port: int) -> Channel:
-        with self._calling() as client, _refusing_with(RefusedError):
+        with self._calling() as client, refusing_with(RefusedError):
             container = self._find_running(client, container_id)
             network, address = containers.linked_network(container), containers.linked_address(container)
             if not address:
@@ -268,27 +273,20 @@ class DockerEngine(Engine):
             client = self._connect()
             yield client
         except CALL_ERRORS as error:
-            if not _is_refusal(error) or "client version" in describe_error(error):
+            if not is_refusal(error) or "client version" in describe_error(error):
                 # It may come back as another version, so start afresh. Calls in flight keep the old client,
                 # whose connections close when the last of them lets go.
                 with self._lock:
                     self._client = None if self._client is client else self._client
             raise UnreachableError(f"Docker at {engine_url(self._host)}: {describe_error(error)}") from None
 
-    def _network_for(self, client: Client, spec: ContainerSpec) -> AbstractContextManager[None]:
-        if spec.link:
-            return self._networks.provided(client, spec.link.network, internal=links.is_internal(spec.workload))
-        if spec.workload.network == self._gang_network:
-            return self._networks.provided(client, self._gang_network)
-        return nullcontext()
-
     def _create_or_adopt(self, client: Client, request: Json, name: str) -> str:
         try:
             return client.create_container_from_config(request, name)["Id"]
         except CALL_ERRORS as error:
             taken = isinstance(error, APIError) and error.status_code == CONFLICT
-            if not taken and _is_refusal(error):
-                raise _create_error(error) from None
+            if not taken and is_refusal(error):
+                raise create_error(error) from None
             if container_id := self._adopt(client, name, wait=taken):
                 return container_id
             raise
@@ -330,7 +328,7 @@ class DockerEngine(Engine):
 
     def _origin(self, workload: Workload) -> Origin:
         assert workload.image
-        with self._calling(), _refusing_with(CannotRunError):
+        with self._calling(), refusing_with(CannotRunError):
             return self._origins.of(workload.image, images.logins(workload, self._attributes.registries))
 
     def _check_runnable(self, spec: ContainerSpec) -> None:
@@ -371,27 +369,3 @@ def _read_log(client: Client, container_id: str, *, strict: bool = False, **sele
             raise
         if strict:
             raise OutputLostError("its container is gone") from None
-
-
-def _is_refusal(error: BaseException) -> bool:
-    """Whether the engine itself answered, so that the call is known to have failed."""
-    return isinstance(error, APIError) and error.status_code not in NO_ANSWER_STATUSES
-
-
-@contextmanager
-def _refusing_with(kind: type[RefusedError | CannotRunError]) -> Iterator[None]:
-    try:
-        yield
-    except APIError as error:
-        if not _is_refusal(error):
-            raise
-        raise kind(describe_error(error)) from None
-
-
-def _create_error(error: BaseException) -> Exception:
-    message = describe_error(error)
-    if "no such image" in message.lower():
-        return ImageMissingError(message)
-    if "no space left on device" in message:
-        return MustWaitError(f"the engine's disk is full: {message}")
-    return CannotRunError(message)

@@ -1,17 +1,13 @@
 """How the members of a gang reach each other."""
 
-from dataclasses import replace
-
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.containers import Json, shares_network
 from plugins.docker.transport import machine_name
 from plugins.values import LOOPBACK, ContainerSpec, Gang
 
-WITHOUT_ALIASES = (None, "default", "bridge")
 
-
-def introduce(spec: ContainerSpec, network: str, attributes: DockerAttributes, own: HostAttributes) -> ContainerSpec:
-    """Tell a member of its peers. It goes on `network` unless it has one on which names resolve."""
+def introduce(spec: ContainerSpec, attributes: DockerAttributes, own: HostAttributes) -> ContainerSpec:
+    """Tell a member of its peers. It already has its network."""
     gang, workload = spec.gang, spec.workload
     if gang is None or workload.network == "none":
         return spec
@@ -19,8 +15,6 @@ def introduce(spec: ContainerSpec, network: str, attributes: DockerAttributes, o
         return spec.with_peers(_host_addresses(gang, attributes, own))
     if shares_network(workload):
         return spec.with_peers([LOOPBACK] * gang.size)
-    if workload.network in WITHOUT_ALIASES:
-        spec = replace(spec, workload=replace(workload, network=network))
     return spec.with_peers(_alias(gang, replica) for replica in range(gang.size))
 
 

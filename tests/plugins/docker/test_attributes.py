@@ -34,6 +34,9 @@ def host(**attributes):
         ({"registries": {"lab.test": {"username": "u"}}}, ("registries", "lab.test", "password"), "required"),
         ({"allowed_host_paths": ["data"]}, ("allowed_host_paths", 0), "absolute"),
         ({"publish_address": "everywhere"}, ("publish_address",), "address"),
+        ({"network_ranges": ["10.9.0.1/16"]}, ("network_ranges", 0), "IPv4 network"),
+        ({"network_ranges": ["10.9.0.0/24"]}, ("network_ranges", 0), "too small"),
+        (host(network_ranges=["127.0.0.0/16"]), ("hosts", 0, "network_ranges", 0), "cannot use"),
     ],
 )
 def test_wrong_attributes_are_refused_without_quoting_secrets(attributes, path, words):

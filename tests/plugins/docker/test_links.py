@@ -4,11 +4,9 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from docker.errors import APIError
 
 from plugins.channels import TerminalSize
 from plugins.conformance import IDLE, drain, eventually
-from plugins.docker.client import Client
 from plugins.errors import CannotRunError, RefusedError
 from plugins.values import Volume
 
@@ -38,20 +36,6 @@ def test_the_network_and_its_helper_go_once_no_container_needs_them(harness, api
     assert harness.output(waiting).decode() == f"{link.network}-1\n"
     harness.engine.remove(harness.serve(link, "again"))
     assert left_of(api, link) == []
-
-
-def test_idle_networks_are_reclaimed_when_the_pools_run_out(harness, api, monkeypatch):
-    idle, create = harness.link("a", "0"), Client.create_network
-    harness.wait(harness.start_linked(idle, "true"))
-
-    def one_pool(client, *arguments, **options):
-        """A stand-in: using up the lab's pools would fail the tests that run beside this one."""
-        if left_of(api, idle):
-            raise APIError("", explanation="all predefined address pools have been fully subnetted")
-        return create(client, *arguments, **options)
-
-    monkeypatch.setattr(Client, "create_network", one_pool)
-    assert harness.wait(harness.start_linked(harness.link("b", "0"), "true")).exit_code == 0
 
 
 @pytest.mark.parametrize(("network", "is_internal"), [(None, False), ("host", False), ("none", True)])

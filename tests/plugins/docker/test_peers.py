@@ -1,12 +1,9 @@
 from dataclasses import replace
 
 import pytest
-from docker.errors import APIError
 
 from plugins.docker import peers
 from plugins.docker.attributes import DockerAttributes
-from plugins.docker.client import Client
-from plugins.errors import MustWaitError
 from plugins.values import ContainerSpec, Gang, Phase, Workload
 from tests.support.waiting import wait_for
 
@@ -29,20 +26,9 @@ def test_the_network_stays_only_while_a_member_needs_it(harness, docker_lab):
         assert networks() == []
 
 
-def test_a_member_waits_for_an_address_pool(harness, monkeypatch):
-    def refuse(*arguments, **options):
-        """A stand-in: using up the lab's pools would fail the tests that run beside this one."""
-        raise APIError("", explanation="all predefined address pools have been fully subnetted")
-
-    monkeypatch.setattr(Client, "create_network", refuse)
-    with pytest.raises(MustWaitError, match="no addresses left"):
-        harness.create(member(harness))
-
-
 @pytest.mark.parametrize(
     ("network", "engines", "names", "aliased_on"),
     [
-        ("bridge", "aa", "gang-0,gang-1", ["shared"]),
         ("overlay", "ab", "gang-0,gang-1", ["overlay"]),
         ("host", "aa", "127.0.0.1,127.0.0.1", []),
         ("host", "ba", "192.0.2.2,a.test", []),
@@ -55,7 +41,7 @@ def test_names_suit_the_network(network, engines, names, aliased_on):
     attributes = DockerAttributes(hosts=hosts)
     gang = Gang(name="gang", size=2, replica=1, engines=dict(enumerate(engines)))
     spec = ContainerSpec(name="member", job_id=1, workload=Workload(network=network), gang=gang)
-    spec = peers.introduce(spec, "shared", attributes, attributes.hosts[0])
+    spec = peers.introduce(spec, attributes, attributes.hosts[0])
     assert spec.workload.env.get("RESMAN_PEERS") == names
     endpoints = peers.networking_config(spec).get("NetworkingConfig", {}).get("EndpointsConfig", {})
     assert endpoints == {name: {"Aliases": ["gang-1"]} for name in aliased_on}

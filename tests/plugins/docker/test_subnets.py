@@ -1,0 +1,44 @@
+import sys
+from ipaddress import IPv4Network
+
+import pytest
+
+from plugins.docker import subnets
+from plugins.docker.attributes import DockerAttributes
+
+
+@pytest.fixture
+def free(tmp_path, monkeypatch):
+    def free(routes=(), networks=(), host=(), **attributes):
+        def word(address):
+            return f"{int.from_bytes(address.packed, sys.byteorder):08X}"
+
+        rows = [
+            f"eth0 {word(each.network_address)} 0 0001 0 0 0 {word(each.netmask)}" for each in map(IPv4Network, routes)
+        ]
+        (table := tmp_path / "route").write_text("\n".join(["Iface Destination", *rows]))
+        monkeypatch.setattr(subnets, "ROUTES", table)
+        parsed = DockerAttributes(hosts=[{"name": "a", "url": "tcp://127.0.0.1", **dict(host)}], **attributes)
+        listed = [{"IPAM": {"Config": None}}, *({"IPAM": {"Config": [{"Subnet": each}]}} for each in networks)]
+        return [str(each) for each in subnets.Subnets(parsed, parsed.hosts[0]).free(listed)]
+
+    return free
+
+
+def test_the_default_ranges_hold_over_a_thousand_networks(free):
+    assert len(set(free(routes=["0.0.0.0/0", "0.0.0.0/1"]))) == 1152
+
+
+def test_routes_networks_and_the_engines_addresses_are_avoided(free):
+    host = {"url": "tcp://10.112.12.7", "publish_address": "10.112.16.7"}
+    found = free(routes=["10.112.1.0/24"], networks=["10.112.8.0/22", "fd00::/64", "10.112.24.0/21"], host=host)
+    assert found[:3] == ["10.112.4.0/22", "10.112.20.0/22", "10.112.32.0/22"]
+
+
+def test_only_a_chosen_range_may_lie_within_a_route(free):
+    assert free(routes=["10.0.0.0/8"])[0] == "198.18.0.0/22"
+    assert free(routes=["10.0.0.0/8", "10.9.0.0/24"], network_ranges=["10.9.0.0/21"]) == ["10.9.4.0/22"]
+
+
+def test_a_hosts_ranges_replace_the_plugins(free):
+    assert free(host={"network_ranges": ["10.8.0.0/22"]}, network_ranges=["10.9.0.0/16"]) == ["10.8.0.0/22"]
