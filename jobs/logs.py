@@ -1,6 +1,7 @@
 """What attempts print, kept as bytes. Past the limit, the head and the tail stay and the middle goes."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.conf import settings
@@ -55,8 +56,11 @@ class LogWriter:
             self._tail.popleft()
         self._cursor = chunk.cursor
 
-    def store(self) -> bool:
-        """Return False if another collector got there first, in which case nothing is stored."""
+    def store(self, also: Callable[[], None] | None = None) -> bool:
+        """Return False if another collector got there first, in which case nothing is stored.
+
+        `also` runs in the same transaction.
+        """
         attempt = self._attempt
         if (self._cursor, self._end) == (attempt.log_cursor, attempt.log_bytes):
             return True
@@ -70,6 +74,8 @@ class LogWriter:
             # One at a time and in binary: as a single statement of text, they took ten times their size in memory.
             for position, data in (*self._head, *self._tail):
                 sql.run(INSERT_CHUNK, attempt=attempt.pk, position=position, data=data)
+            if also:
+                also()
             hints.changed(job_ids=[attempt.job_id])
         attempt.log_cursor, attempt.log_bytes = self._cursor, self._end
         return True

@@ -21,6 +21,7 @@ from jobs.models import Benchmark, Errand, Reservation, Rollout, Runner, RunnerP
 from jobs.retention import apply_retention
 from jobs.rollouts.pools.scaler import scale_pools
 from jobs.rollouts.watchdog import settle_every_store
+from jobs.secrets.masks import forget_ended_masks
 from jobs.state import BUSY_BUDGETED_QUEUES, fail_unreserved_jobs, stop_overdrafts
 from jobs.submission.idempotency import forget_old_keys
 from jobs.tallies import fold_tallies
@@ -40,6 +41,7 @@ class Chore:
 CHORES: list[Chore] = [
     Chore(sweep_transfers, every_seconds=60),
     Chore(forget_old_keys, 3600),
+    Chore(forget_ended_masks, every_seconds=60),
     Chore(apply_retention, every_seconds=30),
     Chore(fail_unreserved_jobs, every_seconds=5, only_with=(Reservation,)),
     Chore(fold_tallies, every_seconds=30),

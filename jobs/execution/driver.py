@@ -1,7 +1,7 @@
 """Takes one attempt from admitted to ended and removed, a short step at a time."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -13,19 +13,19 @@ from django.utils import timezone
 from jobs.database import borrowed_connection
 from jobs.execution import pins
 from jobs.execution.assignments import Assignment
+from jobs.execution.collector import Collector
 from jobs.execution.containers import container_spec, failed, judge, revealed_workload
 from jobs.execution.election import DeposedError
 from jobs.execution.keeper import Keeper
 from jobs.execution.landing import barred_at_start
 from jobs.execution.puller import Puller
-from jobs.execution.reporter import OutdatedError, Reporter
-from jobs.logs import UNREADABLE, LogWriter
+from jobs.execution.reporter import Reporter
 from jobs.models import Attempt, AttemptState, Reason
 from jobs.models.attempt import LIVE
 from jobs.state import Ended, Launched, Progressed, Removed, Report, Stopping
 from plugins.base import Engine
 from plugins.errors import CannotRunError, ImageMissingError, MustWaitError, UnreachableError
-from plugins.values import ContainerState, Failure, LogChunk, Phase, PullPolicy
+from plugins.values import ContainerState, Failure, Phase, PullPolicy
 
 Outcome = TypeVar("Outcome")
 
@@ -33,9 +33,7 @@ LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event 
 FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
 FIRST_REPLICA_SECONDS = 0.5  # between looks at whether a job's first replica runs, at the least
 LATE_START_SECONDS = 3.0  # a start that got no answer may yet arrive
-FINAL_LOG_TRIES = 4
 PREPARING = "preparing its workspace"
-LOG_TURN_SECONDS = 1.0  # a job that never stops printing must still be stoppable
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +61,7 @@ class Driver:
         self._pull: Future[None] | None = None
         self._pull_trouble = ""
         self._preparing: dict[str, Future[None]] = {}  # by workspace
-        self._log_failures = 0
+        self._collector = Collector(site.engine, assignment, self._other_secrets)
         self._doubted_since: float | None = None
         self._start_confirmed = False
         self._started_at: datetime | None = None  # by this worker's clock, if its start took effect at once
@@ -81,22 +79,11 @@ class Driver:
 
     def collect_logs(self, *, to_the_end: bool = False) -> bool:
         """Return whether there was new output."""
-        known_bytes, give_way_at = self.attempt.log_bytes, time.monotonic() + LOG_TURN_SECONDS
-        writer = LogWriter(self.attempt)
-        try:
-            for chunk in self._engine.logs(self.attempt.container_id, self.attempt.log_cursor):
-                writer.add(chunk)
-                if not to_the_end and time.monotonic() > give_way_at:
-                    break
-        except Exception:
-            self._log_failures += to_the_end
-            if self._log_failures < FINAL_LOG_TRIES:
-                raise
-            writer.add(LogChunk(data=UNREADABLE, cursor=self.attempt.log_cursor))  # an outcome never waits on a log
-        with borrowed_connection():
-            if not writer.store():
-                raise OutdatedError(self.attempt.container_name)
-        return self.attempt.log_bytes > known_bytes
+        return self._collector.collect(self.attempt, to_the_end=to_the_end)
+
+    def _other_secrets(self) -> Iterable[str]:
+        """What to mask beside named secrets and tokens."""
+        return ()
 
     def _launch(self) -> float | None:
         if self._awaits_first_replica():
@@ -179,7 +166,9 @@ class Driver:
         try:
             if pins.is_unpinned(self.workload):
                 self._pin(self._engine.registry_digest(revealed_workload(self._assignment)))
-            return self._engine.create(container_spec(self._assignment))
+            spec = container_spec(self._assignment)
+            self._collector.remember(spec.workload)
+            return self._engine.create(spec)
         except ImageMissingError as error:
             if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
                 raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
@@ -317,10 +306,13 @@ class Driver:
         self._report(Removed(self.attempt))
 
     def _note_wait(self, words: str) -> None:
+        words = self._collector.masked_words(self.attempt, words)
         if words and words != self.attempt.message:
             self._report(Progressed(self.attempt, waits_for=words))
 
     def _report(self, report: Report) -> None:
+        if isinstance(report, Ended):
+            report = replace(report, message=self._collector.masked_words(self.attempt, report.message))
         self.attempt = self._site.reporter.report(report)
 
     @property

@@ -1,5 +1,6 @@
 """Drives one attempt at an op of a flow."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
@@ -9,15 +10,18 @@ from django.utils import timezone
 from jobs import private_images
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
+from jobs.execution.collector import FINAL_LOG_TRIES
 from jobs.execution.containers import failed
-from jobs.execution.driver import FINAL_LOG_TRIES, Driver, Site
+from jobs.execution.driver import Driver, Site
+from jobs.flows import credentials
 from jobs.flows.building import Launch, resolve_launch
 from jobs.flows.downloads.cache import Order
 from jobs.flows.downloads.remote import DownloadError
 from jobs.flows.errors import Fault, OperationError
 from jobs.flows.extraction import Extraction
+from jobs.flows.policy import definition_of
 from jobs.flows.resources import Resource
-from jobs.models import Job, Reason
+from jobs.models import Flow, Job, Reason
 from jobs.state import Ended, Report
 from plugins.errors import CannotRunError, MustWaitError, UnreachableError
 from plugins.values import ContainerState, Phase, Volume
@@ -43,9 +47,14 @@ class OperationDriver(Driver):
     def _extraction(self) -> Extraction:
         return Extraction(self.attempt)
 
+    def _other_secrets(self) -> Iterable[str]:
+        if self._resolved:
+            return self._resolved.credentials
+        return credentials.in_definition(definition_of(Flow.objects.get(pk=self.attempt.job_id)))
+
     def _extract_results(self) -> None:
         try:
-            self._extraction.read(self._engine.output(self.attempt.container_id))
+            self._extraction.read(self._engine.output(self.attempt.container_id), self._collector.masked_output)
         except Exception:
             self._output_failures += 1
             if self._output_failures < FINAL_LOG_TRIES:
@@ -123,7 +132,7 @@ class OperationDriver(Driver):
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Ended) and self.attempt.container_id:
-            report = self._extraction.added_to(report)
+            report = self._extraction.added_to(report, self._collector.saved_bytes)
         if isinstance(report, Ended) and report.reason == Reason.IMAGE_PULL:
             self._unmark_image()
         super()._report(report)

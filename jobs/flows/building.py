@@ -9,7 +9,7 @@ from jobs.catalogue import load_plugin
 from jobs.catalogue.images import Image
 from jobs.database import bounded_transaction
 from jobs.errors import InvalidError
-from jobs.flows import exposures
+from jobs.flows import credentials, exposures
 from jobs.flows.arguments import RunArgs, VolumeArgs, is_host_name
 from jobs.flows.definition import parse
 from jobs.flows.errors import Fault, OperationError
@@ -36,6 +36,7 @@ class Launch:
     resources: tuple[tuple[Resource, str], ...] = ()
     link: Link | None = None
     secret_variables: frozenset[str] = frozenset()
+    credentials: frozenset[str] = frozenset()  # the values to mask in its output
 
 
 def resolve_launch(attempt: Attempt) -> Launch:
@@ -47,12 +48,15 @@ def resolve_launch(attempt: Attempt) -> Launch:
     job, step, policy = operation.flow.job, operation.step, policy_of(operation.flow)
     expansion = Expansion()
     try:
-        definition = parse(definition_of(operation.flow))
+        written = definition_of(operation.flow)
+        definition = parse(written)
         args = resolve_args(definition, step.index, Scope(job, definition).look_up, expansion)
         if isinstance(args, VolumeArgs):
             launch = Launch(workload=None, volume_names=(volume_name(job, args.name),))
         else:
             launch = _container(job, step, args, policy, has_results=bool(definition.ops[step.index].results))
+            found = credentials.in_definition(written) | credentials.in_variables(args.env)
+            launch = replace(launch, credentials=frozenset(found))
     except crypto.UndecryptableError as error:
         raise OperationError(Fault.DEFINITION, f"its definition cannot be decrypted: {error}") from None
     except (InvalidError, RefusedError) as error:

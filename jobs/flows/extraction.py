@@ -1,6 +1,6 @@
 """Reads an op's results from its runtime. The stored log would not do: it mixes the streams, and may be cut."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from jobs.database import borrowed_connection, storable
@@ -32,25 +32,25 @@ class Extraction:
     def needs_output(self) -> bool:
         return bool(self._patterns) and self._found is None
 
-    def read(self, output: Iterable[Output]) -> None:
+    def read(self, output: Iterable[Output], mask: Callable[[Iterable[Output]], Iterable[Output]] = iter) -> None:
         """Repeatable, if the runtime breaks off."""
         try:
-            self._found = results.extract(self._patterns, lines_of(self._measured(output)))
+            self._found = results.extract(self._patterns, lines_of(mask(self._measured(output))))
         except OutputLostError as error:
             self.give_up(str(error))
 
     def give_up(self, why: str) -> None:
         self._found = results.unknown(self._patterns, f"The op's output could not be read in full: {storable(why)}")
 
-    def added_to(self, ending: Ended) -> Ended:
-        """Call it once the log is stored."""
+    def added_to(self, ending: Ended, saved_bytes: int = 0) -> Ended:
+        """Call it once the log is stored, with the bytes by which masking has shortened that."""
         if not self._patterns:
             return ending
         if ending.reason in NEVER_RAN:
             return replace(ending, results=results.extract(self._patterns, []))
         if ending.reason == Reason.LOST or self._found is None:
             self.give_up("its container was lost")
-        elif self._size is not None and self._size < ending.attempt.log_bytes:
+        elif self._size is not None and self._size < ending.attempt.log_bytes + saved_bytes:
             self.give_up("the runtime has dropped part of it, as it does of a large log")
         assert self._found is not None
         fault = ending.fault if results.are_whole(self._patterns, self._found) else Fault.RESULTS

@@ -156,3 +156,14 @@ class LogChunk(models.Model):
 
     def __str__(self) -> str:
         return f"log from byte {self.position}"
+
+
+class LogMask(models.Model):
+    """What to mask in a live attempt's output. Only `jobs.secrets.masks` reads and writes it."""
+
+    attempt = models.OneToOneField(Attempt, models.CASCADE, primary_key=True, related_name="+")
+    encrypted_values = models.TextField(editable=False)
+    encrypted_progress = models.TextField(blank=True, editable=False)  # as of the attempt's `log_cursor`
+
+    def __str__(self) -> str:
+        return f"mask of attempt {self.pk}"

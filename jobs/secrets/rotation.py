@@ -9,6 +9,7 @@ from django.db.models import Model
 from jobs import crypto
 from jobs.catalogue import credentials
 from jobs.models import Benchmark, Errand, Exposure, Flow, Plugin, RequiredResource, Resources, Secret, Webhook
+from jobs.models.attempt import LogMask
 
 ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (Secret, "encrypted_value", crypto.rotate),
@@ -21,6 +22,8 @@ ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (Errand, "encrypted_url", crypto.rotate),
     (Exposure, "encrypted_checks", crypto.rotate),
     (Resources, "encrypted_value", crypto.rotate),
+    (LogMask, "encrypted_values", crypto.rotate),
+    (LogMask, "encrypted_progress", crypto.rotate),
 ]
 
 

@@ -47,6 +47,7 @@ from jobs.models import (
     Worker,
     Workspace,
 )
+from jobs.models.attempt import LogMask
 from resman.accounts import tokens
 from resman.accounts.models import Identity, SigningKey, Token
 from tests.admin.support import add_attempt, add_download, add_flow_rows, url
@@ -58,6 +59,7 @@ from tests.support.store_rows import add_store_rows
 
 MODELS = [User, *(model for label in ("jobs", "accounts") for model in apps.get_app_config(label).get_models())]
 MODELS.remove(DailyUsage)  # its rows are on the pages of `UsageEntry`
+MODELS.remove(LogMask)  # it holds nothing but secrets
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download, Leftover}
 FOR_ADMINISTRATORS |= {RequiredResource, Prefetch, StoreGrant}

@@ -90,13 +90,13 @@ def test_ops_share_the_job_s_secrets_and_workspace_and_one_that_fails_cancels_no
     ops = [
         run_op("write", 'echo "$KEY $WORD" > $RESMAN_WORKSPACE/note; exit 3', env={"KEY": "unset", "WORD": "$(KEY)"}),
         run_op("unresolved", "echo %%ops.write.results.absent%%"),
-        run_op("read", "cat $RESMAN_WORKSPACE/note"),
+        run_op("read", "cat $RESMAN_WORKSPACE/note; tr a-z A-Z < $RESMAN_WORKSPACE/note"),
     ]
     job = await_job(make_flow(runtime.queue, *ops, owner=owner, secret_env={"KEY": "key"}, workspace=True))
 
     assert (job.reason_code, job.failed_reason) == ("exit_code", "Op write exited with code 3.")
     assert await_op(job, "unresolved").fault == "literal"
-    assert op_output(job, "read") == b"hunter2 $(KEY)\n"
+    assert op_output(job, "read") == b"*** $(KEY)\nHUNTER2 $(KEY)\n"
 
 
 def test_a_private_image_serves_no_one_from_the_cache(docker_plugin, private_image, crew):

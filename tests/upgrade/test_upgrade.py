@@ -21,7 +21,7 @@ on_containers = pytest.mark.parametrize("jobs", ["docker", "kubernetes"], indire
 on_processes = pytest.mark.parametrize("jobs", ["process"], indirect=True)
 
 SUCCEEDED = ("succeeded", None)
-SECRETS = f"{OWN_SECRET}|{QUEUE_SECRET}\n".encode()
+SECRETS = b"***|***\n" + base64.b64encode(f"{OWN_SECRET}|{QUEUE_SECRET}\n".encode()) + b"\n"
 
 
 def test_everything_reads_back_whole(upgrade):

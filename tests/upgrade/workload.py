@@ -8,7 +8,7 @@ from tests.upgrade.records import AWKWARD
 
 UPLOAD = bytes(range(256)) * 4200  # over one block of a transfer
 SECRETS = {"OWN": "own", "SHARED": "shared"}
-PRINT_SECRETS = 'echo "$OWN|$SHARED"'
+PRINT_SECRETS = 'echo "$OWN|$SHARED"; echo "$OWN|$SHARED" | base64 -w0; echo'
 PRODUCE = r'cd "$RESMAN_WORKSPACE"; mkdir out; cat in in > out/twice; printf "a\377\0b\n"; seq 3000'
 PRODUCED_LOG = b"a\xff\0b\n" + "".join(f"{number}\n" for number in range(1, 3001)).encode()
 DATA = [{"name": "data", "dest": "/data"}]

@@ -10,7 +10,7 @@ from tests.support.registry import LOGIN
 from tests.support.waiting import wait_for
 
 VALUE = "hunter2 $(HOME) $$ é\n"
-PRINT = 'printf %s "$KEY"'
+PRINT = 'printf %s "$KEY" | base64'  # which is not masked
 
 
 def test_docker_pulls_with_the_login_and_passes_the_value(docker_plugin, private_image, registry, crew):
@@ -24,7 +24,7 @@ def test_docker_pulls_with_the_login_and_passes_the_value(docker_plugin, private
     job = run_script(
         queue, PRINT, runtime={**private, "registry_secret": "login"}, owner=owner, secret_env={"KEY": "key"}
     )
-    assert output_of(await_job(job)) == VALUE.encode()
+    assert b64decode(output_of(await_job(job))) == VALUE.encode()
 
     held = run_script(queue, PRINT, owner=owner, secret_env={"KEY": "doomed"}, hold=True)
     doomed.delete()
@@ -43,12 +43,13 @@ def test_a_pod_names_a_secret_that_goes_with_it(make_kubernetes_plugin, kubernet
     make_secret(owner, "key", VALUE)
     make_secret(queue, "login", registry={"server": "registry.test", **LOGIN})
     runtime = {"api_access": True, "registry_secret": "login"}
-    job = run_script(queue, PRINT + '"$RESMAN_TOKEN"', runtime=runtime, owner=owner, secret_env={"KEY": "key"})
-    output = output_of(await_job(job)).decode()
+    script = 'echo "$KEY$RESMAN_TOKEN"; printf %s "$KEY$RESMAN_TOKEN" | base64'
+    job = run_script(queue, script, runtime=runtime, owner=owner, secret_env={"KEY": "key"})
+    *masked, encoded = output_of(await_job(job)).split(b"\n", 2)
 
     (pod,), (secret,) = core.list_namespaced_pod(namespace).items, core.list_namespaced_secret(namespace).items
     token = b64decode(secret.data["RESMAN_TOKEN"]).decode()
-    assert output == VALUE + token
+    assert (masked, b64decode(encoded).decode()) == ([b"***", b"***"], VALUE + token)
     manifest = json.dumps(pod.to_dict(), default=str)
     assert not [each for each in ("hunter2", token, LOGIN["password"]) if each in manifest]
     assert [each.name for each in pod.spec.image_pull_secrets] == [secret.metadata.name]
