@@ -1,24 +1,31 @@
 """Filtering, ordering and paging, the same on every list."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from django.db import OperationalError
 from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
 from pydantic import BaseModel, Field
+from rest_framework.response import Response
 
 from jobs.errors import Problem
 from resman.api.errors import InvalidRequestError, Source
+from resman.api.large_values import SmallValues
 from resman.api.odata import FilterError, apply_filter, apply_order
 from resman.api.odata.fields import Resource
 from resman.api.odata.limits import MAX_SEARCH_SECONDS
 from resman.api.parsing import DIGITS, Natural
+from resman.api.rendering import JsonRenderer
 from resman.postgresql.patience import ran_too_long, time_limit
 
 MAX_LIMIT = 100
 MAX_HISTORY_LIMIT = 10_000
 TOTAL_HEADER = "X-Total-Count"
+
+Render = Callable[[list[Any]], Iterable[object]]
 
 
 class PageQuery(BaseModel):
@@ -37,17 +44,37 @@ class HistoryQuery(PageQuery):
     )
 
 
-def select_page(rows: QuerySet[Any], resource: Resource, query: PageQuery) -> tuple[list[Any], dict[str, str]]:
-    """Return the page's rows, and the headers that go with them."""
+def reply_with_page(rows: QuerySet[Any], resource: Resource, query: PageQuery, render: Render) -> Response:
+    """A page of large rows is streamed. It is never cut short, since clients take a short page for the last."""
     for name, apply in (("filter_exp", apply_filter), ("order_by", apply_order)):
         try:
             rows = apply(rows, getattr(query, name), resource)
         except FilterError as error:
             raise InvalidRequestError("query", [Problem((name,), str(error))]) from None
+    small = SmallValues(rows)
     with searching("query"):
-        page = list(rows[query.offset : query.offset + query.limit])
+        page = list(small.rows[query.offset : query.offset + query.limit])
         cut_unasked = "limit" not in query.model_fields_set and len(page) == query.limit
-        return page, {TOTAL_HEADER: str(rows.count())} if query.count or cut_unasked else {}
+        headers = {TOTAL_HEADER: str(rows.count())} if query.count or cut_unasked else {}
+    small.settle(page)
+
+    def rendered(batch: list[Any]) -> list[object]:
+        small.complete(batch)
+        return list(render(batch))
+
+    if len(batches := small.batches(page)) == 1:
+        return Response(rendered(page), headers=headers)
+    stream = StreamingHttpResponse(_array(deque(batches), rendered), JsonRenderer.media_type, headers=headers)
+    return cast(Response, stream)  # a view may return either
+
+
+def _array(batches: deque[list[Any]], render: Render) -> Iterator[bytes]:
+    """Lets go of each batch, and of the large values in it, before it reads the next."""
+    opening = b"["
+    while batches:
+        yield opening + JsonRenderer().render(render(batches.popleft()))[1:-1]
+        opening = b","
+    yield b"]"
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from resman.api import parsing
 from resman.api.authentication import require_caller
 from resman.api.known_names import KnownNames, known_names
 from resman.api.odata.fields import Resource
-from resman.api.paging import PageQuery, select_page
+from resman.api.paging import PageQuery, reply_with_page
 from resman.api.parsing import Shape
 from resman.api.warning_header import warning_header
 
@@ -79,8 +79,7 @@ class ApiViewSet(ViewSet):
         render: Callable[[list[Row]], Iterable[object]],
         shape: type[PageQuery] = PageQuery,
     ) -> Response:
-        page, headers = select_page(rows, resource, self.query(shape))
-        return Response(list(render(page)), headers=headers)
+        return reply_with_page(rows, resource, self.query(shape), render)
 
     def finalize_response(self, request: Request, response: Response, *args: Any, **kwargs: Any) -> Response:
         if self.warnings:

@@ -19,7 +19,7 @@ from jobs.models import Host
 from jobs.models.host import HostState
 from jobs.scheduling.values import Limits
 from resman.api.odata.resources import HOSTS
-from resman.api.paging import PageQuery, select_page
+from resman.api.paging import PageQuery, reply_with_page
 from resman.api.parsing import DIGITS, Body, parse_id
 from resman.api.resources.catalogue import find_queue
 from resman.api.resources.queue_operations import Quantities
@@ -114,8 +114,7 @@ class Hosts(ApiViewSet):
         query, hosts = self.query(HostQuery), self._hosts()
         if query.queue_id:
             hosts = hosts.filter(pk__in=hosts_of(find_queue(self.user, str(query.queue_id))))
-        page, headers = select_page(hosts, HOSTS, query)
-        return Response(self._render(page), headers=headers)
+        return reply_with_page(hosts, HOSTS, query, self._render)
 
     @operation("hosts-get_host", "Read a host", reply=HostRead, refusals=(404,))
     def retrieve(self, request: Request, host_id: str) -> Response:
