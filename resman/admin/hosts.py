@@ -26,13 +26,14 @@ from jobs.models import Host, Job
 from jobs.models.host import HostState
 from resman.admin import display
 from resman.admin.base import ReadOnlyAdmin
+from resman.admin.light_lists import LightList
 
 TONES = {Health.HEALTHY: "good", Health.UNHEALTHY: "warn", Health.SILENT: "bad", Health.GONE: "idle"}
 TENANTS_IN_LIST = 3
 LINE_BREAK = mark_safe("<br>")
 
 
-class HostList(ChangeList):
+class HostList(LightList):
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
         _add_tenancies(request, list(self.result_list))  # the rows that the queryset has now cached

@@ -14,6 +14,7 @@ from jobs.workspaces.files import UnavailableError
 
 SMALL_BYTES = 2000
 BATCH_BYTES = 512 * 1024
+JOIN_DEPTH = 5  # Django's
 
 # Neither function unpacks the value. One that PostgreSQL has compressed may be a hundred times larger than it is stored.
 IS_LARGE = f"(pg_column_size(%(expressions)s) > {SMALL_BYTES} OR pg_column_compression(%(expressions)s) IS NOT NULL)"
@@ -97,6 +98,8 @@ def _unbounded(model: Any, joined: Mapping[str, Any] | bool, prefix: str = "") -
     for field in model._meta.concrete_fields:
         if isinstance(field, JSONField | TextField) and not field.primary_key:
             yield prefix + field.name, field
+    if joined is True and prefix.count("__") < JOIN_DEPTH:  # `select_related()` follows every key that cannot be null
+        joined = {field.name: True for field in model._meta.concrete_fields if field.is_relation and not field.null}
     for name, further in joined.items() if isinstance(joined, Mapping) else ():
         yield from _unbounded(model._meta.get_field(name).related_model, further, f"{prefix}{name}__")
 

@@ -26,13 +26,14 @@ def web(hosts: tuple[str, ...], port: int) -> None:
     startup.share_heaps()
     sys.setswitchinterval(SWITCH_SECONDS)
     startup.set_up_django()
-    from resman.api.sharing.protocol import BoundedProtocol
+    from resman.api.sharing.protocol import BoundedProtocol, BoundedSocketProtocol
     from resman.asgi import application
 
     config = uvicorn.Config(
         application,
         workers=1,
         http=BoundedProtocol,
+        ws=BoundedSocketProtocol,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
         forwarded_allow_ips=environment.words("RESMAN_TRUSTED_PROXIES", "127.0.0.1 ::1"),
         ws_ping_timeout=None,  # while a socket is held back by flow control, its pongs wait too

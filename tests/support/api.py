@@ -21,7 +21,7 @@ from jobs.scheduling import candidates
 from jobs.scheduling.values import Admission, Plan, Slot
 from plugins.values import ContainerState, LogChunk, Phase
 from resman.accounts import tokens
-from resman.api.sharing.protocol import BoundedProtocol
+from resman.api.sharing.protocol import BoundedProtocol, BoundedSocketProtocol
 from resman.local.ports import LOOPBACK, free_port
 from tests.support.waiting import wait_for
 
@@ -85,7 +85,9 @@ def serving(address=LOOPBACK):
     with socket.create_server((address, 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         origin = f"http://{address}:{listener.getsockname()[1]}"
-        config = uvicorn.Config(asgi.build(), http=BoundedProtocol, log_config=None, timeout_graceful_shutdown=2)
+        config = uvicorn.Config(
+            asgi.build(), http=BoundedProtocol, ws=BoundedSocketProtocol, log_config=None, timeout_graceful_shutdown=2
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

@@ -19,7 +19,7 @@ PATH = "/admin/terminal"
 
 
 def terminal_route(threads: DatabaseThreads) -> WebSocketRoute:
-    return WebSocketRoute(PATH, Sockets({"/terminal": Terminal(threads, "admin", _by_session)}).serve)
+    return WebSocketRoute(PATH, Sockets({"/terminal": Terminal(threads, "admin", _by_session)}, threads).serve)
 
 
 def _by_session(handshake: Handshake) -> Identify:

@@ -28,7 +28,7 @@ def node_routes(threads: DatabaseThreads, wakeups: Wakeups) -> list[BaseRoute]:
         "/status": frames("state", lambda job, _: EventFeed(job)).serve,
         "/terminal": Terminal(threads, "api", by_token_or_grant),
     }
-    sockets, stops, job = Sockets(handlers), Stops(threads, follower), f"/{BASE}job/{{reference}}"
+    sockets, stops, job = Sockets(handlers, threads), Stops(threads, follower), f"/{BASE}job/{{reference}}"
     return [
         Route(f"{job}/info", events(InfoFeed, Ability.READ_JOBS).serve),
         Route(f"{job}/stats/stream", events(StatsFeed, ability=None).serve),

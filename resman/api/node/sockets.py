@@ -6,15 +6,20 @@ import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest
 from pydantic import BaseModel, ValidationError
+from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from jobs import origin
 from resman.api.node import errors
+from resman.api.sharing import callers
+from resman.api.sharing.identities import Identities
 from resman.api.streaming.bridge import django_request
+from resman.api.streaming.threads import DatabaseThreads
 from resman.request_ids import address_of
 
 logger = logging.getLogger(__name__)
@@ -45,8 +50,8 @@ Handler = Callable[[WebSocket, Handshake], Awaitable[None]]
 
 
 class Sockets:
-    def __init__(self, handlers: Mapping[str, Handler]) -> None:
-        self._handlers = handlers
+    def __init__(self, handlers: Mapping[str, Handler], threads: DatabaseThreads) -> None:
+        self._handlers, self._identities = handlers, Identities(threads)
 
     async def serve(self, socket: WebSocket) -> None:
         await socket.accept()
@@ -62,7 +67,8 @@ class Sockets:
                 return UNKNOWN_PATH, f"The paths are {', '.join(self._handlers)}."
             handshake = _handshake(socket, frame)
             with origin.serving(origin.Origin(secrets.token_hex(16), address_of(handshake.request))):
-                await handler(socket, handshake)
+                with callers.serving(await self._caller(handshake)):
+                    await handler(socket, handshake)
         except WebSocketDisconnect:
             raise
         except Exception as error:
@@ -72,6 +78,12 @@ class Sockets:
             status, sentence, _ = described
             return CLOSE_CODES.get(status, BAD_REQUEST), sentence
         return DONE, ""
+
+    async def _caller(self, handshake: Handshake) -> callers.Caller:
+        try:
+            return await self._identities.user_of(cast(ASGIRequest, handshake.request).scope, handshake.reference)
+        except (NotAuthenticated, AuthenticationFailed):
+            return callers.current()  # the handler words the refusal, or takes a signed grant
 
 
 async def _first_frame(socket: WebSocket) -> FirstFrame:

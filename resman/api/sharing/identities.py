@@ -42,24 +42,24 @@ class Identities:
         self._kept: dict[bytes, tuple[int, float]] = {}  # with the time at which each lapses; oldest first
         self._checking: dict[bytes, asyncio.Task[int]] = {}
 
-    async def user_of(self, scope: Scope) -> int:
-        """Raises what `resman.api.errors.reply_to` words."""
-        if not (credential := _credential(scope)):
+    async def user_of(self, scope: Scope, job: str = "") -> int:
+        """A signed header needs its job, if the path names none. Raises what `resman.api.errors.reply_to` words."""
+        if not (credential := _credential(scope, job)):
             raise NotAuthenticated("Send a token in the header `Authorization: Bearer TOKEN`.")
         key = _digest(credential)
         if (kept := self._kept.get(key)) and time.monotonic() < kept[1]:
             return kept[0]
         if (task := self._checking.get(key)) is None:
-            task = self._checking[key] = asyncio.create_task(self._check_and_keep(key, scope))
+            task = self._checking[key] = asyncio.create_task(self._check_and_keep(key, scope, job))
             task.add_done_callback(lambda _: self._checking.pop(key))
         return await asyncio.shield(task)
 
     def forget(self, scope: Scope) -> None:
         self._kept.pop(_digest(_credential(scope)), None)
 
-    async def _check_and_keep(self, key: bytes, scope: Scope) -> int:
+    async def _check_and_keep(self, key: bytes, scope: Scope, job: str) -> int:
         self._kept.pop(key, None)
-        check = _holder if takes_token(scope["path"]) else _logged_in
+        check = partial(_holder, job=job) if takes_token(scope["path"]) else _logged_in
         user_id = await self._threads.run(partial(check, django_request(scope)))
         self._kept[key] = user_id, time.monotonic() + KEPT_SECONDS
         if len(self._kept) > MAX_KEPT:
@@ -67,28 +67,29 @@ class Identities:
         return user_id
 
 
-def _credential(scope: Scope) -> str:
+def _credential(scope: Scope, job: str = "") -> str:
     """All that the check depends on, or nothing if the request brings no credential."""
     connection = HTTPConnection(scope)
     if not takes_token(scope["path"]):
         session = connection.cookies.get(settings.SESSION_COOKIE_NAME)
         return f"session\n{session}" if session else ""
     header = ",".join(connection.headers.getlist("authorization"))
-    return header and f"header\n{header}\n{_signed_for(scope['path'], header)}"
+    return header and f"header\n{header}\n{_signed_for(scope['path'], header, job)}"
 
 
 def _digest(credential: str) -> bytes:
     return hashlib.sha256(credential.encode(errors="replace")).digest()
 
 
-def _signed_for(path: str, header: str) -> str:
-    found = not header.lower().startswith("bearer ") and NODE_JOB.match(path)
-    return found[1] if found else ""
+def _signed_for(path: str, header: str, job: str) -> str:
+    if header.lower().startswith("bearer "):
+        return ""
+    return found[1] if (found := NODE_JOB.match(path)) else job
 
 
-def _holder(request: HttpRequest) -> int:
+def _holder(request: HttpRequest, job: str) -> int:
     header = request.headers["Authorization"]
-    if reference := _signed_for(request.path, header):
+    if reference := _signed_for(request.path, header, job):
         return signer_of(header, reference)
     scheme, _, rest = header.partition(" ")
     if rest and scheme.lower() != "bearer":

@@ -1,12 +1,18 @@
 """Bounds what a connection can make the server hold before the application sees a request, and after it answers."""
 
 import asyncio
+from typing import Any
 
+from starlette.datastructures import Headers
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from jobs.flows import exposures
 
 MAX_HEAD_BYTES = 128 * 1024  # the longest filter takes 96 KiB if all of it must be escaped
 HEAD_SECONDS = 60
 MAX_PIPELINED = 32
+UNCHECKED_BYTES = 64 * 1024
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -54,3 +60,27 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._timer:
             self._timer.cancel()
             self._timer = None
+
+
+class BoundedSocketProtocol(WebSocketsSansIOProtocol):
+    """A WebSocket's token is in its first frame. Little is read until the application has checked it, and asks for more."""
+
+    _bytes = 0
+    _asked = 0
+    _is_checked = _is_held = False
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        self._bytes += len(data)
+        if not self._is_checked and self._bytes > UNCHECKED_BYTES and not self.transport.is_closing():
+            self._is_held = True
+            self.transport.pause_reading()
+
+    async def receive(self) -> Any:
+        if not self._is_checked:
+            self._asked += 1  # for the connection, then for the first frame
+            is_endpoint = exposures.key_in(Headers(raw=list(self.scope["headers"])).get("host", ""))
+            self._is_checked = self._asked > (1 if is_endpoint else 2)  # an endpoint's key is in its host
+            if self._is_checked and self._is_held and not self.transport.is_closing():
+                self.transport.resume_reading()
+        return await super().receive()
