@@ -3,6 +3,7 @@ from importlib import import_module
 import click
 
 from benchmarks.measuring import UnavailableError, set_scale
+from benchmarks.neighbour_loads import LOADS
 
 NAMES = (
     "docker",
@@ -16,6 +17,7 @@ NAMES = (
     "memory",
     "fleet",
     "rollouts",
+    "neighbours",
 )
 
 
@@ -25,13 +27,15 @@ NAMES = (
 @click.option(
     "--scale", default=1.0, type=click.FloatRange(0, min_open=True), help="Multiplies the sizes, for a trial."
 )
-def main(names: tuple[str, ...], rounds: int, scale: float) -> None:
+@click.option("--load", "loads", multiple=True, type=click.Choice(LOADS), help="Run only this load of `neighbours`.")
+def main(names: tuple[str, ...], rounds: int, scale: float, loads: tuple[str, ...]) -> None:
     """Run the named benchmarks, or all. Exits with 1 if a target is missed or nothing could run."""
     set_scale(scale)
     results = []
-    for name in names or NAMES:
+    for name in names or (["neighbours"] if loads else NAMES):
+        options = {"names": loads} if loads and name == "neighbours" else {}
         try:
-            for result in import_module(f"benchmarks.{name}").run(rounds):
+            for result in import_module(f"benchmarks.{name}").run(rounds, **options):
                 click.echo(result)
                 results.append(result)
         except UnavailableError as error:

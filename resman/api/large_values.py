@@ -16,7 +16,7 @@ SMALL_BYTES = 2000
 BATCH_BYTES = 512 * 1024
 JOIN_DEPTH = 5  # Django's
 
-# Neither function unpacks the value. One that PostgreSQL has compressed may be a hundred times larger than it is stored.
+# Neither function unpacks the value. A compressed one may be a hundred times larger than it is stored.
 IS_LARGE = f"(pg_column_size(%(expressions)s) > {SMALL_BYTES} OR pg_column_compression(%(expressions)s) IS NOT NULL)"
 IF_SMALL = f"CASE WHEN {IS_LARGE} THEN NULL ELSE %(expressions)s END"
 SIZE = "coalesce(octet_length(%(expressions)s::text), 0)"
@@ -45,7 +45,7 @@ class SmallValues:
                     vars(owner)[name] = value
 
     def batches(self, page: Sequence[Model]) -> list[list[Any]]:
-        """The settled page in its order, in at least one batch, each with few enough large values to be read at once."""
+        """The settled page in its order, in at least one batch, each with large values that can be read at once."""
         sizes, batches, total = self._sizes(page), [list[Any]()], 0
         for row in page:
             size = sizes.get(row.pk, 0)

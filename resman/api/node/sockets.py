@@ -66,9 +66,11 @@ class Sockets:
             if (handler := self._handlers.get(frame.path)) is None:
                 return UNKNOWN_PATH, f"The paths are {', '.join(self._handlers)}."
             handshake = _handshake(socket, frame)
-            with origin.serving(origin.Origin(secrets.token_hex(16), address_of(handshake.request))):
-                with callers.serving(await self._caller(handshake)):
-                    await handler(socket, handshake)
+            with (
+                origin.serving(origin.Origin(secrets.token_hex(16), address_of(handshake.request))),
+                callers.serving(await self._caller(handshake)),
+            ):
+                await handler(socket, handshake)
         except WebSocketDisconnect:
             raise
         except Exception as error:

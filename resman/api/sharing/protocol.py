@@ -63,7 +63,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
 
 class BoundedSocketProtocol(WebSocketsSansIOProtocol):
-    """A WebSocket's token is in its first frame. Little is read until the application has checked it, and asks for more."""
+    """A WebSocket's token is in its first frame. Little is read until the application asks for a second."""
 
     _bytes = 0
     _asked = 0

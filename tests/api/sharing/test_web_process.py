@@ -121,8 +121,8 @@ def test_slow_requests_go_one_at_a_time_and_quick_ones_pass_them(in_line, send, 
 def test_past_the_line_comes_a_429_which_the_client_outlasts(in_line, origin, send, monkeypatch):
     monkeypatch.setattr(turns, "USER_WAITING", 1)
     noisy = make_user()
-    headers, refused, busy = bearer(noisy), [], turns.BusyError
-    monkeypatch.setattr(turns, "BusyError", lambda: refused.append(1) or busy())
+    headers, refused, word = bearer(noisy), [], wsgi.refusal_of
+    monkeypatch.setattr(wsgi, "refusal_of", lambda error, scope: refused.append(error) or word(error, scope))
     with ThreadPoolExecutor() as pool, ResmanClient(origin, tokens.issue(noisy, "client")[1]) as client:
         with jobs_locked() as blocked:
             for count in range(1, DJANGO_SHARE + 2):
