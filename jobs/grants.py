@@ -4,7 +4,7 @@ from django.contrib.auth.models import Group, User
 from django.db import transaction
 
 from jobs.errors import ConflictError, InvalidError
-from jobs.models import Grant, Queue
+from jobs.models import Grant, Queue, QueueAccess
 from jobs.models.grant import ONE_GRANTEE
 
 
@@ -23,9 +23,13 @@ def grantee_named(username: str | None, group_name: str | None) -> tuple[User | 
     return user, group
 
 
-def openness_warnings(queue: Queue) -> list[str]:
+def removal_warnings(queue: Queue) -> list[str]:
     """For whoever has just removed a grant."""
-    return [] if queue.grants.exists() else [f"Queue {queue} has no grants left, so every user may submit to it."]
+    if queue.access == QueueAccess.OPEN:
+        return [f"Queue {queue} is open, so every user may still submit to it."]
+    if queue.grants.exists():
+        return []
+    return [f"Queue {queue} has no grants left and stays restricted, so only administrators may submit to it."]
 
 
 def check_group_deletable(group: Group) -> None:

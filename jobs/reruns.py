@@ -23,9 +23,10 @@ ASK_THE_OWNER = "Ask its owner to rerun it, or submit a job of your own."
 def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False, hold: bool = False) -> Job:
     """The request is resolved afresh, so a mended image or runtime config takes effect.
 
-    Whoever may rerun a job may also read and upload its files, so sharing or copying them gives no new right.
+    It shares or copies the original's files and repeats its request, so the rerun of a private job is private too.
     """
-    access.check_control(caller, original, "rerun")
+    access.check_start(caller, original, "rerun")
+    access.check_write_files(caller, original)
     if original.is_live:
         raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
     only_replicas = _unsuccessful_replicas(original) if failed_only else None
@@ -77,6 +78,7 @@ def _rerun_plain(
     job, steps = resolve(caller, parse_request(_as_submitted(original, JobRequest, hold)), continues=continues)
     _check_lends_nothing(original, job, [Reference(**each) for step in steps for each in step.secret_references])
     job.rerun_of, job.only_replicas = original.pk, only_replicas
+    job.private |= original.private
     state.open_job(job, steps)
     access.pass_scope_on(caller, [job])
     return job
@@ -98,6 +100,7 @@ def _rerun_flow(caller: access.Submitter, original: Job, hold: bool, continues: 
     resolved = resolve_flow(caller, parse_flow_request(_as_submitted(original, CommonRequest, hold) | own), continues)
     _check_lends_nothing(original, resolved.job, resolved.policy.secrets)
     resolved.job.rerun_of = original.pk
+    resolved.job.private |= original.private
     return open_flow(caller, resolved)
 
 

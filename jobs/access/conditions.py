@@ -1,29 +1,39 @@
 """Grants and scopes as conditions on rows, from which the other rules are built."""
 
-from django.contrib.auth.base_user import AbstractBaseUser
-from django.contrib.auth.models import AnonymousUser, User
+from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 
 from jobs.access.callers import Caller, account_of, is_superuser, scope_of
-from jobs.models import Grant, Role
+from jobs.models import Grant, Queue, QueueAccess, Role
 
-# `seen_by`, for a row of `jobs` and its owner `listener`, where a webhook's delivery is written in SQL.
-OWNER_SEES_JOB = """coalesce((
-    SELECT bool_or(coalesce(user_id = listener.id, false) OR EXISTS (
-        SELECT FROM auth_user_groups AS member WHERE member.user_id = listener.id AND member.group_id = given.group_id
-    )) FROM jobs_grant AS given WHERE given.queue_id = jobs.queue_id
-), true)"""
 _NOTHING = Q(pk__in=[])
 
 
-def seen_by(user: AbstractBaseUser | AnonymousUser) -> Q:
-    """For jobs, and for whatever else has a `queue` and an `owner`."""
-    return with_role(user, "queue", Role.VIEWER, if_open=Q(owner=user.pk))
+def seen_by(user: Caller) -> Q:
+    """For jobs, and for whatever else has a `queue`, an `owner` and `private`.
+
+    Owners always see their own, which the SQL that writes a webhook's deliveries relies on.
+    """
+    return _with_owner(user, Role.VIEWER)
 
 
-def owned_as_submitter(caller: Caller) -> Q:
-    """Own jobs or reservations, on queues to which the caller may submit."""
-    return Q(owner=account_of(caller).pk) & with_role(caller, "queue", Role.SUBMITTER, if_open=Q())
+def controlled_by(caller: Caller) -> Q:
+    """The rows of `seen_by` that the caller may also stop or remove."""
+    return _NOTHING if scope_of(caller).read_only else _with_owner(caller, Role.OPERATOR)
+
+
+def owned_by(caller: Caller) -> Q:
+    account = account_of(caller)
+    return Q(owner=account.pk) & in_scope(caller, "queue") if account.is_active else _NOTHING
+
+
+def may_submit(caller: Caller, queue: str) -> Q:
+    return with_role(caller, queue, Role.SUBMITTER, if_open=Q())
+
+
+def _with_owner(caller: Caller, least: Role) -> Q:
+    granted = with_role(caller, "queue", least)
+    return granted if is_superuser(caller) else owned_by(caller) | (granted & Q(private=False))
 
 
 def with_role(caller: Caller, queue: str, least: Role, if_open: Q | None = None, *, to_read: bool = False) -> Q:
@@ -38,7 +48,7 @@ def with_role(caller: Caller, queue: str, least: Role, if_open: Q | None = None,
     held = Grant.objects.filter(Q(user=account.pk) | Q(group__in=groups_of(caller)), role__in=enough)
     allowed = Q((f"{queue}__in", held.values("queue")))
     if if_open is not None:
-        allowed |= ~Q((f"{queue}__in", Grant.objects.values("queue"))) & if_open
+        allowed |= Q((f"{queue}__in", Queue.objects.filter(access=QueueAccess.OPEN).values("pk"))) & if_open
     return in_scope(caller, queue) & allowed
 
 

@@ -1,7 +1,9 @@
 """Rights on jobs and their usage."""
 
-from django.db.models import Q, QuerySet
+from django.contrib.auth.models import User
+from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.db.models.expressions import RawSQL
+from django.utils import timezone
 
 from jobs.access.callers import (
     WHOLE,
@@ -14,7 +16,7 @@ from jobs.access.callers import (
     is_unbounded,
     scope_of,
 )
-from jobs.access.conditions import owned_as_submitter, seen_by, with_role
+from jobs.access.conditions import controlled_by, may_submit, owned_by, seen_by, with_role
 from jobs.errors import ForbiddenError
 from jobs.models import Job, Queue, Role, Runner, UsageEntry
 
@@ -42,10 +44,15 @@ def listed_jobs(caller: Caller) -> QuerySet[Job]:
 
 def controllable_jobs(caller: Caller) -> QuerySet[Job]:
     """Those for which `can_control` holds."""
-    own = owned_as_submitter(caller)
+    controlled = Job.objects.filter(controlled_by(caller))
     if isinstance(caller, Controller):
-        return visible_jobs(caller).filter(own).exclude(pk=caller.job_id)
-    return Job.objects.filter(Q() if is_unbounded(caller) else own | with_role(caller, "queue", Role.OPERATOR))
+        return (controlled & visible_jobs(caller)).filter(owned_by(caller)).exclude(pk=caller.job_id)
+    return controlled
+
+
+def startable_jobs(caller: Caller) -> QuerySet[Job]:
+    """Those that the caller controls, on queues that still take the caller's work."""
+    return controllable_jobs(caller).filter(may_submit(caller, "queue"))
 
 
 def visible_usage(user: Caller) -> QuerySet[UsageEntry]:
@@ -53,8 +60,25 @@ def visible_usage(user: Caller) -> QuerySet[UsageEntry]:
     return UsageEntry.objects.none() if isinstance(user, Controller) else UsageEntry.objects.filter(seen_by(user))
 
 
+def totals_seen_by(user: Caller) -> Q:
+    """For rows that add up this month's use of a `queue` by an `owner`. Others see none that counts private work."""
+    if is_superuser(user):
+        return with_role(user, "queue", Role.VIEWER)
+    private = Q(owner=OuterRef("owner"), queue=OuterRef("queue"), private=True)
+    spent = UsageEntry.objects.filter(private, day__gte=timezone.now().date().replace(day=1))
+    hidden = Exists(Job.objects.live().filter(private)) | Exists(spent)
+    return owned_by(user) | (with_role(user, "queue", Role.VIEWER) & ~hidden)
+
+
+def visible_owners(caller: Caller, queue: Queue) -> QuerySet[User]:
+    """Those whose totals on a queue the caller sees, by the same rule."""
+    if isinstance(caller, Controller):
+        return User.objects.filter(pk=caller.owner.pk)
+    return User.objects.alias(owner=F("pk"), queue=Value(queue.pk)).filter(totals_seen_by(caller))
+
+
 def can_control(caller: Caller, job: Job) -> bool:
-    """Whether the caller may cancel, clean or rerun the job."""
+    """Whether the caller may cancel or clean the job."""
     if is_unbounded(caller) and not isinstance(caller, Controller):
         return True
     return controllable_jobs(caller).filter(pk=job.pk).exists()
@@ -68,20 +92,34 @@ def check_control(caller: Caller, job: Job, verb: str) -> None:
     raise ForbiddenError(f"Only its owner, an operator or an administrator may {verb} job {job.pk}.")
 
 
+def can_start(caller: Caller, job: Job) -> bool:
+    """Whether the caller may also make it run something: release, restart, rerun or enter it."""
+    if is_unbounded(caller) and not isinstance(caller, Controller):
+        return True
+    return startable_jobs(caller).filter(pk=job.pk).exists()
+
+
+def check_start(caller: Caller, job: Job, verb: str) -> None:
+    if not can_start(caller, job):
+        check_control(caller, job, verb)
+        raise ForbiddenError(f"You may no longer submit to the queue of job {job.pk}, so you may not {verb} it.")
+
+
 def check_enter(caller: Caller, job: Job) -> None:
     """Inside a job are its owner's secrets, and a controller's token. So an operator's role is not enough."""
     check_writing(caller)
     if is_administrator(caller):
         return
-    if isinstance(caller, Controller) or caller.pk != job.owner_id or not can_control(caller, job):
+    if isinstance(caller, Controller) or caller.pk != job.owner_id:
         raise ForbiddenError(f"Only its owner or an administrator may get inside job {job.pk}.")
+    check_start(caller, job, "get inside")
     if scope_of(caller) != WHOLE and (job.is_controller or Runner.objects.filter(job=job).exists()):
         raise ForbiddenError(f"Job {job.pk} holds a token of its own, so one that is narrowed may not get inside it.")
 
 
 def check_define(caller: Caller, job: Job) -> None:
     """A definition runs with the owner's secrets, so of those who control the job an operator may not send it."""
-    check_control(caller, job, "send the definition of")
+    check_start(caller, job, "send the definition of")
     if not is_administrator(caller) and account_of(caller).pk != job.owner_id:
         raise ForbiddenError(f"Only its owner or an administrator may send the definition of job {job.pk}.")
 

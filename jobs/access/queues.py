@@ -2,10 +2,10 @@
 
 from django.db.models import Q, QuerySet
 
-from jobs.access.callers import Caller, Controller, is_administrator, is_unbounded
-from jobs.access.conditions import with_role
+from jobs.access.callers import Caller, Controller, is_administrator, is_superuser, is_unbounded
+from jobs.access.conditions import may_submit, with_role
 from jobs.errors import ForbiddenError, InvalidError
-from jobs.models import Host, Plugin, Prefetch, Queue, Role, RuntimeConfig
+from jobs.models import Host, Plugin, Prefetch, Queue, QueueAccess, Role, RuntimeConfig
 
 
 def visible_queues(caller: Caller) -> QuerySet[Queue]:
@@ -13,7 +13,7 @@ def visible_queues(caller: Caller) -> QuerySet[Queue]:
 
 
 def submittable_queues(caller: Caller) -> QuerySet[Queue]:
-    return Queue.objects.current().filter(with_role(caller, "pk", Role.SUBMITTER, if_open=Q()))
+    return Queue.objects.current().filter(may_submit(caller, "pk"))
 
 
 def operable_queues(caller: Caller) -> QuerySet[Queue]:
@@ -39,8 +39,14 @@ def check_submit(caller: Caller, queue_id: int) -> None:
     raise ForbiddenError(f"Only a submitter or an operator of queue {queue} may submit to it.")
 
 
+def makes_private(caller: Caller, queue: Queue) -> bool:
+    """Whether what the caller submits now is for its owner and administrators alone, whatever is granted later."""
+    # On a restricted queue, anyone but an administrator is proof of a grant.
+    return queue.access == QueueAccess.OPEN or (is_superuser(caller) and not queue.grants.exists())
+
+
 def can_operate(caller: Caller, queue: Queue) -> bool:
-    """Whether the caller may pause, drain and resume the queue, and control all of its jobs."""
+    """Whether the caller may pause, drain and resume the queue, and control its jobs that are not private."""
     return not isinstance(caller, Controller) and operable_queues(caller).filter(pk=queue.pk).exists()
 
 
@@ -61,11 +67,6 @@ def prefetches_of(caller: Caller, queue: Queue) -> QuerySet[Prefetch]:
 def _check_reads_as_operator(caller: Caller, queue: Queue, deed: str) -> None:
     if not Queue.objects.filter(with_role(caller, "pk", Role.OPERATOR, to_read=True), pk=queue.pk).exists():
         raise ForbiddenError(f"Only an operator of queue {queue} or an administrator may {deed}.")
-
-
-def sees_all_jobs(caller: Caller, queue: Queue) -> bool:
-    granted = Queue.objects.filter(with_role(caller, "pk", Role.VIEWER), pk=queue.pk)
-    return not isinstance(caller, Controller) and granted.exists()
 
 
 def visible_plugins(caller: Caller) -> QuerySet[Plugin]:

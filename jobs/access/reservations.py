@@ -1,9 +1,10 @@
 """Rights on reservations of hosts."""
 
 from jobs.access.callers import Caller, Controller, account_of, is_administrator
-from jobs.access.conditions import owned_as_submitter, seen_by, with_role
+from jobs.access.conditions import controlled_by, seen_by
+from jobs.access.queues import can_submit
 from jobs.errors import ForbiddenError
-from jobs.models import Reservation, Role
+from jobs.models import Reservation
 from jobs.models.reservation import ReservationQuerySet
 
 
@@ -12,8 +13,7 @@ def visible_reservations(user: Caller) -> ReservationQuerySet:
 
 
 def can_release(caller: Caller, reservation: Reservation) -> bool:
-    allowed = owned_as_submitter(caller) | with_role(caller, "queue", Role.OPERATOR)
-    return visible_reservations(caller).filter(allowed, pk=reservation.pk).exists()
+    return visible_reservations(caller).filter(controlled_by(caller), pk=reservation.pk).exists()
 
 
 def check_release(caller: Caller, reservation: Reservation) -> None:
@@ -27,3 +27,5 @@ def check_extend(caller: Caller, reservation: Reservation) -> None:
         can_release(caller, reservation) and (is_administrator(caller) or account_of(caller).pk == reservation.owner_id)
     ):
         raise ForbiddenError(f"Only its owner or an administrator may extend {reservation}.")
+    if not can_submit(caller, reservation.queue):
+        raise ForbiddenError(f"You may no longer submit to the queue of {reservation}, so you may not extend it.")

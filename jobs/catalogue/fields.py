@@ -42,6 +42,7 @@ class QueueFields(TypedDict):
     env: shapes.Env
     secret_env: shapes.SecretEnv
     state: Literal["open", "paused", "draining"]
+    access: Literal["open", "restricted"]
     maximum_priority: Annotated[int, Field(ge=0, le=limits.MAX_PRIORITY), shapes.WHOLE] | None
     default_timeout_seconds: shapes.Seconds | None
     maximum_timeout_seconds: shapes.Seconds | None

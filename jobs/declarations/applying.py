@@ -79,7 +79,7 @@ def _apply_entry(entry: Entry, unstored: set[tuple[type[Record], Key]]) -> Outco
             setattr(record, name, referred[name])
         elif name in entry.fields:
             setattr(record, name, entry.fields[name])
-        elif name != "state":  # an operator's pause outlasts a routine apply
+        elif name not in ("state", "access"):  # a pause and a restriction outlast a routine apply
             setattr(record, name, getattr(defaults, name))
 
     warnings = catalogue.validate(record)

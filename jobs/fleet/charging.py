@@ -54,7 +54,7 @@ def charge(reservations: Sequence[Reservation], now: datetime) -> None:
     for each, until in owing.items():
         whole = (each.cpu_millis, each.memory_bytes, each.gpus)
         left = (max(0.0, size - held) for size, held in zip(whole, by_jobs.get(each.pk, (0, 0, 0)), strict=True))
-        idle.append(Idling(each.queue_id, each.owner_id, each.charged_until, until, *left))
+        idle.append(Idling(each.queue_id, each.owner_id, each.charged_until, until, *left, private=each.private))
         each.charged_until = until
     shares.charge_idling(idle, now)
     accounting.account_idling(idle)

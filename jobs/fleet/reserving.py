@@ -135,6 +135,7 @@ def _draft(owner: User, queue: Queue, wish: Wish, key: str, hosts: list[Host], n
     return Reservation(
         owner=owner,
         queue=queue,
+        private=access.makes_private(owner, queue),
         requested=wish.count,
         requirements=dict(wish.requirements),
         host_names=[host.name for host in hosts],

@@ -1,6 +1,6 @@
 from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, LogChunk
 from jobs.models.audit import AuditEntry
-from jobs.models.catalogue import Application, Plugin, Queue, QueueState, RuntimeConfig
+from jobs.models.catalogue import Application, Plugin, Queue, QueueAccess, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
 from jobs.models.download import Download
 from jobs.models.errand import Errand
@@ -78,6 +78,7 @@ __all__ = [
     "PrefetchState",
     "PrivateImage",
     "Queue",
+    "QueueAccess",
     "QueueMetadata",
     "QueueState",
     "Reason",

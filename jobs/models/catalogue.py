@@ -49,6 +49,11 @@ class QueueState(models.TextChoices):
     DRAINING = "draining"  # takes no jobs, and runs those that it has
 
 
+class QueueAccess(models.TextChoices):
+    OPEN = "open"  # every user may submit
+    RESTRICTED = "restricted"  # only grants count
+
+
 class Queue(CatalogueRecord):
     name = models.CharField(max_length=NAME_LENGTH)
     description = models.TextField(blank=True)
@@ -64,6 +69,7 @@ class Queue(CatalogueRecord):
     )
     attributes = models.JSONField(default=dict, blank=True)
     state = models.CharField(max_length=16, choices=QueueState, default=QueueState.OPEN)
+    access = models.CharField(max_length=16, choices=QueueAccess, default=QueueAccess.OPEN)
     maximum_priority = models.IntegerField(null=True, blank=True)
     default_timeout_seconds = models.IntegerField(null=True, blank=True)
     maximum_timeout_seconds = models.IntegerField(null=True, blank=True)

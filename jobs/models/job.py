@@ -121,6 +121,7 @@ class Job(models.Model):
     resolved_requirements = models.JSONField(default=list)  # the fields of each `jobs.fleet.matching.Requirement`
     only_host = models.ForeignKey("jobs.Host", models.PROTECT, null=True, related_name="+", db_index=False)
     is_controller = models.BooleanField(default=False)  # its containers may submit children
+    private = models.BooleanField(default=True, db_default=True)  # no grant shows it: see `jobs.access.makes_private`
     # It was running at the upgrade that made budgets stop jobs, so none stops it.
     budget_exempt = models.BooleanField(default=False, db_default=False)
 

@@ -26,6 +26,7 @@ class Reservation(models.Model):
 
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="reservations")
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="reservations")
+    private = models.BooleanField(default=True, db_default=True)  # as a job that was submitted at that moment
     requested = models.IntegerField(default=1, help_text="How many hosts were asked for.")
     requirements = models.JSONField(default=dict, blank=True)
     host_names = models.JSONField(default=list)

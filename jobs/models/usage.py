@@ -54,6 +54,7 @@ class DailyUsage(Figures):
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="+", db_index=False)
     # Null for what reservations held idle.
     application = models.ForeignKey(Application, models.PROTECT, null=True, related_name="+", db_index=False)
+    private = models.BooleanField(default=True, db_default=True)  # as its jobs or reservations
     labels = models.JSONField(default=dict)
     labels_digest = models.BinaryField()  # the labels themselves may be too long for an index
 
@@ -61,10 +62,12 @@ class DailyUsage(Figures):
         verbose_name_plural = "daily usage"
         constraints = [
             models.UniqueConstraint(
-                fields=["day", "owner", "queue", "application", "labels_digest"], name="daily_usage_unique"
+                fields=["day", "owner", "queue", "application", "private", "labels_digest"], name="daily_usage_unique"
             ),
             models.UniqueConstraint(
-                fields=["day", "owner", "queue"], condition=models.Q(application=None), name="daily_idling_unique"
+                fields=["day", "owner", "queue", "private"],
+                condition=models.Q(application=None),
+                name="daily_idling_unique",
             ),
         ]
 
@@ -83,6 +86,7 @@ class UsageEntry(Figures):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.DO_NOTHING, related_name="+")
     queue = models.ForeignKey(Queue, models.DO_NOTHING, related_name="+")
     application = models.ForeignKey(Application, models.DO_NOTHING, null=True, related_name="+")
+    private = models.BooleanField()
     labels = models.JSONField()
     live_attempts = models.BigIntegerField()  # they count today, and among `attempts` too
 

@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
+from jobs.models.catalogue import Queue
 from jobs.models.host import Engine
 from jobs.models.job import WORKLOAD
 from plugins.values import Workload
@@ -36,6 +37,10 @@ class Workspace(models.Model):
     name = models.CharField(max_length=63, unique=True)  # of the volume, claim or folder
     made_by = models.BigIntegerField(null=True, db_index=True)  # the job whose cleaning removes it
     specification = models.JSONField()  # that job's workload, less its command and variables
+    # Those of its first job, which say who may use it whatever jobs come to share it. Null for a volume or a download.
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+", db_index=False)
+    queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+", db_index=False)
+    private = models.BooleanField(default=True, db_default=True)
     # Set under the admission lock, by whatever first needs the folder. The family then runs there.
     engine = models.ForeignKey(Engine, models.PROTECT, null=True, related_name="workspaces")
     ready = models.BooleanField(default=False)  # the folder exists, and holds what was uploaded before it did

@@ -23,7 +23,9 @@ class Holdings:
     def __init__(self, caller: access.Submitter) -> None:
         self._caller = caller
         self._sources: dict[tuple[int, int | None], Sources] = {}
+        self._private: dict[int, bool] = {}
         self._parents: dict[int, Job] = {}
+        self._workspaces: set[int | None] = set()
         self._visible: set[int] = set()
         self._requirements: dict[str, tuple[Requirement, ...]] = {}
         self._reservations: dict[tuple[int, int], Reservation] = {}
@@ -35,6 +37,17 @@ class Holdings:
             access.check_submit(self._caller, request.queue_id)
             self._sources[pair] = hold_sources(*pair)
         return self._sources[pair]
+
+    def is_private(self, queue: Queue) -> bool:
+        if queue.pk not in self._private:
+            self._private[queue.pk] = access.makes_private(self._caller, queue)
+        return self._private[queue.pk]
+
+    def check_workspace(self, job: Job) -> None:
+        """Whether a new job may share this one's."""
+        if job.workspace_id not in self._workspaces:
+            access.check_write_files(self._caller, job)
+            self._workspaces.add(job.workspace_id)
 
     def parent(self, request: JobRequest) -> Job | None:
         """A controller is held too, or one that is being stopped could leave jobs below a child that has ended."""

@@ -83,10 +83,13 @@ def new_job(
         cpu_millis=resources.cpu_millis,
         memory_bytes=resources.memory_bytes,
         gpus=resources.gpus,
+        private=holdings.is_private(queue),
         is_controller=is_controller(sources),
         waiting_replicas=request.replica_count,
         stop_grace_seconds=workload.stop_grace_seconds,
         **options,
     )
     check_takes_jobs(queue, job.parent_job)
+    if job.parent_job and request.workspace is not False:
+        holdings.check_workspace(job.parent_job)
     return job

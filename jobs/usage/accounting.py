@@ -11,23 +11,25 @@ from jobs.usage.idling import Idling
 from plugins.attributes import GIB
 
 HOUR = timedelta(hours=1)
-KEY = ("day", "owner_id", "queue_id", "application_id", "labels_digest")
+KEY = ("day", "owner_id", "queue_id", "application_id", "private", "labels_digest")
 TOTALS = sql.columns_of(DailyUsage, but=["id", "labels", *KEY])
 # In the order of the key, so that two transactions never wait for each other.
 ADD = f"""
     INSERT INTO jobs_dailyusage AS account ({", ".join(KEY)}, labels, {", ".join(TOTALS)})
-    SELECT part.day, job.owner_id, job.queue_id, job.application_id, sha256(convert_to(job.labels::text, 'UTF8')),
-           job.labels, {", ".join(f"coalesce(sum(part.{name}), 0)" for name in TOTALS)}
+    SELECT part.day, job.owner_id, job.queue_id, job.application_id, job.private,
+           sha256(convert_to(job.labels::text, 'UTF8')), job.labels,
+           {", ".join(f"coalesce(sum(part.{name}), 0)" for name in TOTALS)}
     FROM jsonb_to_recordset(%(parts)s) AS part(job_id bigint, day date, {", ".join(f"{it} float" for it in TOTALS)})
     JOIN jobs_job AS job ON job.id = part.job_id AND job.id = ANY(%(jobs)s::bigint[])
-    GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY 1, 2, 3, 4, 5
+    GROUP BY 1, 2, 3, 4, 5, 6, 7 ORDER BY 1, 2, 3, 4, 5, 6
     ON CONFLICT ({", ".join(KEY)}) DO UPDATE SET {", ".join(f"{it} = account.{it} + excluded.{it}" for it in TOTALS)}
 """
 ADD_IDLING = f"""
-    INSERT INTO jobs_dailyusage AS account (day, owner_id, queue_id, labels_digest, labels, {", ".join(TOTALS)})
-    SELECT day, owner_id, queue_id, '', '{{}}', {", ".join(f"coalesce(sum({name}), 0)" for name in TOTALS)}
-    FROM jsonb_populate_recordset(NULL::jobs_dailyusage, %(parts)s) GROUP BY 1, 2, 3 ORDER BY 1, 2, 3
-    ON CONFLICT (day, owner_id, queue_id) WHERE application_id IS NULL
+    INSERT INTO jobs_dailyusage AS account
+        (day, owner_id, queue_id, private, labels_digest, labels, {", ".join(TOTALS)})
+    SELECT day, owner_id, queue_id, private, '', '{{}}', {", ".join(f"coalesce(sum({name}), 0)" for name in TOTALS)}
+    FROM jsonb_populate_recordset(NULL::jobs_dailyusage, %(parts)s) GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
+    ON CONFLICT (day, owner_id, queue_id, private) WHERE application_id IS NULL
     DO UPDATE SET {", ".join(f"{it} = account.{it} + excluded.{it}" for it in TOTALS)}
 """
 
@@ -59,6 +61,7 @@ def account_idling(idle: Sequence[Idling]) -> None:
                     "day": day.isoformat(),
                     "owner_id": each.owner_id,
                     "queue_id": each.queue_id,
+                    "private": each.private,
                     "cpu_hours_asked": each.cpu_millis / 1000 * hours,
                     "memory_gb_hours_asked": each.memory_bytes / GIB * hours,
                     "gpu_hours_asked": each.gpus * hours,

@@ -13,3 +13,4 @@ class Idling:
     cpu_millis: float
     memory_bytes: float
     gpus: float
+    private: bool = True

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
-from jobs import access, sql
+from jobs import sql
 from jobs.database import storable
 from jobs.models import Delivery, DeliveryStatus, JobStatus, Webhook
 
@@ -39,7 +39,7 @@ ENQUEUE = f"""
     )
     FROM jobs_webhook AS hook
     JOIN auth_user AS listener ON listener.id = hook.owner_id AND listener.is_active
-    JOIN jobs ON (listener.is_superuser OR (jobs.owner_id = listener.id AND {access.OWNER_SEES_JOB}))
+    JOIN jobs ON (listener.is_superuser OR jobs.owner_id = listener.id)
         AND (hook.queue_id IS NULL OR hook.queue_id = jobs.queue_id)
     JOIN events ON events.job_id = jobs.id AND (hook.statuses = '{{}}' OR events.kind = ANY(hook.statuses))
     WHERE events.kind IN ({", ".join(f"'{status}'" for status in JobStatus.values)})

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
 from django.db.models import Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponseRedirect
 
@@ -58,6 +59,13 @@ class ReadOnlyAdmin(admin.ModelAdmin):
             return super().changeform_view(request, *args, **kwargs)
         except DomainError as error:
             return self.refuse(request, error)
+
+    def history_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
+        """Like the audit trail, it names users, grants and earlier names, which the record's own page does not."""
+        if not access.is_administrator(request.user):
+            self.get_object(request, object_id)  # what is hidden stays a 404
+            raise PermissionDenied
+        return super().history_view(request, object_id, *args, **kwargs)
 
     def refuse(self, request: HttpRequest, error: DomainError) -> HttpResponseRedirect:
         """For a write that passed its checks, and was then overtaken by someone else's."""

@@ -152,9 +152,9 @@ class QueueAdmin(CatalogueAdmin):
     form = QueueForm
     actions = ("pause", "drain", "resume")
     readonly_fields = ("state",)  # so that saving a page that was opened before a pause does not end the pause
-    list_display = ("name", "id", "state", "plugin", "per_replica", "in_total", "live_replicas")
+    list_display = ("name", "id", "state", "access", "plugin", "per_replica", "in_total", "live_replicas")
     list_select_related = ("plugin",)
-    list_filter = (("plugin", CurrentOnlyFilter),)
+    list_filter = ("access", ("plugin", CurrentOnlyFilter))
     fieldsets = QUEUE_FIELDSETS
 
     def get_inlines(self, request: HttpRequest, obj: Any) -> Any:
@@ -162,8 +162,11 @@ class QueueAdmin(CatalogueAdmin):
         return [GrantInline] if request.method != "POST" or "grants-TOTAL_FORMS" in request.POST else []
 
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        queue, before = form.instance, form.instance.access
         super().save_formset(request, form, formset, change)
-        for warning in grants.openness_warnings(form.instance) if formset.deleted_objects else ():
+        if queue.access != before:
+            self.message_user(request, f"Queue {queue} is now restricted, by its first grant.", messages.WARNING)
+        for warning in grants.removal_warnings(queue) if formset.deleted_objects else ():
             self.message_user(request, warning, messages.WARNING)
 
     def has_operate_permission(self, request: HttpRequest) -> bool:

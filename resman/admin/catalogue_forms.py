@@ -7,7 +7,7 @@ from django import forms
 from django.forms.models import construct_instance
 
 from jobs import catalogue
-from jobs.models import Queue
+from jobs.models import Queue, QueueAccess
 from resman.admin import fields
 from resman.admin.forms import COMMAND_HELP, DomainForm, image, other_attributes, pull_policy
 
@@ -37,7 +37,7 @@ _FOLDED = {
     "Advanced": ("working_dir", "pull_policy", "attributes", "storages"),
 }
 QUEUE_FIELDSETS: Any = (
-    (None, {"fields": ("name", "description", "plugin", "state")}),
+    (None, {"fields": ("name", "description", "plugin", "state", "access")}),
     ("Limits", {"fields": _LIMITS, "description": "An empty box sets no limit."}),
     ("Containers", {"fields": ("allowed_images", "env", "secret_env", "mount")}),
     *((title, {"fields": names, "classes": ("collapse",)}) for title, names in _FOLDED.items()),
@@ -51,6 +51,8 @@ QUEUE_LABELS = {
     "maximum_worker_instances_per_owner": "Most live replicas per owner",
 }
 QUEUE_HELP = {
+    "access": "Open: every user may submit, and each job is private to its owner. "
+    "Restricted: only those with a grant may, and they see each other's jobs.",
     "spare_utilization_percent": "How full spare jobs may make its hosts. If empty, it takes no spare jobs.",
     "spare_max_timeout_seconds": "The longest that a spare job may run.",
     "maximum_reservation_seconds": "If empty, 24 hours. With 0, it takes no reservations.",
@@ -106,6 +108,16 @@ class QueueForm(RecordForm):
             self.fields[name].help_text = QUEUE_HELP[name]
         if backfill := self.fields.get("backfill_seconds"):
             backfill.required = False
+        if access := self.fields.get("access"):
+            access.required, access.show_hidden_initial = False, True
+
+    def clean_access(self) -> str:
+        """Only a choice that differs from what the page showed counts, since a grant may have come since."""
+        chosen, shown = self.cleaned_data["access"], self.data.get(self["access"].html_initial_name, QueueAccess.OPEN)
+        if chosen and chosen != shown:
+            return chosen
+        stored = catalogue.locked(Queue.objects.filter(pk=self.instance.pk).first)
+        return (stored or self.instance).access
 
     def clean_backfill_seconds(self) -> int:
         seconds = self.cleaned_data["backfill_seconds"]

@@ -72,7 +72,7 @@ class GrantInline(admin.TabularInline):
     fields = ("user", "group", "role")
     autocomplete_fields = ("user", "group")
     extra = 0
-    verbose_name_plural = "Grants (with none, every user may submit, and sees only their own jobs)"
+    verbose_name_plural = "Grants (the first one restricts the queue)"
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return access.is_administrator(request.user)

@@ -13,13 +13,9 @@ def _within(**visible: Callable[[Any], QuerySet]) -> Callable[[Any], Q]:
     return lambda user: Q(**{f"{path}__in": rows(user) for path, rows in visible.items()})
 
 
-def _workspaces(user: access.Caller) -> QuerySet:
-    return access.visible_jobs(user).values("workspace")
-
-
-def _gpu_leases(user: access.Caller) -> Q:
+def _allocations(user: access.Caller) -> QuerySet:
     jobs = access.visible_jobs(user)
-    return Q(allocation__attempt__job__in=jobs) | Q(allocation__flow__job__in=jobs)
+    return models.Allocation.objects.filter(Q(attempt__job__in=jobs) | Q(flow__job__in=jobs))
 
 
 def _owners(user: access.Caller) -> Q:
@@ -33,13 +29,13 @@ RULES: dict[type[Model], Callable[[Any], Q]] = {
     models.Queue: _within(pk=access.visible_queues),
     models.RuntimeConfig: _within(pk=access.visible_runtime_configs),
     models.Store: _within(pk=access.visible_stores),
-    models.Share: access.seen_by,
-    models.Allocation: access.seen_by,
-    models.GpuLease: _gpu_leases,
+    models.Share: access.totals_seen_by,
+    models.Allocation: _within(pk=_allocations),
+    models.GpuLease: _within(allocation=_allocations),
     models.Dependency: _within(job=access.visible_jobs, prerequisite=access.visible_jobs),
-    models.Workspace: _within(pk=_workspaces),
-    models.Transfer: _within(workspace=_workspaces),
-    models.TransferBlock: _within(transfer__workspace=_workspaces),
+    models.Workspace: _within(pk=access.visible_workspaces),
+    models.Transfer: _within(workspace=access.visible_workspaces),
+    models.TransferBlock: _within(transfer__workspace=access.visible_workspaces),
 }
 
 

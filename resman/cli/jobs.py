@@ -41,7 +41,7 @@ def jobs(
     client = connect()
     conditions = all_of(
         where,
-        None if queue is None else f"queue_id eq {client.queue(queue).id}",
+        None if queue is None else _on_queue(client, queue),
         " or ".join(equals("status", status) for status in statuses),
         owner and equals("owner", owner),
         name and equals("name", name),
@@ -57,6 +57,16 @@ def jobs(
         print_table(header, (_row(job, queues.get(job.queue_id, job.queue_id)) for job in found))
     if next(matches, None):
         click.echo(f"These are the newest {limit}. --limit 0 lists all.", err=True)
+
+
+def _on_queue(client: Client, queue: int | str) -> str:
+    try:
+        return f"queue_id eq {client.queue(queue).id}"
+    except NotFoundError:  # one's own jobs outlast the right to see their queue
+        condition = f"queue_id eq {queue}" if isinstance(queue, int) else equals("queue/name", queue)
+        if next(client.jobs(condition), None) is None:
+            raise
+        return condition
 
 
 def _row(job: Job, queue: object) -> tuple[object, ...]:
@@ -103,7 +113,7 @@ def _facts(client: Client, job: Job) -> dict[str, object]:
     try:
         queue = client.queue(job.queue_id).name
     except NotFoundError:
-        queue = f"{job.queue_id} (deleted)"
+        queue = f"{job.queue_id} (deleted, or not open to you)"
     try:
         application = "{0.name}:{0.version}".format(client.application(job.application_id))
     except NotFoundError:

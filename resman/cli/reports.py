@@ -31,8 +31,8 @@ def queues(as_json: bool) -> None:
         print_json([queue.model_dump(mode="json") | {"usage": usage} for queue, usage in found])
         return
     print_table(
-        ("ID", "NAME", "PLUGIN", "STATE", *_AMOUNTS, "WAITING JOBS"),
-        [(q.id, q.name, q.plugin, q.state, *_shares(usage), usage["waiting"]["jobs"]) for q, usage in found],
+        ("ID", "NAME", "PLUGIN", "STATE", "ACCESS", *_AMOUNTS, "WAITING JOBS"),
+        [(q.id, q.name, q.plugin, q.state, q.access, *_shares(usage), usage["waiting"]["jobs"]) for q, usage in found],
     )
 
 

@@ -98,6 +98,7 @@ class Queue(Record):
     description: str
     plugin: str
     state: str
+    access: str
 
 
 class Gpu(Record):

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.test import Client
 
 from jobs.models import Grant, Job, Queue
-from tests.admin.support import act, messages, url
+from tests.admin.support import act, as_a_browser_sends, messages, url
 from tests.support.closed_queue import MARK, add_private_rows, make_closed_queue
 from tests.support.routes import django_routes
 
@@ -75,7 +75,7 @@ for name, (lists, sees, adds, changes) in MODELS.items():
     label = (each("auth", "user group") | each("accounts", "token identity signingkey")).get(name, "jobs")
     base = f"/admin/{label}/{name}/"
     PAGES |= {base: lists, f"{base}add/": adds, f"{base}{{}}/": REDIRECTS}
-    PAGES |= {f"{base}{{}}/change/": sees, f"{base}{{}}/history/": sees}
+    PAGES |= {f"{base}{{}}/change/": sees, f"{base}{{}}/history/": ADMINS}
     PAGES[f"{base}{{}}/delete/"] = {"user": NOBODY, "host": NOBODY, "signingkey": OWNER}.get(name, changes)
 # Patterns that stand for many paths. The walk takes one of each.
 PATTERNS = {"app_list": ("/admin/jobs/", EVERYONE), "catch_all_view": ("/admin/unknown/", (404,) * 5)}
@@ -127,6 +127,15 @@ def test_only_those_who_may_change_a_row_may_post_its_form():
                 status = clients[role].post(url(model, "change", row.pk)).status_code
                 assert (status in NO) == (wanted != 200), (model, role, status)
                 transaction.set_rollback(True)
+
+
+def test_only_administrators_are_led_to_a_history_which_names_grants():
+    world = make_closed_queue()
+    admin, submitter = client_of(world.users["admin"]), client_of(world.users["submitter"])
+    page, history = (url(Queue, name, world.queue.pk) for name in ("change", "history"))
+    admin.post(page, as_a_browser_sends(admin.get(page)) | {"grants-0-DELETE": "on"})
+    assert [history in each.get(page).text for each in (admin, submitter)] == [True, False]
+    assert [world.group.name in each.get(history).text for each in (admin, submitter)] == [True, False]
 
 
 def test_a_job_tells_nothing_of_a_hidden_parent_or_prerequisite():

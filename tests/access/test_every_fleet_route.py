@@ -53,7 +53,7 @@ def make_ids(world):
     job = world.job
     later = timezone.now() + timedelta(hours=1)
     reservation = models.Reservation.objects.create(
-        owner=job.owner, queue=job.queue, expires_at=later, host_names=[f"{MARK}-host"]
+        private=False, owner=job.owner, queue=job.queue, expires_at=later, host_names=[f"{MARK}-host"]
     )
     required, _, entry = add_market_rows(job.queue, add_attempt(job).host, MARK)
     return {"market": job.queue_id, "reservation_id": reservation.pk, "meta_id": entry.pk, "required_id": required.pk}

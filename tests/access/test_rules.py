@@ -95,18 +95,13 @@ def test_a_pending_reason_names_only_jobs_that_are_seen(world):
         assert ("deadlock" in reason, f"job {world.controller.pk}" in reason) == (True, is_named)
 
 
-def test_a_webhook_hears_of_a_job_only_while_its_owner_sees_it(world):
+def test_a_webhook_hears_of_its_owners_jobs_after_their_grant_has_gone(world):
     owner = world.job.owner
     hook = Webhook.objects.create(owner=owner)
+    Webhook.objects.create(owner=world.users["operator"])
     owner.grants.all().delete()
-    world.group.user_set.add(owner)
-    (attempt,) = start(world.job)
-    heard = Delivery.objects.count()
-    assert len(ok(Api(owner).get(f"/webhooks/{hook.pk}/deliveries", limit=100))) == heard > 0
-    world.group.user_set.remove(owner)
-    exits(attempt, 0)
-    assert Delivery.objects.count() == heard
-    assert ok(Api(owner).get(f"/webhooks/{hook.pk}/deliveries", limit=100)) == []
+    exits(start(world.job)[0], 0)
+    assert len(ok(Api(owner).get(f"/webhooks/{hook.pk}/deliveries", limit=100))) == Delivery.objects.count() > 0
 
 
 def test_a_narrowed_token_issues_none_wider(world):

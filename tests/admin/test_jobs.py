@@ -1,10 +1,11 @@
 import pytest
 
 from jobs import control
-from jobs.models import Attempt, Grant, Job
+from jobs.models import Attempt, Job
 from resman.admin.console.log_text import LOG_BYTES
 from tests.admin.support import act, add_attempt, errors, messages, url
 from tests.support.records import make_job, make_queue, make_runtime_config
+from tests.support.sharing import share
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def test_requirements_are_typed_in_rows(submitter_client, job_form):
 
 def test_anothers_job_cannot_be_named_as_the_parent(submitter_client, submitter, job_form):
     others = make_job()
-    Grant.objects.create(queue=others.queue, user=submitter, role="viewer")
+    share(others, "viewer", submitter)
     response = submitter_client.post(url(Job, "add"), job_form | {"parent_job": others.pk})
     assert "Only its owner" in errors(response)["__all__"]
 
@@ -60,7 +61,7 @@ def test_cleaning_warns_that_files_go(submitter_client, submitter):
 @pytest.mark.parametrize("action", ["cancel", "clean"])
 def test_an_action_asks_first_and_touches_only_the_users_own_jobs(submitter_client, submitter, action):
     own, others = make_job(submitter), make_job()
-    Grant.objects.create(queue=others.queue, user=submitter, role="viewer")
+    share(others, "viewer", submitter)
     assert f"{action.capitalize()} 1 job?" in act(submitter_client, action, [own, others]).text
     assert Job.objects.live().count() == 2
 

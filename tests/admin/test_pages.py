@@ -88,7 +88,8 @@ def add_one_of_everything(number, owner=None):
     webhook = Webhook.objects.create(owner=job.owner, encrypted_url=hook_url, queue=job.queue)
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
     add_download(attempt.engine, MARKUP)
-    workspace = Workspace.objects.create(name=name, made_by=job.pk, specification={}, engine=attempt.engine)
+    made = {"made_by": job.pk, "owner": job.owner, "queue": job.queue}
+    workspace = Workspace.objects.create(name=name, specification={}, engine=attempt.engine, **made)
     Job.objects.filter(pk=job.pk).update(workspace=workspace)
     workspace.transfers.create(kind="upload", state="staged", path=MARKUP).blocks.create(offset=0, data=b"x")
     Secret.objects.create(owner=job.owner, name=name, server=MARKUP)

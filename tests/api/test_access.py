@@ -3,11 +3,11 @@ import re
 import pytest
 from django.urls import URLResolver, get_resolver
 
-from jobs import grants
 from resman.accounts import tokens
 from resman.accounts.models import Token
 from tests.support.api import BASE, ok, refused
 from tests.support.records import make_job, make_user
+from tests.support.sharing import share
 
 PUBLIC = {f"{BASE}/openapi.json", f"{BASE}/docs", "/^api/docs/?$", "/^api/schema/?$", "/^api/"}
 OTHER_APIS = ("/api/node/", "/api/fleet/")  # they word refusals their own way, and tests/access walks their routes
@@ -59,7 +59,7 @@ def test_a_revoked_token_stops_at_once(api):
 @pytest.mark.parametrize("action", ["cancel", "clean"])
 def test_a_job_is_controlled_by_its_owner_or_an_administrator(api, as_admin, action):
     own, foreign = make_job(api.user), make_job(make_user("other"))
-    grants.give(foreign.queue, "submitter", user=api.user)
+    share(foreign, "submitter", api.user)
     assert refused(api.post(f"/jobs/{foreign.pk}/{action}")) == 403
     assert ok(api.get(f"/jobs/{foreign.pk}/status")) == "pending"
     for caller, job in ((api, own), (as_admin, foreign)):
@@ -69,6 +69,6 @@ def test_a_job_is_controlled_by_its_owner_or_an_administrator(api, as_admin, act
 
 def test_naming_a_parent_takes_the_right_to_control_it(api):
     parent = make_job(make_user("other"))
-    grants.give(parent.queue, "submitter", user=api.user)
+    share(parent, "submitter", api.user)
     body = {"name": "child", "queue_id": parent.queue_id, "application_id": parent.application_id}
     assert refused(api.post("/jobs", {**body, "parent_job_id": parent.pk})) == 403

@@ -6,11 +6,11 @@ from django.conf import settings
 from django.contrib.sessions.models import Session
 from playwright.sync_api import expect, sync_playwright
 
-from jobs import grants
 from jobs.models import AuditEntry
 from tests.support.inside import terminal_socket
 from tests.support.lab import skip_or_fail
 from tests.support.records import make_user
+from tests.support.sharing import share
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 PATIENCE_MS = 60_000
@@ -42,7 +42,7 @@ def test_the_socket_needs_the_session_and_the_admins_origin_and_ends_at_logout(j
 
 
 def test_the_page_offers_no_terminal_to_an_operator(job, client):
-    grants.give(job.queue, "operator", user=(operator := make_user(is_staff=True)))
+    share(job, "operator", operator := make_user(is_staff=True))
     client.force_login(operator)
     page = client.get(f"/admin/jobs/job/{job.pk}/change/")
     assert (page.status_code, b'id="terminal"' in page.content) == (200, False)

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from django.test import Client
 from django.utils import timezone
 
-from jobs import control, grants
+from jobs import control
 from jobs.errors import InvalidError
 from jobs.inside import public_keys
 from jobs.models import AuditEntry, SshKey
@@ -17,6 +17,7 @@ from tests.support.api import CONTRACT, bearer, needs_contract
 from tests.support.flows import ANY_IMAGE, definition, flow_queue, make_flow, run_op
 from tests.support.inside import public_line
 from tests.support.records import make_job, make_queue, make_user
+from tests.support.sharing import share
 
 KEY = public_line()
 BLOB = KEY.split()[1]
@@ -93,7 +94,7 @@ def test_a_job_has_ten_keys_and_an_expired_one_makes_room(job):
 def test_an_operator_revokes_but_does_not_grant(job):
     users = {role: make_user() for role in ("viewer", "operator")}
     for role, user in users.items():
-        grants.give(job.queue, role, user=user)
+        share(job, role, user)
     answers = [
         [call(job, method, user, sshPublicKey=KEY)[0] for method in ("GET", "POST", "DELETE")]
         for user in (make_user(), *users.values())

@@ -66,12 +66,13 @@ def add_private_rows(world):
     webhook = models.Webhook.objects.create(
         owner=owner, encrypted_url=crypto.encrypt(f"https://{MARK}.test/"), queue=queue
     )
-    workspace = models.Workspace.objects.create(name=MARK, made_by=job.pk, specification={})
+    shared = {"owner": owner, "queue": queue, "private": False}
+    workspace = models.Workspace.objects.create(name=MARK, made_by=job.pk, specification={}, **shared)
     transfer = workspace.transfers.create(kind="upload", state="staged", path=MARK)
     with_files = make_job(owner, queue, job.application, name=f"{MARK}-files")
     models.Job.objects.filter(pk=with_files.pk).update(workspace=workspace, unmet_dependencies=1, ready_replicas=0)
-    account = {"owner": owner, "queue": queue, "application": job.application, "labels": job.labels}
-    reservation = owner.reservations.create(queue=queue, expires_at=now, host_names=[MARK])
+    account = {**shared, "application": job.application, "labels": job.labels}
+    reservation = owner.reservations.create(queue=queue, private=False, expires_at=now, host_names=[MARK])
     store_rows = add_store_rows(queue.plugin.name, owner, MARK)  # a route's `{name}` stands for both
     store_rows[0].grants.create(group=world.group, role="viewer")
     for name in ("submitter", "operator"):

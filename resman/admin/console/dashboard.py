@@ -31,13 +31,14 @@ def dashboard(user: access.Caller) -> dict[str, Any]:
     now, jobs = timezone.now(), access.visible_jobs(user)
     queues = list(access.visible_queues(user).filter(deleted_at=None).select_related("plugin").order_by("name"))
     holdings = total_holdings()
-    activity = Activity(jobs, [queue.pk for queue in queues], now)
-    rows = _queue_rows(queues, jobs, holdings)
+    # Over every queue, since people see their own jobs on those that they no longer see.
+    activity = Activity(jobs, list(Queue.objects.current().values_list("pk", flat=True)), now)
+    counts = _live_counts(jobs)
     failures = activity.failures(jobs)
     context = {
-        "queues": rows,
-        "running": sum(row["running"] for row in rows),
-        "waiting": sum(row["waiting"] for row in rows),
+        "queues": _queue_rows(queues, counts, holdings),
+        "running": sum(row["running"] for row in counts.values()),
+        "waiting": sum(row["waiting"] for row in counts.values()),
         "failed": sum(row["count"] for row in failures),
         "waiting_filter": WAITING_FILTER,
         "failures": failures,
@@ -61,13 +62,16 @@ def _meters(used: Load, limits: Limits) -> list[Meter]:
     ]
 
 
-def _queue_rows(queues: Sequence[Queue], jobs: QuerySet[Job], holdings: Sequence[Holding]) -> list[dict[str, Any]]:
+def _live_counts(jobs: QuerySet[Job]) -> dict[int, Any]:
+    by_queue = jobs.filter(finished_at=None).values("queue")
+    counted = by_queue.annotate(running=Count("pk", filter=RUNNING), waiting=Count("pk", filter=~RUNNING))
+    return {row["queue"]: row for row in counted}
+
+
+def _queue_rows(queues: Sequence[Queue], counts: dict[int, Any], holdings: Sequence[Holding]) -> list[dict[str, Any]]:
     used: defaultdict[int | None, Load] = defaultdict(Load)
     for holding in holdings:
         used[holding.queue_id] += holding.load
-    by_queue = jobs.filter(finished_at=None).values("queue")
-    counted = by_queue.annotate(running=Count("pk", filter=RUNNING), waiting=Count("pk", filter=~RUNNING))
-    counts = {row["queue"]: row for row in counted}
     views = read_queues([queue.pk for queue in queues])
     return [
         {

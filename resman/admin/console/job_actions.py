@@ -61,7 +61,10 @@ class JobActions(ReadOnlyAdmin):
     def _ask_first(
         self, request: HttpRequest, jobs: QuerySet[Job], verb: str, effect: str, deed: Deed
     ) -> HttpResponse | None:
-        controllable = access.controllable_jobs(request.user).filter(pk__in=jobs.values("pk"))
+        starts = verb in ("release", "rerun")
+        controllable = (access.startable_jobs if starts else access.controllable_jobs)(request.user).filter(
+            pk__in=jobs.values("pk")
+        )
         allowed = list(controllable.order_by("-pk").values_list("pk", flat=True))
         if allowed and "confirmed" not in request.POST:
             context = {
@@ -77,7 +80,8 @@ class JobActions(ReadOnlyAdmin):
         refused, first = jobs.count() - len(allowed), jobs.first()
         shown = (deed(request, verb, allowed) if allowed else None) or first
         if refused > 0:
-            left = f"Left {_count(refused)} alone: only its owner or an operator of its queue may {verb} a job."
+            left = f"Left {_count(refused)} alone: only its owner or an operator of its queue may {verb} a job"
+            left += ", and only while they may submit there." if starts else "."
             self.message_user(request, left, messages.ERROR)
         return HttpResponseRedirect(display.page_of(shown)) if shown and "from_job" in request.POST else None
 

@@ -76,6 +76,7 @@ def file_list(request: HttpRequest, object_id: int) -> HttpResponse:
     job = _find_job(request, object_id)
     context: dict[str, Any] = {"job": job}
     try:
+        access.check_read_files(request.user, job)
         with closing(Listing(job, "", FILES_SHOWN + 1)) as listing:
             context["listing"] = files.FileList.of(files.wait_for(listing.poll), FILES_SHOWN)
     except DomainError as error:
@@ -86,6 +87,7 @@ def file_list(request: HttpRequest, object_id: int) -> HttpResponse:
 def download(request: HttpRequest, object_id: int) -> HttpResponseBase:
     job, name = _find_job(request, object_id), request.GET.get("path", "")
     try:
+        access.check_read_files(request.user, job)
         with ExitStack() as stack:
             transfer = stack.enter_context(closing(Download(job, check_path(name))))
             if (length := files.wait_for(transfer.poll)) > MAX_DOWNLOAD_BYTES:

@@ -83,7 +83,7 @@ class Restarts(JobViewSet):
     abilities = {"create": Ability.STOP_JOBS}
 
     def create(self, request: Request, reference: str, group: str, op: str | None = None) -> Response:
-        self.check_control("restart the ops of")
+        access.check_start(self.user, self.job, "restart the ops of")
         control.restart_operations(self.job, find_operations(self.job, group=group, op=op), by=self.user.username)
         return Response({"message": f"{subject(group, op)} is being restarted."}, status=202)
 

@@ -142,7 +142,7 @@ class Grants(ApiViewSet):
 
     @reading("queues-create_grant", "Give a user or a group a role on a queue", body=GrantCreate, reply=GrantRead)
     def create(self, request: Request, queue_id: str) -> Response:
-        """It replaces the grantee's role there. A queue's first grant closes it to everyone else."""
+        """It replaces the grantee's role there. A queue's first grant restricts it."""
         queue = find_queue(self.user, queue_id)
         access.check_administrator(self.user, "change grants")
         body = self.body(GrantCreate)
@@ -151,12 +151,12 @@ class Grants(ApiViewSet):
 
     @reading("queues-delete_grant", "Take a role away", reply=None)
     def destroy(self, request: Request, queue_id: str, grant_id: str) -> Response:
-        """Without its last grant, the queue is open to every user."""
+        """A restricted queue stays so without its last grant."""
         queue = find_queue(self.user, queue_id)
         access.check_administrator(self.user, "change grants")
         what = f"grant {grant_id} on queue {queue_id}"
         find(Grant.objects.filter(queue=queue), what, pk=parse_id("grant_id", grant_id)).delete()
-        self.warnings += grants.openness_warnings(queue)
+        self.warnings += grants.removal_warnings(queue)
         return Response(status=204)
 
 

@@ -15,6 +15,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access
+from jobs.models import Job
 from jobs.workspaces.files import Download, Listing, Upload, check_path
 from jobs.workspaces.relay import pauses
 from plugins.workspaces import BLOCK_BYTES, FileInfo
@@ -63,18 +64,25 @@ class FileList(BaseModel):
 
 
 def open_listing(caller: access.Caller, job_id: str, request: HttpRequest) -> tuple[Listing, int]:
-    job, query = find_job(caller, job_id), parse_query(FileQuery, request)
+    job, query = _readable(caller, job_id), parse_query(FileQuery, request)
     return Listing(job, query.path, query.limit + 1), query.limit
 
 
 def open_download(caller: access.Caller, job_id: str, path: str) -> Download:
-    return Download(find_job(caller, job_id), parse(FilePath, {"path": path}, "path").path)
+    return Download(_readable(caller, job_id), parse(FilePath, {"path": path}, "path").path)
 
 
 def open_upload(caller: access.Caller, job_id: str, path: str, request: HttpRequest) -> Upload:
     job, declared = find_job(caller, job_id), request.headers.get("Content-Length", "")
     access.check_control(caller, job, "upload files to")
+    access.check_write_files(caller, job)
     return Upload(job, parse(FilePath, {"path": path}, "path").path, int(declared) if declared.isdecimal() else 0)
+
+
+def _readable(caller: access.Caller, job_id: str) -> Job:
+    job = find_job(caller, job_id)
+    access.check_read_files(caller, job)
+    return job
 
 
 def download_headers(path: str, size: int) -> dict[str, str]:
@@ -96,7 +104,9 @@ class Files(ApiViewSet):
         "update": access.Ability.SUBMIT_JOBS,
     }
 
-    @operation("jobs-get_job_files", "List a workspace's files", query=FileQuery, reply=FileList, refusals=(404, 409))
+    @operation(
+        "jobs-get_job_files", "List a workspace's files", query=FileQuery, reply=FileList, refusals=(403, 404, 409)
+    )
     def list(self, request: Request, job_id: str) -> Response:
         listing, limit = open_listing(self.user, job_id, request)
         with closing(listing):
@@ -107,7 +117,7 @@ class Files(ApiViewSet):
         "Download a file from a workspace",
         reply=OpenApiResponse(OpenApiTypes.BINARY, "The file, byte for byte."),
         media_type=BINARY,
-        refusals=(404, 409),
+        refusals=(403, 404, 409),
     )
     def retrieve(self, request: Request, job_id: str, path: str) -> StreamingHttpResponse:
         with ExitStack() as stack:

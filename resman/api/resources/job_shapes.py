@@ -59,6 +59,7 @@ class JobRead(JobOptions):
     queue_id: int
     application_id: int
     parent_job_id: int | None
+    private: bool = Field(description="Whether only its owner and administrators see it, whatever the grants.")
     arguments: list[str]
     replica_count: int
     auto_clean: bool

@@ -111,12 +111,14 @@ class Jobs(ApiViewSet):
     @controlling("jobs-release_job", "Let a job that is on hold be admitted")
     def release(self, request: Request, job_id: str) -> Response:
         """Any other job stays as it is."""
-        control.release([self._controlled(job_id).pk], by=self.user.username)
+        job = find_job(self.user, job_id)
+        access.check_start(self.user, job, "release")
+        control.release([job.pk], by=self.user.username)
         return Response(None)
 
     def _controlled(self, job_id: str) -> Job:
         job = find_job(self.user, job_id)
-        access.check_control(self.user, job, "cancel, clean or release")
+        access.check_control(self.user, job, "cancel or clean")
         return job
 
 

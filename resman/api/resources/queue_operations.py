@@ -4,7 +4,6 @@ from dataclasses import asdict
 from functools import partial
 from typing import Self
 
-from django.contrib.auth.models import User
 from pydantic import BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -87,7 +86,7 @@ class QueueOperations(ApiViewSet):
     def usage(self, request: Request, queue_id: str) -> Response:
         queue = find_queue(self.user, queue_id)
         view, by_owner = read_queues([queue.pk])[queue.pk], occupancy_by_owner(queue.pk)
-        users = User.objects.all() if access.sees_all_jobs(self.user, queue) else access.visible_users(self.user)
+        users = access.visible_owners(self.user, queue)
         owners = [
             OwnerStanding(owner=name, **dict(_standing(by_owner[pk], view.owner_limits, view.owner_budget)))
             for pk, name in users.filter(pk__in=by_owner).order_by("username").values_list("pk", "username")

@@ -33,6 +33,9 @@ class QueuePolicy(Body):
     """A PUT keeps those of these that it leaves out. Null gives one its default."""
 
     state: Literal["open", "paused", "draining"] | None = None
+    access: Literal["open", "restricted"] | None = Field(
+        None, description="Whether every user may submit, or only those with a grant. Null keeps it as it is."
+    )
     maximum_priority: Integer | None = None
     default_timeout_seconds: Integer | None = None
     maximum_timeout_seconds: Integer | None = None
@@ -56,7 +59,7 @@ class QueuePolicy(Body):
         for name in policy.keys() & self.model_fields_set:
             value = getattr(self, name)
             policy[name] = getattr(Queue(), name) if value is None else value
-        return policy
+        return policy | {"access": self.access or queue.access}  # only the word "open" opens a queue
 
 
 class QueueCreate(QueuePolicy):

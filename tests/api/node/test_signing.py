@@ -70,10 +70,9 @@ def test_a_key_has_no_more_rights_than_its_user():
     job = make_job()
     header = registered(job.owner).header(job.address)
     grants.give(job.queue, "viewer", user=make_user())
-    assert ops(job.address, header).status_code == 400
-    grants.give(job.queue, "viewer", user=job.owner)
     assert ops(job.address, header).status_code == 200
-    assert Client().post(f"{NODE}/job/{job.address}/stop", headers={"Authorization": header}).status_code == 403
+    restart = f"{NODE}/job/{job.address}/group/default/restart"
+    assert Client().post(restart, headers={"Authorization": header}).status_code == 403
     job.owner.is_active = False
     job.owner.save()
     assert ops(job.address, header).status_code == 401

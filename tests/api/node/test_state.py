@@ -15,6 +15,7 @@ from tests.support import api, paper
 from tests.support.flows import attempt_of, definition, flow_queue, make_flow, operation_of, run_op
 from tests.support.node import BASE, Node, conforming
 from tests.support.records import make_job, make_user
+from tests.support.sharing import share
 
 TOGETHER = {"group": "main"}
 LISTENING = {"type": "api-listen", "args": {}}
@@ -28,7 +29,7 @@ def outcomes(state):
 def viewer_of(origin, job):
     viewer = make_user()
     grants.give(job.queue, "submitter", user=job.owner)
-    grants.give(job.queue, "viewer", user=viewer)
+    share(job, "viewer", viewer)
     return Node(origin, job, api.bearer(viewer)["Authorization"])
 
 

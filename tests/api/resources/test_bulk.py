@@ -6,13 +6,14 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs import control, submission
-from jobs.models import Grant, IdempotencyKey, Job, RuntimeConfig
+from jobs.models import IdempotencyKey, Job, RuntimeConfig
 from jobs.submission import idempotency
 from resman.api.resources import bulk
 from tests.api.test_controllers import AsJob, make_controller
 from tests.support.api import BASE, Api, exits, faults, ok, refused, start
 from tests.support.racing import overlap
 from tests.support.records import make_job, make_runtime_config, make_user
+from tests.support.sharing import share
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_a_batch_is_all_or_none_and_names_the_index(api, body):
     assert faults(api.post("/jobs/batch", [body, {**body, "queue_id": 10**9}])) == [["body", 1, "queue_id"]]
     assert faults(api.post("/jobs/batch", body)) == faults(api.post("/jobs/batch", [body] * 1001)) == [["body"]]
     anothers = make_job()
-    Grant.objects.create(queue=anothers.queue, user=api.user, role="viewer")
+    share(anothers, "viewer", api.user)
     forbidden = api.post("/jobs/batch", [body, {**body, "parent_job_id": anothers.pk}])
     assert (refused(forbidden), forbidden.json()["detail"][:11]) == (403, "At index 1:")
     assert ok(api.post("/jobs/batch", [])) == []

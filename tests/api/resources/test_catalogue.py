@@ -9,6 +9,7 @@ QUEUE = {"name": "cpu", "description": "", "plugin": "local"}
 QUEUE_DEFAULTS = {
     "secret_env": {},
     "state": "open",
+    "access": "open",
     "backfill_seconds": 600,
     "preemption": False,
     **dict.fromkeys(["maximum_priority", "default_timeout_seconds", "maximum_timeout_seconds"]),

@@ -49,6 +49,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
         "owner": "submitter",
         "status": "pending",
         "cleaned": False,
+        "private": True,
         "pending_reason": "no worker is running",
         "resources": {"cpu": 0.5, "memory_gb": 0.1, "nvidia_gpu": 0},
         "endpoints": [],

@@ -1,21 +1,21 @@
 import asyncio
-from functools import partial
 
 import pytest
 from django.test import RequestFactory
 
-from jobs import grants
 from resman.api.streaming import permits as module
 from resman.api.streaming.permits import Permits
 from resman.api.streaming.threads import DatabaseThreads
 from tests.support.api import bearer
 from tests.support.records import make_job, make_user
+from tests.support.sharing import share
 
 
 @pytest.mark.django_db(transaction=True)
 def test_one_check_covers_a_tokens_streams_and_doubts_only_the_job_that_it_lost(monkeypatch):
     user, other = make_user("submitter"), make_user("other")
-    kept, lost = make_job(user), make_job(user)
+    kept, lost = make_job(user), make_job(other)
+    share(lost, "viewer", user)
     request = RequestFactory().get("/", headers=bearer(user))
     checks, readable = [], module._readable
 
@@ -26,7 +26,7 @@ def test_one_check_covers_a_tokens_streams_and_doubts_only_the_job_that_it_lost(
     async def scenario(threads):
         permits, woken = Permits(threads), asyncio.Event()
         with permits.hold(request, kept.pk, woken.set) as first, permits.hold(request, lost.pk, woken.set) as second:
-            await threads.run(partial(grants.give, lost.queue, "viewer", user=other))
+            await threads.run(user.grants.all().delete)
             await woken.wait()
             assert (first.in_doubt, second.in_doubt) == (False, True)
 

@@ -9,6 +9,7 @@ from jobs.submission import parse_request, resolve, submit
 from tests.support.racing import overlap
 from tests.support.records import DOCKER, make_application, make_job, make_queue, make_runtime_config, make_user
 from tests.support.refusals import refused
+from tests.support.sharing import share
 
 pytestmark = pytest.mark.django_db
 racing = pytest.mark.django_db(transaction=True)
@@ -63,7 +64,7 @@ def test_naming_a_parent_takes_the_right_to_control_it():
     for user in (parent.owner, make_user("admin", is_superuser=True)):
         assert make_job(user, parent_job_id=parent.pk).parent_job == parent
     other = make_user("other")
-    parent.queue.grants.create(user=other, role="submitter")
+    share(parent, "submitter", other)
     with pytest.raises(ForbiddenError):
         make_job(other, parent_job_id=parent.pk)
 

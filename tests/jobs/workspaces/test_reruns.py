@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs import control, grants, state
+from jobs import control, state
 from jobs.errors import ConflictError
 from jobs.execution.health import seconds_ago
 from jobs.flows.policy import policy_of
@@ -16,6 +16,7 @@ from tests.support.flows import flow_queue, make_flow, run_op
 from tests.support.paper import finish, fresh, latest_attempt, paper_queue, report
 from tests.support.racing import overlap
 from tests.support.records import make_job, make_plugin, make_user
+from tests.support.sharing import share
 
 pytestmark = pytest.mark.django_db
 
@@ -185,8 +186,8 @@ def test_uploads_too_large_to_keep_refuse_a_whole_rerun(workspace_queue, crew, a
 
 def test_only_those_who_may_upload_to_a_workspace_may_share_it(api):
     job, submitter, operator = failed_job(make_user("owner")), make_user("submitter"), make_user("operator")
-    grants.give(job.queue, Role.SUBMITTER, user=submitter)
-    grants.give(job.queue, Role.OPERATOR, user=operator)
+    share(job, Role.SUBMITTER, submitter)
+    share(job, Role.OPERATOR, operator)
     assert refused(Api(submitter).post(f"/jobs/{job.pk}/rerun", FAILED_ONLY)) == 403
     assert again(Api(operator), job, FAILED_ONLY).workspace_id == job.workspace_id
 
