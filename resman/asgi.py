@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from resman.postgresql import patience
 
-LONE_THREADS = 3  # the probe's, and the two with which rollout stores check tokens and commit
+LONE_THREADS = 4  # the probe's, and those with which rollout stores check tokens, and commit small and large writes
 
 
 def build() -> ASGIApp:
@@ -66,7 +66,7 @@ def build() -> ASGIApp:
     ]
     whole = WholeRequests(bodies, HandlersFirst(routes, DjangoThreads(django, django_threads)))
     files = Users(identities, HandlersFirst(FileStreams(threads).routes(BASE), whole))
-    return RequestIds(Strangers(EndpointProxy(threads, StoreRoutes(store_operations(threads), files))))
+    return RequestIds(Strangers(EndpointProxy(threads, StoreRoutes(store_operations(threads), bodies, files))))
 
 
 application = build()

@@ -8,7 +8,7 @@ from jobs.models import Rollout, RolloutAttempt
 from jobs.models.rollout import UNDER_WAY, WAITING
 from jobs.rollouts import rules
 from jobs.rollouts.errors import UnknownError
-from jobs.rollouts.ledger import Ledger
+from jobs.rollouts.ledger import ATTEMPTS, Ledger
 
 LATEST = "latest"
 
@@ -65,7 +65,7 @@ def update(
     if last_heartbeat_time is not None:
         attempt.last_heartbeat_time = last_heartbeat_time
     if metadata is not None:
-        attempt.metadata = metadata
+        ATTEMPTS.assign(attempt, metadata=metadata)
     if rules.is_latest(rollout, attempt) and (following := rules.status_after(rollout, attempt)) != rollout.status:
         move_rollout(ledger, rollout, following)
     if status is not None or worker_id is not None:

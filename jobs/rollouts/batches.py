@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 from django.db import InterfaceError, OperationalError
 
 from jobs.errors import DomainError
-from jobs.rollouts.ledger import Ledger, SpanKey, opened
+from jobs.rollouts.errors import StoreBusyError
+from jobs.rollouts.ledger import LONGEST_WAIT_SECONDS, Ledger, SpanKey, opened
 
 Result = TypeVar("Result")
 
@@ -22,21 +23,22 @@ class Change(Generic[Result]):
     apply: Callable[[Ledger], Result]
     rollout_ids: Collection[str] = ()  # read together with those of the other changes
     span_keys: Collection[SpanKey] = ()  # of every span that it adds
+    rows: int = 1  # how many it may write
 
 
-def commit(store_id: int, changes: Sequence[Change[Any]]) -> list[Any]:
+def commit(store_id: int, changes: Sequence[Change[Any]], wait_seconds: float = LONGEST_WAIT_SECONDS) -> list[Any]:
     """Each change's result once it is durable, or its exception. None fails because of another."""
     try:
-        with opened(store_id) as ledger:
+        with opened(store_id, wait_seconds) as ledger:
             ledger.read_rollouts(public_id for change in changes for public_id in change.rollout_ids)
             ledger.read_span_keys([key for change in changes for key in change.span_keys])
             return [_apply(change, ledger) for change in changes]
-    except (DomainError, InterfaceError, OperationalError) as error:  # the store is gone, or the database is
+    except (DomainError, StoreBusyError, InterfaceError, OperationalError) as error:  # no one change's fault
         return [error] * len(changes)
     except Exception as error:
         if len(changes) == 1:
             return [error]
-    return [commit(store_id, [change])[0] for change in changes]
+    return [commit(store_id, [change], wait_seconds)[0] for change in changes]
 
 
 def _apply(change: Change[Result], ledger: Ledger) -> Result | DomainError:

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 
-from django.db import transaction
+from django.db import OperationalError, transaction
+from psycopg.errors import LockNotAvailable
 
 from jobs import sql
 from jobs.database import BOUNDS, reserve_ids
@@ -19,13 +20,13 @@ from jobs.models import Rollout, RolloutAttempt, RolloutWorker, Span
 from jobs.models.exact_text import decode, encode
 from jobs.models.rollout import WAITING
 from jobs.rollouts import rules
-from jobs.rollouts.errors import UnknownError
+from jobs.rollouts.errors import StoreBusyError, UnknownError
 from jobs.rollouts.tables import Rows, Table, text_array, write
 
 ROLLOUTS = Table(Rollout, bulky=["input", "metadata"])
-ATTEMPTS = Table(RolloutAttempt)
+ATTEMPTS = Table(RolloutAttempt, bulky=["metadata"])
 SPANS = Table(Span, generated=["id"])
-WORKERS = Table(RolloutWorker)
+WORKERS = Table(RolloutWorker, bulky=["heartbeat_stats"])
 
 # A store grows from nothing to millions of rows between two analyses, and a plan made for the empty tables would stay.
 # Every statement here has an index that suits it at any size, so the planner is left no other choice.
@@ -37,14 +38,17 @@ OF_STORE = "store_id + 0 = %(store)s::bigint"  # the sum keeps it from reading a
 LOCK = "SELECT 1 FROM jobs_store WHERE id = %(store)s::bigint AND deleted_at IS NULL FOR NO KEY UPDATE"
 FIRST_DEADLINE = "SELECT min(deadline) FROM jobs_rollout"  # of any store
 # The subqueries run in this order: the bounds apply to the wait for the lock, and the clock is read after it.
-OPEN = f"SELECT {BOUNDS}, {PLANNING}, ({LOCK}), date_part('epoch', clock_timestamp()), ({FIRST_DEADLINE})"
+PATIENCE = "set_config('lock_timeout', %(wait)s, true)"
+OPEN = f"SELECT {BOUNDS}, {PATIENCE}, {PLANNING}, ({LOCK}), date_part('epoch', clock_timestamp()), ({FIRST_DEADLINE})"
 IS_WAITING = "status IN ('queuing', 'requeuing')"
-UNREAD_ENTRY = "store_id = %(store)s::bigint AND queue_position IS NOT NULL AND id <> ALL(%(known)s::bigint[])"
+UNREAD_ENTRY = "store_id = %(store)s::bigint AND queue_position > %(passed)s::bigint AND id <> ALL(%(known)s::bigint[])"
 DROP_PASSED = (
     "UPDATE jobs_rollout SET queue_position = NULL WHERE id = ANY(ARRAY("
     f"SELECT id FROM jobs_rollout WHERE {UNREAD_ENTRY} AND queue_position < %(reached)s::bigint ORDER BY queue_position"
     "))"
 )
+
+LONGEST_WAIT_SECONDS = 20.0
 
 SpanKey = tuple[str, str, str]  # the public ids of the rollout, the attempt and the span
 
@@ -54,13 +58,17 @@ class Ledger:
         self.store_id = store_id
         self._first_deadline = first_deadline
         self._clock_offset = opened_at - time.monotonic()
+        self._span_keys: set[tuple[int, str]] = set()
+        self._passed = 0  # no entry of the queue is left up to here, though its index has them until the commit
+        self._forget_rows()
+
+    def _forget_rows(self) -> None:
         self._rollout_rows, self._attempt_rows = Rows(ROLLOUTS), Rows(ATTEMPTS)
         self._span_rows, self._worker_rows = Rows(SPANS), Rows(WORKERS)
         self._rollouts: dict[str, Rollout] = {}
         self._missing: set[str] = set()
         self._attempts: defaultdict[int, list[RolloutAttempt]] = defaultdict(list)  # by rollout, the latest last
         self._workers: dict[str, RolloutWorker] = {}
-        self._span_keys: set[tuple[int, str]] = set()
 
     def now(self) -> float:
         """By the database's clock, which all processes share."""
@@ -106,11 +114,11 @@ class Ledger:
         if rollout.queue_position is None:
             (rollout.queue_position,) = reserve_ids(Rollout, 1)
 
-    def take_from_queue(self, limit: int) -> list[Rollout]:
+    def take_from_queue(self, limit: int, inline: int) -> list[Rollout]:
         """The first that are waiting. Entries that are passed on the way are dropped."""
-        has_stale_entries = any(rollout.status not in WAITING for rollout in self._read_queue(UNREAD_ENTRY, limit))
+        has_stale_entries = any(each.status not in WAITING for each in self._read_queue(UNREAD_ENTRY, limit, inline))
         if has_stale_entries:
-            self._read_queue(f"{UNREAD_ENTRY} AND {IS_WAITING}", limit)
+            self._read_queue(f"{UNREAD_ENTRY} AND {IS_WAITING}", limit, inline)
         entries = {each.queue_position: each for each in self._rollouts.values() if each.queue_position is not None}
         taken = sorted(position for position, rollout in entries.items() if rollout.status in WAITING)[:limit]
         reached = taken[-1] if len(taken) == limit else MAX_ID
@@ -118,12 +126,13 @@ class Ledger:
             if position <= reached:
                 rollout.queue_position = None
         if has_stale_entries:  # there may be too many to read
-            sql.run(DROP_PASSED, store=self.store_id, known=self._known(), reached=reached)
+            sql.run(DROP_PASSED, store=self.store_id, known=self._known(), passed=self._passed, reached=reached)
+        self._passed = max([self._passed, *taken])
         return [entries[position] for position in taken]
 
-    def _read_queue(self, condition: str, limit: int) -> list[Rollout]:
+    def _read_queue(self, condition: str, limit: int, inline: int) -> list[Rollout]:
         in_order = f"{condition} ORDER BY queue_position LIMIT %(limit)s::int"
-        return self._read(in_order, whole=True, known=self._known(), limit=limit)
+        return self._read(in_order, inline=inline, known=self._known(), passed=self._passed, limit=limit)
 
     def attempts(self, rollout: Rollout) -> list[RolloutAttempt]:
         return self._attempts[rollout.pk]
@@ -176,6 +185,11 @@ class Ledger:
             rollout.deadline = None if due is None else max(0.0, min(due, sys.float_info.max))
         write(self._rollout_rows, self._attempt_rows, self._span_rows, self._worker_rows)
 
+    def flush(self) -> None:
+        """Write now and let go of every instance, so that a change of many rows holds only some at a time."""
+        self.write()
+        self._forget_rows()
+
     def _known(self) -> str:
         return sql.id_array(rollout.pk for rollout in self._rollouts.values())
 
@@ -190,11 +204,17 @@ class Ledger:
 
 
 @contextmanager
-def opened(store_id: int) -> Iterator[Ledger]:
-    with transaction.atomic():
-        ((*_, exists, now, first_deadline),) = sql.run(OPEN, store=store_id)
-        if not exists:
-            raise UnknownError("There is no such store.")
-        ledger = Ledger(store_id, now, first_deadline)
-        yield ledger
-        ledger.write()
+def opened(store_id: int, wait_seconds: float = LONGEST_WAIT_SECONDS) -> Iterator[Ledger]:
+    """With a shorter wait than the longest, it raises `StoreBusyError` if a lock is not had in time."""
+    try:
+        with transaction.atomic():
+            ((*_, exists, now, first_deadline),) = sql.run(OPEN, store=store_id, wait=f"{wait_seconds:g}s")
+            if not exists:
+                raise UnknownError("There is no such store.")
+            ledger = Ledger(store_id, now, first_deadline)
+            yield ledger
+            ledger.write()
+    except OperationalError as error:
+        if wait_seconds < LONGEST_WAIT_SECONDS and isinstance(error.__cause__, LockNotAvailable):
+            raise StoreBusyError from error
+        raise

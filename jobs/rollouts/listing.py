@@ -17,7 +17,7 @@ from jobs.limits import MAX_ID
 from jobs.sql import Row
 
 BATCH_ROWS = 1000
-BATCH_BYTES = 4 * 1024**2  # a larger row is a batch by itself
+BATCH_BYTES = 1024**2  # a larger row is a batch by itself
 ENTRY = struct.Struct(">qi")  # a row's id and size, as int8send and int4send write them
 PACKED = "SELECT coalesce(string_agg(int8send(id) || int4send(size), ''), '') FROM ({}) AS page (id, size)"
 
@@ -42,6 +42,10 @@ def snapshot() -> Iterator[None]:
 class Source(Generic[Row]):
     rows: QuerySet[Row]
     scope: Q  # which no row ever leaves. Batches omit it, so that the planner can only go by their keys
+
+    def small_row(self, wanted: Q, most_bytes: int) -> Row | None:
+        """The one row that is wanted, unless it is larger than that."""
+        return next(iter(self.rows.filter(self.scope, wanted, size__lte=most_bytes)), None)
 
 
 class Listing(Generic[Row]):
@@ -71,19 +75,28 @@ class Listing(Generic[Row]):
     def has_more(self) -> bool:
         return len(self._entries) > 0
 
+    def next_size(self) -> int:
+        """That of the next batch, in bytes."""
+        return sum(self._next_entries()[1])
+
     def next_batch(self) -> list[Row]:
-        ids: list[int] = []
-        room = BATCH_BYTES
-        for pk, size in ENTRY.iter_unpack(self._entries[: BATCH_ROWS * ENTRY.size]):
-            room -= size
-            if ids and room < 0:
-                break
-            ids.append(pk)
+        ids, _ = self._next_entries()
         found = {row.pk: row for row in self._rows.filter(pk__in=ids)}
         batch = [found[pk] for pk in ids if pk in found]
         self._entries = self._entries[len(ids) * ENTRY.size :]
         self.total -= len(ids) - len(batch)
         return batch
+
+    def _next_entries(self) -> tuple[list[int], list[int]]:
+        ids: list[int] = []
+        sizes, room = [], BATCH_BYTES
+        for pk, size in ENTRY.iter_unpack(self._entries[: BATCH_ROWS * ENTRY.size]):
+            room -= size
+            if ids and room < 0:
+                break
+            ids.append(pk)
+            sizes.append(size)
+        return ids, sizes
 
 
 def _packed(page: QuerySet[Row]) -> bytes:

@@ -64,11 +64,6 @@ def rollouts(store_id: int, *, by_id: bool = False) -> Source[Rollout]:
     return Source(sized, _of_store(store_id) if by_id else Q(store=store_id))
 
 
-def rollout(store_id: int, rollout_id: str) -> Rollout | None:
-    source = rollouts(store_id, by_id=True)
-    return next(iter(source.rows.filter(source.scope, public_id=rollout_id)), None)
-
-
 def latest_attempt(rollout: Rollout) -> RolloutAttempt | None:
     """Of a rollout that was read here."""
     return getattr(rollout, "latest", None)
@@ -91,12 +86,12 @@ def workers(store_id: int) -> Source[RolloutWorker]:
     return Source(RolloutWorker.objects.annotate(size=size_of("heartbeat_stats")), Q(store=store_id))
 
 
-def worker(store_id: int, worker_id: str) -> RolloutWorker | None:
-    return RolloutWorker.objects.filter(store=store_id, public_id=worker_id).first()
-
-
 def resources(store_id: int) -> Source[Resources]:
     return Source(Resources.objects.annotate(size=size_of("encrypted_value")), Q(store=store_id))
+
+
+def is_latest_resources(store_id: int) -> Q:
+    return Q(pk=Subquery(Resources.objects.filter(store=store_id).order_by("-update_time").values("pk")[:1]))
 
 
 def finished(store_id: int, rollout_ids: Sequence[str]) -> Listing[Rollout]:

@@ -40,14 +40,6 @@ def write(public_id: str | None, named: Mapping[str, Any]) -> Change[Resources]:
     return Change(apply)
 
 
-def find(store_id: int, public_id: str) -> Resources | None:
-    return Resources.objects.filter(store=store_id, public_id=public_id).first()
-
-
-def latest(store_id: int) -> Resources | None:
-    return Resources.objects.filter(store=store_id).order_by("-update_time").first()
-
-
 def opened(row: Resources) -> str:
     """The map as JSON text, with its API keys."""
     return crypto.decrypt(row.encrypted_value)

@@ -47,7 +47,7 @@ def add_spans(spans: Sequence[Mapping[str, Any]]) -> Change[list[Outcome]]:
         return outcomes
 
     keys = [(span["rollout_id"], span["attempt_id"], span["span_id"]) for span in spans]
-    return Change(apply, {rollout_id for rollout_id, _, _ in keys}, keys)
+    return Change(apply, {rollout_id for rollout_id, _, _ in keys}, keys, rows=len(spans))
 
 
 def _numbered(ledger: Ledger, span: Mapping[str, Any]) -> Mapping[str, Any]:

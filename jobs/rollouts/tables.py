@@ -9,7 +9,10 @@ from pydantic_core import to_json
 
 from jobs import sql
 from jobs.models.exact_text import ExactTextField, decode, encode
+from jobs.rollouts.references import value_or_reference
 from jobs.sql import Row
+
+INLINE_BYTES = 1024
 
 
 def hexadecimal(text: str) -> str:
@@ -23,22 +26,33 @@ def text_array(texts: Iterable[str]) -> str:
 
 
 class Table(Generic[Row]):
-    """`bulky` columns are read only when asked for and never updated. `generated` ones are the database's to fill."""
+    """A `bulky` column is read as a reference unless its value is small, and only `assign` changes it.
+
+    `generated` ones are the database's to fill.
+    """
 
     def __init__(self, model: type[Row], *, bulky: Collection[str] = (), generated: Collection[str] = ()) -> None:
         self.model = model
         self.name = model._meta.model_name
         self.inserted = sql.columns_of(model, but=generated)
         self.updated = sql.columns_of(model, but=bulky)
+        self._bulky, table = bulky, model._meta.db_table
+        selected = (value_or_reference(table, name) if name in bulky else name for name in self.inserted)
+        self._select = f"SELECT {', '.join(selected)} FROM {table}"
         self._updated_values = itemgetter(*self.updated)
         self.insert = sql.inserting(model, self.inserted, f"new_{self.name}")
         self.update = sql.updating(model, self.updated, f"changed_{self.name}")
         self._exact = {field.attname for field in model._meta.fields if isinstance(field, ExactTextField)}
 
-    def where(self, rest: str, *, whole: bool = False, **parameters: Any) -> list[Row]:
-        columns = self.inserted if whole else self.updated
-        rows = sql.run(f"SELECT {', '.join(columns)} FROM {self.model._meta.db_table} WHERE {rest}", **parameters)
-        return [self.build(self._convert(dict(zip(columns, row, strict=True)), decode)) for row in rows]
+    def where(self, rest: str, *, inline: int = INLINE_BYTES, **parameters: Any) -> list[Row]:
+        rows = sql.run(f"{self._select} WHERE {rest}", inline=inline, **parameters)
+        return [self.build(self._convert(dict(zip(self.inserted, row, strict=True)), decode)) for row in rows]
+
+    def assign(self, row: Row, **values: Any) -> None:
+        vars(row).update(values)
+        for name in values.keys() & self._bulky:
+            statement = f"UPDATE {self.model._meta.db_table} SET {name} = %(value)s WHERE id = %(id)s::bigint"
+            sql.run(statement, value=values[name], id=row.pk)
 
     def build(self, values: dict[str, Any]) -> Row:
         """As the model's constructor would, in a tenth of its time. A column that is left out is read on first use."""

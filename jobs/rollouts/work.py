@@ -1,6 +1,6 @@
 """Creates, claims and updates rollouts. Values are those of the protocol, under their columns' names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from secrets import token_hex
 from typing import Any
 
@@ -11,11 +11,17 @@ from jobs.models import Rollout, RolloutWorker
 from jobs.models.exact_text import decode
 from jobs.rollouts import attempts, rules, watchdog
 from jobs.rollouts.attempts import Attempted
-from jobs.rollouts.ledger import ROLLOUTS, Ledger
+from jobs.rollouts.ledger import ROLLOUTS, WORKERS, Ledger
 
 MAX_AT_ONCE = 50_000  # rollouts in one enqueue or dequeue
+# A larger one is made in slices, within its one transaction. Other threads run while the database has each.
+SLICE_ROWS, SLICE_BYTES = 200, 1024**2
+# The largest input that a claim reads at once, and so saves a query for. Later slices must stay small in memory.
+FIRST_INLINE_BYTES, LATER_INLINE_BYTES = 16 * 1024, 64
 
 Columns = Mapping[str, Any]
+
+BLANK = {field.attname: field.get_default() for field in Rollout._meta.fields}
 
 
 def enqueue(ledger: Ledger, wanted: Sequence[Columns]) -> list[Rollout]:
@@ -25,14 +31,38 @@ def enqueue(ledger: Ledger, wanted: Sequence[Columns]) -> list[Rollout]:
     return rollouts
 
 
+def enqueue_in_slices(ledger: Ledger, wanted: Sequence[Columns]) -> Iterator[list[Rollout]]:
+    """Use each slice before asking for the next."""
+    start = size = 0
+    for end, values in enumerate(wanted, 1):
+        size += len(values["input"]) + len(values["metadata"])
+        if end - start == SLICE_ROWS or size >= SLICE_BYTES or end == len(wanted):
+            if start:
+                ledger.flush()
+            yield enqueue(ledger, wanted[start:end])
+            start, size = end, 0
+
+
 def dequeue(ledger: Ledger, limit: int, worker_id: str | None, runner_job_id: int | None) -> list[Attempted]:
     if limit <= 0:
         return []
     watchdog.settle(ledger)  # so that a retry which is due is in the queue
-    taken = ledger.take_from_queue(min(limit, MAX_AT_ONCE)) if _may_claim(runner_job_id) else []
+    taken = ledger.take_from_queue(limit, FIRST_INLINE_BYTES) if _may_claim(runner_job_id) else []
     if worker_id is not None:
         rules.note_dequeue(ledger.worker(worker_id), ledger.now(), found_work=bool(taken))
     return attempts.begin(ledger, taken, worker_id, runner_job_id) if taken else []
+
+
+def dequeue_in_slices(
+    ledger: Ledger, limit: int, worker_id: str | None, runner_job_id: int | None
+) -> Iterator[list[Attempted]]:
+    """Use each slice before asking for the next."""
+    left = min(limit, MAX_AT_ONCE)
+    yield (claimed := dequeue(ledger, min(left, SLICE_ROWS), worker_id, runner_job_id))
+    while len(claimed) == SLICE_ROWS and (left := left - SLICE_ROWS):
+        ledger.flush()
+        taken = ledger.take_from_queue(min(left, SLICE_ROWS), LATER_INLINE_BYTES)
+        yield (claimed := attempts.begin(ledger, taken, worker_id, runner_job_id))
 
 
 def start_rollout(ledger: Ledger, wanted: Columns, worker_id: str | None, runner_job_id: int | None) -> Attempted:
@@ -48,10 +78,7 @@ def start_attempt(ledger: Ledger, rollout_id: str, worker_id: str | None, runner
 
 def update_rollout(ledger: Ledger, rollout_id: str, values: Columns, status: str | None) -> Rollout:
     rollout = ledger.rollout(rollout_id)
-    for name, value in values.items():
-        setattr(rollout, name, value)
-    if bulky := {name: value for name, value in values.items() if name not in ROLLOUTS.updated}:
-        Rollout.objects.filter(pk=rollout.pk).update(**bulky)
+    ROLLOUTS.assign(rollout, **values)
     if status is not None:
         attempts.move_rollout(ledger, rollout, status)
     return rollout
@@ -61,7 +88,7 @@ def hear_worker(ledger: Ledger, worker_id: str, heartbeat_stats: str | None) -> 
     worker = ledger.worker(worker_id)
     worker.last_heartbeat_time = ledger.now()
     if heartbeat_stats is not None:
-        worker.heartbeat_stats = heartbeat_stats
+        WORKERS.assign(worker, heartbeat_stats=heartbeat_stats)
     return worker
 
 
@@ -69,14 +96,8 @@ def _create(ledger: Ledger, wanted: Sequence[Columns]) -> list[Rollout]:
     latest_resources = _latest_resources_id(ledger.store_id)
     rollouts = []
     for values, pk in zip(wanted, reserve_ids(Rollout, len(wanted)), strict=True):
-        rollout = Rollout(
-            id=pk,
-            store_id=ledger.store_id,
-            public_id=f"ro-{token_hex(6)}",
-            status="queuing",
-            start_time=ledger.now(),
-            **values,
-        )
+        own = {"id": pk, "store_id": ledger.store_id, "public_id": f"ro-{token_hex(6)}", "start_time": ledger.now()}
+        rollout = ROLLOUTS.build({**BLANK, "status": "queuing", **own, **values})
         if rollout.resources_id is None:
             rollout.resources_id = latest_resources
         ledger.add_rollout(rollout)

@@ -1,22 +1,13 @@
 """The write operations of a store, called inside the test's own transaction."""
 
 import json
+import zlib
 
 from jobs.models import Rollout, RolloutAttempt, RolloutWorker
-from jobs.rollouts import batches
+from jobs.rollouts import batches, references
+from resman.api.rollouts import rendering, writes
 from resman.api.rollouts.errors import reply_for
 from resman.api.rollouts.routing import Call
-from resman.api.rollouts.writes import Writes
-
-
-class AtOnce:
-    """A stand-in for the committer, with no thread: each change is a batch of its own."""
-
-    async def commit(self, call, change):
-        (outcome,) = batches.commit(call.store_id, [change])
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
 
 
 def span_of(attempt, span_id="a", **fields):
@@ -46,17 +37,19 @@ class Writer:
         self.store, self._runner_job_id = store, runner_job_id
 
     def send(self, operation, body=b"", **path):
-        """The reply of the method of `Writes` with this name."""
+        """The reply of the function of `writes` with this name. Its change is a batch of its own, on no thread."""
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
         call = Call(None, self.store.name, self.store.pk, self._runner_job_id, path, body)
-        handling = getattr(Writes(AtOnce()), operation)(call)
+        prepare = getattr(writes, operation)
         try:
-            handling.send(None)
-        except StopIteration as end:
-            return end.value
+            (outcome,) = batches.commit(self.store.pk, [prepare(call)])
         except Exception as error:
-            return reply_for(error)
-        raise AssertionError("the handler waited")
+            outcome = error
+        if isinstance(outcome, Exception):
+            return reply_for(outcome)
+        text = outcome if isinstance(outcome, str) else b"".join(map(zlib.decompress, outcome)).decode()
+        whole = "".join(references.resolve(parts) for parts, _ in references.in_batches(text))
+        return rendering.reply(whole, writes.ROUTES[prepare][1])
 
     def do(self, operation, body=b"", **path):
         reply = self.send(operation, body, **path)

@@ -3,16 +3,17 @@
 import asyncio
 import time
 from base64 import b64decode
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
+from django.db.models import Exists
 from django.http import HttpRequest
 from rest_framework.exceptions import AuthenticationFailed, NotAuthenticated, NotFound
 from starlette.requests import Request
 
 from jobs import access
 from jobs.errors import ForbiddenError
-from jobs.models import Store
+from jobs.models import Job, Store
 from jobs.models.store import DEFAULT_STORE
 from jobs.rollouts import runner_tokens, stores
 from jobs.workspaces.files import UnavailableError
@@ -31,6 +32,7 @@ class Pass:
     store_id: int
     may_write: bool
     runner_job_id: int | None = None
+    user_id: int | None = field(default=None, compare=False)  # on whose share it draws, which gives no right
 
 
 Key = tuple[str, str, str]  # the Authorization header, the Host header and the store's name
@@ -96,15 +98,17 @@ def _runners_pass(secret: str, store_name: str) -> Pass:
     if (found := runner_tokens.authenticate(secret)) is None:
         raise AuthenticationFailed("The runner's token is unknown, or its job has ended.")
     store_id, job_id = found
-    if not Store.objects.current().named(store_name).filter(pk=store_id).exists():
+    store = Store.objects.current().named(store_name).filter(pk=store_id)
+    if not (owner_id := Job.objects.filter(Exists(store), pk=job_id).values_list("owner", flat=True).first()):
         raise ForbiddenError("A runner's token is good only for the store of its pool.")
-    return Pass(store_id, may_write=True, runner_job_id=job_id)
+    return Pass(store_id, may_write=True, runner_job_id=job_id, user_id=owner_id)
 
 
 def _users_pass(caller: access.Submitter, store_name: str) -> Pass:
     access.check_stores_in_reach(caller)
     if (store := stores.find(caller, store_name)) is not None:
-        return Pass(store.pk, may_write=access.writable_stores(caller).filter(pk=store.pk).exists())
+        may_write = access.writable_stores(caller).filter(pk=store.pk).exists()
+        return Pass(store.pk, may_write, user_id=access.user_behind(caller).pk)
     if store_name == DEFAULT_STORE:
         raise ForbiddenError(
             "The default store is for administrators and those with a grant. Ask for one, or create your own store."

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from jobs.rollouts.errors import UnknownError
 from resman.api.errors import refusal, reply_to
+from resman.api.sharing.shares import BusyError
 from resman.api.streaming.bridge import starlette_response
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ def reply_for(error: Exception) -> Response:
             return refuse(400, str(error))
         case UnknownError():
             return refuse(404, str(error))
+        case BusyError():  # the client gives up at a 429, and retries a 503
+            return refuse(503, str(error.detail), error.headers)
     if reply := reply_to(error):
         return starlette_response(reply)
     logger.error("A request to a rollout store failed", exc_info=error)

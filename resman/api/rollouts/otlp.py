@@ -1,31 +1,30 @@
 """OTLP over HTTP. Traces become spans, and the other signals are not implemented."""
 
-import asyncio
 import gzip
 import zlib
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import suppress
 from io import BytesIO
-from typing import Any
 
 from starlette.responses import Response
 
 from jobs.errors import DomainError
+from jobs.rollouts.batches import Change
+from jobs.rollouts.ledger import Ledger
 from jobs.rollouts.spans import add_spans
 from jobs.workspaces.files import TooLargeError
 from resman.api.rollouts.bodies import MAX_BODY_BYTES
-from resman.api.rollouts.committer import Committer
+from resman.api.rollouts.committer import SMALL_WEIGHT, Committer
 from resman.api.rollouts.errors import BadRequestError
 from resman.api.rollouts.routing import Call, Needs, Operation
 
 PROTOBUF = "application/x-protobuf"
 OTHER_SIGNALS = ("/v1/metrics", "/v1/logs", "/v1/development/profiles")
+BYTE_WEIGHT = 4  # of an unpacked export, since protobuf is denser than JSON and slower to read
 
 
 class Otlp:
     def __init__(self, committer: Committer) -> None:
         self._committer = committer
-        self._decoder = ThreadPoolExecutor(1, thread_name_prefix="otlp")  # one, so that peaks of memory do not add up
 
     def operations(self) -> list[Operation]:
         others = [Operation("POST", path, Needs.READING, _not_implemented) for path in OTHER_SIGNALS]
@@ -34,24 +33,34 @@ class Otlp:
     async def _traces(self, call: Call) -> Response:
         from resman.api.rollouts import otlp_spans  # protobuf takes memory that most installations never need
 
-        def decode() -> tuple[bytes, list[dict[str, Any]], int]:
-            body = _unpacked(call)
-            return body, *otlp_spans.read(body)
+        def prepare() -> Change[bytes]:
+            spans, unrouted = otlp_spans.read(_unpacked(call, MAX_BODY_BYTES))
+            change = add_spans(spans)
+
+            def apply(ledger: Ledger) -> bytes:
+                refused = [str(each) for each in change.apply(ledger) if isinstance(each, DomainError)]
+                return otlp_spans.response([otlp_spans.UNROUTED] * unrouted + refused)
+
+            return Change(apply, change.rollout_ids, change.span_keys, change.rows)
 
         try:
-            body, spans, unrouted = await asyncio.get_running_loop().run_in_executor(self._decoder, decode)
+            return _reply(call, await self._committer.commit(call, prepare, _weight(call)), 200)
         except (BadRequestError, TooLargeError) as error:
             return _reply(call, otlp_spans.status(str(error)), 413 if isinstance(error, TooLargeError) else 400)
-        outcomes = await self._committer.commit(replace(call, body=body), add_spans(spans)) if spans else []
-        reasons = [otlp_spans.UNROUTED] * unrouted + [str(each) for each in outcomes if isinstance(each, DomainError)]
-        return _reply(call, otlp_spans.response(reasons), 200)
 
 
 async def _not_implemented(call: Call) -> Response:
     return Response(status_code=501)
 
 
-def _unpacked(call: Call) -> bytes:
+def _weight(call: Call) -> int:
+    """It unpacks no more than a small write may have."""
+    with suppress(TooLargeError):
+        return BYTE_WEIGHT * len(_unpacked(call, SMALL_WEIGHT // BYTE_WEIGHT))
+    return MAX_BODY_BYTES
+
+
+def _unpacked(call: Call, limit: int) -> bytes:
     headers = call.request.headers
     if _bare(headers.get("content-type", "")) != PROTOBUF:
         raise BadRequestError(f"The Content-Type must be {PROTOBUF}.")
@@ -59,18 +68,18 @@ def _unpacked(call: Call) -> bytes:
         case "" | "identity":
             return call.body
         case "gzip":
-            return _gunzipped(call.body)
+            return _gunzipped(call.body, limit)
     raise BadRequestError("The only Content-Encoding is gzip.")
 
 
-def _gunzipped(packed: bytes) -> bytes:
+def _gunzipped(packed: bytes, limit: int) -> bytes:
     try:
         with gzip.GzipFile(fileobj=BytesIO(packed)) as file:
-            body = file.read(MAX_BODY_BYTES + 1)
+            body = file.read(limit + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise BadRequestError(f"The body is not valid gzip: {error}.") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise TooLargeError(f"Unpacked, the body is larger than {MAX_BODY_BYTES:,} bytes.")
+    if len(body) > limit:
+        raise TooLargeError(f"Unpacked, the body is larger than {limit:,} bytes.")
     return body
 
 

@@ -1,6 +1,5 @@
 """Rows as the protocol's JSON text. Users' values are stored as JSON text, and are spliced in unparsed."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from starlette.responses import Response
@@ -14,10 +13,6 @@ NULL = "null"
 
 def reply(text: str, status: int = 200) -> Response:
     return Response(text, status, media_type="application/json")
-
-
-def array(items: Iterable[str]) -> str:
-    return f"[{','.join(items)}]"
 
 
 def rollout(row: Rollout, latest: RolloutAttempt | None = None) -> str:
@@ -83,4 +78,7 @@ def resources(row: Resources, *, with_credentials: bool) -> str:
 
 
 def _object(values: dict[str, Any], **texts: str) -> str:
-    return documents.dump(values)[:-1] + "".join(f',"{key}":{text}' for key, text in texts.items()) + "}"
+    parts = [documents.dump(values)[:-1]]
+    for key, text in texts.items():
+        parts += [f',"{key}":', text]
+    return "".join([*parts, "}"])

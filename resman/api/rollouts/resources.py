@@ -1,19 +1,20 @@
 """Writing and reading a store's resources."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 
+from django.db.models import Q
 from pydantic import BaseModel, Field, RootModel
 from starlette.responses import Response
 
 from jobs.models import Resources
 from jobs.rollouts import reading, resources
-from resman.api.rollouts import lists, rendering
+from jobs.rollouts.batches import Change
+from resman.api.rollouts import rendering
 from resman.api.rollouts.committer import Committer
+from resman.api.rollouts.replies import Replies
 from resman.api.rollouts.routing import Call, Needs, Operation
 from resman.api.rollouts.searches import ResourcesSearch
-from resman.api.streaming.threads import DatabaseThreads
 
 
 class Llm(BaseModel):
@@ -35,9 +36,8 @@ class NamedResources(RootModel[dict[str, Annotated[Llm | PromptTemplate, Field(d
 
 
 class StoreResources:
-    def __init__(self, threads: DatabaseThreads, committer: Committer) -> None:
-        self._threads = threads
-        self._committer = committer
+    def __init__(self, committer: Committer, replies: Replies) -> None:
+        self._committer, self._replies = committer, replies
 
     def operations(self) -> list[Operation]:
         return [
@@ -50,24 +50,28 @@ class StoreResources:
 
     async def _list(self, call: Call) -> Response:
         source = reading.resources(call.store_id)
-        return await lists.page(self._threads, ResourcesSearch.read(call), source, partial(_render, call))
+        return await self._replies.page(ResourcesSearch.read(call), source, partial(_render, call))
 
     async def _latest(self, call: Call) -> Response:
-        return await self._one(call, partial(resources.latest, call.store_id))
+        return await self._one(call, reading.is_latest_resources(call.store_id))
 
     async def _by_id(self, call: Call) -> Response:
-        return await self._one(call, partial(resources.find, call.store_id, call.path["resources_id"]))
+        return await self._one(call, Q(public_id=call.path["resources_id"]))
 
-    async def _one(self, call: Call, find: Callable[[], Resources | None]) -> Response:
-        row = await self._threads.run(find)
-        return rendering.reply(_render(call, row) if row else rendering.NULL)
+    async def _one(self, call: Call, wanted: Q) -> Response:
+        reply = await self._replies.one(reading.resources(call.store_id), wanted, partial(_render, call))
+        return reply or rendering.reply(rendering.NULL)
 
     async def _write(self, call: Call) -> Response:
-        # `model_dump` would refuse a lone surrogate in a key.
-        named = {name: dict(resource) for name, resource in call.parse(NamedResources).root.items()}
         public_id = call.path.get("resources_id")
-        row = await self._committer.commit(call, resources.write(public_id, named))
-        return rendering.reply(_render(call, row), 201 if public_id is None else 200)
+
+        def prepare() -> Change[str]:
+            # `model_dump` would refuse a lone surrogate in a key.
+            named = {name: dict(resource) for name, resource in call.parse(NamedResources).root.items()}
+            change = resources.write(public_id, named)
+            return Change(lambda ledger: _render(call, change.apply(ledger)))
+
+        return self._replies.written(await self._committer.commit(call, prepare), 201 if public_id is None else 200)
 
 
 def _render(call: Call, row: Resources) -> str:

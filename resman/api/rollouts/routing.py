@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from django.http import HttpResponse
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -19,7 +19,8 @@ from resman.api.parsing import Shape
 from resman.api.rollouts.authentication import admit
 from resman.api.rollouts.bodies import MAX_BODY_BYTES, read_json
 from resman.api.rollouts.errors import refuse, reply_for
-from resman.api.streaming.bridge import read_body, starlette_response
+from resman.api.sharing import callers
+from resman.api.sharing.bodies import Bodies
 
 MOUNT = re.compile(r"(?:/stores/(?P<store>[^/]+))?(?P<path>/v1/.*)", re.DOTALL)
 
@@ -40,7 +41,10 @@ class Call:
         return read_json(self.body)
 
     def parse(self, shape: type[Shape], *, optional: bool = False) -> Shape:
-        data = self.json()
+        return self.validate(shape, self.json(), optional=optional)
+
+    @staticmethod
+    def validate(shape: type[Shape], data: Any, *, optional: bool = False) -> Shape:
         if data is None and not optional:
             raise InvalidError([Problem((), "The request needs a JSON body.", "missing")])
         return parsing.parse(shape, {} if data is None else data, "body")
@@ -67,27 +71,31 @@ HEALTHY = b'{"status":"ok"}'
 class StoreRoutes:
     """Of the operations that fit a request, the one with the fewest parameters takes it."""
 
-    def __init__(self, operations: Sequence[Operation], otherwise: ASGIApp) -> None:
+    def __init__(self, operations: Sequence[Operation], bodies: Bodies, otherwise: ASGIApp) -> None:
         by_parameters = sorted(operations, key=lambda operation: operation.path.count("{"))
         self._patterns = [(compile_path(operation.path)[0], operation) for operation in by_parameters]
-        self._otherwise = otherwise
+        self._bodies, self._otherwise = bodies, otherwise
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or not (mount := MOUNT.fullmatch(scope["path"])):
             return await self._otherwise(scope, receive, send)
-        try:
-            reply = await self._answer(Request(scope, receive), mount["store"] or DEFAULT_STORE, mount["path"])
-        except Exception as error:
-            reply = reply_for(error)
-        return await reply(scope, receive, send) if reply else None
+        request, store_name = Request(scope, receive), mount["store"] or DEFAULT_STORE
+        async with AsyncExitStack() as until_sent:
+            try:
+                reply = await self._answer(request, store_name, mount["path"], until_sent)
+            except ClientDisconnect:
+                return None
+            except Exception as error:
+                reply = reply_for(error)
+            return await reply(scope, receive, send)
 
-    async def _answer(self, request: Request, store_name: str, path: str) -> ASGIApp | None:
+    async def _answer(self, request: Request, store_name: str, path: str, until_sent: AsyncExitStack) -> ASGIApp:
         method = request.method
         if (method, path) == ("GET", HEALTH_PATH):
             return Response(HEALTHY, media_type="application/json")
         for pattern, operation in self._patterns:
             if operation.method == method and (found := pattern.fullmatch(path)):
-                return await _serve(operation, request, store_name, found.groupdict())
+                return await self._serve(operation, request, store_name, found.groupdict(), until_sent)
         allowed = {operation.method for pattern, operation in self._patterns if pattern.fullmatch(path)}
         if path == HEALTH_PATH:
             allowed.add("GET")
@@ -95,16 +103,14 @@ class StoreRoutes:
             return refuse(405, f"This route does not take {method}.", {"Allow": ", ".join(sorted(allowed))})
         return refuse(404, "A rollout store has no such route.")
 
-
-async def _serve(operation: Operation, request: Request, store_name: str, path: dict[str, str]) -> ASGIApp | None:
-    """None if the caller left. The token comes first, so that a stranger cannot make us hold a large body."""
-    admitted = await admit(request, store_name)
-    if operation.needs is Needs.WRITING and not admitted.may_write:
-        raise ForbiddenError("This token may read the store, but not write to it.")
-    body = await read_body(request.scope, request.receive, MAX_BODY_BYTES)
-    if body is None:
-        return None
-    if isinstance(body, HttpResponse):
-        return starlette_response(body)
-    call = Call(request, store_name, admitted.store_id, admitted.runner_job_id, path, body, admitted.may_write)
-    return await operation.handle(call)
+    async def _serve(
+        self, operation: Operation, request: Request, store_name: str, path: dict[str, str], until_sent: AsyncExitStack
+    ) -> ASGIApp:
+        """The token comes first, so that a stranger cannot make us hold a body."""
+        admitted = await admit(request, store_name)
+        if operation.needs is Needs.WRITING and not admitted.may_write:
+            raise ForbiddenError("This token may read the store, but not write to it.")
+        until_sent.enter_context(callers.serving(admitted.user_id))
+        body = await until_sent.enter_async_context(self._bodies.read(request.scope, request.receive, MAX_BODY_BYTES))
+        call = Call(request, store_name, admitted.store_id, admitted.runner_job_id, path, body, admitted.may_write)
+        return await operation.handle(call)

@@ -18,8 +18,9 @@ from jobs.rollouts.errors import UnknownError
 from jobs.rollouts.watchdog import settle_overdue
 from jobs.workspaces.files import UnavailableError
 from resman.api.errors import DATABASE_ERRORS
-from resman.api.rollouts import lists, rendering
+from resman.api.rollouts import rendering
 from resman.api.rollouts.authentication import admit
+from resman.api.rollouts.replies import Replies
 from resman.api.rollouts.routing import Call, Needs, Operation
 from resman.api.rollouts.searches import RolloutIds
 from resman.api.streaming.bridge import until_client_leaves
@@ -77,8 +78,8 @@ class Finishes:
 
 
 class Waits:
-    def __init__(self, threads: DatabaseThreads) -> None:
-        self._threads = threads
+    def __init__(self, threads: DatabaseThreads, replies: Replies) -> None:
+        self._threads, self._replies = threads, replies
         self._finishes = Finishes(threads)
 
     def operations(self) -> list[Operation]:
@@ -98,7 +99,7 @@ class Waits:
                 leaving.cancel()
         await self._threads.run(partial(settle_overdue, call.store_id))
         finished = partial(reading.finished, call.store_id, wait.rollout_ids)
-        return await lists.array(self._threads, finished, rendering.rollout)
+        return await self._replies.array(finished, rendering.rollout)
 
     async def _hold(self, call: Call, wait: Wait, leaving: asyncio.Task[None]) -> None:
         """All must finish, so it is enough to watch one of them at a time."""

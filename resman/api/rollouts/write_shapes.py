@@ -19,6 +19,7 @@ def _indexable(identifier: str) -> str:
 
 
 WorkerId = Annotated[str, AfterValidator(_indexable)]
+ResourcesId = Annotated[str, AfterValidator(_indexable)]
 Seconds = Annotated[float | None, AfterValidator(documents.finite)]
 Mode = Literal["train", "val", "test"]
 AttemptStatus = Literal["preparing", "running", "failed", "succeeded", "unresponsive", "timeout"]
@@ -36,7 +37,7 @@ class Config(BaseModel):
 class NewRollout(BaseModel):
     input: Any
     mode: Mode | None = None
-    resources_id: str | None = None
+    resources_id: ResourcesId | None = None
     config: Config | None = None
     metadata: dict[str, Any] | None = None
 
@@ -82,7 +83,7 @@ class RolloutUpdate(Update):
 
     input: Any = None
     mode: Mode | None = None
-    resources_id: str | None = None
+    resources_id: ResourcesId | None = None
     status: RolloutStatus | None = None
     config: Config | None = None
     metadata: dict[str, Any] | None = None

@@ -1,8 +1,13 @@
 """The operations that write rollouts, attempts, spans and workers.
 
-Each reply is rendered inside its change, before the next change of the batch alters the same rows.
+Each function parses a call into a change. Its reply is rendered inside the change, before the next change of the batch
+alters the same rows.
 """
 
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -11,114 +16,153 @@ from jobs.errors import DomainError
 from jobs.rollouts import attempts, documents, spans, work
 from jobs.rollouts.batches import Change
 from jobs.rollouts.ledger import Ledger
+from resman.api.errors import InvalidRequestError
 from resman.api.parsing import parse
 from resman.api.rollouts import rendering
 from resman.api.rollouts import write_shapes as shapes
-from resman.api.rollouts.committer import Committer
+from resman.api.rollouts.committer import ROW_WEIGHT, Committer
+from resman.api.rollouts.replies import Replies, packed_array
 from resman.api.rollouts.routing import Call, Needs, Operation
+
+Reply = str | list[bytes]
+Prepare = Callable[[Call], Change[Reply]]
+
+PAUSE_SECONDS = 0.0005  # between two slices of a large body, in which other threads get the interpreter
+
+
+def enqueue(call: Call) -> Change[Reply]:
+    wanted = _wanted_rollouts(call)
+
+    def apply(ledger: Ledger) -> Reply:
+        return packed_array(map(rendering.rollout, made) for made in work.enqueue_in_slices(ledger, wanted))
+
+    return Change(apply, rows=len(wanted))
+
+
+def dequeue(call: Call) -> Change[Reply]:
+    body = call.parse(shapes.Dequeue, optional=True)
+
+    def apply(ledger: Ledger) -> Reply:
+        slices = work.dequeue_in_slices(ledger, body.limit, body.worker_id, call.runner_job_id)
+        return packed_array((rendering.rollout(*attempted) for attempted in claimed) for claimed in slices)
+
+    return Change(apply, rows=body.limit)
+
+
+def start_rollout(call: Call) -> Change[Reply]:
+    body = call.parse(shapes.StartRollout)
+    wanted, worker_id = body.columns(), body.worker_id
+    return Change(lambda ledger: rendering.rollout(*work.start_rollout(ledger, wanted, worker_id, call.runner_job_id)))
+
+
+def start_attempt(call: Call) -> Change[Reply]:
+    rollout_id, body = call.path["rollout_id"], call.parse(shapes.StartAttempt, optional=True)
+
+    def apply(ledger: Ledger) -> Reply:
+        return rendering.rollout(*work.start_attempt(ledger, rollout_id, body.worker_id, call.runner_job_id))
+
+    return Change(apply, [rollout_id])
+
+
+def update_rollout(call: Call) -> Change[Reply]:
+    rollout_id, body = call.path["rollout_id"], call.parse(shapes.RolloutUpdate)
+    body.refuse_nulls()
+    values, status = body.columns(), body.status
+
+    def apply(ledger: Ledger) -> Reply:
+        return rendering.rollout(work.update_rollout(ledger, rollout_id, values, status))
+
+    return Change(apply, [rollout_id])
+
+
+def update_attempt(call: Call) -> Change[Reply]:
+    rollout_id, body = call.path["rollout_id"], call.parse(shapes.AttemptUpdate)
+    body.refuse_nulls()
+    values: dict[str, Any] = dict(body) | {"metadata": _text_if_sent(body.metadata)}
+
+    def apply(ledger: Ledger) -> Reply:
+        rollout, attempt = attempts.find(ledger, rollout_id, call.path["attempt_id"])
+        attempts.update(ledger, rollout, attempt, **values)
+        return rendering.attempt(attempt, rollout_id)
+
+    return Change(apply, [rollout_id])
+
+
+def update_worker(call: Call) -> Change[Reply]:
+    worker_id = parse(shapes.WorkerPath, call.path, "path").worker_id
+    body = call.parse(shapes.WorkerUpdate, optional=True)
+    body.refuse_nulls()
+    stats = _text_if_sent(body.heartbeat_stats)
+    return Change(lambda ledger: rendering.worker(work.hear_worker(ledger, worker_id, stats)))
+
+
+def next_sequence_id(call: Call) -> Change[Reply]:
+    rollout_id = call.parse(shapes.NextSequenceId).rollout_id
+
+    def apply(ledger: Ledger) -> Reply:
+        return documents.dump({"sequence_id": spans.next_sequence_id(ledger, rollout_id)})
+
+    return Change(apply, [rollout_id])
+
+
+def add_span(call: Call) -> Change[Reply]:
+    change = spans.add_spans([call.parse(shapes.NewSpan).model_dump()])
+
+    def apply(ledger: Ledger) -> Reply:
+        (outcome,) = change.apply(ledger)
+        if isinstance(outcome, DomainError):
+            raise outcome
+        return outcome or rendering.NULL
+
+    return Change(apply, change.rollout_ids, change.span_keys)
+
+
+ROUTES: dict[Prepare, tuple[str, int]] = {  # the path of each, and the status of its reply
+    enqueue: ("/queues/rollouts/enqueue", 201),
+    dequeue: ("/queues/rollouts/dequeue", 200),
+    add_span: ("/spans", 201),
+    next_sequence_id: ("/spans/next", 200),
+    start_rollout: ("/rollouts", 201),
+    update_rollout: ("/rollouts/{rollout_id}", 200),
+    start_attempt: ("/rollouts/{rollout_id}/attempts", 201),
+    update_attempt: ("/rollouts/{rollout_id}/attempts/{attempt_id}", 200),
+    update_worker: ("/workers/{worker_id}", 200),
+}
 
 
 class Writes:
-    def __init__(self, committer: Committer) -> None:
-        self._committer = committer
+    def __init__(self, committer: Committer, replies: Replies) -> None:
+        self._committer, self._replies = committer, replies
 
     def operations(self) -> list[Operation]:
-        handlers = {
-            "/queues/rollouts/enqueue": self.enqueue,
-            "/queues/rollouts/dequeue": self.dequeue,
-            "/spans": self.add_span,
-            "/spans/next": self.next_sequence_id,
-            "/rollouts": self.start_rollout,
-            "/rollouts/{rollout_id}": self.update_rollout,
-            "/rollouts/{rollout_id}/attempts": self.start_attempt,
-            "/rollouts/{rollout_id}/attempts/{attempt_id}": self.update_attempt,
-            "/workers/{worker_id}": self.update_worker,
-        }
-        return [Operation("POST", f"/v1/agl{path}", Needs.WRITING, handle) for path, handle in handlers.items()]
+        return [
+            Operation("POST", f"/v1/agl{path}", Needs.WRITING, partial(self._serve, prepare, status))
+            for prepare, (path, status) in ROUTES.items()
+        ]
 
-    async def enqueue(self, call: Call) -> Response:
-        wanted = [rollout.columns() for rollout in call.parse(shapes.Enqueue).rollouts]
+    async def _serve(self, prepare: Prepare, status: int, call: Call) -> Response:
+        rows = call.body.count(b'"input"') if prepare is enqueue else 0  # a guess, made without parsing
+        reply = await self._committer.commit(call, partial(prepare, call), rows * ROW_WEIGHT)
+        return self._replies.written(reply, status)
 
-        def apply(ledger: Ledger) -> str:
-            return rendering.array(map(rendering.rollout, work.enqueue(ledger, wanted)))
 
-        return await self._commit(call, Change(apply), 201)
-
-    async def dequeue(self, call: Call) -> Response:
-        body = call.parse(shapes.Dequeue, optional=True)
-
-        def apply(ledger: Ledger) -> str:
-            claimed = work.dequeue(ledger, body.limit, body.worker_id, call.runner_job_id)
-            return rendering.array(rendering.rollout(*attempted) for attempted in claimed)
-
-        return await self._commit(call, Change(apply))
-
-    async def start_rollout(self, call: Call) -> Response:
-        body = call.parse(shapes.StartRollout)
-        wanted = body.columns()
-
-        def apply(ledger: Ledger) -> str:
-            return rendering.rollout(*work.start_rollout(ledger, wanted, body.worker_id, call.runner_job_id))
-
-        return await self._commit(call, Change(apply), 201)
-
-    async def start_attempt(self, call: Call) -> Response:
-        rollout_id, body = call.path["rollout_id"], call.parse(shapes.StartAttempt, optional=True)
-
-        def apply(ledger: Ledger) -> str:
-            return rendering.rollout(*work.start_attempt(ledger, rollout_id, body.worker_id, call.runner_job_id))
-
-        return await self._commit(call, Change(apply, [rollout_id]), 201)
-
-    async def update_rollout(self, call: Call) -> Response:
-        rollout_id, body = call.path["rollout_id"], call.parse(shapes.RolloutUpdate)
-        body.refuse_nulls()
-        values = body.columns()
-
-        def apply(ledger: Ledger) -> str:
-            return rendering.rollout(work.update_rollout(ledger, rollout_id, values, body.status))
-
-        return await self._commit(call, Change(apply, [rollout_id]))
-
-    async def update_attempt(self, call: Call) -> Response:
-        rollout_id, body = call.path["rollout_id"], call.parse(shapes.AttemptUpdate)
-        body.refuse_nulls()
-        values: dict[str, Any] = dict(body) | {"metadata": _text_if_sent(body.metadata)}
-
-        def apply(ledger: Ledger) -> str:
-            rollout, attempt = attempts.find(ledger, rollout_id, call.path["attempt_id"])
-            attempts.update(ledger, rollout, attempt, **values)
-            return rendering.attempt(attempt, rollout_id)
-
-        return await self._commit(call, Change(apply, [rollout_id]))
-
-    async def update_worker(self, call: Call) -> Response:
-        worker_id = parse(shapes.WorkerPath, call.path, "path").worker_id
-        body = call.parse(shapes.WorkerUpdate, optional=True)
-        body.refuse_nulls()
-        stats = _text_if_sent(body.heartbeat_stats)
-
-        def apply(ledger: Ledger) -> str:
-            return rendering.worker(work.hear_worker(ledger, worker_id, stats))
-
-        return await self._commit(call, Change(apply))
-
-    async def next_sequence_id(self, call: Call) -> Response:
-        rollout_id = call.parse(shapes.NextSequenceId).rollout_id
-
-        def apply(ledger: Ledger) -> str:
-            return documents.dump({"sequence_id": spans.next_sequence_id(ledger, rollout_id)})
-
-        return await self._commit(call, Change(apply, [rollout_id]))
-
-    async def add_span(self, call: Call) -> Response:
-        (outcome,) = await self._committer.commit(call, spans.add_spans([call.parse(shapes.NewSpan).model_dump()]))
-        if isinstance(outcome, DomainError):
-            raise outcome
-        return rendering.reply(outcome or rendering.NULL, 201)
-
-    async def _commit(self, call: Call, change: Change[str], status: int = 200) -> Response:
-        return rendering.reply(await self._committer.commit(call, change), status)
+def _wanted_rollouts(call: Call) -> list[work.Columns]:
+    """A slice at a time, each in the place of what it was parsed from."""
+    data = call.json()
+    rollouts = data.get("rollouts") if isinstance(data, dict) else None
+    if not isinstance(rollouts, list) or len(rollouts) > work.MAX_AT_ONCE:
+        return [rollout.columns() for rollout in call.validate(shapes.Enqueue, data).rollouts]
+    for start in range(0, len(rollouts), work.SLICE_ROWS):
+        if start:
+            time.sleep(PAUSE_SECONDS)
+        some = slice(start, start + work.SLICE_ROWS)
+        try:
+            parsed = call.validate(shapes.Enqueue, {"rollouts": rollouts[some]})
+        except InvalidRequestError as error:
+            moved = [replace(it, path=("rollouts", start + int(it.path[1]), *it.path[2:])) for it in error.problems]
+            raise InvalidRequestError("body", moved) from None
+        rollouts[some] = [each.columns() for each in parsed.rollouts]
+    return rollouts
 
 
 def _text_if_sent(value: dict[str, Any] | None) -> str | None:

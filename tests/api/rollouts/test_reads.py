@@ -209,7 +209,7 @@ def test_reads_by_id_do_not_scan_a_store_that_postgresql_has_not_analysed(store)
         cursor.execute("ANALYZE jobs_rollout")
         fill(store)
         with CaptureQueriesContext(connection) as queries:
-            assert reading.rollout(store.pk, "7").store_id == store.pk
+            assert reading.rollouts(store.pk, by_id=True).small_row(Q(public_id="7"), 100).store_id == store.pk
             assert reading.newest_unfinished(store.pk, ["7", "8"])
             assert reading.finished(store.pk, ["7", "8"]).total == 0
             assert SpanSearch(rollout_id="7").run(reading.spans(store.pk, "7", "latest")).total == 0

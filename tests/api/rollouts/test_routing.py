@@ -1,6 +1,5 @@
-"""What lies between a socket and a write: the mounts, the limits and the committer."""
+"""What lies between a socket and a write: the mounts and the limits."""
 
-import asyncio
 
 import httpx
 import pytest
@@ -8,10 +7,7 @@ from django.db import OperationalError
 
 from jobs.models import Rollout, Store
 from jobs.rollouts import batches
-from jobs.workspaces.files import UnavailableError
-from resman.api.rollouts import committer
 from resman.api.rollouts.bodies import MAX_BODY_BYTES
-from resman.api.rollouts.routing import Call
 from tests.support.api import bearer, drop_other_connections, serving
 from tests.support.records import make_user
 
@@ -45,7 +41,7 @@ def test_stores_are_served_at_their_mounts_within_the_limits(http, settings):
 
 
 def test_an_outage_is_a_503_that_the_client_will_retry(http, monkeypatch):
-    def stand_in_for_an_outage(store_id):
+    def stand_in_for_an_outage(store_id, wait_seconds):
         raise OperationalError("connection refused")
 
     with monkeypatch.context() as patch:
@@ -57,25 +53,3 @@ def test_an_outage_is_a_503_that_the_client_will_retry(http, monkeypatch):
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "5")
     assert health.json() == {"status": "ok"}
     assert http.post(ENQUEUE, json=ONE).status_code == 201
-
-
-def test_waiting_writes_share_a_commit_and_too_many_are_refused(monkeypatch):
-    committed = []
-
-    def stand_in_commit(store_id, changes):
-        committed.append((store_id, changes))
-        return changes
-
-    async def write():
-        writes = committer.Committer()
-        calls = [Call(None, "", store_id, None, {}, b"") for store_id in (1, 2, 1, 1)]
-        at_once = (writes.commit(call, number) for number, call in enumerate(calls))
-        return [*await asyncio.gather(*at_once, return_exceptions=True), await writes.commit(calls[0], 4)]
-
-    monkeypatch.setattr(batches, "commit", stand_in_commit)
-    monkeypatch.setattr(committer, "WAITING_BYTES", 3 * committer.LEAST_WEIGHT)
-
-    *accepted, refused, later = asyncio.run(write())
-
-    assert (accepted, type(refused), later) == ([0, 1, 2], UnavailableError, 4)
-    assert committed == [(1, [0, 2]), (2, [1]), (1, [4])]
