@@ -21,6 +21,7 @@ from resman.api.streaming.bridge import Stream
 from resman.api.streaming.threads import DatabaseThreads
 
 SMALL_BYTES = 256 * 1024  # which a socket mostly takes at once
+PIECE_BYTES = 64 * 1024
 TOTAL_BYTES, USER_BYTES = 32 * 1024**2, 8 * 1024**2  # of values that are loaded and not yet sent
 SILENCE_SECONDS = 60
 
@@ -64,7 +65,7 @@ class Replies:
 
         def find() -> str | Listing[Row]:
             row = source.small_row(wanted, SMALL_BYTES)
-            return Listing.page(source, wanted, [], 0, None) if row is None else render(row)
+            return Listing.page(source, wanted, [], 0, None) if row is None else _rendered([row], render)[0]
 
         if isinstance(found := await self._threads.run(find), str):
             return rendering.reply(found)
@@ -83,7 +84,7 @@ class Replies:
             with snapshot():
                 listing = find()
                 is_small = listing.next_size() <= SMALL_BYTES
-                return listing, ",".join(map(render, listing.next_batch())) if is_small else ""
+                return listing, ",".join(_rendered(listing.next_batch(), render)) if is_small else ""
 
         listing, items = await self._threads.run(begin)
         if listing.has_more:
@@ -102,7 +103,7 @@ class Replies:
 
         def next_items() -> str:
             nonlocal has_items
-            texts = [render(row) for row in listing.next_batch()]
+            texts = _rendered(listing.next_batch(), render)
             needs_comma, has_items = has_items, has_items or bool(texts)
             return ",".join(["", *texts] if needs_comma else texts)
 
@@ -132,9 +133,16 @@ class Replies:
                 yield piece
 
 
+def _rendered(rows: list[Row], render: Callable[[Row], str]) -> list[str]:
+    texts = [render(row) for row in rows]
+    for row in rows:
+        vars(row).clear()  # a rollout and its attempt refer to each other, and would wait for the garbage collector
+    return texts
+
+
 def _pieces(data: bytes) -> Iterator[bytes]:
     """The server buffers all that it is given at once, and waits for the caller only before the next."""
-    return (data[start : start + SMALL_BYTES] for start in range(0, len(data), SMALL_BYTES))
+    return (data[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES))
 
 
 class _JsonStream(Stream):

@@ -8,13 +8,10 @@ from typing import Any
 
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpRequest, HttpResponse
-from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
-
-from resman.api.errors import refusal, too_large
 
 BODY_SILENCE_SECONDS = 60
 
@@ -73,23 +70,3 @@ class HandlersFirst:
             if match is Match.FULL:
                 return await route.handle({**scope, **matched}, receive, send)
         return await self._otherwise(scope, receive, send)
-
-
-async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes | HttpResponse | None:
-    """The body, or its refusal, or None if the client left."""
-    if int(Headers(scope=scope).get("content-length", 0)) > limit:
-        return too_large(limit)
-    body = bytearray()
-    while True:
-        try:
-            async with asyncio.timeout(BODY_SILENCE_SECONDS):
-                message = await receive()
-        except TimeoutError:
-            return refusal(408, f"The body stopped coming for {BODY_SILENCE_SECONDS} seconds.", {"Connection": "close"})
-        if message["type"] == "http.disconnect":
-            return None
-        body += message.get("body", b"")
-        if len(body) > limit:
-            return too_large(limit)
-        if not message.get("more_body"):
-            return bytes(body)

@@ -1,6 +1,5 @@
 """What lies between a socket and a write: the mounts and the limits."""
 
-
 import httpx
 import pytest
 from django.db import OperationalError
