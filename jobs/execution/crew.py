@@ -15,7 +15,7 @@ from jobs import hints, installation, tallies
 from jobs.catalogue import load_plugin
 from jobs.copies import standing
 from jobs.database import borrowed_connection, is_migrated, storable
-from jobs.execution import probing
+from jobs.execution import isolation, probing
 from jobs.execution.admitter import Admitter
 from jobs.execution.courier import Courier
 from jobs.execution.health import heartbeat_seconds
@@ -190,6 +190,8 @@ class Crew:
             self._courier.wake()
         if topic.startswith(probing.TOPIC):
             Thread(target=probing.answer, args=(self.name, topic), name="probe", daemon=True).start()
+        if topic.startswith(isolation.TOPIC):
+            Thread(target=isolation.answer, args=(self.name, topic), name="isolation", daemon=True).start()
         if topic == hints.PLUGINS_TOPIC:
             self._muster_due.set()
         for steward in self._all_stewards():

@@ -39,7 +39,7 @@ class Finding:
 
 def probe(plugins: Collection[Plugin]) -> list[Finding]:
     """What each live worker finds. For one that gives no answer, its last recorded problem."""
-    answers = _ask(plugins)
+    answers = ask(TOPIC, [str(plugin.pk) for plugin in plugins], PATIENCE_SECONDS)
     findings = [Finding(**finding) for answer in answers for finding in answer["findings"]]
     answered = {(answer["plugin_id"], answer["worker"]) for answer in answers}
     findings += [
@@ -51,13 +51,15 @@ def probe(plugins: Collection[Plugin]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.worker, finding.engine))
 
 
-def _ask(plugins: Collection[Plugin]) -> list[dict[str, Any]]:
+def ask(topic: str, questions: Collection[str], seconds: float, *, of_one_worker: bool = False) -> list[dict[str, Any]]:
+    """Every worker hears each question. Return the answers that come in time."""
     client, channel = hints.redis_client(), hints.worker_channel()
     key = f"{channel}:answers:{secrets.token_hex(8)}"
     answers: list[dict[str, Any]] = []
     with suppress(RedisError):
-        expected = sum(client.publish(channel, f"{TOPIC}{key} {plugin.pk}") for plugin in plugins)
-        give_up_at = time.monotonic() + PATIENCE_SECONDS
+        hearers = [client.publish(channel, f"{topic}{key} {question}") for question in questions]
+        expected = sum(map(bool, hearers)) if of_one_worker else sum(hearers)
+        give_up_at = time.monotonic() + seconds
         while len(answers) < expected and time.monotonic() < give_up_at:
             if popped := client.blpop([key], POLL_SECONDS):
                 answers.append(json.loads(popped[1]))
@@ -69,13 +71,16 @@ def answer(worker: str, topic: str) -> None:
     try:
         key, plugin_id = topic.removeprefix(TOPIC).split()
         findings = [asdict(finding) for finding in _try_plugin(worker, int(plugin_id))]
-        reply = json.dumps({"worker": worker, "plugin_id": int(plugin_id), "findings": findings})
-        pipeline = hints.redis_client().pipeline()
-        pipeline.rpush(key, reply)
-        pipeline.expire(key, ANSWER_LIFE_SECONDS)
-        pipeline.execute()
+        reply(key, {"worker": worker, "plugin_id": int(plugin_id), "findings": findings})
     except Exception as error:
         logger.warning("Could not answer a test of a plugin: %s", error)
+
+
+def reply(key: str, content: dict[str, Any]) -> None:
+    pipeline = hints.redis_client().pipeline()
+    pipeline.rpush(key, json.dumps(content))
+    pipeline.expire(key, ANSWER_LIFE_SECONDS)
+    pipeline.execute()
 
 
 def _try_plugin(worker: str, plugin_id: int) -> list[Finding]:

@@ -130,3 +130,7 @@ class QueueAttributes(BaseModel):
     workspace_size: Annotated[str, _matching(r"[1-9][0-9]{0,5}[MGT]i?", "a size such as 10Gi")] | None = None
     workspace_access_mode: Literal["ReadWriteOnce", "ReadWriteMany"] | None = None
     run_as_user: Annotated[int, Field(strict=True, gt=0, lt=2**31)] | None = None
+
+    def options(self) -> dict[str, Any]:
+        """For `Workload.options`."""
+        return self.model_dump(exclude={"namespace"}, exclude_defaults=True, by_alias=True)

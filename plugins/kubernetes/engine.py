@@ -1,18 +1,31 @@
 """One Kubernetes cluster."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from threading import Event
+from typing import Any
 
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import CannotRunError, RefusedError, UnreachableError
-from plugins.kubernetes import affinity, aliases, logs, marks, nodes, peers, prefetching, secrets, services, states
+from plugins.kubernetes import (
+    affinity,
+    aliases,
+    isolation,
+    logs,
+    marks,
+    nodes,
+    peers,
+    policies,
+    prefetching,
+    secrets,
+    services,
+    states,
+    waits,
+)
 from plugins.kubernetes.attributes import KubernetesAttributes
 from plugins.kubernetes.channels import ForwardedPort, PodSession
 from plugins.kubernetes.client import ApiError, Client, Json
@@ -23,6 +36,7 @@ from plugins.kubernetes.manifests import (
     INSTALLATION_LABEL,
     MAIN,
     NETWORK_LABEL,
+    OWNER_LABEL,
     PodId,
     add_link,
     collection,
@@ -41,6 +55,7 @@ from plugins.values import (
     EngineInfo,
     Failure,
     HostInfo,
+    IsolationCheck,
     LogChunk,
     Phase,
     PullPolicy,
@@ -51,8 +66,6 @@ from plugins.values import (
 
 HOSTS_SECONDS = 30
 REMOVAL_SECONDS = 20
-SLOW_START = timedelta(seconds=5)  # after this, a Pod's events are searched for why it waits
-BARE_BACK_OFF = re.compile(r'Back-off pulling image "[^"]*"')  # older kubelets leave out the registry's words
 
 
 class KubernetesEngine(Engine):
@@ -99,15 +112,8 @@ class KubernetesEngine(Engine):
         self._note(pod)
         if states.read_state(pod).phase == Phase.CREATED:
             try:
+                self._provide_network(pod, spec)
                 secrets.provide(self._client, pod, spec)
-                if spec.gang:
-                    self._shared_services.join(pod, GANG_LABEL)
-                if spec.link:
-                    self._shared_services.join(pod, NETWORK_LABEL)
-                if aliases.of(pod):
-                    aliases.rehearse(self._client, pod)
-                if spec.workload.ports:
-                    services.publish(self._client, pod, spec.workload)
             except ApiError as error:
                 self.remove(container_id)
                 raise create_error(error) from None
@@ -143,7 +149,7 @@ class KubernetesEngine(Engine):
         elif pod := self._find(pod_id):
             state = states.read_state(pod)
             if state.phase == Phase.STARTING:
-                return self._explain_wait(pod, state)
+                return waits.explain(self._client, pod, state, self._note(pod), self._attributes.pull_grace_seconds)
             if state.phase == Phase.RUNNING and aliases.of(pod):
                 if not state.ip_address:
                     return replace(state, phase=Phase.STARTING)
@@ -219,10 +225,10 @@ class KubernetesEngine(Engine):
         note.removed = True
 
     def read_mark(self, scope: str) -> str:
-        return marks.read(self._client, scope or self._client.connection.namespace, self._installation)
+        return marks.read(self._client, self._namespace(scope), self._installation)
 
     def write_mark(self, scope: str, text: str) -> None:
-        marks.write(self._client, scope or self._client.connection.namespace, self._installation, text)
+        marks.write(self._client, self._namespace(scope), self._installation, text)
 
     def usage(self, container_ids: Sequence[str]) -> Iterator[Mapping[str, Usage]]:
         by_node: dict[str, set[str]] = {}
@@ -241,19 +247,36 @@ class KubernetesEngine(Engine):
     def connect(self, container_id: str, port: int) -> Channel:
         return ForwardedPort(self._client.connection, self._running(container_id), port)
 
+    def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
+        return isolation.check_namespaces(self._client, self._attributes, self._installation, queues)
+
     def close(self) -> None:
         self.workspaces.close()
         self._client.close()
 
+    def _namespace(self, scope: str) -> str:
+        return scope or self._client.connection.namespace
+
     def _pods(self, scope: str) -> str:
-        return collection(scope or self._client.connection.namespace, "pods")
+        return collection(self._namespace(scope), "pods")
 
     def _manifest(self, spec: ContainerSpec) -> Json:
         pod = pod_manifest(peers.introduce(spec), self._installation)
         if spec.link:
-            namespace = spec.workload.scope or self._client.connection.namespace
-            add_link(pod, spec.link, f"{namespace}.svc.{self._attributes.cluster_domain}")
+            add_link(pod, spec.link, f"{self._namespace(spec.workload.scope)}.svc.{self._attributes.cluster_domain}")
         return pod
+
+    def _provide_network(self, pod: Json, spec: ContainerSpec) -> None:
+        policies.isolate_owner(self._client, pod)
+        has_ownerless_peers = False
+        if spec.gang or spec.link:
+            service = self._shared_services.join(pod, NETWORK_LABEL if spec.link else GANG_LABEL)
+            has_ownerless_peers = OWNER_LABEL not in service["metadata"]["labels"]
+        policies.open_pod(self._client, pod, spec.workload.ports, to_its_job=has_ownerless_peers)
+        if aliases.of(pod):
+            aliases.rehearse(self._client, pod)
+        if spec.workload.ports:
+            services.publish(self._client, pod, spec.workload)
 
     def _running(self, container_id: str) -> PodId:
         """A stream names its Pod by name alone, so look first that it is still this one."""
@@ -356,31 +379,6 @@ class KubernetesEngine(Engine):
             if is_silent or time.monotonic() > give_up_at:
                 raise UnreachableError(f"the node {pod['spec']['nodeName']} has not yet stopped the Pod {pod_id.name}")
             time.sleep(pause := min(2 * pause, 0.5))
-
-    def _explain_wait(self, pod: Json, state: ContainerState) -> ContainerState:
-        placed_at = states.moment(pod["status"].get("startTime"))
-        is_slow = not state.message and placed_at and datetime.now(UTC) - placed_at > SLOW_START
-        if is_slow or BARE_BACK_OFF.fullmatch(state.message):
-            state = replace(state, message=self._last_warning(PodId.of(pod)) or state.message)
-        if not state.failure:
-            return state
-        note = self._notes.keep(state.id)
-        note.troubled_since = note.troubled_since or time.monotonic()
-        is_hopeless = time.monotonic() - note.troubled_since >= self._attributes.pull_grace_seconds
-        return replace(state, phase=Phase.ENDED) if is_hopeless else state
-
-    def _last_warning(self, pod_id: PodId) -> str:
-        selector = f"involvedObject.uid={pod_id.uid},type=Warning"
-        try:
-            events = [*self._client.items(collection(pod_id.namespace, "events"), fieldSelector=selector)]
-        except ApiError:  # the right to list events is optional
-            return ""
-        telling = [
-            (event.get("lastTimestamp") or "", event["message"])
-            for event in events
-            if event.get("reason") != "FailedScheduling" and not event.get("message", "Error: ").startswith("Error: ")
-        ]
-        return max(telling, default=("", ""))[1]
 
 
 def _sighting(state: ContainerState) -> Sighting:

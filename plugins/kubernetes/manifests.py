@@ -15,6 +15,7 @@ from plugins.values import ContainerSpec, Link, Mount, PullPolicy, Resources, Wo
 INSTALLATION_LABEL = "resman.installation"
 JOB_LABEL = "resman.job"
 ATTEMPT_LABEL = "resman.attempt"
+OWNER_LABEL = "resman.owner"
 GANG_LABEL = "resman.gang"
 NETWORK_LABEL = "resman.network"
 VOLUMES_LABEL = "resman.volumes"  # on those of a flow's Pods that have any
@@ -89,7 +90,12 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         "kind": "Pod",
         "metadata": {
             "name": spec.name,
-            "labels": {INSTALLATION_LABEL: installation, JOB_LABEL: str(spec.job_id), ATTEMPT_LABEL: spec.name},
+            "labels": {
+                INSTALLATION_LABEL: installation,
+                OWNER_LABEL: spec.owner,
+                JOB_LABEL: str(spec.job_id),
+                ATTEMPT_LABEL: spec.name,
+            },
             "annotations": {"kubectl.kubernetes.io/default-container": MAIN},
         },
         "spec": {

@@ -8,7 +8,7 @@ from threading import Lock
 
 from plugins.errors import UnreachableError
 from plugins.kubernetes.client import ApiError, Client, Json
-from plugins.kubernetes.manifests import INSTALLATION_LABEL, JOB_LABEL, PodId, collection, member_hostname
+from plugins.kubernetes.manifests import INSTALLATION_LABEL, JOB_LABEL, OWNER_LABEL, PodId, collection, member_hostname
 from plugins.values import ContainerSpec
 
 TRIES = 5
@@ -25,8 +25,8 @@ class SharedServices:
         self._client = client
         self._lock = Lock()  # members are created side by side, and would keep overtaking each other
 
-    def join(self, pod: Json, label: str) -> None:
-        """The Pod's value of the label names the Service, which selects by it."""
+    def join(self, pod: Json, label: str) -> Json:
+        """Return the Service. The Pod's value of the label names it, and it selects by that."""
         for _ in range(TRIES):
             try:
                 with self._lock:
@@ -36,24 +36,25 @@ class SharedServices:
                     raise
         raise UnreachableError(f"the Service {pod['metadata']['labels'][label]} kept changing")
 
-    def _join(self, pod: Json, label: str) -> None:
+    def _join(self, pod: Json, label: str) -> Json:
         pod_id, name = PodId.of(pod), pod["metadata"]["labels"][label]
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod_id.name, "uid": pod_id.uid}
         services = collection(pod_id.namespace, "services")
         if not (service := self._client.find(f"{services}/{name}")):
-            self._client.call("POST", services, _manifest(pod, label, owner))
-            return
+            return self._client.call("POST", services, _manifest(pod, label, owner))
         owners = service["metadata"].get("ownerReferences", [])
         if all(each["uid"] != pod_id.uid for each in owners):
             change = {"resourceVersion": service["metadata"]["resourceVersion"], "ownerReferences": [*owners, owner]}
             self._client.call("PATCH", f"{services}/{name}", {"metadata": change})
+        return service
 
 
 def _manifest(pod: Json, label: str, owner: Json) -> Json:
     labels = {key: pod["metadata"]["labels"][key] for key in (INSTALLATION_LABEL, JOB_LABEL, label)}
+    whose = {key: value for key, value in pod["metadata"]["labels"].items() if key == OWNER_LABEL}
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": {"name": labels[label], "labels": labels, "ownerReferences": [owner]},
+        "metadata": {"name": labels[label], "labels": labels | whose, "ownerReferences": [owner]},
         "spec": {"clusterIP": "None", "selector": labels, "publishNotReadyAddresses": True},
     }

@@ -51,8 +51,7 @@ class KubernetesPlugin(Plugin):
                     ["mounts"],
                 )
         check_host_paths(workload.mounts, self._attributes.allowed_host_paths)
-        options = queue.model_dump(exclude={"namespace"}, exclude_defaults=True, by_alias=True)
-        return replace(workload, scope=queue.namespace or self._attributes.namespace or "", options=options)
+        return replace(workload, scope=queue.namespace or self._attributes.namespace or "", options=queue.options())
 
     def engines(self, installation: str) -> Sequence[Engine]:
         from plugins.kubernetes.engine import KubernetesEngine  # only workers pay for importing the client

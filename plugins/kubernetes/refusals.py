@@ -10,11 +10,21 @@ from plugins.errors import CannotRunError, MustWaitError, PluginError
 from plugins.kubernetes.client import ApiError
 
 PASSING_REFUSALS = ("exceeded quota", "status unknown for quota", 'serviceaccount "default" not found')
+NO_POLICY_RIGHT = re.compile(r'cannot \w+ resource "networkpolicies"')
 EXCEEDED_QUOTA = re.compile(r"exceeded quota: \S+ requested: (\S+), used: \S+ limited: (\S+)")
+
+
+def lacks_policy_rights(error: ApiError) -> bool:
+    return error.code == HTTPStatus.FORBIDDEN and bool(NO_POLICY_RIGHT.search(str(error)))
 
 
 def create_error(error: ApiError) -> PluginError:
     words = str(error)
+    if lacks_policy_rights(error):  # no job could start, and failing all of them would empty the queues
+        return MustWaitError(
+            "it needs a NetworkPolicy to keep other owners' jobs out, so an administrator must let resman create and "
+            f"get networkpolicies in its namespace ({words})"
+        )
     # A conflict that is not over the name is two writers meeting at the namespace's quota.
     is_race = error.code == HTTPStatus.CONFLICT and error.reason != "AlreadyExists"
     is_passing = error.code == HTTPStatus.FORBIDDEN and any(part in words for part in PASSING_REFUSALS)

@@ -1,5 +1,6 @@
 """Judges plugins by what the workers find."""
 
+from jobs.execution import isolation
 from jobs.execution.probing import Finding, probe
 from jobs.models import Plugin
 from resman.diagnosis import Check
@@ -10,7 +11,13 @@ def plugin_checks() -> list[Check]:
         remedy = "Add one in the admin, or declare one and run `resman apply`."
         return [Check("plugins", False, "None is registered, so jobs have nowhere to run.", remedy)]
     findings = probe(plugins)
-    return [judge(plugin, [each for each in findings if each.plugin_id == plugin.pk]) for plugin in plugins]
+    checks = [judge(plugin, [each for each in findings if each.plugin_id == plugin.pk]) for plugin in plugins]
+    names = {plugin.pk: plugin.name for plugin in plugins}
+    return checks + [
+        Check(f"isolation {names[plugin_id]}", each.holds, each.detail, each.remedy)
+        for (plugin_id, _), tried in isolation.check(findings).items()
+        for each in tried
+    ]
 
 
 def judge(plugin: Plugin, findings: list[Finding]) -> Check:

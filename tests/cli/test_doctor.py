@@ -62,6 +62,12 @@ def test_a_broken_plugin_is_named_to_administrators_alone(doctor, worker, broken
     assert doctor(RESMAN_TOKEN=tokens.issue(make_user(), "doctor")[1]) == {}
 
 
+def test_a_cluster_that_enforces_no_policy_is_named(doctor, kubernetes_queue, namespace, worker):
+    ((name, fault),) = doctor().items()
+    assert name == f"isolation {kubernetes_queue.plugin.name}"
+    assert f"does not enforce NetworkPolicies in the namespace {namespace}" in fault["detail"]
+
+
 def test_no_worker_no_plugin_and_no_redis(doctor, monkeypatch):
     assert list(doctor()) == ["workers", "plugins"]
     make_plugin(name="untried")

@@ -18,6 +18,7 @@ NEEDED = {
     "persistentvolumeclaims": "create get list delete",
     "services": "create get patch delete",
     "endpointslices": "create delete",
+    "networkpolicies": "create get",
     "secrets": "create",
     "configmaps": "create get patch",
     "events": "list",

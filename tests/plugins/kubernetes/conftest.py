@@ -14,10 +14,11 @@ ROLE = {
     "pods/portforward": "create,get",
     "endpointslices": "create,delete",
     "services": "create,get,patch,delete",
+    "networkpolicies": "create,get",
     "secrets": "create",
     "configmaps": "create,get,patch",
 }
-GROUPS = {"endpointslices": "discovery.k8s.io"}
+GROUPS = {"endpointslices": "discovery.k8s.io", "networkpolicies": "networking.k8s.io"}
 
 
 @pytest.fixture

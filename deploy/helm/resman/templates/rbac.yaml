@@ -32,6 +32,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, delete]}
   - {apiGroups: [""], resources: [services], verbs: [create, get, patch, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, get]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, patch]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -1,0 +1,46 @@
+"""The NetworkPolicies that keep other owners' Pods out. They are made before the Pod that they guard can start."""
+
+from plugins.kubernetes.client import ApiError, Client, Json
+from plugins.kubernetes.manifests import INSTALLATION_LABEL, JOB_LABEL, OWNER_LABEL, PodId, owned_by
+
+
+def isolate_owner(client: Client, pod: Json, **metadata: object) -> None:
+    """Let only its owner's Pods, of any namespace, reach it.
+
+    All of them share the policy. It is never deleted, as that could race with the next Pod's start.
+    """
+    owner = {key: pod["metadata"]["labels"].get(key, "") for key in (INSTALLATION_LABEL, OWNER_LABEL)}
+    name = "-".join(filter(None, ["resman", owner[INSTALLATION_LABEL], "owner", owner[OWNER_LABEL]]))
+    rule = {"from": [{"namespaceSelector": {}, "podSelector": {"matchLabels": owner}}]}
+    _provide(client, PodId.of(pod).namespace, {"name": name, "labels": owner, **metadata}, owner, [rule])
+
+
+def open_pod(client: Client, pod: Json, ports: tuple[int, ...], *, to_its_job: bool = False) -> None:
+    """Let anyone reach its published ports. The policy goes with the Pod.
+
+    `to_its_job` is for a job whose earlier Pods have run since before Pods bore their owner's label.
+    """
+    pod_id, metadata = PodId.of(pod), owned_by(pod)
+    rules: list[Json] = []
+    if ports:
+        rules.append({"ports": [{"protocol": "TCP", "port": port} for port in dict.fromkeys(ports)]})
+    if to_its_job:
+        job = {key: metadata["labels"][key] for key in (INSTALLATION_LABEL, JOB_LABEL)}
+        rules.append({"from": [{"podSelector": {"matchLabels": job}}]})
+    if rules:
+        name = f"{pod_id.name}-{pod_id.uid[:8]}"
+        _provide(client, pod_id.namespace, {"name": name, **metadata}, metadata["labels"], rules)
+
+
+def _provide(client: Client, namespace: str, metadata: Json, selected: Json, rules: list[Json]) -> None:
+    """It looks each time, since a policy that was deleted would otherwise leave Pods open without a sign."""
+    policies = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
+    if client.find(path := f"{policies}/{metadata['name']}"):
+        return
+    spec = {"podSelector": {"matchLabels": selected}, "policyTypes": ["Ingress"], "ingress": rules}
+    manifest = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+    try:
+        client.call("POST", policies, manifest)
+    except ApiError:
+        if not client.find(path):  # else another thread was first
+            raise
