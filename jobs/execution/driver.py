@@ -11,7 +11,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from jobs.database import borrowed_connection
-from jobs.execution import pins
+from jobs.execution import logins, pins
 from jobs.execution.assignments import Assignment
 from jobs.execution.collector import Collector
 from jobs.execution.containers import container_spec, failed, judge, revealed_workload
@@ -33,6 +33,7 @@ LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event 
 FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
 FIRST_REPLICA_SECONDS = 0.5  # between looks at whether a job's first replica runs, at the least
 LATE_START_SECONDS = 3.0  # a start that got no answer may yet arrive
+GUARD_SECONDS = 0.5  # for which it holds that an image is not private
 PREPARING = "preparing its workspace"
 
 
@@ -60,6 +61,8 @@ class Driver:
         self._engine = site.engine
         self._pull: Future[None] | None = None
         self._pull_trouble = ""
+        self._runtime_pull = logins.RuntimePull(int(assignment.owner))
+        self._is_pinned = False
         self._preparing: dict[str, Future[None]] = {}  # by workspace
         self._collector = Collector(site.engine, assignment, self._other_secrets)
         self._doubted_since: float | None = None
@@ -127,13 +130,28 @@ class Driver:
         return must_wait and not pinned_image
 
     def _pin(self, digest: str) -> None:
+        if digest:
+            self._runtime_pull.succeed()
         if digest and pins.is_unpinned(self.workload):
             self._use_image(pins.pin(self.attempt, self.workload, digest))
 
     def _use_image(self, pinned_image: str) -> None:
         if (workload := pins.pinned(self.workload, pinned_image)) is not self.workload:
             self.workload, self._pull = workload, None  # what was pulled may be another digest
-            self._assignment = replace(self._assignment, workload=workload)
+            self._assignment, self._is_pinned = replace(self._assignment, workload=workload), True
+
+    def _guard_image(self) -> None:
+        """Someone may have pulled it with a login since the attempt was loaded."""
+        assignment = self._assignment
+        if self._is_pinned or not self.workload.image or (self._pull and not assignment.runtime_places):
+            return
+        has_login = self.workload.registry_login or any(not each.variable for each in assignment.secrets)
+        if may_mark := has_login and assignment.runtime_places:
+            self._runtime_pull.begin(revealed_workload(assignment))
+        if may_mark or assignment.is_operation or time.monotonic() - assignment.loaded_at > GUARD_SECONDS:
+            with borrowed_connection():
+                self.workload = assignment.guarded()
+            self._assignment = replace(assignment, workload=self.workload)
 
     def _keep_off_barred_hosts(self, container_id: str) -> None:
         if self._assignment.runtime_places:
@@ -158,8 +176,10 @@ class Driver:
         if self.workload.workspace and not self._has_workspace(self.workload.workspace):
             return None
         self._use_image(self._assignment.pinned_image)
+        self._guard_image()
+        puller, owner_id = self._site.puller, None if self._assignment.runtime_places else int(self._assignment.owner)
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
-            pull = self._site.puller.pull_once_for(self.attempt.step_id, revealed_workload(self._assignment))
+            pull = puller.pull_once_for(self.attempt.step_id, revealed_workload(self._assignment), owner_id)
             self._pull = self._awaiting(pull)
         if self._pull and not self._has_pulled(self._pull):
             return None
@@ -172,7 +192,7 @@ class Driver:
         except ImageMissingError as error:
             if self._pull or self.workload.pull_policy == PullPolicy.NEVER:
                 raise CannotRunError(str(error), Failure.IMAGE_PULL) from error
-        self._pull = self._awaiting(self._site.puller.pull(revealed_workload(self._assignment)))
+        self._pull = self._awaiting(puller.pull(revealed_workload(self._assignment), owner_id))
         return self._create()
 
     def _has_workspace(self, name: str) -> bool:
@@ -312,6 +332,8 @@ class Driver:
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Ended):
+            if report.reason == Reason.IMAGE_PULL:
+                self._runtime_pull.fail()
             report = replace(report, message=self._collector.masked_words(self.attempt, report.message))
         self.attempt = self._site.reporter.report(report)
 

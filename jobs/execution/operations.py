@@ -7,7 +7,6 @@ from functools import cached_property
 
 from django.utils import timezone
 
-from jobs import private_images
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
 from jobs.execution.collector import FINAL_LOG_TRIES
@@ -21,7 +20,7 @@ from jobs.flows.errors import Fault, OperationError
 from jobs.flows.extraction import Extraction
 from jobs.flows.policy import definition_of
 from jobs.flows.resources import Resource
-from jobs.models import Flow, Job, Reason
+from jobs.models import Flow
 from jobs.state import Ended, Report
 from plugins.errors import CannotRunError, MustWaitError, UnreachableError
 from plugins.values import ContainerState, Phase, Volume
@@ -33,7 +32,6 @@ class OperationDriver(Driver):
     def __init__(self, assignment: Assignment, site: Site) -> None:
         super().__init__(assignment, site)
         self._resolved: Launch | None = None
-        self._image_mark: int | None = None  # if this attempt was the first to take its image for private
         self._download: Future[Volume] | None = None
         self._downloaded = 0  # of its resources, which are fetched in order
         self._output_failures = 0
@@ -68,7 +66,6 @@ class OperationDriver(Driver):
         if not all(self._has_downloaded(*each) for each in launch.resources[self._downloaded :]):
             return None
         if launch.workload:
-            self._guard_image()
             return super()._create()
         now = timezone.now()
         nothing = ContainerState(id="", phase=Phase.ENDED, exit_code=0, started_at=now, finished_at=now)
@@ -113,19 +110,6 @@ class OperationDriver(Driver):
         self._downloaded += 1
         return True
 
-    def _guard_image(self) -> None:
-        """Only now, since a download may take long, or fail."""
-        if self._pull or not self.workload.image:
-            return
-        with borrowed_connection():
-            if self.workload.registry_login:
-                self._image_mark = private_images.mark(self.workload.image, self._owner_id()) or self._image_mark
-            self.workload = private_images.guarded(self.workload)
-        self._assignment = replace(self._assignment, workload=self.workload)
-
-    def _owner_id(self) -> int:
-        return Job.objects.values_list("owner", flat=True).get(pk=self.attempt.job_id)
-
     def _give_up(self, error: CannotRunError) -> None:
         fault = error.fault if isinstance(error, OperationError) else ""
         self._report(replace(failed(self.attempt, error.failure, str(error)), fault=fault))
@@ -133,15 +117,7 @@ class OperationDriver(Driver):
     def _report(self, report: Report) -> None:
         if isinstance(report, Ended) and self.attempt.container_id:
             report = self._extraction.added_to(report, self._collector.saved_bytes)
-        if isinstance(report, Ended) and report.reason == Reason.IMAGE_PULL:
-            self._unmark_image()
         super()._report(report)
-
-    def _unmark_image(self) -> None:
-        """A wrong login must not make everyone pull the image. But a pull that was given up on may yet succeed."""
-        if self._image_mark and (self._pull is None or self._pull.done()):
-            with borrowed_connection():
-                private_images.unmark(self._image_mark)
 
 
 def driver_for(assignment: Assignment, site: Site) -> Driver:

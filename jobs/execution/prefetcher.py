@@ -7,6 +7,7 @@ from threading import Event, Thread
 
 from jobs.database import borrowed_connection
 from jobs.errors import DomainError
+from jobs.execution import logins
 from jobs.execution.keeper import Keeper
 from jobs.execution.trouble import Troubles
 from jobs.fleet import prefetching, required
@@ -76,7 +77,9 @@ class Prefetcher(Thread):
         """Return why it failed."""
         try:
             if prefetch.required.kind == RequiredKind.IMAGE:
-                self._engine.prefetch(required.image_workload(prefetch.required), str(prefetch.host))
+                workload, host = required.image_workload(prefetch.required), str(prefetch.host)
+                with logins.recorded(workload, None):
+                    self._engine.prefetch(workload, host)
             else:
                 order = required.download_order(prefetch.required)
                 with borrowed_connection():

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from threading import Lock, Semaphore, Thread
 
+from jobs.execution import logins
 from plugins.base import Engine
 from plugins.values import Workload
 
@@ -20,33 +21,39 @@ class Puller:
         self._under_way: dict[Hashable, Future[None]] = {}
         self._by_step: OrderedDict[tuple[int, str | None], Future[None]] = OrderedDict()
 
-    def pull(self, workload: Workload) -> Future[None]:
-        """Begin a pull, or join the one of this image that is under way with the same login."""
+    def pull(self, workload: Workload, owner_id: int | None) -> Future[None]:
+        """Begin a pull, or join the one of this image that is under way with the same login.
+
+        Its login goes on record under the owner. There is none where the runtime really pulls later.
+        """
         key = _key(workload)
         with self._lock:
             if key not in self._under_way:
                 self._under_way[key] = Future()
                 # A daemon, because a pull may take far longer than a worker may take to stop.
-                Thread(target=self._run, args=[workload], name="pull", daemon=True).start()
+                Thread(target=self._run, args=[workload, owner_id], name="pull", daemon=True).start()
             return self._under_way[key]
 
-    def pull_once_for(self, step_id: int, workload: Workload) -> Future[None]:
+    def pull_once_for(self, step_id: int, workload: Workload, owner_id: int | None) -> Future[None]:
         """All replicas of a step share one pull, unless it failed."""
         known = self._by_step.get((step_id, workload.image))
         if known and not (known.done() and known.exception()):
             return known
-        pull = self.pull(workload)
+        pull = self.pull(workload, owner_id)
         with self._lock:
             self._by_step[step_id, workload.image] = pull
             if len(self._by_step) > STEPS_REMEMBERED:
                 self._by_step.popitem(last=False)
         return pull
 
-    def _run(self, workload: Workload) -> None:
+    def _run(self, workload: Workload, owner_id: int | None) -> None:
         failure = None
         try:
             with self._turns:
-                self._engine.pull(workload)
+                if owner_id is None:
+                    self._engine.pull(workload)
+                else:
+                    logins.pull(self._engine, workload, owner_id)
         except Exception as error:
             failure = error
         with self._lock:

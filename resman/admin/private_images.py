@@ -12,7 +12,7 @@ from resman.admin.base import AdministratorsAdmin
 
 @admin.register(PrivateImage)
 class PrivateImageAdmin(AdministratorsAdmin):
-    list_display = ("repository", "owner", "created_at")
+    list_display = ("repository", "owner", "pulled", "created_at")
     list_select_related = ("owner",)
     search_fields = ("repository",)
 

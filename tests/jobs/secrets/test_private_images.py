@@ -1,0 +1,146 @@
+"""An image that one login has pulled serves nobody else from a host's cache."""
+
+from contextlib import suppress
+
+import pytest
+from docker.errors import NotFound
+
+from jobs import private_images
+from jobs.execution.assignments import load_assignments
+from jobs.models import Attempt, PrivateImage, Step
+from jobs.scheduling.admission import admit_waiting_jobs
+from jobs.submission.request import parse_request
+from jobs.submission.submitting import submit
+from tests.jobs.execution.test_images import repository
+from tests.support.engine import await_job, run_script
+from tests.support.flows import ANY_IMAGE, flow_queue, make_flow, run_op
+from tests.support.markets import require
+from tests.support.migrations import before_migration
+from tests.support.records import make_queue, make_secret, make_user
+from tests.support.registry import LOGIN
+from tests.support.waiting import wait_for
+
+__all__ = ["repository"]
+
+
+def own_image_job(queue, image, owner=None, **attributes):
+    attributes = {"image": image, "command": ["sh", "-c", "true"], "pull_policy": "if_missing", **attributes}
+    return submit(owner or make_user(), parse_request({"name": "own", "queue_id": queue.pk, "attributes": attributes}))
+
+
+def with_login(server, **login):
+    owner = make_user()
+    make_secret(owner, "login", registry={"server": server, **LOGIN, **login})
+    return {"owner": owner, "registry_secret": "login"}
+
+
+def reasons(*jobs):
+    return [await_job(job).reason_code for job in jobs]
+
+
+def open_queue(like):
+    return make_queue(like.plugin, attributes={**like.attributes, **ANY_IMAGE, "start_deadline_seconds": 60})
+
+
+def test_no_spelling_runs_what_anothers_login_pulled(docker_plugin, docker_lab, private_image, registry, crew):
+    queue, name = flow_queue(docker_plugin), private_image.name
+    assert reasons(own_image_job(queue, name, **with_login(registry.server, password="wrong"))) == ["image_pull"]
+    assert not PrivateImage.objects.exists()
+    login = with_login(registry.server)
+    assert reasons(own_image_job(queue, name, **login)) == [None]
+
+    image_id = docker_lab.client.api.inspect_image(name)["Id"]
+    spellings = [name, f"{name}:latest", f"{name}@{private_image.digest}", image_id, image_id[7:19]]
+    others = [own_image_job(queue, each, pull_policy="never") for each in spellings]
+    others += [make_flow(queue, run_op("a", image=name))]
+    others += [run_script(queue, "true", runtime={"image": name, "pull_policy": "never"})]
+    assert reasons(*others) == ["image_pull"] * 7
+    assert reasons(own_image_job(queue, name, **login)) == [None]
+
+
+def test_a_queues_login_serves_its_own_jobs_alone(private_image, runtime_queue, crew):
+    image, queue, other = f"{private_image.name}@{private_image.digest}", *map(open_queue, [runtime_queue] * 2)
+    wait_for(require(queue, name=image, **LOGIN).prefetches.filter(state="ready").exists, "the image")
+    assert reasons(own_image_job(queue, image), own_image_job(other, image)) == [None, "image_pull"]
+
+
+def test_a_node_serves_no_one_what_a_login_pulled(private_image, registry, kubernetes_queue, crew):
+    queue = open_queue(kubernetes_queue)
+    assert reasons(own_image_job(queue, private_image.name, **with_login(registry.server))) == [None]
+    assert PrivateImage.objects.get().pulled
+    assert reasons(own_image_job(queue, private_image.name)) == ["image_pull"]
+
+
+def test_a_public_image_that_a_login_pulled_runs_for_all(docker_plugin, docker_lab, repository, crew):
+    queue = flow_queue(docker_plugin)
+    repository.publish("1")
+    try:
+        assert reasons(own_image_job(queue, repository.name, **with_login(docker_lab.registry))) == [None]
+        assert PrivateImage.objects.get().pulled
+        assert reasons(own_image_job(queue, repository.name)) == [None]
+    finally:
+        with suppress(NotFound):
+            docker_lab.client.api.remove_image(repository.name, force=True)
+
+
+def test_a_login_that_pulled_nothing_marks_nothing(docker_plugin, docker_lab, repository, crew):
+    repository.build("mine")
+    queue, login = flow_queue(docker_plugin), with_login(docker_lab.registry)
+    job = run_script(queue, "true", runtime={"image": repository.name}, owner=login.pop("owner"), attributes=login)
+    assert (reasons(job), PrivateImage.objects.exists()) == ([None], False)
+
+
+def test_a_job_that_waited_to_start_is_guarded_anew(docker_plugin, crew, monkeypatch):
+    """The image becomes private after the attempt was loaded."""
+    monkeypatch.setattr("jobs.execution.driver.GUARD_SECONDS", 0)
+    puller = make_user()
+
+    def mark_first(driver):
+        private_images.mark("lab.invalid/app", puller.pk)
+        return False
+
+    monkeypatch.setattr("jobs.execution.driver.Driver._awaits_first_replica", mark_first)
+    pulled = []
+    monkeypatch.setattr("plugins.docker.engine.DockerEngine.pull", lambda _, workload: pulled.append(workload.image))
+    await_job(own_image_job(flow_queue(docker_plugin), "lab.invalid/app:1", pull_policy="never"))
+    assert pulled == ["lab.invalid/app:1"]
+
+
+@pytest.mark.parametrize(
+    ("pulled", "server", "policy"),
+    [(False, None, "if_missing"), (True, None, "always"), (True, "a.test", "if_missing"), (True, "b.test", "always")],
+)
+def test_a_configured_image_is_pulled_unless_its_login_is_configured_too(db, pulled, server, policy):
+    queue, runtime = flow_queue(), {"image": "a.test/app:1"}
+    PrivateImage.objects.create(repository="a.test/app", owner=make_user(), pulled=pulled)
+    if server:
+        runtime["registry_secret"] = make_secret(queue, "login", registry={"server": server, **LOGIN}).name
+    job = run_script(queue, "true", runtime=runtime)
+    admit_waiting_jobs()
+    [assignment] = load_assignments([job.attempts.get().pk])
+    assert assignment.workload.pull_policy == policy
+
+
+def test_the_upgrade_marks_what_stored_jobs_and_queues_have_pulled(db):
+    queue, login = flow_queue(), with_login("a.test")
+    make_secret(queue, "elsewhere", registry={"server": "b.test", **LOGIN})
+    ran, _, refused = (own_image_job(queue, f"a.test/{name}:1", **login) for name in ("ran", "unsure", "refused"))
+    own_image_job(queue, "a.test/no-login:1")
+    run_script(queue, "true", runtime={"image": "a.test/other-login:1", "registry_secret": "elsewhere"})
+    admit_waiting_jobs()
+    own_image_job(queue, "a.test/waiting:1", **login)
+    assert Attempt.objects.count() == 5
+    Step.objects.filter(job=ran).update(pinned_image=f"a.test/ran:1@sha256:{'0' * 64}")
+    refused.attempts.update(reason_code="image_pull")
+    require(queue, name="a.test/required:1", **LOGIN)
+    require(queue, name="a.test/public:1")
+    owner_id = login["owner"].pk
+
+    with before_migration("private_images") as apps:
+        apps.get_model("jobs", "PrivateImage").objects.create(repository="a.test/flow", owner_id=owner_id)
+    assert set(PrivateImage.objects.values_list("repository", "owner", "pulled")) == {
+        ("a.test/flow", owner_id, True),
+        ("a.test/ran", owner_id, True),
+        ("a.test/unsure", owner_id, False),
+        ("a.test/required", None, False),
+    }
