@@ -10,7 +10,8 @@ from jobs.flows.policy import definition_of, policy_of
 from jobs.flows.request import parse_flow_request
 from jobs.flows.submitting import open_flow, resolve_flow
 from jobs.models import AttemptState, Job, JobStatus, Reservation, Workspace
-from jobs.secrets.references import Reference
+from jobs.secrets import inheritance
+from jobs.secrets.references import REFERENCES, Reference
 from jobs.submission.request import CommonRequest, JobRequest, parse_request
 from jobs.submission.submitting import resolve
 from jobs.workspaces import uploads
@@ -76,7 +77,7 @@ def _rerun_plain(
     caller: access.Submitter, original: Job, hold: bool, continues: Job | None, only_replicas: list[int] | None
 ) -> Job:
     job, steps = resolve(caller, parse_request(_as_submitted(original, JobRequest, hold)), continues=continues)
-    _check_lends_nothing(original, job, [Reference(**each) for step in steps for each in step.secret_references])
+    _check_lends_nothing(original, job, REFERENCES.validate_python(steps[0].secret_references))
     job.rerun_of, job.only_replicas = original.pk, only_replicas
     job.private |= original.private
     state.open_job(job, steps)
@@ -106,6 +107,7 @@ def _rerun_flow(caller: access.Submitter, original: Job, hold: bool, continues: 
 
 def _check_lends_nothing(original: Job, job: Job, secrets: list[Reference]) -> None:
     """If someone else chose what it runs, they may read its output."""
+    inheritance.check_rerun(original, secrets)
     own_secrets = [each.name for each in secrets if each.owner_id]
     if job.owner_id != original.owner_id and (own_secrets or job.is_controller):
         lent = f"your own secret {own_secrets[0]}" if own_secrets else "a token that acts as you"

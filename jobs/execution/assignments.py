@@ -5,17 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from jobs import private_images, sql
 from jobs.models import Attempt, AttemptState
 from jobs.models.attempt import LIVE_SQL
 from jobs.models.job import WORKLOAD
-from jobs.secrets.references import Reference
+from jobs.secrets.references import REFERENCES, Reference
 from plugins.values import Link, Workload
 
 ATTEMPTS = sql.Loader(Attempt)
-REFERENCES = TypeAdapter(list[Reference])
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
     SELECT step.id, EXISTS (SELECT FROM jobs_privateimage), step.specification, step.secret_references,

@@ -1,4 +1,4 @@
-from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, LogChunk
+from jobs.models.attempt import Allocation, Attempt, AttemptState, GpuLease, LogChunk, LogMask
 from jobs.models.audit import AuditEntry
 from jobs.models.catalogue import Application, Plugin, Queue, QueueAccess, QueueState, RuntimeConfig
 from jobs.models.coordination import Installation, Lease, Worker
@@ -67,6 +67,7 @@ __all__ = [
     "Lease",
     "Leftover",
     "LogChunk",
+    "LogMask",
     "Metric",
     "MetricType",
     "MetricValue",

@@ -7,7 +7,8 @@ from pydantic import ConfigDict, TypeAdapter
 
 from jobs import crypto
 from jobs.database import bounded_transaction
-from jobs.models.attempt import LIVE_STATES, LogMask
+from jobs.models import LogMask
+from jobs.models.attempt import LIVE_STATES
 from jobs.secrets.masking import Progress
 
 _PROGRESS = TypeAdapter(tuple[Progress], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))

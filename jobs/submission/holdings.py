@@ -1,6 +1,7 @@
 """The records that submissions refer to, each read and locked once in a transaction."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from django.db.models import Q
 
@@ -13,6 +14,8 @@ from jobs.fleet.reservations import check_reservation
 from jobs.models import Job, Queue, Reservation, Secret
 from jobs.scheduling.defaults import suited_hosts
 from jobs.scheduling.values import HostView
+from jobs.secrets.inheritance import given_to
+from jobs.secrets.references import Reference
 from jobs.submission.request import JobRequest
 from jobs.submission.sources import Sources, hold_sources
 
@@ -86,6 +89,11 @@ class Holdings:
             by_queue = {each.queue_id: each for each in Secret.objects.filter(in_reach, name=name)}
             self._secrets[key] = by_queue.get(None), by_queue.get(queue.pk)
         return self._secrets[key]
+
+    @cached_property
+    def controllers_secrets(self) -> list[Reference] | None:
+        """All that the submitter can pass on, if it is a controller."""
+        return given_to(self._caller.job_id) if isinstance(self._caller, access.Controller) else None
 
     def visible_among(self, job_ids: Collection[int]) -> set[int]:
         if unknown := set(job_ids) - self._visible:

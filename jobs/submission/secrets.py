@@ -8,6 +8,7 @@ from jobs import limits
 from jobs.catalogue.images import Image
 from jobs.errors import InvalidError, Problem
 from jobs.models import Secret
+from jobs.secrets.inheritance import passed_on
 from jobs.secrets.references import Reference
 from jobs.submission.holdings import Holdings
 from jobs.submission.request import JobRequest
@@ -49,7 +50,8 @@ def resolve_secrets(
     references, problems = [], []
     for variable, wish in _wishes(request, sources, image):
         try:
-            references.append(_refer(variable, wish, holdings, request, sources, None if any_registry else image))
+            if reference := _refer(variable, wish, holdings, request, sources, None if any_registry else image):
+                references.append(reference)
         except _UnusableError as error:
             own_path = ("secret_env", variable) if variable else ("attributes", "registry_secret")
             configured_path = ("queue_id",) if wish.origin == Origin.QUEUE else ("application_id",)
@@ -78,7 +80,11 @@ def _wishes(request: JobRequest, sources: Sources, image: str | None) -> Iterato
 
 def _refer(
     variable: str | None, wish: Wish, holdings: Holdings, request: JobRequest, sources: Sources, image: str | None
-) -> Reference:
+) -> Reference | None:
+    """None for a configured login that a controller cannot pass on and the image has no use for."""
+    given = holdings.controllers_secrets
+    if given is not None and wish.origin == Origin.JOB and all(each.name != wish.name for each in given):
+        raise _not_given(wish, sources)  # first, or it would learn the names of its owner's secrets
     secret = _find(wish, holdings, sources)
     # What was configured for an application is not for whatever a submitter runs in its place.
     replaces_program = variable and wish.origin == Origin.APPLICATION and {"image", "command"} & {*request.attributes}
@@ -96,10 +102,24 @@ def _refer(
     )
     if fault := reference.fault(secret):
         raise _UnusableError(f"The secret {wish.name} {fault}")
-    is_own_login = wish.origin == Origin.JOB and secret.server
-    if is_own_login and image and registry_key(Image.parse(image).registry) != registry_key(secret.server):
+    is_unused = secret.server and image and registry_key(Image.parse(image).registry) != registry_key(secret.server)
+    if is_unused and wish.origin == Origin.JOB:
         raise _UnusableError(f"The secret {wish.name} is a login to {secret.server}, and {image} is not from there")
-    return reference
+    if given is None:
+        return reference
+    if (tied := passed_on(reference, given)) or is_unused:
+        return tied
+    raise _not_given(wish, sources)
+
+
+def _not_given(wish: Wish, sources: Sources) -> _UnusableError:
+    rule = "A controller's children get only the secrets that it was given"
+    if wish.origin == Origin.JOB:
+        return _UnusableError(f"{rule}, and {wish.name} is not one of them")
+    source = f"queue {sources.queue}" if wish.origin == Origin.QUEUE else f"application {sources.application}"
+    return _UnusableError(
+        f"{rule}, and {source} gives its jobs {wish.name}. Give the controller a secret of that name and value"
+    )
 
 
 def _find(wish: Wish, holdings: Holdings, sources: Sources) -> Secret:

@@ -16,6 +16,7 @@ from rest_framework.response import Response
 
 from jobs import access
 from jobs.models import Job
+from jobs.secrets import inheritance
 from jobs.workspaces.files import Download, Listing, Upload, check_path
 from jobs.workspaces.relay import pauses
 from plugins.workspaces import BLOCK_BYTES, FileInfo
@@ -75,6 +76,7 @@ def open_download(caller: access.Caller, job_id: str, path: str) -> Download:
 def open_upload(caller: access.Caller, job_id: str, path: str, request: HttpRequest) -> Upload:
     job, declared = find_job(caller, job_id), request.headers.get("Content-Length", "")
     access.check_control(caller, job, "upload files to")
+    inheritance.check_steers(caller, job, "upload files to")
     access.check_write_files(caller, job)
     return Upload(job, parse(FilePath, {"path": path}, "path").path, int(declared) if declared.isdecimal() else 0)
 
