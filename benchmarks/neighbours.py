@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from multiprocessing import get_context
 from statistics import median
 
@@ -91,22 +90,32 @@ def _beside(load: Load, noisy: Noisy, ask: Callable[[], None], neighbour: Execut
     return times
 
 
-def run(rounds: int, names: Collection[str] = tuple(LOADS)) -> Iterator[Comparison | Ceiling]:
-    stored = scaled(100_000)
-    with running_service(**instant.ENV) as service, ProcessPoolExecutor(1, get_context("spawn")) as neighbour:
-        neighbour.submit(allow_many_open_files).result()
+def _measure(load: Load, rounds: int, neighbour: Executor) -> Iterator[Comparison | Ceiling]:
+    """On a service of its own, since web keeps much of the memory that it has once needed."""
+    stored, statuses = scaled(100_000), Counter[int]()
+    with running_service(**instant.ENV) as service:
         site, web = Site(service, stored), process_of(service, "web")
-        for load in (load for name, load in LOADS.items() if name in names):
-            noisy, statuses = replace(site.noisy, size=scaled(load.size)), Counter[int]()
-            ask, what = (site.write, "one write") if load.against_a_write else (site.read_status, "a job's status")
-            beside = partial(_beside, load, noisy, ask, neighbour, statuses)
-            with peak_megabytes({"web": web}) as peak:
-                if load.once:
-                    load.once(noisy)
-                idle, loaded = zip(*((_idle(ask), beside()) for _ in range(rounds)), strict=True)
-            title = f"With {stored:,} jobs stored: {what} beside {load.title.format(noisy.size)}"
-            replies = ", ".join(f"{count} of {status or 'none'}" for status, count in sorted(statuses.items()))
-            ours, baseline = ([median(times) for times in each] for each in (loaded, idle))
-            worst = max(map(max, loaded))
-            yield Slowdown(title, "ms", "idle", ours, baseline, at_most=MOST_SLOWDOWN, worst=worst, statuses=replies)
-            yield Ceiling("Web's peak memory under that load", "MB", peak, MOST_MEGABYTES)
+        noisy = replace(site.noisy, size=scaled(load.size))
+        ask, what = (site.write, "one write") if load.against_a_write else (site.read_status, "a job's status")
+        with peak_megabytes({"web": web}) as peak:
+            if load.once:
+                load.once(noisy)
+            times = [(_idle(ask), _beside(load, noisy, ask, neighbour, statuses)) for _ in range(rounds)]
+    yield Slowdown(
+        f"With {stored:,} jobs stored: {what} beside {load.title.format(noisy.size)}",
+        "ms",
+        "idle",
+        ours=[median(loaded) for _, loaded in times],
+        baseline=[median(idle) for idle, _ in times],
+        at_most=MOST_SLOWDOWN,
+        worst=max(max(loaded) for _, loaded in times),
+        statuses=", ".join(f"{count} of {status or 'none'}" for status, count in sorted(statuses.items())),
+    )
+    yield Ceiling("Web's peak memory under that load", "MB", peak, MOST_MEGABYTES)
+
+
+def run(rounds: int, names: Collection[str] = tuple(LOADS)) -> Iterator[Comparison | Ceiling]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as neighbour:
+        neighbour.submit(allow_many_open_files).result()
+        for name in names:
+            yield from _measure(LOADS[name], rounds, neighbour)

@@ -2,8 +2,9 @@
 
 import re
 import time
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from enum import Enum, auto
 
 from starlette.types import Scope
 
@@ -13,10 +14,16 @@ from resman.api.sharing.shares import BusyError, Shares
 WAIT_SECONDS = 30
 USER_WAITING, ADDRESS_WAITING = 2_000, 200
 SLOW_SECONDS = 0.2
-LARGE_BODY_BYTES = 64 * 1024
+HEAVY_CPU_SECONDS = 0.1
+HEAVY_BYTES = 256 * 1024
 MAX_KEPT = 10_000
 
 Kind = tuple[callers.Caller, str, int]  # who asks, the method, and the route
+
+
+class Cost(Enum):
+    HEAVY = auto()  # it computes in Python, whose threads share one core: a second would only slow everyone
+    SLOW = auto()  # it waits, mostly while PostgreSQL computes
 
 
 def kind_of(scope: Scope) -> Kind:
@@ -24,17 +31,17 @@ def kind_of(scope: Scope) -> Kind:
 
 
 class Turns:
-    """A caller may use half of the threads, but only one for slow requests.
+    """A caller may use half of the threads, but only one for heavy requests and one for slow ones.
 
-    Python's threads share one core, so each that computes slows all the others, and does its own caller no good.
-    A request is taken for slow if its body is large, or if its caller's last one of that kind was slow.
+    A request is taken to cost what its caller's last one of that kind did.
     """
 
     def __init__(self, threads: int) -> None:
         self._threads = Shares(threads, each=threads)
-        self._slow_lane = Shares(max(1, threads // 2), each=1)
+        self._lanes = {cost: Shares(threads, each=1) for cost in Cost}
+        self._costly = Shares(max(1, threads * 3 // 4), each=len(Cost))
         self._strangers = Shares(max(1, threads // 2 - 1), each=threads)
-        self._slow_kinds: dict[Hashable, None] = {}  # oldest first
+        self._costs: dict[Kind, Cost] = {}  # oldest first
 
     @asynccontextmanager
     async def take(self, kind: Kind, body_bytes: int = 0, *, patient: bool = False) -> AsyncIterator[None]:
@@ -51,19 +58,21 @@ class Turns:
         async with AsyncExitStack() as held:
             if is_stranger:  # however many addresses they have
                 await enter(held, self._strangers)
-            if body_bytes <= LARGE_BODY_BYTES and kind not in self._slow_kinds:
+            if (cost := Cost.HEAVY if body_bytes > HEAVY_BYTES else self._costs.get(kind)) is None:
                 async with AsyncExitStack() as quick:
                     await enter(quick, self._threads)
-                    if kind not in self._slow_kinds:  # those ahead in the line may have shown otherwise
+                    if (cost := self._costs.get(kind)) is None:  # those ahead in the line may have shown otherwise
                         yield
                         return
-            await enter(held, self._slow_lane)
-            await enter(held, self._threads)
+            for shares in (self._lanes[cost], self._costly, self._threads):
+                await enter(held, shares)
             yield
 
-    def record(self, kind: Kind, seconds: float) -> None:
-        self._slow_kinds.pop(kind, None)
-        if seconds > SLOW_SECONDS:
-            self._slow_kinds[kind] = None
-            if len(self._slow_kinds) > MAX_KEPT:
-                del self._slow_kinds[next(iter(self._slow_kinds))]
+    def record(self, kind: Kind, seconds: float = 0, cpu_seconds: float = 0, reply_bytes: int = 0) -> None:
+        self._costs.pop(kind, None)
+        if cpu_seconds > HEAVY_CPU_SECONDS or reply_bytes > HEAVY_BYTES:
+            self._costs[kind] = Cost.HEAVY
+        elif seconds > SLOW_SECONDS:
+            self._costs[kind] = Cost.SLOW
+        if len(self._costs) > MAX_KEPT:
+            del self._costs[next(iter(self._costs))]

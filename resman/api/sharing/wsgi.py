@@ -42,8 +42,10 @@ class _Reply:
         self._chunks: Iterator[bytes] | None = None
         self.start: Message = {}
         self.open = False
+        self.cpu_seconds = 0.0  # of the last part
 
     def next_part(self) -> bytes:
+        cpu_before = time.thread_time()
         if self._chunks is None:
             self._response = self._app(self._environ, self._start_response)
             self._chunks, self.open = iter(self._response), True
@@ -55,6 +57,7 @@ class _Reply:
                 break
         else:
             self.close()
+        self.cpu_seconds = time.thread_time() - cpu_before
         return b"".join(gathered)
 
     def close(self) -> None:
@@ -115,10 +118,12 @@ class DjangoThreads:
     async def _make_part(self, reply: _Reply, scope: Scope, unsent: AsyncExitStack, body_bytes: int = 0) -> bytes:
         kind = kind_of(scope)
         async with self._turns.take(kind, body_bytes, patient=reply.open):
-            began = time.monotonic()
+            began, is_first = time.monotonic(), not reply.open
             part = await self._in_thread(reply.next_part)
-            # In an outage of the database they must fail side by side, and not wait for one another.
-            self._turns.record(kind, 0 if reply.start["status"] == 503 else time.monotonic() - began)
+            if reply.start["status"] == 503:  # in an outage they must fail side by side, not one after another
+                self._turns.record(kind)
+            elif is_first or reply.open:  # the end of a stream says nothing of its cost
+                self._turns.record(kind, time.monotonic() - began, reply.cpu_seconds, len(part))
             if len(part) > PIECE_BYTES:  # within the turn, so that a caller who reads nothing can order no more
                 caller = callers.current()
                 holder = callers.Stranger if isinstance(caller, callers.Stranger) else caller  # all of them as one

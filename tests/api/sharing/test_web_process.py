@@ -106,8 +106,10 @@ def test_streams_draw_on_a_share_too(in_line, http, send):
     assert {reply(each).status_code for each in sockets} == {200}
 
 
-def test_slow_requests_go_one_at_a_time_and_quick_ones_pass_them(in_line, send, monkeypatch):
-    monkeypatch.setattr(turns, "SLOW_SECONDS", 0)
+@pytest.mark.parametrize("threshold", ["SLOW_SECONDS", "HEAVY_CPU_SECONDS", "HEAVY_BYTES"])
+def test_costly_requests_go_one_at_a_time_and_quick_ones_pass_them(in_line, send, monkeypatch, threshold):
+    for name in ("SLOW_SECONDS", "HEAVY_CPU_SECONDS", "HEAVY_BYTES"):
+        monkeypatch.setattr(turns, name, 0 if name == threshold else float("inf"))
     noisy = make_user()
     headers, line = bearer(noisy), f"GET {BASE}/jobs?limit=1"
     ok(reply(send(line, headers)))
