@@ -85,8 +85,11 @@ class DockerEngine(Engine):
         with suppress(ImageMissingError):
             if workload.prefers_local_build and self._origin(workload).is_local:
                 return
+        logins = images.logins(workload, self._attributes.registries)
         with self._calling() as client:
-            images.pull_image(client, workload.image, images.logins(workload, self._attributes.registries))
+            if "@" in workload.image and workload.pull_policy == PullPolicy.ALWAYS:
+                images.check_consent(client, workload.image, logins)
+            images.pull_image(client, workload.image, logins)
         self._digest.cache_clear()
         self._machine.note_pull()
 

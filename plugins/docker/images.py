@@ -12,6 +12,7 @@ from plugins.errors import CannotRunError
 from plugins.values import Failure, Workload, registry_key
 
 PULL_SILENCE_SECONDS = 300
+NO_SUCH_ROUTE = "Not Found"  # from Podman, which lacks /distribution
 
 
 def logins(workload: Workload, registries: Mapping[str, Login]) -> Mapping[str, Login]:
@@ -37,6 +38,17 @@ def pull_image(client: Client, image: str, registries: Mapping[str, Login]) -> N
                     raise _failed(image, error)
     except APIError as error:
         raise _failed(image, describe_error(error)) from None
+
+
+def check_consent(client: Client, image: str, registries: Mapping[str, Login]) -> None:
+    """Docker answers the pull of a digest that it holds from its own store, whoever asks."""
+    path, headers = f"/distribution/{image}/json", login_headers(client, image, registries)
+    try:
+        with client.open_stream("GET", path, {}, headers=headers, silence_seconds=PULL_SILENCE_SECONDS):
+            return
+    except APIError as error:
+        if describe_error(error).strip() != NO_SUCH_ROUTE:
+            raise _failed(image, describe_error(error)) from None
 
 
 def is_present(client: Client, image: str) -> bool:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import pytest
+from django.db.models import Q
 from docker.errors import NotFound
 
 from jobs import private_images
@@ -38,8 +39,14 @@ def reasons(*jobs):
     return [await_job(job).reason_code for job in jobs]
 
 
+def is_refused(job):
+    """A cluster goes on trying for a while, which is not waited for."""
+    told = job.attempts.filter(Q(message__icontains="pull") & Q(message__icontains="auth") | Q(state="succeeded"))
+    return wait_for(told.first, "the registry's answer", 90).state != "succeeded"
+
+
 def open_queue(like):
-    return make_queue(like.plugin, attributes={**like.attributes, **ANY_IMAGE, "start_deadline_seconds": 60})
+    return make_queue(like.plugin, attributes={**like.attributes, **ANY_IMAGE})
 
 
 def test_no_spelling_runs_what_anothers_login_pulled(docker_plugin, docker_lab, private_image, registry, crew):
@@ -54,21 +61,24 @@ def test_no_spelling_runs_what_anothers_login_pulled(docker_plugin, docker_lab, 
     others = [own_image_job(queue, each, pull_policy="never") for each in spellings]
     others += [make_flow(queue, run_op("a", image=name))]
     others += [run_script(queue, "true", runtime={"image": name, "pull_policy": "never"})]
-    assert reasons(*others) == ["image_pull"] * 7
-    assert reasons(own_image_job(queue, name, **login)) == [None]
+    others += [own_image_job(queue, f"{docker_lab.registry}/elsewhere@{private_image.digest}")]
+    assert reasons(*others) == ["image_pull"] * 8
+    pinned = f"{name}:latest@{private_image.digest}"
+    assert reasons(own_image_job(queue, name, **login), own_image_job(queue, pinned, **login)) == [None, None]
 
 
 def test_a_queues_login_serves_its_own_jobs_alone(private_image, runtime_queue, crew):
     image, queue, other = f"{private_image.name}@{private_image.digest}", *map(open_queue, [runtime_queue] * 2)
     wait_for(require(queue, name=image, **LOGIN).prefetches.filter(state="ready").exists, "the image")
-    assert reasons(own_image_job(queue, image), own_image_job(other, image)) == [None, "image_pull"]
+    inside, outside = own_image_job(queue, image), own_image_job(other, image)
+    assert (reasons(inside), is_refused(outside)) == ([None], True)
 
 
 def test_a_node_serves_no_one_what_a_login_pulled(private_image, registry, kubernetes_queue, crew):
     queue = open_queue(kubernetes_queue)
     assert reasons(own_image_job(queue, private_image.name, **with_login(registry.server))) == [None]
     assert PrivateImage.objects.get().pulled
-    assert reasons(own_image_job(queue, private_image.name)) == ["image_pull"]
+    assert is_refused(own_image_job(queue, private_image.name))
 
 
 def test_a_public_image_that_a_login_pulled_runs_for_all(docker_plugin, docker_lab, repository, crew):
@@ -77,7 +87,8 @@ def test_a_public_image_that_a_login_pulled_runs_for_all(docker_plugin, docker_l
     try:
         assert reasons(own_image_job(queue, repository.name, **with_login(docker_lab.registry))) == [None]
         assert PrivateImage.objects.get().pulled
-        assert reasons(own_image_job(queue, repository.name)) == [None]
+        pinned = f"{repository.name}@{Attempt.objects.get().image_digest}"
+        assert reasons(own_image_job(queue, repository.name), own_image_job(queue, pinned)) == [None, None]
     finally:
         with suppress(NotFound):
             docker_lab.client.api.remove_image(repository.name, force=True)
