@@ -9,10 +9,10 @@ from typing import Any
 
 from jobs.attributes.mistakes import Mistake
 from jobs.attributes.vocabulary import Vocabulary
+from jobs.env_values import HIDDEN
 from jobs.secret_names import SECRET_NAME
 from jobs.unknown_names import Path
 
-HIDDEN = "(hidden)"
 ADDRESSES = frozenset({"url", "server"})  # which may hold a login
 LOGIN = re.compile(r":[^:/@\s]+@(?!sha\d+:)")
 # All else under such a key of a plugin is hidden, as no one can tell what its writer called the password.

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 
 from jobs import limits
 from jobs.catalogue.images import Image, parse_pull_policy
+from jobs.env_values import check_written_out
 from jobs.errors import InvalidError, Problem
 
 Value = TypeVar("Value")
@@ -77,6 +78,7 @@ def _check_secret_variables(secret_env: Mapping[str, str]) -> None:
 
 
 def _check_env(env: Mapping[str, str]) -> None:
+    check_written_out(env)
     for name, value in env.items():
         _check_exec_string(f"{name}={value}", f"The variable {name}, with its name,")
 

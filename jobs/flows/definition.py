@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationInfo, field_
 
 from jobs import limits
 from jobs.catalogue import shapes
+from jobs.env_values import check_written_out
 from jobs.errors import InvalidError
 from jobs.flows.arguments import NO_GPUS_TO_SEE, Entrypoint, Env, RunArgs, VolumeArgs
 from jobs.flows.plan import plan_operations
@@ -97,7 +98,7 @@ class Global(Shape):
     entrypoint: Entrypoint = []
     env: Env = Field({}, repr=False)
     work_dir: shapes.WorkingDir = ""
-    variables: dict[str, str] = Field({}, repr=False)
+    variables: Annotated[dict[str, str], shapes.checked_by(check_written_out)] = Field({}, repr=False)
 
 
 class LogisticArgs(Shape):

@@ -1,9 +1,11 @@
-"""A copy of a definition that is safe to store in the clear and to show."""
+"""Copies of a definition: one that is safe to store in the clear, and one for those who only look on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
+from jobs import env_values
 from jobs.flows.syntax import LITERAL, PAIRS, SPREAD, VARIABLES
 from jobs.secret_names import SECRET_NAME
 
@@ -26,6 +28,28 @@ def hide_credentials(data: Mapping[str, Any]) -> dict[str, Any]:
     return shown
 
 
+def for_onlookers(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """From the copy without credentials, also hide the values of `env`, each of `global.variables` that they use, and
+    the logistics' URLs, which like a webhook's often are the secret."""
+    shown = deepcopy(dict(stored))
+    defaults, used = shown.get("global", {}), set[str]()
+    for part in (defaults, *(op["args"] for op in shown.get("ops", ()))):
+        if env := part.get("env"):
+            used.update(name for text in env.values() for name in _variables_in(text))
+            part["env"] = env_values.hide_values(env, but={name for name in env if LITERAL.fullmatch(env[name])})
+    if variables := defaults.get("variables"):
+        defaults["variables"] = env_values.hide_values(variables, but=variables.keys() - used)
+    for logistic in filter(None, (shown.get("logistics") or {}).values()):
+        if logistic["args"].get("endpoint"):
+            logistic["args"]["endpoint"] = env_values.HIDDEN
+    return shown
+
+
+def _variables_in(text: str) -> Iterator[str]:
+    paths = (path.replace("globals.", "global.", 1) for path in LITERAL.findall(text))
+    return (path.removeprefix(VARIABLES) for path in paths if path.startswith(VARIABLES))
+
+
 class _Hider:
     def __init__(self) -> None:
         self.variables: set[str] = set()
@@ -41,7 +65,7 @@ class _Hider:
         if not isinstance(value, str):
             return value
         if key in _JSON_SOURCES or key in _URLS:
-            self._note_variables(value)
+            self.variables.update(_variables_in(value))
         if key in _URLS and "?" in value:
             value = f"{value.partition('?')[0]}?{HIDDEN}"
         return self._without_logins(value)
@@ -60,9 +84,5 @@ class _Hider:
             return [self._hide(item) for item in value]
         if not isinstance(value, str):
             return value
-        self._note_variables(value)
+        self.variables.update(_variables_in(value))
         return value if LITERAL.fullmatch(value) else HIDDEN
-
-    def _note_variables(self, text: str) -> None:
-        paths = (path.replace("globals.", "global.", 1) for path in LITERAL.findall(text))
-        self.variables.update(path.removeprefix(VARIABLES) for path in paths if path.startswith(VARIABLES))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jobs import catalogue
+from jobs.adhoc import ADHOC_NAME, ADHOC_VERSION
 from jobs.catalogue.ancestry import lineage
 from jobs.catalogue.references import hold
 from jobs.compiled import Lookup, parameter
@@ -11,9 +12,6 @@ from jobs.errors import InvalidError
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from plugins import base
 from plugins.errors import RefusedError
-
-ADHOC_NAME = "adhoc"
-ADHOC_VERSION = "builtin"
 
 HELD_ADHOC = Lookup(
     Application.objects.current().filter(name=ADHOC_NAME, version=ADHOC_VERSION), suffix="FOR KEY SHARE"

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db.models import Q, QuerySet
+from django.db.models import JSONField, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponseRedirect
 
 from jobs import access
@@ -39,8 +39,10 @@ class ReadOnlyAdmin(admin.ModelAdmin):
         return super().get_queryset(request).filter(visible(self.model, request.user))
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        """Only equality. Django would let a list's URL spell out a hidden column letter by letter."""
-        plain = set(lookup.split("__")[1:]) <= PLAIN_LOOKUPS and "\0" not in value
+        """Only equality, and not within JSON. Django would let a list's URL spell out a hidden column, or guess it."""
+        column, *rest = lookup.split("__")
+        documents = {field.name for field in self.opts.fields if isinstance(field, JSONField)}
+        plain = column not in documents and set(rest) <= PLAIN_LOOKUPS and "\0" not in value
         return plain and super().lookup_allowed(lookup, value, request)
 
     # PostgreSQL answers a NUL with an error, where no rows is the answer.

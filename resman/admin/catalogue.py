@@ -14,6 +14,7 @@ from django.utils.decorators import method_decorator
 from django.views.decorators.debug import sensitive_post_parameters
 
 from jobs import access, catalogue, control, grants
+from jobs.access.env import shown_applications, shown_configs, shown_queues
 from jobs.attributes.records import shown_attributes
 from jobs.catalogue.amounts import Amounts
 from jobs.errors import ConflictError, ForbiddenError
@@ -48,7 +49,12 @@ class CatalogueAdmin(ReadOnlyAdmin):
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Any:
         if record := super().get_object(request, object_id, from_field):
+            record = self.shown(request, record)
             record.attributes = shown_attributes(record)
+        return record
+
+    def shown(self, request: HttpRequest, record: Any) -> Any:
+        """The record as the user may read it. Those who may change it read all of it."""
         return record
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
@@ -157,6 +163,9 @@ class QueueAdmin(CatalogueAdmin):
     list_filter = ("access", ("plugin", CurrentOnlyFilter))
     fieldsets = QUEUE_FIELDSETS
 
+    def shown(self, request: HttpRequest, record: Queue) -> Queue:
+        return shown_queues(request.user, [record])[0]
+
     def get_inlines(self, request: HttpRequest, obj: Any) -> Any:
         """A form that is sent without the grants leaves them alone."""
         return [GrantInline] if request.method != "POST" or "grants-TOTAL_FORMS" in request.POST else []
@@ -219,6 +228,9 @@ class ApplicationAdmin(CatalogueAdmin):
     search_fields = ("name", "version")
     autocomplete_fields = ("parent",)
 
+    def shown(self, request: HttpRequest, record: Application) -> Application:
+        return shown_applications(request.user, [record])[0]
+
 
 @admin.register(RuntimeConfig)
 class RuntimeConfigAdmin(CatalogueAdmin):
@@ -238,6 +250,9 @@ class RuntimeConfigAdmin(CatalogueAdmin):
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         """The pair is its identity. Changing it would be a deletion that no rule had checked."""
         return ("application", "queue") if obj else ()
+
+    def shown(self, request: HttpRequest, record: RuntimeConfig) -> RuntimeConfig:
+        return shown_configs(request.user, [record])[0]
 
     def image(self, config: RuntimeConfig) -> str | None:
         return (config.attributes or {}).get("image")

@@ -8,6 +8,8 @@ from django.db.models.functions import Length
 from django.http import HttpRequest
 
 from jobs import access
+from jobs.access.env import sees_env
+from jobs.env_values import hide_values
 from jobs.models import Attempt, Event, LogChunk, Step
 from resman.admin import display
 from resman.admin.console.log_text import LOG_LINES
@@ -28,6 +30,12 @@ class JobPartAdmin(LongListAdmin):
 class StepAdmin(JobPartAdmin):
     list_display = ("name", "job", "index")
     fields = ("job", "index", "name", "workload")
+
+    def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Step:
+        step = super().get_object(request, object_id, from_field)
+        if not sees_env(request.user, step.job):
+            step.specification["env"] = hide_values(step.workload.env)
+        return step
 
     def workload(self, step: Step) -> str:
         return display.preformatted(display.indented(step.specification))

@@ -5,6 +5,8 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import QueryDict
 
+from jobs import access
+from jobs.access.env import shown_definition
 from jobs.models import Attempt, Flow, Job, Operation
 from resman.admin import display
 from resman.admin.console import flow_graph
@@ -29,13 +31,13 @@ def attempt_at(operation: Operation | None, attempts: QuerySet[Attempt], number:
     return attempts.filter(step=operation.step, **({"number": number} if number else {})).first()
 
 
-def flow_parts(job: Job, chosen: Operation | None) -> dict[str, Any]:
+def flow_parts(user: access.Caller, job: Job, chosen: Operation | None) -> dict[str, Any]:
     flow = Flow.objects.defer("encrypted_definition", "policy").get(pk=job.pk)
     operations = flow.operations.select_related("step").defer("results").prefetch_related("exposures")
     results = (chosen and chosen.results) or {}
     return {
         "flow": flow,
-        "definition": display.indented(flow.definition),
+        "definition": display.indented(shown_definition(user, flow)),
         "groups": flow_graph.draw(list(operations.order_by("step__index"))),
         "op_size": {"width": flow_graph.WIDTH, "height": flow_graph.HEIGHT},
         "operation": chosen,

@@ -9,6 +9,7 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from jobs import access
+from jobs.access.env import shown_jobs
 from jobs.catalogue.amounts import Amounts, format_cpu
 from jobs.expiry import files_expire_at
 from jobs.models import Attempt, AttemptState, Job
@@ -38,6 +39,7 @@ def natural(text: str) -> int | None:
 
 
 def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
+    [job] = shown_jobs(user, [job])
     counts = asdict(count_replicas([job])[job.pk])
     # By step, whose index has them in this order.
     attempts = Attempt.objects.filter(step__in=list(job.steps.values_list("pk", flat=True)))
@@ -68,7 +70,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
         ],
         **_attempts(job, attempts, query),
         **_log_and_use(job, chosen),
-        **(flow_page.flow_parts(job, operation) if job.is_flow else {}),
+        **(flow_page.flow_parts(user, job, operation) if job.is_flow else {}),
         **_relatives(user, job),
     }
 

@@ -1,6 +1,6 @@
 """Plugins, queues, applications and runtime configs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from rest_framework.response import Response
 
 from jobs import access, catalogue
 from jobs.access import Ability
+from jobs.access.env import shown_applications, shown_configs, shown_queues
 from jobs.attributes.records import check_removals
 from jobs.catalogue import credentials
 from jobs.catalogue.fields import Record
@@ -152,7 +153,7 @@ class Plugins(CatalogueViewSet):
 class Queues(CatalogueViewSet):
     @operation("queues-get_queues", "List queues", query=PageQuery, reply=QueueRead)
     def list(self, request: Request) -> Response:
-        return self.page(_queues(self.user), QUEUES, partial(map, QueueRead.of))
+        return self.page(_queues(self.user), QUEUES, self._render)
 
     @reading("queues-get_queue", "Read a queue", reply=QueueRead)
     def retrieve(self, request: Request, queue_id: str) -> Response:
@@ -186,7 +187,10 @@ class Queues(CatalogueViewSet):
         return self.remove(lambda: find_queue(self.user, queue_id))
 
     def shown(self, record: Queue) -> QueueRead:
-        return QueueRead.of(record)
+        return self._render([record])[0]
+
+    def _render(self, queues: Sequence[Queue]) -> Sequence[QueueRead]:
+        return [QueueRead.of(each) for each in shown_queues(self.user, queues)]
 
     def _store(self, queue: Queue, body: QueueCreate) -> int:
         plugin = Plugin.objects.current().filter(name=body.plugin).first()
@@ -198,7 +202,7 @@ class Queues(CatalogueViewSet):
 class Applications(CatalogueViewSet):
     @operation("applications-get_applications", "List applications", query=PageQuery, reply=ApplicationRead)
     def list(self, request: Request) -> Response:
-        return self.page(Application.objects.current(), APPLICATIONS, partial(map, ApplicationRead.of))
+        return self.page(Application.objects.current(), APPLICATIONS, self._render)
 
     @reading("applications-get_application", "Read an application", reply=ApplicationRead)
     def retrieve(self, request: Request, app_id: str) -> Response:
@@ -244,7 +248,10 @@ class Applications(CatalogueViewSet):
         return self.remove(lambda: _application(app_id))
 
     def shown(self, record: Application) -> ApplicationRead:
-        return ApplicationRead.of(record)
+        return self._render([record])[0]
+
+    def _render(self, applications: Sequence[Application]) -> Sequence[ApplicationRead]:
+        return [ApplicationRead.of(each) for each in shown_applications(self.user, applications)]
 
     def _store(self, application: Application, body: ApplicationCreate) -> int:
         parent = None
@@ -268,7 +275,7 @@ class RuntimeConfigs(CatalogueViewSet):
     )
     def list(self, request: Request, app_id: str) -> Response:
         configs = _configs(self.user).filter(application=_application(app_id))
-        return self.page(configs, RUNTIME_CONFIGS, partial(map, AppRuntimeConfigRead.of))
+        return self.page(configs, RUNTIME_CONFIGS, self._render)
 
     @reading(
         "app-runtime-config-get_app_runtime_config",
@@ -326,7 +333,10 @@ class RuntimeConfigs(CatalogueViewSet):
         return self.remove(lambda: self._at(queue_id, app_id))
 
     def shown(self, record: RuntimeConfig) -> AppRuntimeConfigRead:
-        return AppRuntimeConfigRead.of(record)
+        return self._render([record])[0]
+
+    def _render(self, configs: Sequence[RuntimeConfig]) -> Sequence[AppRuntimeConfigRead]:
+        return [AppRuntimeConfigRead.of(each) for each in shown_configs(self.user, configs)]
 
     def _at(self, queue_id: str, app_id: str) -> RuntimeConfig:
         return _config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id))

@@ -64,7 +64,7 @@ class JobRead(JobOptions):
     replica_count: int
     auto_clean: bool
     resources_requested: ResourcesDefinition | None
-    env: dict[str, str]
+    env: dict[str, str] = Field(description="Each value reads `(hidden)` to those who only see the job.")
     secret_env: dict[str, str] = Field(description="The names of secrets, by variable.")
     labels: dict[str, str]
     attributes: Object
