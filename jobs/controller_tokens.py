@@ -6,6 +6,7 @@ from django.db.models import F
 from django.utils.crypto import constant_time_compare, salted_hmac
 
 from jobs.access import Controller, Scope, narrow
+from jobs.access.tokens import backed
 from jobs.models import Job
 
 PREFIX = "resman_job_"
@@ -21,9 +22,9 @@ def issue(job_id: int, internal_id: str) -> str:
 def authenticate(secret: str) -> Controller | None:
     if not (match := _TOKEN.fullmatch(secret)):
         return None
-    controllers = Job.objects.live().filter(is_controller=True, owner__is_active=True)
+    controllers = Job.objects.live().filter(backed("owner"), is_controller=True)
     scoped = controllers.annotate(queue_ids=F("scope__queue_ids"))
-    job = scoped.select_related("owner").only("internal_id", "owner").filter(pk=int(match[1])).first()
+    job = scoped.select_related("owner").only("internal_id", "owner", "token").filter(pk=int(match[1])).first()
     if job is None or not constant_time_compare(secret, issue(job.pk, job.internal_id or "")):
         return None
-    return Controller(narrow(job.owner, Scope.of(vars(job)["queue_ids"])), job.pk)
+    return Controller(narrow(job.owner, Scope.of(vars(job)["queue_ids"], token_id=job.token_id)), job.pk)

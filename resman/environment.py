@@ -1,5 +1,6 @@
 """Reads settings from the environment, with errors that name the variable."""
 
+import json
 import os
 import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -69,6 +70,27 @@ def domain(name: str) -> str:
 
 def words(name: str, default: str = "") -> list[str]:
     return (os.environ.get(name) or default).replace(",", " ").split()
+
+
+def names(name: str) -> list[str]:
+    """Parted by commas alone, since a name may hold spaces."""
+    return [each.strip() for each in text(name).split(",") if each.strip()]
+
+
+def claim_patterns(name: str) -> dict[str, list[str]]:
+    """By claim, the values of which it must have one. Numbers and booleans become text, as JSON spells them."""
+    form = '{"repository_owner_id": "65", "ref": ["refs/heads/main", "refs/tags/*"]}'
+    refusal = ImproperlyConfigured(f"{name} must be a JSON object that gives claims a value or a list, such as {form}.")
+    try:
+        given = json.loads(text(name, "{}"))
+    except ValueError:
+        raise refusal from None
+    if not isinstance(given, dict):
+        raise refusal
+    listed = {claim: value if isinstance(value, list) else [value] for claim, value in given.items()}
+    if not all(values and all(isinstance(each, str | int) for each in values) for values in listed.values()):
+        raise refusal
+    return {claim: [it if isinstance(it, str) else json.dumps(it) for it in values] for claim, values in listed.items()}
 
 
 def networks(name: str) -> list[IPv4Network | IPv6Network]:

@@ -70,6 +70,10 @@ RESMAN_OIDC_JWKS_URL = environment.web_address("RESMAN_OIDC_JWKS_URL")
 RESMAN_OIDC_USERNAME_CLAIM = environment.text("RESMAN_OIDC_USERNAME_CLAIM", "preferred_username")
 RESMAN_OIDC_GROUPS_CLAIM = environment.text("RESMAN_OIDC_GROUPS_CLAIM", "groups")
 RESMAN_OIDC_ADMIN_GROUP = environment.text("RESMAN_OIDC_ADMIN_GROUP")
+RESMAN_OIDC_ALLOWED_GROUPS = environment.names("RESMAN_OIDC_ALLOWED_GROUPS")
+RESMAN_OIDC_REQUIRED_CLAIMS = environment.claim_patterns("RESMAN_OIDC_REQUIRED_CLAIMS")
+RESMAN_OIDC_VOUCH_DAYS = environment.amount("RESMAN_OIDC_VOUCH_DAYS", 7, least=0.01, most=365)
+RESMAN_TOKEN_MODEL = "accounts.Token"  # `jobs` knows it only by this name, as it does AUTH_USER_MODEL
 
 RESMAN_DATABASE_TIMEOUT_SECONDS = environment.number("RESMAN_DATABASE_TIMEOUT_SECONDS", 30)
 DATABASES = {"default": dj_database_url.parse(environment.required("RESMAN_DATABASE_URL"), engine="resman.postgresql")}

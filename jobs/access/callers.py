@@ -21,12 +21,18 @@ class Scope:
     queue_ids: frozenset[int] | None = None  # None is every queue
     read_only: bool = False
     expires_at: datetime | None = field(default=None, compare=False)
+    token_id: int | None = field(default=None, compare=False)  # what the caller makes ends with this token
 
     @classmethod
     def of(
-        cls, queue_ids: Iterable[int] | None, *, read_only: bool = False, expires_at: datetime | None = None
+        cls,
+        queue_ids: Iterable[int] | None,
+        *,
+        read_only: bool = False,
+        expires_at: datetime | None = None,
+        token_id: int | None = None,
     ) -> Self:
-        return cls(None if queue_ids is None else frozenset(queue_ids), read_only, expires_at)
+        return cls(None if queue_ids is None else frozenset(queue_ids), read_only, expires_at, token_id)
 
     @property
     def queue_list(self) -> list[int] | None:

@@ -11,6 +11,7 @@ from django.db.models import Model
 
 from jobs import sql
 from jobs.database import borrowed_connection
+from jobs.departures import end_work_of_inactive_users
 from jobs.execution.dispatcher import dispatch_errands
 from jobs.execution.trouble import Troubles
 from jobs.fleet.measuring import run_benchmarks
@@ -44,6 +45,7 @@ CHORES: list[Chore] = [
     Chore(forget_ended_masks, every_seconds=60),
     Chore(apply_retention, every_seconds=30),
     Chore(fail_unreserved_jobs, every_seconds=5, only_with=(Reservation,)),
+    Chore(end_work_of_inactive_users, every_seconds=2, only_with=("SELECT FROM auth_user WHERE NOT is_active",)),
     Chore(fold_tallies, every_seconds=30),
     Chore(dispatch_errands, every_seconds=1.5, only_with=(Errand,)),
     Chore(forget_lapsed_offers, every_seconds=600),

@@ -10,6 +10,7 @@ from typing import TypeVar
 from django.conf import settings
 from django.utils import timezone
 
+from jobs.access.starts import why_barred
 from jobs.database import borrowed_connection
 from jobs.execution import logins, pins
 from jobs.execution.assignments import Assignment
@@ -91,6 +92,11 @@ class Driver:
     def _launch(self) -> float | None:
         if self._awaits_first_replica():
             return min(max(FIRST_REPLICA_SECONDS, _seconds_since(self.attempt.created_at) / 10), LOOK_AGAIN_SECONDS)
+        with borrowed_connection():  # at each turn, since a pull or a download may take long
+            barred = why_barred(self.attempt.job_id, self._assignment.secrets)
+        if barred:
+            self._report(Ended(self.attempt, Reason.FORBIDDEN, f"was not started, as {barred}"))
+            return None
         try:
             container_id = self._create()
         except MustWaitError as error:

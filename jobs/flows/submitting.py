@@ -77,7 +77,7 @@ def open_flow(caller: access.Submitter, resolved: ResolvedFlow) -> Job:
 
     def store_parts() -> None:
         Flow.objects.create(job=job, policy=resolved.policy.freeze(), **_definition_columns(resolved.definition))
-        _store(job, resolved.layout)
+        _store(job, resolved.layout, job.token_id)
         plan_errands(job, resolved.logistics)
 
     state.open_jobs([(job, [])], store_parts)
@@ -85,8 +85,8 @@ def open_flow(caller: access.Submitter, resolved: ResolvedFlow) -> Job:
     return job
 
 
-def deliver_definition(job: Job, data: object) -> None:
-    """Put the definition in the place of the stub, whose logistics stay.
+def deliver_definition(job: Job, data: object, token_id: int | None = None) -> None:
+    """Put the definition in the place of the stub, whose logistics stay. `token_id` is its sender's, if it was sent.
 
     Raises `ConflictError` if the flow waits for none, and `InvalidError`, after which it still waits.
     """
@@ -98,7 +98,7 @@ def deliver_definition(job: Job, data: object) -> None:
             raise InvalidError.at("definition", "ops", message="A delivered definition needs an op")
         with refusals_at("queue_id"):
             plugin = load_plugin(locked.plugin)
-        _store(locked, lay_out(locked, parsed, policy_of(flow), plugin))
+        _store(locked, lay_out(locked, parsed, policy_of(flow), plugin), token_id or job.token_id)
         require_stated_vram(locked, parsed)
         whole = {**data, "logistics": definition_of(flow)["logistics"]}
         Flow.objects.filter(pk=job.pk).update(**_definition_columns(whole))
@@ -115,11 +115,11 @@ def _definition_columns(data: dict[str, Any]) -> dict[str, Any]:
     return {"definition": redaction.hide_credentials(data), "encrypted_definition": crypto.encrypt(json.dumps(data))}
 
 
-def _store(job: Job, layout: Layout) -> None:
+def _store(job: Job, layout: Layout, token_id: int | None) -> None:
     for step in layout.steps:
         step.job_id = job.pk
     Step.objects.bulk_create(layout.steps)
     for step, operation in zip(layout.steps, layout.operations, strict=True):
         operation.step, operation.flow_id = step, job.pk
     Operation.objects.bulk_create(layout.operations)
-    ssh_keys.grant_defined(job, layout.ssh_keys)
+    ssh_keys.grant_defined(job, layout.ssh_keys, token_id)

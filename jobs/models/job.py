@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from jobs.job_addresses import new_address
 from jobs.models.catalogue import NAME_LENGTH, Application, Queue
+from jobs.models.token_field import making_token
 from plugins.values import Workload
 
 WORKLOAD = TypeAdapter(Workload)
@@ -39,6 +40,7 @@ class Reason(models.TextChoices):
     DEPENDENCY = "dependency"
     RESERVATION_ENDED = "reservation_ended"
     BUDGET = "budget"
+    FORBIDDEN = "forbidden"
     CANCELLED = "cancelled"
     LOST = "lost"
     INCOMPLETE_RESULTS = "incomplete_results"
@@ -79,6 +81,7 @@ class Job(models.Model):
     # As submitted.
     name = models.CharField(max_length=NAME_LENGTH)
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="jobs")
+    token = making_token()
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="jobs")
     application = models.ForeignKey(Application, models.PROTECT, related_name="jobs")
     parent_job = models.ForeignKey(

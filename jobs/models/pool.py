@@ -6,6 +6,7 @@ from django.db import models
 from jobs.models.catalogue import Application, Queue
 from jobs.models.job import Job
 from jobs.models.store import Store
+from jobs.models.token_field import making_token
 
 
 class RunnerPool(models.Model):
@@ -13,12 +14,15 @@ class RunnerPool(models.Model):
     queue = models.ForeignKey(Queue, models.PROTECT, related_name="+")
     application = models.ForeignKey(Application, models.PROTECT, related_name="+")
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", editable=False)
+    token = making_token()
     arguments = models.JSONField(default=list, blank=True)
     env = models.JSONField(default=dict, blank=True)
     minimum_runners = models.IntegerField(default=0)
     maximum_runners = models.IntegerField()
     rollouts_per_runner = models.IntegerField(default=1, help_text="One runner is wanted for this many that are open.")
     idle_seconds = models.IntegerField(default=60, help_text="For how long it keeps more runners than it wants.")
+
+    stopped = models.BooleanField(default=False, editable=False)  # until it is saved again; `error` says why
 
     # What the scaler remembers.
     surplus_since = models.DateTimeField(null=True, editable=False)

@@ -5,6 +5,7 @@ from django.db import models
 from django.utils import timezone
 
 from jobs.models.job import Job
+from jobs.models.token_field import making_token
 
 
 class SshKey(models.Model):
@@ -12,6 +13,7 @@ class SshKey(models.Model):
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="ssh_keys", db_index=False)
     granted_by = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    token = making_token()
     fingerprint = models.CharField(max_length=64)
     public_key = models.TextField()
     created_at = models.DateTimeField(default=timezone.now)

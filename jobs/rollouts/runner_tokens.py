@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from django.utils.crypto import constant_time_compare, salted_hmac
 
-from jobs.models import Runner
+from jobs.access.tokens import backed
+from jobs.models import Job
 
 PREFIX = "resman_runner_"
 URL_VARIABLE = "RESMAN_STORE_URL"
@@ -30,12 +31,12 @@ def variables(job_id: int, internal_id: str, env: Mapping[str, str]) -> dict[str
 
 
 def authenticate(secret: str) -> tuple[int, int] | None:
-    """The ids of the store and of the job, for as long as the job lives."""
+    """The ids of the store and of the job, for as long as the job lives and the token that saved its pool works."""
     if not (match := _TOKEN.fullmatch(secret)):
         return None
     job_id = int(match[1])
-    live = Runner.objects.filter(job=job_id, job__finished_at=None, job__owner__is_active=True)
-    if (found := live.values_list("store_id", "job__internal_id").first()) is None:
+    live = Job.objects.live().filter(backed("owner"), pk=job_id, runner__isnull=False)
+    if (found := live.values_list("runner__store", "internal_id").first()) is None:
         return None
     store_id, internal_id = found
     return (store_id, job_id) if constant_time_compare(secret, issue(job_id, internal_id or "")) else None

@@ -9,7 +9,7 @@ from jobs.state.ledger import Ledger
 # How often a replica is admitted again after its start went unconfirmed or its container was lost.
 MAX_INTERRUPTIONS = 5
 MAX_BACKOFF_SECONDS = 3600
-NEVER_STARTED = (Reason.IMAGE_PULL, Reason.START_FAILED)
+NEVER_STARTED = (Reason.IMAGE_PULL, Reason.START_FAILED, Reason.FORBIDDEN)
 STOP_WORDS: dict[str, str] = {
     Reason.PREEMPTED: "was preempted",
     Reason.RESTARTED: "was stopped, to be restarted",
@@ -76,6 +76,8 @@ def _earns_another_try(ledger: Ledger, job: Job, attempt: Attempt) -> bool:
     reason, retry = attempt.reason_code, job.retry or {}
     if reason in (Reason.PREEMPTED, Reason.RESTARTED):
         return True
+    if reason == Reason.FORBIDDEN:
+        return False
     # A lost container may have done half its work, so it runs again only where the owner allows retries at all.
     if reason == Reason.START_UNCONFIRMED or (reason == Reason.LOST and job.retry is not None):
         attempt.interruptions += 1

@@ -68,6 +68,7 @@ def new_job(
     job = Job(
         name=request.name,
         owner=owner,
+        token_id=access.scope_of(owner).token_id,
         queue=queue,
         application=sources.application,
         parent_job=holdings.parent(request),

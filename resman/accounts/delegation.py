@@ -1,4 +1,4 @@
-"""The tokens that a caller may see, revoke and issue."""
+"""The tokens that a caller may see, revoke, issue and rotate."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -31,21 +31,24 @@ def issue_as(
     queues: Sequence[int | str] | None = None,
     read_only: bool = False,
 ) -> tuple[Token, str]:
-    """What a narrowed caller leaves out, the new token inherits. `queues` holds ids or names."""
+    """What the caller leaves out, the new token inherits from theirs. `queues` holds ids or names."""
     access.check_writing(caller)
     user, own = _holder(caller, username), access.scope_of(caller)
     if expires_at and expires_at <= timezone.now():
         raise InvalidError.at("expires_at", message="This time has passed, so the token would never work.")
-    if own != access.WHOLE and own.expires_at:
-        if expires_at and expires_at > own.expires_at:
-            raise ForbiddenError(
-                f"A narrowed token cannot issue one that outlives it, at {own.expires_at.isoformat()}."
-            )
-        expires_at = expires_at or own.expires_at
     queue_ids = own.queue_ids if queues is None else _queue_ids(caller, queues)
     if Token.objects.usable().filter(user=user).count() >= MAX_USABLE_PER_USER:
         raise ConflictError(f"A user may have at most {MAX_USABLE_PER_USER:,} tokens that work. Revoke some.")
-    return tokens.issue(user, name, expires_at, access.Scope.of(queue_ids, read_only=read_only))
+    return tokens.issue(user, name, expires_at, access.Scope.of(queue_ids, read_only=read_only), by=caller)
+
+
+def rotate_as(caller: User, token: Token) -> str:
+    """Only its own line: any other token's secret could outlive the caller's, or reach further."""
+    access.check_writing(caller)
+    own_id = access.scope_of(caller).token_id
+    if own_id is None or token not in tokens.with_descendants([own_id]):
+        raise ForbiddenError("A token may rotate only itself and the tokens that came from it. Use the admin instead.")
+    return tokens.rotate(token)
 
 
 def _holder(caller: User, username: str | None) -> User:

@@ -7,6 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 
 from jobs.errors import ConflictError, InvalidError, Problem
+from resman.accounts import deactivation
 
 
 def lock_administrators() -> list[int]:
@@ -21,11 +22,34 @@ def check_an_administrator_stays(changed: User) -> None:
 
 
 @transaction.atomic
-def save_user(user: User) -> None:
-    check_an_administrator_stays(user)
+def save_user(user: User) -> deactivation.Ended | None:
+    """Return what ended, if this made the user inactive."""
+    ended = prepare_change(user)
     if user.pk is None:
         user.set_unusable_password()
     _save(user, f"A user named {user.username!r} exists.")
+    return ended
+
+
+@transaction.atomic
+def deactivate(user: User) -> deactivation.Ended | None:
+    """None if they were inactive already."""
+    user.is_active = False
+    ended = prepare_change(user)
+    user.save(update_fields=["is_active"])
+    return ended
+
+
+def prepare_change(user: User) -> deactivation.Ended | None:
+    """Every entrance calls this just before it saves a user, in the same transaction."""
+    check_an_administrator_stays(user)
+    stored = User.objects.select_for_update(no_key=True).filter(pk=user.pk).first()
+    if stored is None or stored.is_active == user.is_active:
+        return None
+    if stored.is_active:
+        return deactivation.end_all(stored)
+    deactivation.end_leftovers(stored)
+    return None
 
 
 @transaction.atomic

@@ -1,5 +1,6 @@
 from django.conf import settings
 from django.db import models
+from django.utils import timezone
 
 
 class Identity(models.Model):
@@ -10,6 +11,11 @@ class Identity(models.Model):
     subject = models.CharField(max_length=255)
     claimed_groups = models.JSONField(default=list)
     claimed_at = models.BigIntegerField(default=0)  # the `iat` of the newest token
+    vouched_at = models.DateTimeField(
+        null=True,
+        default=timezone.now,
+        help_text="When a token of the issuer last met the rule. Empty if one failed it.",
+    )
 
     class Meta:
         verbose_name = "OIDC identity"

@@ -11,7 +11,9 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from jobs import access
+from jobs.access.tokens import backed, outlived
 from jobs.errors import ConflictError, ForbiddenError, InvalidError
+from resman.accounts import tokens
 from resman.accounts.models import SigningKey
 
 MAX_PER_USER = 20  # a signature does not name its key, so each is tried
@@ -20,20 +22,22 @@ FIELD_PRIME = 2**255 - 19
 
 
 def visible_keys(caller: access.Caller) -> QuerySet[SigningKey]:
-    return SigningKey.objects.filter(user__in=access.visible_users(caller))
+    return SigningKey.objects.filter(user__in=access.visible_users(caller)).exclude(outlived())
 
 
 @transaction.atomic
 def register(user: User, name: str, public_key: str, *, any_message: bool = False) -> SigningKey:
     _check_scope(user)
     check_public_key(public_key)
-    User.objects.select_for_update(no_key=True).get(pk=user.pk)  # so that registrations take turns
+    tokens.hold_active(user)  # which also makes registrations take turns
+    user.signing_keys.filter(outlived()).delete()
     held = list(user.signing_keys.values_list("public_key", flat=True))
     if public_key in held:
         raise ConflictError("You have registered this key already.")
     if len(held) >= MAX_PER_USER:
         raise ConflictError(f"A user may have at most {MAX_PER_USER} signing keys. Delete some.")
-    return SigningKey.objects.create(user=user, name=name, public_key=public_key, any_message=any_message)
+    token_id = access.scope_of(user).token_id
+    return user.signing_keys.create(name=name, public_key=public_key, any_message=any_message, token_id=token_id)
 
 
 def delete(caller: access.Caller, key: SigningKey) -> None:
@@ -50,10 +54,11 @@ def check_public_key(text: str) -> None:
 
 
 def find_signer(user_id: int, message: bytes, signature: bytes) -> SigningKey | None:
-    """The key that signed the message, among those of an active user."""
-    for key in SigningKey.objects.filter(user=user_id, user__is_active=True).select_related("user"):
+    """The key that signed the message, among those in force. What its `user` makes ends with the key's token."""
+    for key in SigningKey.objects.filter(backed("user"), user=user_id).select_related("user"):
         with suppress(InvalidSignature):
             Ed25519PublicKey.from_public_bytes(base58.b58decode(key.public_key)).verify(signature, message)
+            access.narrow(key.user, access.Scope(token_id=key.token_id))
             return key
     return None
 

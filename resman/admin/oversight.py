@@ -29,7 +29,7 @@ class AuditEntryAdmin(OversightAdmin, LongListAdmin):
 
 @admin.register(Identity)
 class IdentityAdmin(OversightAdmin):
-    list_display = ("subject", "user", "issuer")
+    list_display = ("subject", "user", "issuer", "vouched_at")
     list_select_related = ("user",)
     search_fields = ("subject", "user__username")
 

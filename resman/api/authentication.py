@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
@@ -52,7 +53,9 @@ def check_token(secret: str) -> tuple[access.Submitter, str, Hashable]:
     """The caller, how the audit trail names the token, and what its requests are counted under."""
     if secret.startswith(controller_tokens.PREFIX):
         if (controller := controller_tokens.authenticate(secret)) is None:
-            raise AuthenticationFailed("The token is unknown, its job has ended, or the job's owner is not active.")
+            raise AuthenticationFailed(
+                "The token is unknown, its job has ended, or the token that submitted the job no longer works."
+            )
         return controller, "job", ("job", controller.job_id)
     if claims.is_meant(secret):
         try:
@@ -61,8 +64,15 @@ def check_token(secret: str) -> tuple[access.Submitter, str, Hashable]:
             raise AuthenticationFailed(f"The OIDC token is refused: {error}.") from None
         return user, "oidc", ("oidc", user.pk)
     if (token := tokens.authenticate(secret)) is None:
-        raise AuthenticationFailed("The token is unknown, expired or revoked, or its user is not active.")
+        raise AuthenticationFailed(
+            f"The token is unknown, expired or revoked, or its user is not active.{_lapse_hint()}"
+        )
     return token.user, token.prefix, ("token", token.pk)
+
+
+def _lapse_hint() -> str:
+    hint = " If it was made with OIDC, a request with a fresh OIDC token may renew it."
+    return hint if settings.RESMAN_OIDC_ISSUER else ""
 
 
 class BearerAuthentication(BaseAuthentication):

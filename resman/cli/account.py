@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from resman.cli.connection import client_for, connect, login_path, save_login
+from resman.cli.connection import client_for, connect, login_path, renew_login, save_login
 from resman.cli.errors import CommandError
 from resman.cli.output import json_option, print_json, print_table, printable
 from resman.cli.parameters import complete_queue, id_or_name
+from resman.client import Client
 
 MOST_DAYS = 36_500
 
@@ -35,7 +36,7 @@ def login(url: str) -> None:
 
 @click.group()
 def token() -> None:
-    """Create, list and revoke tokens."""
+    """Create, list, rotate and revoke tokens."""
 
 
 @token.command()
@@ -57,7 +58,10 @@ def token() -> None:
 def create(
     name: str, days: int | None, user: str | None, queues: tuple[int | str, ...], read_only: bool, as_json: bool
 ) -> None:
-    """Make a token, and print its secret, once."""
+    """Make a token, and print its secret, once.
+
+    It ends with the token that you use now, and lives no longer.
+    """
     client = connect()
     body = {
         "name": name,
@@ -88,17 +92,41 @@ def list_tokens(as_json: bool) -> None:
 
 def _row(token: dict[str, Any], queue_names: dict[int, str]) -> list[object]:
     queues = "all" if token["queues"] is None else ", ".join(queue_names.get(q, str(q)) for q in token["queues"])
-    times = [token[key] and datetime.fromisoformat(token[key]) for key in ("expires_at", "last_used_at")]
+    ends = [datetime.fromisoformat(token[key]) for key in ("expires_at", "lapses_at") if token[key]]
+    times = [min(ends, default=None), token["last_used_at"] and datetime.fromisoformat(token["last_used_at"])]
     return [token["id"], token["name"], token["user"], queues, "read" if token["read_only"] else "all", *times]
 
 
 @token.command()
 @click.argument("which", metavar="TOKEN", type=id_or_name)
 def revoke(which: int | str) -> None:
-    """Revoke a token, by its id or its name."""
+    """Revoke a token, by its id or its name, and all that it made."""
     client = connect()
+    token_id = _id_of(client, which)
+    client.request("DELETE", f"/tokens/{token_id}")
+    click.echo(token_id)
+
+
+@token.command()
+@click.argument("which", metavar="[TOKEN]", type=id_or_name, required=False)
+def rotate(which: int | str | None) -> None:
+    """Give a token a new secret, and print it, once.
+
+    TOKEN is the one that you use now, or one that came from it. What it made goes on, and a saved login follows.
+    """
+    client = connect()
+    token_id = client.request("GET", "/me")["token_id"] if which is None else _id_of(client, which)
+    if token_id is None:
+        raise CommandError("You are using an OIDC token, which only its issuer can renew.")
+    before = next((each["prefix"] for each in client.iterate("/tokens") if each["id"] == token_id), None)
+    secret = client.request("POST", f"/tokens/{token_id}/rotate")["secret"]
+    click.echo(secret)
+    if before and renew_login(client.url, before, secret):
+        click.echo(printable(f"The login in {login_path()} has the new secret."), err=True)
+
+
+def _id_of(client: Client, which: int | str) -> int:
     ids = [which] if isinstance(which, int) else [t["id"] for t in client.iterate("/tokens") if t["name"] == which]
     if len(ids) != 1:
         raise CommandError(f"{len(ids)} tokens are named {which}. Give an id from `resman token list`.")
-    client.request("DELETE", f"/tokens/{ids[0]}")
-    click.echo(ids[0])
+    return ids[0]

@@ -46,6 +46,17 @@ def save_login(url: str, token: str) -> None:
     Path(file.name).replace(path)
 
 
+def renew_login(url: str, old_prefix: str, token: str) -> bool:
+    """Replace the saved token if it is the one that began so, and return whether it was."""
+    try:
+        saved_url, saved_token = _read_login()
+    except ConfigurationError:
+        return False
+    if is_the_one := saved_url == url and saved_token.startswith(old_prefix):
+        save_login(url, token)
+    return is_the_one
+
+
 def _read_login() -> tuple[str, str]:
     try:
         saved = json.loads(login_path().read_bytes())

@@ -1,7 +1,8 @@
 """Checks a token, and reads who it speaks of."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -27,8 +28,14 @@ class Claims:
     issuer: str
     subject: str
     username: str
-    groups: list[str]  # sorted
+    groups: list[str] | None  # sorted; None if the issuer left them out
     issued_at: int
+    payload: dict[str, Any] = field(repr=False)
+
+    def values_of(self, path: str) -> list[str]:
+        """A claim's value, or each of a list. Numbers and booleans are spelt as in JSON."""
+        listed = found if isinstance(found := _at(self.payload, path), list) else [found]
+        return [each if isinstance(each, str) else json.dumps(each) for each in listed if isinstance(each, str | int)]
 
 
 def is_meant(token: str) -> bool:
@@ -52,17 +59,14 @@ def verify(token: str) -> Claims:
         raise RefusedError("it is malformed, or its signature is wrong") from None
     if not _is_name(subject := payload["sub"], MAX_SUBJECT_LENGTH):
         raise RefusedError(f"its sub is not printable text of at most {MAX_SUBJECT_LENGTH} characters")
-    username, groups = (
-        _at(payload, settings.RESMAN_OIDC_USERNAME_CLAIM),
-        _at(payload, settings.RESMAN_OIDC_GROUPS_CLAIM),
-    )
-    listed = groups if isinstance(groups, list) else [groups]
+    username = _at(payload, settings.RESMAN_OIDC_USERNAME_CLAIM)
     return Claims(
         issuer=payload["iss"],
         subject=subject,
         username=username if username and isinstance(username, str) else subject,
-        groups=sorted({name for name in listed if _is_name(name, MAX_GROUP_LENGTH)}),
+        groups=_groups(payload),
         issued_at=int(payload.get("iat", 0)),
+        payload=payload,
     )
 
 
@@ -89,6 +93,17 @@ def _decode(token: str) -> dict[str, Any]:
         leeway=LEEWAY_SECONDS,
         options={"require": ["exp", "sub"]},
     )
+
+
+def _groups(payload: dict[str, Any]) -> list[str] | None:
+    """Entra sends no list of over 200, but a pointer in `_claim_names`. Its implicit flow sends `hasgroups`."""
+    path = settings.RESMAN_OIDC_GROUPS_CLAIM
+    groups = _at(payload, path)
+    is_elsewhere = _at(payload.get("_claim_names"), path) or (path == "groups" and payload.get("hasgroups") is True)
+    if is_elsewhere and not isinstance(groups, list):
+        return None
+    listed = groups if isinstance(groups, list) else [groups]
+    return sorted({name for name in listed if _is_name(name, MAX_GROUP_LENGTH)})
 
 
 def _at(value: Any, path: str) -> Any:

@@ -3,17 +3,21 @@
 import re
 import secrets
 from contextlib import suppress
+from datetime import timedelta
 
 from django.conf import settings
 from django.contrib.auth.models import Group, User
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from jobs import origin
 from resman.accounts.identity import Identity
+from resman.oidc import rule
 from resman.oidc.claims import Claims, RefusedError
 
 ACTOR = "the OIDC issuer"  # no username has a space
 NAME_LENGTH = 140  # leaves room for a suffix
+VOUCHING_PRECISION = timedelta(minutes=1)
 
 
 def user_for(claims: Claims) -> User:
@@ -28,11 +32,26 @@ def user_for(claims: Claims) -> User:
             identity = stored.select_for_update(no_key=True).get()
             if _is_behind(identity, claims):
                 _follow(identity, claims)
+    fault = rule.fault(claims, identity.claimed_groups if claims.groups is None else claims.groups)
+    _note_vouching(identity, claims, meets_rule=not fault)
+    if fault:
+        raise RefusedError(fault)
     return identity.user
+
+
+def _note_vouching(identity: Identity, claims: Claims, *, meets_rule: bool) -> None:
+    """The newest token decides: one that fails the rule stops what the user has made, at once."""
+    now, last = timezone.now(), identity.vouched_at
+    is_noted = last and now - last < VOUCHING_PRECISION if meets_rule else last is None
+    if not is_noted and claims.issued_at >= identity.claimed_at:
+        unsurpassed = Identity.objects.filter(pk=identity.pk, claimed_at__lte=claims.issued_at)
+        unsurpassed.update(vouched_at=now if meets_rule else None, claimed_at=claims.issued_at)
 
 
 def _enrol(claims: Claims) -> None:
     """Does nothing if another request takes the subject or the name first."""
+    if fault := rule.enrolment_fault(claims):
+        raise RefusedError(fault)
     name = re.sub(r"[^\w.@+-]", "_", User.normalize_username(claims.username))[:NAME_LENGTH]
     if User.objects.filter(username__iexact=name).exists():
         name = f"{name}-{secrets.token_hex(4)}"
@@ -42,17 +61,20 @@ def _enrol(claims: Claims) -> None:
 
 def _is_behind(identity: Identity, claims: Claims) -> bool:
     """An older token that is still valid must not bring back what a newer one took away."""
+    if claims.groups is None:
+        return False
     differs = identity.claimed_groups != claims.groups or identity.user.is_superuser != _is_admin(identity, claims)
     return claims.issued_at > identity.claimed_at or (differs and claims.issued_at == identity.claimed_at)
 
 
 def _is_admin(identity: Identity, claims: Claims) -> bool:
     group = settings.RESMAN_OIDC_ADMIN_GROUP
-    return group in claims.groups if group else identity.user.is_superuser
+    return group in (claims.groups or ()) if group else identity.user.is_superuser
 
 
 def _follow(identity: Identity, claims: Claims) -> None:
     """Memberships that an administrator gave, and no token ever named, stay."""
+    assert claims.groups is not None
     user = identity.user
     Group.objects.bulk_create([Group(name=name) for name in claims.groups], ignore_conflicts=True)
     user.groups.remove(*Group.objects.filter(name__in=set(identity.claimed_groups) - set(claims.groups)))

@@ -98,6 +98,7 @@ TABLE = {
     **each(Rule(USERS_READ, query="limit=100"), "GET tokens", "GET webhooks", "GET secrets"),
     **each(Rule(USERS_WRITE, 422), "POST tokens", "POST webhooks", "POST secrets"),
     "DELETE tokens/{token_id}": Rule(OWNER_WRITES, 204),
+    "POST tokens/{token_id}/rotate": Rule(OWNER_WRITES, 403),  # no caller's token issued it
     "GET signing-keys": Rule(USERS_READ, query="limit=100"),
     "POST signing-keys": Rule(USERS_WRITE, 422),
     "DELETE signing-keys/{key_id}": Rule(OWNER_WRITES, 204),

@@ -1,6 +1,7 @@
 """What a status alone does not show."""
 
 from datetime import timedelta
+from unittest.mock import ANY
 
 import pytest
 from django.test import Client
@@ -172,5 +173,5 @@ def test_an_administrator_manages_users_groups_and_grants(world):
 
     assert "no grants left" in admin.delete(f"{route}/{given['id']}")["Warning"]
     assert admin.delete(f"/groups/{group['id']}").status_code == 204
-    assert ok(admin.put(f"/users/{user['id']}", {"active": False})) == {**user, "active": False}
+    assert ok(admin.put(f"/users/{user['id']}", {"active": False})) == {**user, "active": False, "ended": ANY}
     assert refused(other.get("/me")) == 401

@@ -16,6 +16,7 @@ existingSecret: ""
 allowedHosts: []
 clusterDomain: cluster.local
 # Other variables of docs/configuration.md, such as RESMAN_LOG_LEVEL: DEBUG.
+# With RESMAN_OIDC_ISSUER, also give RESMAN_OIDC_ALLOWED_GROUPS, or RESMAN_OIDC_REQUIRED_CLAIMS as a map.
 settings: {}
 
 # For web, workers and the migration, as in a Pod.

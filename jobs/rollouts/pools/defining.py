@@ -17,7 +17,7 @@ from jobs.submission.request import Id
 
 MAX_RUNNERS = 1000
 MAX_ROLLOUTS_PER_RUNNER = 1_000_000
-BUILT_IN = ("queue_id", "application_id", "arguments", "env", "owner_id")  # a change of these takes new runners
+BUILT_IN = ("queue_id", "application_id", "arguments", "env", "owner_id", "token_id")  # a change takes new runners
 
 RunnerCount = Annotated[int, Field(ge=0, le=MAX_RUNNERS), shapes.WHOLE]
 
@@ -59,10 +59,11 @@ def validate(caller: access.Submitter, pool: RunnerPool) -> None:
 
 @transaction.atomic
 def save(caller: access.Submitter, pool: RunnerPool) -> None:
-    """It takes the place of the store's pool, if it has one. From now on the jobs are the caller's."""
+    """It replaces the store's pool, if it has one. From now on it is the caller's, and needs their token."""
     stored = _lock(pool.store).first()
     validate(caller, pool)
     pool.pk, pool.owner = stored.pk if stored else None, access.user_behind(caller)
+    pool.token_id, pool.stopped = access.scope_of(caller).token_id, False
     pool.surplus_since, pool.failures, pool.failed_at, pool.error = None, 0, None, ""
     if stored and any(getattr(stored, name) != getattr(pool, name) for name in BUILT_IN):
         wind_down(Runner.objects.filter(store=pool.store))
@@ -75,6 +76,13 @@ def delete(caller: access.Caller, store: Store) -> None:
     check_manage(caller, store)
     _lock(store).delete()
     wind_down(Runner.objects.filter(store=store))
+
+
+def halt(pool: RunnerPool, why: str) -> None:
+    """Stop its runners, and start none until it is saved again. The caller has locked the pool."""
+    pool.stopped, pool.error = True, f"It was stopped, as {why}. Save it to start it again."
+    pool.save(update_fields=["stopped", "error"])
+    stop(Runner.objects.filter(store=pool.store_id), f"Stopped, as {why}.")
 
 
 def dissolve(store: Store) -> None:

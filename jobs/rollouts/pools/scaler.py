@@ -7,10 +7,11 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from jobs import access
+from jobs.access.tokens import backed, outlived
 from jobs.database import bounded_transaction, storable
 from jobs.errors import DomainError
 from jobs.models import Job, JobStatus, QueueState, Reason, Runner, RunnerPool
-from jobs.rollouts.pools import backlog, policy, retiring
+from jobs.rollouts.pools import backlog, defining, policy, retiring
 from jobs.rollouts.pools.submitting import submit_runners
 
 NOT_ITS_FAULT = (Reason.CANCELLED, Reason.PREEMPTED, Reason.BUDGET)
@@ -21,7 +22,7 @@ def scale_pools() -> None:
     """A pool whose turn fails holds up no other."""
     has_runners = Exists(Runner.objects.filter(store=OuterRef("store")))
     has_work = Exists(backlog.queued().filter(store=OuterRef("store")))
-    astir = RunnerPool.objects.filter(has_runners | has_work | Q(minimum_runners__gt=0) | ~Q(error=""))
+    astir = RunnerPool.objects.filter(has_runners | has_work | Q(minimum_runners__gt=0) | ~Q(error=""), stopped=False)
     failure = None
     for pk in astir.order_by("pk").values_list("pk", flat=True):
         try:
@@ -35,8 +36,9 @@ def scale_pools() -> None:
 
 def _take_turn(pool_id: int) -> None:
     free = RunnerPool.objects.select_for_update(of=["self"], no_key=True, skip_locked=True)
+    judged = free.annotate(is_backed=backed("owner"), is_outlived=outlived())
     with bounded_transaction():
-        if pool := free.select_related("store", "queue", "owner").filter(pk=pool_id).first():
+        if pool := judged.select_related("store", "queue", "owner").filter(pk=pool_id, stopped=False).first():
             _Turn(pool).take()
 
 
@@ -51,12 +53,19 @@ class _Turn:
     def take(self) -> None:
         pool = self._pool
         before = [getattr(pool, name) for name in REMEMBERED]
-        if access.can_manage_store(pool.owner, pool.store):
-            self._notice_endings()
-            self._scale()
-        else:
+        if vars(pool)["is_outlived"]:
+            defining.halt(pool, "the token that saved the pool has expired or was revoked")
+        elif not access.can_manage_store(pool.owner, pool.store):
             pool.error = f"Its owner {pool.owner} may no longer manage the store: save the pool as someone who may."
             retiring.stop(self._runners, f"Stopped, as {pool.owner} may no longer manage store {pool.store}.")
+        elif not vars(pool)["is_backed"]:
+            pool.error = "It waits until the OIDC issuer vouches again for whoever saved it."
+            retiring.stop(
+                self._runners, "Stopped, as the OIDC issuer has not vouched lately for whoever saved the pool."
+            )
+        else:
+            self._notice_endings()
+            self._scale()
         if before != [getattr(pool, name) for name in REMEMBERED]:
             pool.save(update_fields=REMEMBERED)
 

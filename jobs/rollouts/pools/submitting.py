@@ -2,7 +2,7 @@
 
 from django.contrib.auth.models import User
 
-from jobs import state
+from jobs import access, state
 from jobs.models import Job, Runner, RunnerPool, Step
 from jobs.rollouts.runner_tokens import URL_VARIABLE
 from jobs.submission.controllers import api_url
@@ -30,7 +30,8 @@ def resolve_runner(owner: User, pool: RunnerPool, holdings: Holdings) -> tuple[J
 
 def submit_runners(pool: RunnerPool, count: int) -> None:
     """The caller holds the transaction, so no job is seen without the row that earns it a token."""
-    holdings = Holdings(pool.owner)
-    submissions = [resolve_runner(pool.owner, pool, holdings) for _ in range(count)]
+    owner = access.narrow(pool.owner, access.Scope(token_id=pool.token_id))
+    holdings = Holdings(owner)
+    submissions = [resolve_runner(owner, pool, holdings) for _ in range(count)]
     state.open_jobs(submissions)
     Runner.objects.bulk_create(Runner(job=job, store=pool.store) for job, _ in submissions)

@@ -45,8 +45,8 @@ class SshKeys(JobViewSet):
 
     def authorize(self, request: Request, reference: str) -> Response:
         body = self.body(Authorization)
-        ssh_keys.grant(self.user, self.job, body.key(), body.expiresAt)
-        return self._reply(authorized=True, **_expiry(body.expiresAt), status=201)
+        expires_at = ssh_keys.grant(self.user, self.job, body.key(), body.expiresAt)
+        return self._reply(authorized=True, **_expiry(expires_at), status=201)
 
     def list(self, request: Request, reference: str) -> Response:
         keys = ssh_keys.in_force().filter(job=self.job)

@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group, User
 from pydantic import AwareDatetime, BaseModel, Field
 
 from jobs.models import Grant, Role
+from resman.accounts.deactivation import Ended
 from resman.accounts.models import Token
 from resman.api.parsing import Body
 from resman.api.resources.shapes import own_fields
@@ -19,7 +20,7 @@ class UserChange(Body):
     """What is left out stays as it is. A new user is active, and has no password."""
 
     email: str | None = None
-    active: bool | None = Field(None, description="False ends their login and their tokens.")
+    active: bool | None = Field(None, description="False ends their login, jobs, reservations, tokens and keys.")
     staff: bool | None = Field(None, description="Whether they may log in to the admin.")
     administrator: bool | None = None
 
@@ -49,6 +50,10 @@ class UserRead(BaseModel):
         return cls(**own_fields(cls, user, **{**flags, "groups": groups, **others}))
 
 
+class UserChanged(UserRead):
+    ended: Ended | None = Field(description="What this change ended for good, if it made the user inactive.")
+
+
 class QueueRole(BaseModel):
     queue_id: int
     queue: str
@@ -66,6 +71,7 @@ class Me(UserRead):
 
     roles: list[QueueRole]
     token: TokenScope
+    token_id: int | None = Field(description="Null for an OIDC token.")
 
 
 class GroupCreate(Body):
@@ -121,10 +127,13 @@ class TokenRead(TokenScope):
     name: str
     user: str
     prefix: str = Field(description="How the secret begins.")
-    secret: str | None = Field(description="Only in the reply that made it.")
+    secret: str | None = Field(description="Only in the reply that made or rotated it.")
+    parent_id: int | None = Field(description="The token that issued it, and with which it ends.")
+    lapses_at: datetime | None = Field(description="When it stops, unless the OIDC issuer vouches for its maker again.")
     created_at: datetime
     last_used_at: datetime | None
 
     @classmethod
     def of(cls, token: Token, secret: str | None = None) -> Self:
+        """The token is one of `with_lapse`."""
         return cls(**own_fields(cls, token, user=token.user.username, queues=token.queue_ids, secret=secret))

@@ -13,6 +13,7 @@ from jobs import access, grants
 from jobs.errors import InvalidError
 from jobs.models import Grant
 from resman.accounts import delegation, directory, tokens
+from resman.accounts.models import Token
 from resman.api.odata.resources import GRANTS, GROUPS, TOKENS, USERS
 from resman.api.paging import PageQuery
 from resman.api.parsing import parse_id, read_object
@@ -27,6 +28,7 @@ from resman.api.resources.account_shapes import (
     TokenRead,
     TokenScope,
     UserChange,
+    UserChanged,
     UserCreate,
     UserRead,
 )
@@ -60,6 +62,7 @@ class Caller(ApiViewSet):
                 administrator=access.is_administrator(self.user),
                 roles=[QueueRole(queue_id=pk, queue=name, role=held[pk]) for pk, name in queues],
                 token=TokenScope(queues=scope.queue_list, read_only=scope.read_only, expires_at=scope.expires_at),
+                token_id=scope.token_id,
             )
         )
 
@@ -73,26 +76,25 @@ class Users(ApiViewSet):
 
     @changing("users-create_user", "Create a user", body=UserCreate, reply=UserRead)
     def create(self, request: Request) -> Response:
-        return self._store(User(), self.body(UserCreate))
+        user = User()
+        self.body(UserCreate).apply_to(user)
+        directory.save_user(user)
+        return Response(UserRead.of(user))
 
     @reading("users-get_user", "Read a user", reply=UserRead)
     def retrieve(self, request: Request, user_id: str) -> Response:
         return Response(UserRead.of(_user(User.objects.all(), user_id)))
 
-    @changing("users-update_user", "Change a user", body=UserChange, reply=UserRead)
+    @changing("users-update_user", "Change a user", body=UserChange, reply=UserChanged)
     def update(self, request: Request, user_id: str) -> Response:
-        """Users are not deleted, since jobs keep their owners: make one inactive."""
+        """Users are not deleted, since jobs keep their owners: make one inactive. The reply lists what that ended."""
         body = self.body(UserChange)
         with transaction.atomic():
             directory.lock_administrators()
             user = _user(User.objects.select_for_update(no_key=True), user_id)
             self._check_unedited(UserRead.of(user))
-            return self._store(user, body)
-
-    def _store(self, user: User, body: UserChange) -> Response:
-        body.apply_to(user)
-        directory.save_user(user)
-        return Response(UserRead.of(user))
+            body.apply_to(user)
+            return Response(UserChanged.of(user, ended=directory.save_user(user)))
 
     def _check_unedited(self, stored: UserRead) -> None:
         """A user may be sent back as they were read. An edit of these fields would be lost."""
@@ -163,21 +165,33 @@ class Grants(ApiViewSet):
 class Tokens(ApiViewSet):
     @operation("tokens-get_tokens", "List the tokens that are not revoked", query=PageQuery, reply=TokenRead)
     def list(self, request: Request) -> Response:
-        kept = delegation.visible_tokens(self.user).filter(revoked_at=None).select_related("user")
+        kept = delegation.visible_tokens(self.user).filter(revoked_at=None).with_lapse().select_related("user")
         return self.page(kept, TOKENS, partial(map, TokenRead.of))
 
     @operation("tokens-create_token", "Issue a token", body=TokenCreate, reply=TokenRead, refusals=(403, 409))
     def create(self, request: Request) -> Response:
-        """The secret is in this reply alone."""
+        """The secret is in this reply alone. The token ends with the caller's, and lives no longer."""
         asked = dict(self.body(TokenCreate))
-        issued = delegation.issue_as(access.user_behind(self.user), username=asked.pop("user"), **asked)
-        return Response(TokenRead.of(*issued), headers={"Cache-Control": "no-store"})
+        return _with_secret(*delegation.issue_as(access.user_behind(self.user), username=asked.pop("user"), **asked))
 
-    @reading("tokens-delete_token", "Revoke a token", reply=None)
+    @changing("tokens-rotate_token", "Give a token a new secret", reply=TokenRead)
+    def rotate(self, request: Request, token_id: str) -> Response:
+        """The old secret stops working. The token keeps its expiry, and what it made goes on."""
+        token = self._token(token_id)
+        return _with_secret(token, delegation.rotate_as(access.user_behind(self.user), token))
+
+    @reading("tokens-delete_token", "Revoke a token, and all that it made", reply=None)
     def destroy(self, request: Request, token_id: str) -> Response:
-        visible = delegation.visible_tokens(self.user)
-        tokens.revoke(visible.filter(pk=find(visible, f"token {token_id}", pk=parse_id("token_id", token_id)).pk))
+        tokens.revoke(Token.objects.filter(pk=self._token(token_id).pk))
         return Response(status=204)
+
+    def _token(self, token_id: str) -> Token:
+        return find(delegation.visible_tokens(self.user), f"token {token_id}", pk=parse_id("token_id", token_id))
+
+
+def _with_secret(token: Token, secret: str) -> Response:
+    shown = TokenRead.of(Token.objects.with_lapse().get(pk=token.pk), secret)
+    return Response(shown, headers={"Cache-Control": "no-store"})
 
 
 def _user(users: QuerySet[User], user_id: str) -> User:

@@ -13,6 +13,7 @@ from resman.api.views import ApiViewSet
 from resman.diagnosis import service_checks
 from resman.diagnosis.attributes import attribute_checks
 from resman.diagnosis.copies import copy_checks
+from resman.diagnosis.oidc import oidc_checks
 from resman.diagnosis.plugins import plugin_checks
 
 
@@ -36,6 +37,6 @@ class Diagnosis(ApiViewSet):
         if services["database"] == "ok":
             checks += copy_checks(for_administrator=access.is_administrator(self.user))
         if access.is_administrator(self.user):
-            checks += plugin_checks() + attribute_checks()
+            checks += plugin_checks() + attribute_checks() + oidc_checks()
         shown = [DiagnosisCheck(**asdict(check)) for check in checks]
         return Response(DiagnosisRead(ok=all(check.ok for check in checks), checks=shown))

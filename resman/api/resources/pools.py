@@ -17,7 +17,7 @@ from resman.api.views import ApiViewSet, find
 
 
 class RunnerPoolCreate(defining.PoolFields):
-    """A new queue, application, owner, `arguments` or `env` replaces the runners, as each becomes idle."""
+    """A new queue, application, owner, token, `arguments` or `env` replaces the runners, as each becomes idle."""
 
 
 class RunnerRead(BaseModel):

@@ -33,6 +33,7 @@ class SigningKeyRead(BaseModel):
     user: str
     public_key: str
     any_message: bool
+    token_id: int | None = Field(description="The token that registered it, and with which it ends.")
     created_at: datetime
 
     @classmethod

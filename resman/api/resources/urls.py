@@ -133,6 +133,7 @@ operations = [
     path("groups/<id:group_id>", Groups.as_view({**RECORD, "put": "update"})),
     path("tokens", Tokens.as_view({"get": "list", "post": "create"})),
     path("tokens/<id:token_id>", Tokens.as_view({"delete": "destroy"})),
+    path("tokens/<id:token_id>/rotate", Tokens.as_view({"post": "rotate"})),
     path("signing-keys", SigningKeys.as_view({"get": "list", "post": "create"})),
     path("signing-keys/<id:key_id>", SigningKeys.as_view({"delete": "destroy"})),
     path("audit", AuditTrail.as_view({"get": "list"})),

@@ -24,7 +24,7 @@ class Command(BaseCommand):
         issue.add_argument("--days", type=int, help="Expire after this many days. By default it never does.")
         issue.add_argument("--create-user", action="store_true", help="Make the user, with no password, if need be.")
         actions.add_parser("list", help="List the tokens that work.")
-        revoke = actions.add_parser("revoke", help="Revoke a token.")
+        revoke = actions.add_parser("revoke", help="Revoke a token, and all that it made.")
         revoke.add_argument("id", type=int, help="As `token list` shows it.")
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -65,5 +65,8 @@ class Command(BaseCommand):
         chosen = Token.objects.filter(pk=token_id)
         if not chosen.exists():
             raise CommandError(f"There is no token {token_id}.")
+        others = [str(each.pk) for each in tokens.with_descendants([token_id])[1:]]
         tokens.revoke(chosen)
         self.stdout.write(f"Token {token_id} is revoked.")
+        if others:
+            self.stdout.write(f"So are the tokens that came from it: {', '.join(others)}.")
