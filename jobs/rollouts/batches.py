@@ -24,6 +24,7 @@ class Change(Generic[Result]):
     rollout_ids: Collection[str] = ()  # read together with those of the other changes
     span_keys: Collection[SpanKey] = ()  # of every span that it adds
     rows: int = 1  # how many it may write
+    size: int = 0  # about how many bytes, if that is more than its request's
 
 
 def commit(store_id: int, changes: Sequence[Change[Any]], wait_seconds: float = LONGEST_WAIT_SECONDS) -> list[Any]:

@@ -10,7 +10,8 @@ from contextlib import suppress
 
 import click
 
-M_ARENA_MAX = -8  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+MAPPED_BYTES = 2 * 1024**2
 OPEN_FILES = (65_536, 10_240)  # macOS may refuse more than the second, whatever its hard limit says
 
 hosts_option = click.option(
@@ -78,7 +79,11 @@ def share_heaps() -> None:
     import ctypes
 
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 2)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_ARENA_MAX, 2)
+        # Left alone, these rise with the largest block that was freed, and such blocks then stay in the heaps.
+        mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES)
+        mallopt(M_TRIM_THRESHOLD, 4 * MAPPED_BYTES)
 
 
 def prepare_to_supervise() -> None:

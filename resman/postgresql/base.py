@@ -1,12 +1,14 @@
 from typing import Any
 
 import psycopg
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.postgresql import base
 from psycopg_pool import ConnectionPool
 
 from resman.postgresql import patience
 
 CHECK_SECONDS = 2.0
+MOST_BUFFERED_BYTES = 2 * 1024**2
 # Estimated costs grow with the tables, until PostgreSQL spends longer compiling a query than running it. And the rows
 # that resman reads are recent, so in memory: at the price of a disk's seek, a scan of the history looks cheaper.
 PLANNER_SETTINGS = "SET jit = off; SET random_page_cost = 1.1"
@@ -40,3 +42,9 @@ class DatabaseWrapper(base.DatabaseWrapper):
             self.pool.drain()
             return super().get_new_connection(conn_params)
         return connection
+
+
+def note_transfer(size: int) -> None:
+    """libpq's buffers never shrink, so this thread's connection is not used again if it carried a very large value."""
+    if size > MOST_BUFFERED_BYTES and (raw := connections[DEFAULT_DB_ALIAS].connection) is not None:
+        raw._expire_at = 0.0  # the pool has no public way to replace just one without a warning

@@ -38,6 +38,10 @@ def test_every_method_works_on_the_default_store_and_then_on_a_named_one(site):
     site.run("tour.py", site.new_store())  # which the tour expects to find empty
 
 
+def test_large_replies_arrive_whole(site):
+    site.run("large.py", site.new_store())
+
+
 def test_a_runner_exports_spans_that_can_be_read_back(site):
     site.run("runner.py", site.new_store())
 

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from jobs.workspaces.files import Download, Errand
+from jobs.workspaces.files import Download, Errand, Upload
 from jobs.workspaces.relay import pauses
 from plugins.workspaces import BLOCK_BYTES
 from resman.api.errors import DATABASE_ERRORS, refusal, reply_to
@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 Handler = Callable[[Request, HttpRequest], Awaitable[Response]]
 
 FLUSH_SECONDS = 20  # storing a block also shows that a slow upload is alive
+GATHERED_BYTES = 16 * BLOCK_BYTES  # of all uploads: the more there are, the smaller their blocks
+LEAST_BLOCK_BYTES = 32 * 1024
 
 
 class FilePathConvertor(PathConvertor):
@@ -36,6 +38,7 @@ register_url_convertor("file", FilePathConvertor())
 class FileStreams:
     def __init__(self, threads: DatabaseThreads) -> None:
         self._threads = threads
+        self._receiving = 0
 
     def routes(self, base: str) -> list[Route]:
         """They read their own bodies."""
@@ -74,11 +77,21 @@ class FileStreams:
             lambda: files.open_upload(files.Files.admit(asked, "update"), request=asked, **request.path_params)
         )
         async with self._closing(upload):
-            async for block in _body_blocks(request):
-                await self._threads.run(partial(upload.add, block))
+            await self._receive(request, upload)
             await self._threads.run(upload.finish)
             stored = files.FileStored(path=request.path_params["path"], size=await self._await(upload.poll))
         return JSONResponse(stored.model_dump())
+
+    async def _receive(self, request: Request, upload: Upload) -> None:
+        self._receiving += 1
+        try:
+            async for block in _body_blocks(request, self._block_bytes):
+                await self._threads.run(partial(upload.add, block))
+        finally:
+            self._receiving -= 1
+
+    def _block_bytes(self) -> int:
+        return min(BLOCK_BYTES, max(LEAST_BLOCK_BYTES, GATHERED_BYTES // self._receiving))
 
     async def _await(self, poll: Callable[[], Result | None]) -> Result:
         waits = pauses()
@@ -110,13 +123,14 @@ async def _refusing(handler: Handler, request: Request) -> Response:
         return starlette_response(reply)
 
 
-async def _body_blocks(request: Request) -> AsyncIterator[bytes]:
+async def _body_blocks(request: Request, block_bytes: Callable[[], int]) -> AsyncIterator[bytes]:
     clock, pieces, block = asyncio.get_running_loop().time, request.stream(), bytearray()
     flush_at = clock() + FLUSH_SECONDS
     while (piece := await asyncio.wait_for(anext(pieces, None), BODY_SILENCE_SECONDS)) is not None:
         block += piece
-        if len(block) >= BLOCK_BYTES or clock() > flush_at:
-            yield bytes(block)
-            block, flush_at = bytearray(), clock() + FLUSH_SECONDS
+        if len(block) >= block_bytes() or clock() > flush_at:
+            whole, block = bytes(block), bytearray()
+            yield whole
+            flush_at = clock() + FLUSH_SECONDS
     if block:
         yield bytes(block)

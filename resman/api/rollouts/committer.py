@@ -26,6 +26,7 @@ from resman.api.rollouts.routing import Call
 from resman.api.sharing import callers
 from resman.api.sharing.shares import Shares
 from resman.api.streaming.threads import DatabaseThreads
+from resman.postgresql.base import note_transfer
 
 # A write weighs the bytes of its body, or this much for each row that it may write if that is more.
 ROW_WEIGHT = 2 * 1024
@@ -60,20 +61,24 @@ class Committer:
         """Returns once the change is durable. `prepare` parses the body. Give a `weight` if the body understates it."""
         weight = max(weight, len(call.body), ROW_WEIGHT)
         if weight > SMALL_WEIGHT:
-            return await self._commit_large(call.store_id, prepare)
+            return await self._commit_large(call, prepare)
         async with self._small.hold(callers.current(), weight, seconds=WAIT_SECONDS):
             change = prepare()
             if (weight := max(weight, change.rows * ROW_WEIGHT)) <= SMALL_WEIGHT:
                 return _unless_failed(await self._gather(call.store_id, change, weight))
         del change  # parsed, it may take far more memory than its body while it waits
-        return await self._commit_large(call.store_id, prepare)
+        return await self._commit_large(call, prepare)
 
-    async def _commit_large(self, store_id: int, prepare: Callable[[], Change[Result]]) -> Result:
+    async def _commit_large(self, call: Call, prepare: Callable[[], Change[Result]]) -> Result:
+        def commit(change: Change[Result]) -> Any:
+            (outcome,) = batches.commit(call.store_id, [change])
+            note_transfer(max(len(call.body), change.size))
+            return outcome
+
         async with self._large.hold(callers.current(), seconds=WAIT_SECONDS):
             change = await self._large_thread.run(prepare)
-            async with self._lock_of(store_id):
-                (outcome,) = await self._large_thread.run(partial(batches.commit, store_id, [change]))
-        return _unless_failed(outcome)
+            async with self._lock_of(call.store_id):
+                return _unless_failed(await self._large_thread.run(partial(commit, change)))
 
     def _lock_of(self, store_id: int) -> asyncio.Lock:
         """A store's transactions wait here, where that holds no thread."""

@@ -34,14 +34,14 @@ class Otlp:
         from resman.api.rollouts import otlp_spans  # protobuf takes memory that most installations never need
 
         def prepare() -> Change[bytes]:
-            spans, unrouted = otlp_spans.read(_unpacked(call, MAX_BODY_BYTES))
+            spans, unrouted = otlp_spans.read(body := _unpacked(call, MAX_BODY_BYTES))
             change = add_spans(spans)
 
             def apply(ledger: Ledger) -> bytes:
                 refused = [str(each) for each in change.apply(ledger) if isinstance(each, DomainError)]
                 return otlp_spans.response([otlp_spans.UNROUTED] * unrouted + refused)
 
-            return Change(apply, change.rollout_ids, change.span_keys, change.rows)
+            return Change(apply, change.rollout_ids, change.span_keys, change.rows, len(body))
 
         try:
             return _reply(call, await self._committer.commit(call, prepare, _weight(call)), 200)

@@ -19,6 +19,7 @@ from resman.api.sharing import callers
 from resman.api.sharing.shares import Shares
 from resman.api.streaming.bridge import Stream
 from resman.api.streaming.threads import DatabaseThreads
+from resman.postgresql.base import note_transfer
 
 SMALL_BYTES = 256 * 1024  # which a socket mostly takes at once
 PIECE_BYTES = 64 * 1024
@@ -128,8 +129,14 @@ class Replies:
 
     async def _load(self, load: Callable[[], str], size: int) -> Chunks:
         """What it loads counts against its caller's share until the last piece is sent."""
+
+        def encoded() -> bytes:
+            data = load().encode()
+            note_transfer(size)
+            return data
+
         async with self._loaded.hold(callers.current(), min(max(size, SMALL_BYTES), USER_BYTES)):
-            for piece in _pieces(await self._threads.run(lambda: load().encode())):
+            for piece in _pieces(await self._threads.run(encoded)):
                 yield piece
 
 

@@ -5,6 +5,7 @@ import json
 import tracemalloc
 
 import pytest
+from django.db import connection
 
 from jobs.models import Rollout, Store
 from jobs.rollouts import batches, documents, references, work
@@ -12,8 +13,10 @@ from resman.api.rollouts import replies, writes
 from resman.api.rollouts.routing import Call
 from resman.api.sharing import callers
 from resman.api.streaming.threads import DatabaseThreads
+from resman.postgresql import base
 from tests.support.store_client import AWKWARD
 from tests.support.store_writes import Writer, span_of
+from tests.support.waiting import wait_for
 
 MIB = 1024**2
 LARGE = {"text": f"{AWKWARD}{references.MARK}jobs_rollout input 1 1{references.MARK}" + "é" * replies.SMALL_BYTES}
@@ -132,3 +135,17 @@ def test_readers_who_stall_hold_only_their_user_s_share_until_they_are_cut_off(m
         assert loads == [1, 2, 1, 1]
 
     asyncio.run(run())
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_connection_that_carried_a_very_large_value_leaves_the_pool():
+    def after_carrying(size):
+        connection.ensure_connection()
+        raw = connection.connection
+        base.note_transfer(size)
+        connection.close()
+        return raw
+
+    assert not after_carrying(MIB).closed
+    raw = after_carrying(16 * MIB)
+    wait_for(lambda: raw.closed, "the pool to close it")
