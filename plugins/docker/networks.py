@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ HELPER_LABEL = "resman.network-helper"
 BRIDGE_NAME, MTU = "com.docker.network.bridge.name", "com.docker.network.driver.mtu"
 TAKEN = re.compile("overlap|already exists|same bridge name")  # someone has just taken the subnet or the name
 TRIES = 20
+REMOVAL_SECONDS = 10  # hundreds may be idle at once, and the caller has other work
 
 
 class Networks:
@@ -62,7 +64,13 @@ class Networks:
         with self._changing:
             own = [each for each in self._look(client) if self._is_own(each) and name in (None, each["Name"])]
         needed = _in_use(client) if len(own) > 1 else set()
-        return sum(self._remove_if_idle(client, network) for network in own if network["Name"] not in needed) > 0
+        removed, leave_at = False, time.monotonic() + REMOVAL_SECONDS
+        for network in own:
+            if network["Name"] not in needed and self._remove_if_idle(client, network):
+                removed = True
+                if time.monotonic() >= leave_at:
+                    break
+        return removed
 
     def _remove_if_idle(self, client: Client, network: Json) -> bool:
         name = network["Name"]

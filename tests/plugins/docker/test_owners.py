@@ -113,6 +113,15 @@ def test_a_network_goes_when_idle_and_comes_back_when_needed(connect, api):
         assert (state.exit_code, state.failure) == (0, None)
 
 
+def test_many_idle_networks_go_over_several_sweeps(harness, api, monkeypatch):
+    for owner in "12":
+        harness.engine.remove(create(harness, owner))
+    monkeypatch.setattr("plugins.docker.networks.REMOVAL_SECONDS", 0)
+    for left in (1, 0):
+        harness.engine.tidy("")
+        assert len(subnets_of(api, harness)) == left
+
+
 def test_workers_that_race_make_one_network_for_an_owner(harness, api, monkeypatch):
     """Each is offered other subnets, so that only the name is contested."""
     free, offsets = Subnets.free, {}
