@@ -67,7 +67,7 @@ def test_users_groups_grants_tokens_secrets_and_webhooks_are_recorded(api, setti
     ok(api.post("/secrets", {"name": "key", "value": "hunter2"}))
     ok(api.post("/webhooks", {"url": "https://hooks.test/hunter2"}))
     made = {("create", kind) for kind in ("user", "group", "grant", "token", "secret", "webhook")}
-    assert set(trail(api)) == {*made, ("join", "user")}
+    assert set(trail(api)) == {*made, ("join", "user"), ("update", "queue")}  # the grant restricts it
     assert "hunter2" not in api.get("/audit", limit=99).text
 
 

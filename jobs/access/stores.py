@@ -12,7 +12,7 @@ from jobs.models.store import StoreQuerySet
 
 
 def visible_stores(caller: Caller) -> StoreQuerySet:
-    """Unlike a queue, a store without grants is closed: its rollouts have no owners, and it holds API keys."""
+    """Unlike a queue, a store is never open: its rollouts have no owners, and it holds API keys."""
     return _stores(caller, StoreRole.values)
 
 

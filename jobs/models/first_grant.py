@@ -9,6 +9,8 @@ from jobs.models.grant import Grant
 
 
 def restrict_queue(instance: Grant, **_: Any) -> None:
+    if not instance._state.adding:  # whoever changes a grant has locked it, and a queue is locked before its grants
+        return
     with transaction.atomic():
         queue = Queue.objects.select_for_update(no_key=True).get(pk=instance.queue_id)
         if queue.access == QueueAccess.OPEN and not queue.grants.exists():

@@ -50,6 +50,7 @@ class Job(Record):
     spare: bool
     hold: bool
     workspace: bool
+    private: bool
     cleaned: bool
     files_expire_at: datetime | None = None
     pending_reason: str | None

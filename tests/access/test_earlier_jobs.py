@@ -4,6 +4,7 @@ from datetime import timedelta
 from importlib import import_module
 
 import pytest
+from click.testing import CliRunner
 from django.db import connection
 from django.test import Client
 from django.utils import timezone
@@ -12,9 +13,11 @@ from jobs import access, grants, models
 from jobs.errors import ForbiddenError
 from jobs.fleet import reserving
 from jobs.models import AuditEntry, DailyUsage, Job, Queue, Workspace
+from resman.accounts import tokens
+from resman.cli import main
 from tests.admin.support import act, messages, url
 from tests.support import node
-from tests.support.api import Api, exits, ok, prints, refused, start
+from tests.support.api import Api, exits, ok, prints, refused, serving, start
 from tests.support.closed_queue import MARK
 from tests.support.records import make_job, make_queue, make_user
 from tests.support.reservations import let_pass, machine, queue_over
@@ -64,6 +67,20 @@ def test_a_former_submitter_sees_and_controls_their_own_jobs(former):
     assert "<b>1</b> job running" in browser_of(former.user).get("/admin/").text
     ok(former.post(f"/jobs/{former.ended.pk}/clean"))
     assert ok(former.post("/jobs/cancel", {"filter_exp": "id gt 0"})) == 2
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_command_line_shows_access_and_a_former_submitter_s_jobs(former):
+    with serving() as origin:
+
+        def run(user, line):
+            environment = {"RESMAN_URL": origin, "RESMAN_TOKEN": tokens.issue(user, "cli")[1]}
+            return CliRunner().invoke(main, line, env=environment).output
+
+        assert "restricted" in run(make_user(is_superuser=True), "queues")
+        for queue in ("team", former.held.queue_id):
+            assert former.held.name in run(former.user, f"jobs -q {queue}")
+        assert "no queue named team" in run(make_user(), "jobs -q team")
 
 
 def test_a_former_submitter_starts_nothing(former):

@@ -38,6 +38,12 @@ def natural(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) <= MAX_DIGITS else None
 
 
+def _queue(user: access.Caller, job: Job) -> str:
+    """Owners see their jobs on queues whose pages they may no longer open."""
+    is_hidden = not job.queue.deleted_at and not access.visible_queues(user).filter(pk=job.queue_id).exists()
+    return job.queue.name if is_hidden else display.link(job.queue)
+
+
 def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
     [job] = shown_jobs(user, [job])
     counts = asdict(count_replicas([job])[job.pk])
@@ -57,7 +63,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
         "files_expire_at": files_expire_at([job]).get(job.pk),
         "can_control": access.can_control(user, job),
         "can_start": access.can_start(user, job),
-        "queue": display.link(job.queue) if access.visible_queues(user).filter(pk=job.queue_id).exists() else job.queue,
+        "queue": _queue(user, job),
         "application": display.link(job.application),
         "resources": display.amounts(Amounts(job.cpu_millis, job.memory_bytes, job.gpus or None)),
         "replicas": [(word, counts[word]) for word in ("succeeded", "failed", "live", "waiting") if counts[word]],
