@@ -47,6 +47,7 @@ class Fleet:
         self.owner = User.objects.create(username="bench", is_superuser=True)
         catalogue.save(plugin := Plugin(name="paper", module_name="plugins.docker", class_name="DockerPlugin"))
         self.queue = Queue(name="paper", plugin=plugin, attributes={"allowed_images": ["busybox:*"]})
+        self.queue.maximum_reservation_seconds = 3600
         catalogue.save(self.queue)
         info = EngineInfo(identity="paper", hosts=tuple(map(_host, range(size))))
         inventory.record_engine(inventory.find_engine(plugin, "paper", info), plugin, "paper", info)

@@ -1,18 +1,42 @@
 """Giving roles on queues and taking them away. `jobs.access` says who may."""
 
+from typing import Any
+
 from django.contrib.auth.models import Group, User
 from django.db import transaction
+from pydantic import ConfigDict, TypeAdapter, with_config
+from typing_extensions import TypedDict
 
+from jobs.catalogue import shapes
+from jobs.catalogue.fields import WorkerInstances
 from jobs.errors import ConflictError, InvalidError
 from jobs.models import Grant, Queue, QueueAccess
 from jobs.models.grant import ONE_GRANTEE
 
 
-def give(queue: Queue, role: str, *, user: User | None = None, group: Group | None = None) -> Grant:
-    """It replaces the role that the grantee had there."""
+@with_config(ConfigDict(strict=True, extra="forbid"))
+class Allowance(TypedDict, total=False):
+    """The figures that a grant may carry. `jobs.allowances` says which apply."""
+
+    maximum_resources_per_owner: shapes.ResourcesDefinition | None
+    maximum_worker_instances_per_owner: WorkerInstances | None
+    monthly_budget_per_owner: shapes.Budget | None
+
+
+_ALLOWANCE = TypeAdapter(Allowance)
+
+
+def checked_figures(figures: dict[str, Any]) -> dict[str, Any]:
+    """In their normal form, in which an empty one is None. Raises `InvalidError`."""
+    return {name: value or None for name, value in shapes.parse(_ALLOWANCE, figures).items()}
+
+
+def give(queue: Queue, role: str, *, user: User | None = None, group: Group | None = None, **figures: Any) -> Grant:
+    """It replaces the role that the grantee had there, and those fields of `Allowance` that are given."""
     if (user is None) == (group is None):
         raise InvalidError.at("user", message=ONE_GRANTEE)
-    return Grant.objects.update_or_create(queue=queue, user=user, group=group, defaults={"role": role})[0]
+    terms = {"role": role, **checked_figures(figures)}
+    return Grant.objects.update_or_create(queue=queue, user=user, group=group, defaults=terms)[0]
 
 
 def grantee_named(username: str | None, group_name: str | None) -> tuple[User | None, Group | None]:

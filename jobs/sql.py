@@ -4,7 +4,7 @@ Building and planning them through the ORM cost several times more than running 
 """
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -56,13 +56,17 @@ def updating(model: type[models.Model], columns: Sequence[str], parameter: str) 
 
 
 class Loader(Generic[Row]):
-    """Reads instances of a model, leaving out some columns as `defer` does."""
+    """Reads instances of a model, leaving out some columns as `defer` does. `also` has SQL for further attributes."""
 
-    def __init__(self, model: type[Row], *, but: Collection[str] = ()) -> None:
-        self._model = model
+    def __init__(self, model: type[Row], *, but: Collection[str] = (), also: Mapping[str, str] | None = None) -> None:
+        self._model, self._also = model, also or {}
         self._columns = columns_of(model, but=but)
-        self._select = f"SELECT {', '.join(self._columns)} FROM {model._meta.db_table}"
+        self._select = f"SELECT {', '.join([*self._columns, *self._also.values()])} FROM {model._meta.db_table}"
 
     def where(self, rest: str, **parameters: Any) -> list[Row]:
         rows = run(f"{self._select} WHERE {rest}", **parameters)
-        return [self._model.from_db(connection.alias, self._columns, row) for row in rows]
+        width = len(self._columns)
+        records = [self._model.from_db(connection.alias, self._columns, row[:width]) for row in rows]
+        for record, row in zip(records, rows, strict=True) if self._also else ():
+            vars(record).update(zip(self._also, row[width:], strict=True))
+        return records

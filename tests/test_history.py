@@ -11,12 +11,9 @@ from jobs.scheduling.admission import admit_waiting_jobs
 from resman.accounts import tokens
 from tests.support.paper import finish, paper_queue
 from tests.support.records import make_job, make_user
+from tests.support.rows import jobs_read_by
 
 ENDED, PENDING = 12_000, 3000
-ROWS_READ = """
-    SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
-    WHERE oid = 'jobs_job'::regclass OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = 'jobs_job'::regclass)
-"""
 
 
 def grow(ended, pending, owners=1, tables=("jobs_job",)):
@@ -32,12 +29,6 @@ def grow(ended, pending, owners=1, tables=("jobs_job",)):
     for table in tables:
         history.copy_into(table, connection.connection)
         connection.connection.execute(f"ANALYZE {table}")
-
-
-def jobs_read_by(work, *arguments):
-    before = connection.connection.execute(ROWS_READ).fetchone()[0]
-    work(*arguments)
-    return connection.connection.execute(ROWS_READ).fetchone()[0] - before
 
 
 def list_jobs(user, condition, order):

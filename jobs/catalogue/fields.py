@@ -11,6 +11,7 @@ from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from jobs.models.catalogue import NAME_LENGTH
 
 Record = Plugin | Queue | Application | RuntimeConfig
+WorkerInstances = Annotated[int, Field(ge=1, le=limits.MAX_WORKER_INSTANCES), shapes.WHOLE]
 
 
 def _check_addressable(name: str) -> None:
@@ -49,7 +50,7 @@ class QueueFields(TypedDict):
     backfill_seconds: Annotated[int, Field(ge=0, le=limits.MAX_SECONDS), shapes.WHOLE]
     preemption: bool
     maximum_resources_per_owner: shapes.ResourcesDefinition | None
-    maximum_worker_instances_per_owner: Annotated[int, Field(ge=1, le=limits.MAX_WORKER_INSTANCES), shapes.WHOLE] | None
+    maximum_worker_instances_per_owner: WorkerInstances | None
     monthly_budget: shapes.Budget | None
     monthly_budget_per_owner: shapes.Budget | None
     cohort: shapes.OptionalName

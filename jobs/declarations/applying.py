@@ -11,10 +11,11 @@ from jobs import catalogue, limits, sql
 from jobs.catalogue import credentials, rules
 from jobs.catalogue.fields import Record
 from jobs.catalogue.registry import plugin_class
-from jobs.declarations.document import KINDS, Entry, Key, Kind, key_of, read_entries, under
+from jobs.declarations.document import KINDS, Entry, Key, Kind, key_of, read_entries, read_grants, under
 from jobs.declarations.exporting import declared, values
+from jobs.declarations.grants import DeclaredGrant, name_of_grant, store_grant
 from jobs.errors import ConflictError, InvalidError, Problem
-from jobs.models import Plugin
+from jobs.models import Plugin, Queue, QueueAccess
 from plugins.errors import RefusedError
 
 Result = Literal["created", "changed", "unchanged"]
@@ -45,6 +46,7 @@ def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome
     """Store all of it, or raise `InvalidError` with the faults of all entries. What it does not name is left alone."""
     limits.check_json(document)
     entries, problems = read_entries(document)
+    grants = read_grants(document, problems)
     outcomes = []
     unstored = {(entry.kind.model, entry.key) for entry in entries}
     with transaction.atomic():
@@ -63,8 +65,15 @@ def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome
                 problems += [each for each in under(entry.path, error.problems) if each.path not in reported]
             except ConflictError as error:
                 problems.append(Problem(entry.path, str(error), "conflict"))
+        for path, grant in grants.items():
+            if len(problems) < limits.MAX_PROBLEMS and (Queue, (grant["queue"],)) not in unstored:
+                try:
+                    outcomes.append(_apply_grant(grant))
+                except InvalidError as error:
+                    problems += under(path, error.problems)
         if problems:
             raise InvalidError(problems)
+        _keep_open(entries)
         transaction.set_rollback(dry_run)
     return outcomes
 
@@ -89,6 +98,21 @@ def _apply_entry(entry: Entry, unstored: set[tuple[type[Record], Key]]) -> Outco
     if result != "unchanged":  # saving a plugin would restart its engines
         catalogue.save(record)
     return Outcome(str(kind.model._meta.verbose_name), str(record), result, changes, warnings)
+
+
+def _apply_grant(grant: DeclaredGrant) -> Outcome:
+    before, after = store_grant(grant)
+    changes = list(_changes(before or {}, after))
+    result: Result = "created" if before is None else "changed" if changes else "unchanged"
+    return Outcome("grant", name_of_grant(grant), result, changes, [])
+
+
+def _keep_open(entries: list[Entry]) -> None:
+    """A first grant restricts its queue, unless the same document says that the queue is open."""
+    names = [entry.key[0] for entry in entries if entry.fields.get("access") == QueueAccess.OPEN]
+    for queue in Queue.objects.current().filter(name__in=names, access=QueueAccess.RESTRICTED):
+        queue.access = QueueAccess.OPEN
+        catalogue.save(queue)
 
 
 def _current(kind: Kind, key: Key) -> Any:

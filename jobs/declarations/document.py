@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from jobs import limits
 from jobs.catalogue import shapes
 from jobs.catalogue.fields import Record, field_names, fields_shape
+from jobs.declarations import grants
 from jobs.errors import InvalidError, Problem
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from jobs.unknown_names import Outline, Path, outline_of, unknown_names
@@ -68,7 +69,9 @@ class _Names(TypedDict, total=False):
 
 
 _NAMES = TypeAdapter(_Names)
-_SECTIONS = Outline(dict, {kind.section: Outline() for kind in KINDS.values()}, closed=True)
+_SECTIONS = Outline(
+    dict, {**{kind.section: Outline() for kind in KINDS.values()}, grants.SECTION: Outline()}, closed=True
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +114,31 @@ def read_entries(document: Mapping[str, Any]) -> tuple[list[Entry], list[Problem
                 problems.append(Problem(entry.path, f"This {kind.model._meta.verbose_name} is declared twice"))
         entries += _parents_first(by_key, problems)
     return entries, problems
+
+
+def read_grants(document: Mapping[str, Any], problems: list[Problem]) -> dict[Path, grants.DeclaredGrant]:
+    """Those that are well formed. The faults of the others are added to `problems`."""
+    if not isinstance(items := document.get(grants.SECTION), list | None):
+        problems.append(Problem((grants.SECTION,), "Expected a list", "list_type"))
+        return {}
+    declared, names = dict[Path, grants.DeclaredGrant](), set()
+    for index, item in enumerate(items or ()):
+        path = (grants.SECTION, index)
+        if not isinstance(item, dict):
+            problems.append(Problem(path, "Expected the fields of a grant", "dict_type"))
+        elif unknown := _unknown(grants.OUTLINE, item, path):
+            problems += unknown
+        else:
+            try:
+                grant = grants.read_grant({name: value for name, value in item.items() if value is not None})
+            except InvalidError as error:
+                problems += under(path, error.problems)
+                continue
+            if (name := grants.name_of_grant(grant)) in names:
+                problems.append(Problem(path, "This grant is declared twice"))
+            names.add(name)
+            declared[path] = grant
+    return declared
 
 
 def _read_entry(kind: Kind, path: Path, item: object, problems: list[Problem]) -> Entry | None:

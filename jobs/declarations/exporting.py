@@ -4,12 +4,20 @@ from typing import Any
 
 from jobs.attributes.records import shown_attributes
 from jobs.catalogue.fields import Record
-from jobs.declarations.document import KINDS, Kind, name_of
+from jobs.declarations.document import KINDS, QUEUES, Kind, name_of
+from jobs.declarations.grants import SECTION, export_grants
+from jobs.models import QueueAccess
 
 
 def export() -> dict[str, list[dict[str, Any]]]:
-    """The whole catalogue, without credentials, and without the fields that have their defaults."""
-    return {kind.section: [declared(record) for record in _records(kind)] for kind in KINDS.values()}
+    """The whole catalogue and its grants, without credentials, and without the fields that have their defaults."""
+    records = {kind.section: [declared(record) for record in _records(kind)] for kind in KINDS.values()}
+    grants = export_grants()
+    granting = {grant["queue"] for grant in grants}
+    for queue in records[QUEUES.section]:
+        if queue["name"] in granting:  # or its first grant would restrict it
+            queue.setdefault("access", QueueAccess.OPEN.value)
+    return records | {SECTION: grants}
 
 
 def declared(record: Record) -> dict[str, Any]:

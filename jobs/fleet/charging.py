@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from jobs import sql
+from jobs import allowances, sql
 from jobs.errors import InvalidError
 from jobs.models import Hold, Queue, Reservation
 from jobs.scheduling import shares
@@ -67,7 +67,7 @@ def has_budget(queue: Queue) -> bool:
 
 def check_budget(reservation: Reservation, more: timedelta, now: datetime) -> None:
     """Whether it may last that much longer, beside what is spent and what jobs and reservations may still take."""
-    queue = reservation.queue
+    queue = allowances.for_owner(reservation.queue, reservation.owner_id)
     if not has_budget(queue):
         return
     taken = [(owner_id, past.spent) for (_, owner_id), past in shares.read_history([queue.pk], now).items()]

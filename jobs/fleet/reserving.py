@@ -10,11 +10,11 @@ from django.contrib.auth.models import User
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from jobs import access, audit, hints, sql
+from jobs import access, allowances, audit, hints, sql
 from jobs.catalogue import references
 from jobs.database import bounded_transaction
 from jobs.errors import ConflictError, InvalidError
-from jobs.fleet import charging
+from jobs.fleet import charging, quotas
 from jobs.fleet.metrics import resolve_requirements
 from jobs.fleet.vacancies import free_offers
 from jobs.models import Hold, Host, Queue, QueueState, Reservation
@@ -22,7 +22,6 @@ from jobs.scheduling.admission import admission_lock
 
 MAX_HOSTS = 50
 USUAL_SECONDS = 15 * 60
-LONGEST_SECONDS = 24 * 3600  # on a queue that sets no maximum
 CHARGED_EVERY = timedelta(minutes=1)
 
 
@@ -40,7 +39,10 @@ class Wish:
 
 
 def reserve(owner: User, wish: Wish, key: str = "") -> Reservation | None:
-    """Hold up to `wish.count` free hosts, or return None if there is none. A key that was used gives what it got."""
+    """Hold up to `wish.count` free hosts, as far as limits allow, or return None if none is free.
+
+    A key that was used gives what it got.
+    """
     access.check_submit(owner, wish.queue_id)
     if earlier := _made_under(owner, key, wish):
         return earlier
@@ -51,12 +53,13 @@ def reserve(owner: User, wish: Wish, key: str = "") -> Reservation | None:
                 return earlier
         queue = references.hold(Queue, wish.queue_id, "market")
         requirements = resolve_requirements(wish.requirements, "requirements")
-        length = timedelta(seconds=wish.seconds or min(USUAL_SECONDS, longest_seconds(queue)))
+        length = timedelta(seconds=wish.seconds or min(USUAL_SECONDS, queue.maximum_reservation_seconds or 0))
         _check_terms(queue, length)
         with admission_lock():
-            hosts = [offer.host for offer in free_offers([queue], requirements)[: wish.count]]
+            free = [offer.host for offer in free_offers([queue], requirements)]
+            hosts = quotas.choose(owner, queue, free, wish.count)
             now = _clock()  # read after the search, so that every hold which it took for expired is settled
-            _settle(now, charged_too=queue)
+            _settle(now, charged_too=allowances.for_owner(queue, owner.pk))
             return _hold(_draft(owner, queue, wish, key, hosts, now), hosts, length) if hosts else None
 
 
@@ -65,13 +68,14 @@ def extend(caller: access.Caller, reservation: Reservation, seconds: int) -> Non
     access.check_extend(caller, reservation)
     with admission_lock():
         now = _clock()
-        _settle(now, charged_too=reservation.queue)
+        _settle(now, charged_too=allowances.for_owner(reservation.queue, reservation.owner_id))
         reservation.refresh_from_db()
         before, after = reservation.expires_at, now + timedelta(seconds=seconds)
         if before <= now:
             raise ConflictError(f"Reservation {reservation.pk} has ended. Make a new one.")
         if after > before:
             _check_terms(reservation.queue, after - reservation.created_at)
+            quotas.check_still_fits(reservation)
             charging.check_budget(reservation, after - before, now)
             _move_end(reservation, after, "extend")
 
@@ -95,14 +99,12 @@ def settle_reservations() -> None:
             _settle(_clock())
 
 
-def longest_seconds(queue: Queue) -> int:
-    return LONGEST_SECONDS if (most := queue.maximum_reservation_seconds) is None else most
-
-
 def why_closed(queue: Queue) -> str | None:
     """Why the queue takes no reservation now, if it takes none."""
-    if not longest_seconds(queue):
-        return f"Queue {queue} takes no reservations"
+    if not queue.maximum_reservation_seconds:
+        return (
+            f"Queue {queue} takes no reservations until an administrator sets its maximum_reservation_seconds above 0"
+        )
     if queue.state != QueueState.OPEN:
         return f"Queue {queue} is {queue.state}"
     return f"Queue {queue} is paused" if queue.maximum_allowed_worker_instances == 0 else None
@@ -111,7 +113,7 @@ def why_closed(queue: Queue) -> str | None:
 def _check_terms(queue: Queue, length: timedelta) -> None:
     if reason := why_closed(queue):
         raise InvalidError.at(message=reason)
-    if length.total_seconds() > (most := longest_seconds(queue)):
+    if length.total_seconds() > (most := queue.maximum_reservation_seconds or 0):
         raise InvalidError.at(
             message=f"It would last {length.total_seconds():,.0f} seconds in all, and queue {queue} allows {most:,}"
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from jobs import limits
+from jobs import allowances, limits
 from jobs.catalogue.rules import refusals_at
 from jobs.errors import InvalidError, Problem
 from jobs.flows import sizing
@@ -11,7 +11,7 @@ from jobs.flows.definition import Definition
 from jobs.flows.literals import known_image
 from jobs.flows.plan import plan_operations
 from jobs.flows.policy import ANY_IMAGE, Policy
-from jobs.models import Job, Operation, Step
+from jobs.models import Job, Operation, Queue, Step
 from jobs.scheduling.defaults import hosts_for, with_defaults
 from plugins.base import Plugin
 from plugins.values import Resources, Workload
@@ -31,26 +31,29 @@ def lay_out(job: Job, definition: Definition, policy: Policy, plugin: Plugin) ->
     if problems := [*_refused_images(definition, policy), *_stray_resources(definition, policy)]:
         raise InvalidError(problems[: limits.MAX_PROBLEMS])
     steps, secrets = [], [asdict(each) for each in policy.secrets]
-    groups = _resources_by_group(job, definition, policy)
+    queue = allowances.for_owner(job.queue, job.owner_id)
+    groups = _resources_by_group(job, queue, definition, policy)
     for index, op in enumerate(definition.ops):
         if op.makes_volume:
             workload = Workload(scope=policy.template.scope)
         else:
             resources = groups[op.group][op.id]
-            sizing.check_op_fits(op.id, resources, policy.op_resources_requested.get(op.id, {}), job.queue)
+            sizing.check_op_fits(op.id, resources, policy.op_resources_requested.get(op.id, {}), queue)
             image = known_image(definition, index)
             with refusals_at("definition", "ops", index, "args"):
                 plugin.prepare(policy.workload(image or ANY_IMAGE, resources), policy.queue_attributes)
             workload = replace(policy.workload(image, resources), env={})  # the policy has them, once
         steps.append(Step(index=index, name=op.id, specification=Step.freeze(workload), secret_references=secrets))
     members = {name: list(by_op.values()) for name, by_op in groups.items()}
-    size = sizing.widest_group(members, job.queue, shares_gpus=plugin.shares_gpus)
+    size = sizing.widest_group(members, queue, shares_gpus=plugin.shares_gpus)
     job.cpu_millis, job.memory_bytes, job.gpus = size.cpu_millis, size.memory_bytes, size.gpus or 0
     operations = [Operation(**asdict(each)) for each in plan_operations(definition)]
     return Layout(steps, operations, definition.ssh.public_keys)
 
 
-def _resources_by_group(job: Job, definition: Definition, policy: Policy) -> dict[str, dict[str, Resources]]:
+def _resources_by_group(
+    job: Job, queue: Queue, definition: Definition, policy: Policy
+) -> dict[str, dict[str, Resources]]:
     """Of each op that runs a container, by its id."""
     groups: dict[str, dict[str, Resources]] = {}
     for index, op in enumerate(definition.ops):
@@ -58,7 +61,7 @@ def _resources_by_group(job: Job, definition: Definition, policy: Policy) -> dic
             groups.setdefault(op.group, {})[op.id] = policy.resources_of(op.id, gpu=definition.wants_gpu(index))
     hosts = hosts_for(job)
     return {
-        name: dict(zip(by_op, with_defaults(list(by_op.values()), job.queue, hosts), strict=True))
+        name: dict(zip(by_op, with_defaults(list(by_op.values()), queue, hosts), strict=True))
         for name, by_op in groups.items()
     }
 

@@ -9,6 +9,8 @@ from jobs.models.catalogue import Queue
 from jobs.models.job import Job
 
 ONE_GRANTEE = "A grant is for one user or for one group."
+# Each stands in for the queue's field of that name, by the rule in `jobs.allowances`.
+ALLOWANCE_FIELDS = ("maximum_resources_per_owner", "maximum_worker_instances_per_owner", "monthly_budget_per_owner")
 
 
 class Role(models.TextChoices):
@@ -25,6 +27,9 @@ class Grant(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="grants")
     group = models.ForeignKey("auth.Group", models.PROTECT, null=True, blank=True, related_name="grants")
     role = models.CharField(max_length=16, choices=Role)
+    maximum_resources_per_owner = models.JSONField(null=True, blank=True)
+    maximum_worker_instances_per_owner = models.IntegerField(null=True, blank=True)
+    monthly_budget_per_owner = models.JSONField(null=True, blank=True)
 
     class Meta:
         constraints = [

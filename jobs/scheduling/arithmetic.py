@@ -1,7 +1,7 @@
 """The arithmetic of limits, and the words for a shortfall."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from jobs.catalogue.amounts import format_cpu, format_memory
@@ -32,6 +32,21 @@ def how_many_fit(each: Load, limits: Limits, used: Load) -> int:
         if need and limit is not None:
             fit = min(fit, (limit - getattr(used, dimension.field)) // need)
     return max(0, fit)
+
+
+def left_of(limits: Limits, used: Load) -> Limits:
+    pairs = ((d.field, getattr(limits, d.field)) for d in DIMENSIONS)
+    return Limits(**{name: max(0, limit - getattr(used, name)) for name, limit in pairs if limit is not None})
+
+
+def tightest(*limits: Limits) -> Limits:
+    amounts = {d.field: {getattr(each, d.field) for each in limits} - {None} for d in DIMENSIONS}
+    return Limits(**{name: min(known, default=None) for name, known in amounts.items()})
+
+
+def loosest(limits: Collection[Limits]) -> Limits:
+    amounts = {d.field: {getattr(each, d.field) for each in limits} for d in DIMENSIONS}
+    return Limits(**{name: None if None in each else max(each, default=0) for name, each in amounts.items()})
 
 
 def fullness(limits: Limits, used: Load) -> float:

@@ -120,7 +120,7 @@ class Budgets:
         """Each account that limits one of the amounts, with that amount."""
         if not (queue := self._queues.get(queue_id)):
             return
-        for whose, budget in ((None, queue.budget), (owner_id, queue.owner_budget)):
+        for whose, budget in ((None, queue.budget), (owner_id, queue.budget_of(owner_id))):
             accounts = self._accounts[queue_id, whose]
             for kind in ("gpu", "cpu"):
                 if (amount := getattr(amounts, kind)) and (most := getattr(budget, kind)) < math.inf:

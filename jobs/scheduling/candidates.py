@@ -8,7 +8,7 @@ from typing import Any
 from jobs import sql
 from jobs.fleet.matching import Requirement
 from jobs.models import Job
-from jobs.scheduling.values import Candidate, Load
+from jobs.scheduling.values import Candidate, Load, QueueOwner
 
 # A pass sees so many of the oldest jobs of each line, and as many more from a window that moves through each queue.
 WINDOW = 100
@@ -68,39 +68,46 @@ def any_waiting() -> bool:
 
 
 def heads() -> list[Candidate]:
-    return [_candidate(*row) for row in sql.run(HEADS, count=WINDOW)]
+    return [candidate_from(*row) for row in sql.run(HEADS, count=WINDOW)]
 
 
 def glance() -> list[Candidate]:
     """Only the first few of each line: enough to fill the room that a few endings leave."""
-    return [_candidate(*row) for row in sql.run(HEADS, count=GLANCE)]
+    return [candidate_from(*row) for row in sql.run(HEADS, count=GLANCE)]
 
 
-def heads_and_windows() -> list[Candidate]:
-    """The window lets a job that fits be found behind any number that do not."""
-    jobs = {job.id: job for job in heads()}
-    for queue_id, seen in Counter(job.queue_id for job in jobs.values()).items():
-        if seen >= min(WINDOW, LEAST_DEPTH):
-            rows = sql.run(FURTHER, queue=queue_id, after=_window_starts.get(queue_id, 0), count=WINDOW)
-            _window_starts[queue_id] = rows[-1][0] if len(rows) == WINDOW else 0
-            jobs |= {row[0]: _candidate(*row) for row in rows if row[0] not in jobs}
-    return list(jobs.values())
+def cut_short(seen: Collection[Candidate]) -> set[QueueOwner]:
+    """The owners who may have more jobs than `heads` gave."""
+    lines = Counter((job.queue_id, job.owner_id, job.priority, job.spare) for job in seen)
+    depth = min(WINDOW, max(LEAST_DEPTH, ALL_HEADS // max(len(lines), 1)))
+    in_queue = Counter(line[0] for line in lines)
+    return {line[:2] for line, length in lines.items() if length >= depth or in_queue[line[0]] >= MAX_LINES}
+
+
+def windows(queue_ids: Collection[int]) -> list[Candidate]:
+    """They give every job a turn now and then, in which it may preempt or take room before others do."""
+    jobs = []
+    for queue_id in queue_ids:
+        rows = sql.run(FURTHER, queue=queue_id, after=_window_starts.get(queue_id, 0), count=WINDOW)
+        _window_starts[queue_id] = rows[-1][0] if len(rows) == WINDOW else 0
+        jobs += [candidate_from(*row) for row in rows]
+    return jobs
 
 
 def chosen(job_ids: Collection[int]) -> list[Candidate]:
-    return [_candidate(*row) for row in sql.run(CHOSEN, ids=sql.id_array(job_ids))]
+    return [candidate_from(*row) for row in sql.run(CHOSEN, ids=sql.id_array(job_ids))]
 
 
 def admitted(job_id: int) -> Candidate:
     """Whether or not it still waits."""
-    return _candidate(*sql.run(ADMITTED, id=job_id)[0])
+    return candidate_from(*sql.run(ADMITTED, id=job_id)[0])
 
 
 def unsaved(job: Job, job_id: int) -> Candidate:
     ready = min(job.replica_count, job.parallelism or job.replica_count)
     duration = job.timeout_seconds and job.timeout_seconds + job.stop_grace_seconds
     workspace = job.workspace
-    return _candidate(
+    return candidate_from(
         *(job_id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, ready, job.owner_id),
         *(job.priority, job.parallelism is not None, duration, None, job.parent_job_id),
         *((workspace.pk or job_id, workspace.engine_id) if workspace else (None, None)),
@@ -109,7 +116,7 @@ def unsaved(job: Job, job_id: int) -> Candidate:
     )
 
 
-def _candidate(*row: Any) -> Candidate:
+def candidate_from(*row: Any) -> Candidate:
     pk, queue_id, plugin_id, cpu_millis, memory_bytes, gpus, ready, owner_id, priority, is_array, duration, *rest = row
     rest[-4] = tuple(Requirement(**each) for each in rest[-4])
     each = Load(cpu_millis or 0, memory_bytes or 0, gpus, 1)

@@ -20,13 +20,13 @@ from plugins.values import Resources
 HostReader = Callable[[], Sequence[HostView]]  # called only if a value is missing
 
 
-def limited_by(queue: QueueView) -> list[Dimension]:
+def limited_by(queue: QueueView, owner_id: int | None = None) -> list[Dimension]:
     """A maximum for one replica is not among the limits here, since it is itself a value."""
-    budgets_cpu = min(queue.budget.cpu, queue.owner_budget.cpu) < NO_BUDGET.cpu
+    budgets_cpu = min(queue.budget.cpu, queue.budget_of(owner_id).cpu) < NO_BUDGET.cpu
     return [
         dimension
         for dimension in (CPU, MEMORY)
-        if any(getattr(cap, dimension.field) is not None for cap in (queue.limits, queue.owner_limits))
+        if any(getattr(cap, dimension.field) is not None for cap in (queue.limits, queue.limits_of(owner_id)))
         or (dimension is CPU and budgets_cpu)
     ]
 
@@ -37,6 +37,7 @@ def with_defaults(
     """Each missing value becomes the installation's default, or an equal share of the most that could ever start.
 
     The containers run together on one host, as a flow's group does, and so many replicas of them start together.
+    The queue is as it applies to their owner.
     """
     containers = list(containers)
     for dimension in limited_by(view_of(queue)):

@@ -31,7 +31,7 @@ class Claim:
             return False
         if job.queue_id != self.job.queue_id:
             return self.owner_only or not room.borrows(job) or room.fits_queue(job, beside=self.job)
-        if job.owner_id == self.job.owner_id and not room.fits_owner(job, beside=self.job.need):
+        if job.owner_id == self.job.owner_id and not room.fits_owner(job, beside=room.need_of(self.job)):
             return False
         return self.owner_only or room.fits_queue(job, beside=self.job)
 

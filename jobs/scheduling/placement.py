@@ -1,15 +1,15 @@
 """Which host takes each replica."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 
-from jobs.scheduling.arithmetic import fullness, how_many_fit, shortfall
+from jobs.scheduling.arithmetic import fullness, how_many_fit, left_of, loosest, shortfall
 from jobs.scheduling.eligibility import Eligibility
 from jobs.scheduling.ranking import Preference, Ranking
-from jobs.scheduling.values import Candidate, Holding, HostView, Load, Refusal, Slot
+from jobs.scheduling.values import Candidate, Holding, HostView, Limits, Load, Refusal, Slot
 
 NO_HOST = Refusal("no worker reaches a host of this queue's plugin")
 NO_WORKSPACE_HOST = Refusal("no worker reaches the host that holds its workspace")
@@ -43,6 +43,7 @@ class Hosts:
         self._workspace_engines: dict[int, int] = {}  # those that this plan has settled
         self._eligibility: dict[object, Eligibility] = {}
         self._choices_by_shape: dict[object, Choices] = {}
+        self._most_free: dict[object, Limits] = {}
         for holding in holdings:
             self.hold(holding)
 
@@ -64,6 +65,20 @@ class Hosts:
     def have_room(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
         choices = self._choices(job)
         return bool(choices.too_small_cluster) or any(each.room(avoiding) >= job.together for each in choices.rankings)
+
+    def could_have_room(self, job: Candidate) -> bool:
+        """A quick test for jobs of many sizes. False means that none of its hosts has room for one replica."""
+        return how_many_fit(job.each, self._free_on(job.wishes, lambda: self.eligibility(job).open), EMPTY) > 0
+
+    def most_free(self, plugin_id: int, reservation_ids: frozenset[int | None]) -> Limits:
+        """Of each resource, the most that is free on any one host that is unreserved or in these reservations."""
+        hosts, usable = self._by_plugin.get(plugin_id, ()), reservation_ids | {None}
+        return self._free_on((plugin_id, usable), lambda: (host for host in hosts if host.reservation_id in usable))
+
+    def _free_on(self, name: object, hosts: Callable[[], Iterable[HostView]]) -> Limits:
+        if (key := (name, len(self._changes))) not in self._most_free:
+            self._most_free[key] = loosest([left_of(host.limits, self._use_of(host)) for host in hosts()])
+        return self._most_free[key]
 
     def refusal(self, job: Candidate) -> Refusal:
         """Why they have no room."""
@@ -215,4 +230,6 @@ def _could_hold(hosts: Iterable[HostView], job: Candidate) -> bool:
 
 
 def _holding(job: Candidate, machine: str | None, gpu_ids: tuple[str, ...] = ()) -> Holding:
-    return Holding(job.queue_id, job.owner_id, machine, job.each, gpu_ids, job_id=job.id)
+    return Holding(
+        job.queue_id, job.owner_id, machine, job.each, gpu_ids, job_id=job.id, reservation_id=job.reservation_id
+    )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from jobs.scheduling.fairness import Shares
 from jobs.scheduling.making_room import Claim, claim_owner_room, claim_room, controllers_in_the_way
 from jobs.scheduling.room import Room
-from jobs.scheduling.values import Admission, Candidate, Load, Plan, Preemption, Slot, Snapshot
+from jobs.scheduling.values import Admission, Candidate, Limits, Load, Plan, Preemption, QueueOwner, Slot, Snapshot
 from jobs.scheduling.victims import choose_victims, ground_for
 
 # No more are admitted in one pass, so that its transaction stays short. Another pass follows at once.
@@ -57,7 +57,7 @@ class Planner:
         self._preemptions: list[Preemption] = []
         self._blocked: list[int] = []
         # Room only shrinks in a pass, so a shape that was refused stays so. With each is the claim that kept it out.
-        self._refused: dict[object, Claim | None] = {}
+        self._refused: dict[tuple[object, bool], Claim | None] = {}
 
     def run(self) -> Plan:
         self._run_round(job for job in self._snapshot.candidates if not job.spare)
@@ -65,7 +65,15 @@ class Planner:
         self._run_round(self._borrowers)
         self._run_round(job for job in self._snapshot.candidates if job.spare)
         admissions = [Admission(job, tuple(slots)) for job, slots in self._slots.values()]
-        return Plan(admissions, self._preemptions, self._blocked)
+        refused = {shape for shape, _ in self._refused}
+        return Plan(admissions, self._preemptions, self._blocked, self._room_left(), refused)
+
+    def _room_left(self) -> dict[QueueOwner, Limits]:
+        """An owner of whom no job was passed over needs no search: the next pass sees further."""
+        jobs = self._snapshot.candidates if self._snapshot.cut_short else ()
+        passed = {(job.queue_id, job.owner_id): job for job in jobs if job.id in self.passed_over}
+        owners = passed.keys() & self._snapshot.cut_short
+        return {owner: most for owner in owners if (most := self.room.most_for(passed[owner]))}
 
     def _run_round(self, jobs: Iterable[Candidate]) -> None:
         turns = [(self._rank(line), index, line) for index, line in enumerate(self._lines(jobs))]
@@ -123,9 +131,8 @@ class Planner:
         """Admit the line's first job that may start, or one replica of it if it is an array."""
         while line.jobs:
             job = line.jobs.popleft()
-            size = (job.each, job.together, job.duration, job.grace, job.budget_exempt)
-            shape = (job.queue_id, job.owner_id, size, job.preemptible, job.constraints, self._holds_claim(job))
-            if shape in self._refused or not self._may_start(job):
+            shape = (job.shape, self._holds_claim(job))
+            if shape in self._refused or not self.may_start(job):
                 if is_new_shape := shape not in self._refused:
                     self._refused[shape] = self._claim_against(job)
                 self.passed_over[job.id] = self._refused[shape]
@@ -139,7 +146,7 @@ class Planner:
                 return
             line.passed += 1
 
-    def _may_start(self, job: Candidate) -> bool:
+    def may_start(self, job: Candidate) -> bool:
         claims = self._binding_claims(job)
         if not all(claim.leaves_limits_for(job, self.room) for claim in claims):
             return False
@@ -209,7 +216,7 @@ class Planner:
 
     def _preempt_for(self, job: Candidate, *, by_priority: bool) -> bool:
         """Return whether room is being cleared for it."""
-        if (victims := choose_victims(self.room, job, lambda: self._may_start(job), by_priority=by_priority)) is None:
+        if (victims := choose_victims(self.room, job, lambda: self.may_start(job), by_priority=by_priority)) is None:
             return False
         by_job = defaultdict(list)
         for victim in victims:

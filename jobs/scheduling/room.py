@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from jobs.scheduling.arithmetic import how_many_fit, shortfall
+from jobs.scheduling.arithmetic import how_many_fit, left_of, shortfall, tightest
 from jobs.scheduling.budgets import Budgets
 from jobs.scheduling.cohorts import Cohorts, excess, overlap
 from jobs.scheduling.placement import EMPTY, Hosts
+from jobs.scheduling.reserved import Reserved
 from jobs.scheduling.spare import free_slots
 from jobs.scheduling.values import Candidate, Holding, Limits, Load, Refusal, Slot, Snapshot
+
+RESERVATIONS_COUNT = ", with reserved hosts counted"
 
 
 class Room:
@@ -25,31 +28,37 @@ class Room:
         self._free_slots: dict[int, int] = {}
         self.owner_use: defaultdict[tuple[int | None, int], Load] = defaultdict(Load)
         self.budgets = Budgets(snapshot)
+        self._reserved, self._firmly_reserved = Reserved(), Reserved()
+        self._reservations = [each for each in self.holdings if each.is_reservation]
         for holding in self.holdings:
             self._charge(holding, holding.load)
 
     def fits(self, job: Candidate, avoiding: Collection[str] = ()) -> bool:
         return self.fits_queue(job) and not self._ruled_out(job) and self.hosts.have_room(job, avoiding)
 
+    def need_of(self, job: Candidate) -> Load:
+        """What it would add to the use of limits, in which its reservation is counted already."""
+        return (job.need - self._reserved.unused(job.reservation_id)).or_nothing() if job.reservation_id else job.need
+
     def fits_queue(self, job: Candidate, beside: Candidate | None = None) -> bool:
         """Within its queue's quota, less what is lent and plus what it may borrow."""
-        queue = self.snapshot.queues[job.queue_id]
-        kept = beside.need if beside and beside.queue_id == queue.id else EMPTY
+        queue, need = self.snapshot.queues[job.queue_id], self.need_of(job)
+        kept = self.need_of(beside) if beside and beside.queue_id == queue.id else EMPTY
         use = self.queue_use[queue.id] + kept
         if not queue.cohort:
-            return _within(job, queue.limits, use)
-        if not _within(job, self.cohorts.ceiling(queue, beside), use):
+            return _within(need, queue.limits, use)
+        if not _within(need, self.cohorts.ceiling(queue, beside), use):
             return False
         if job.spare:
-            return _within(job, queue.limits, use)
+            return _within(need, queue.limits, use)
         # What cannot be preempted stays within the quota, so that all that is borrowed can be taken back.
         firm = self.cohorts.firm_use[queue.id] + (EMPTY if beside and beside.preemptible else kept)
-        return job.preemptible or _within(job, queue.limits, firm)
+        return job.preemptible or _within(need, queue.limits, firm)
 
     def borrows(self, job: Candidate) -> bool:
         """Whether it would take its queue beyond its quota, in a cohort."""
-        queue = self.snapshot.queues[job.queue_id]
-        return bool(queue.cohort) and overlap(job.need, excess(self.queue_use[queue.id] + job.need, queue))
+        queue, need = self.snapshot.queues[job.queue_id], self.need_of(job)
+        return bool(queue.cohort) and overlap(need, excess(self.queue_use[queue.id] + need, queue))
 
     def has_guests(self) -> bool:
         """Whether any room is held by a spare job, or with borrowed quota."""
@@ -63,8 +72,21 @@ class Room:
         return self._free_slots[job.queue_id]
 
     def fits_owner(self, job: Candidate, beside: Load = EMPTY) -> bool:
-        limits = self.snapshot.queues[job.queue_id].owner_limits
-        return how_many_fit(job.each, limits, self.owner_use[job.queue_id, job.owner_id] + beside) >= job.together
+        limits = self.snapshot.queues[job.queue_id].limits_of(job.owner_id)
+        return _within(self.need_of(job), limits, self.owner_use[job.queue_id, job.owner_id] + beside)
+
+    def most_for(self, job: Candidate) -> Limits | None:
+        """No larger replica of its owner's could start in its queue now. None if no replica at all could."""
+        queue, owner = self.snapshot.queues[job.queue_id], (job.queue_id, job.owner_id)
+        if queue.paused:
+            return None
+        own = frozenset(each.reservation_id for each in self._reservations if (each.queue_id, each.owner_id) == owner)
+        idle = sum((self._reserved.unused(pk) for pk in own if pk), EMPTY)
+        most = self.hosts.most_free(job.plugin_id, own)
+        if idle == EMPTY:
+            in_queue = left_of(self.cohorts.ceiling(queue) if queue.cohort else queue.limits, self.queue_use[queue.id])
+            most = tightest(most, in_queue, left_of(queue.limits_of(job.owner_id), self.owner_use[owner]))
+        return None if most.replicas == 0 else most
 
     def waits_for_owner(self, job: Candidate) -> bool:
         """Whether it is over its owner's cap, and would fit if nothing ran."""
@@ -83,21 +105,40 @@ class Room:
         in_queue = self._queue_refusal(job)
         return on_hosts if in_queue.for_room and on_hosts and not on_hosts.for_room else in_queue
 
+    def beyond_limits(self, job: Candidate) -> Refusal | None:
+        """Why its owner's caps or its queue's totals keep it out, if they do."""
+        return self._owner_refusal(job) or (None if self.fits_queue(job) else self._queue_refusal(job))
+
+    def _owner_refusal(self, job: Candidate) -> Refusal | None:
+        if self.fits_owner(job):
+            return None
+        queue, used = self.snapshot.queues[job.queue_id], self.owner_use[job.queue_id, job.owner_id]
+        limits = queue.limits_of(job.owner_id)
+        words = shortfall(self.need_of(job), limits, used, f"for its owner in queue {queue.name}")
+        if self._has_reservations(job.queue_id, job.owner_id) and _within(job.need, limits, EMPTY):
+            words += RESERVATIONS_COUNT
+        return Refusal(words)
+
+    def _has_reservations(self, queue_id: int, owner_id: int | None = None) -> bool:
+        return any(each.queue_id == queue_id and owner_id in (None, each.owner_id) for each in self._reservations)
+
     def _queue_refusal(self, job: Candidate) -> Refusal:
-        queue = self.snapshot.queues[job.queue_id]
+        queue, need = self.snapshot.queues[job.queue_id], self.need_of(job)
         use, where, cohort = self.queue_use[queue.id], f"in queue {queue.name}", f"cohort {queue.cohort}"
-        if _within(job, queue.limits, use):
+        if _within(need, queue.limits, use):
             return Refusal(f"queue {queue.name} has lent the quota that it needs to {cohort}", for_room=True)
         borrows = self.borrows(job) and not job.spare
         if borrows and job.preemptible:
-            if not _within(job, reach := self.cohorts.reach(queue), EMPTY):
-                return Refusal(shortfall(job.need, reach, EMPTY, f"{where} with all that {cohort} may lend"))
+            if not _within(need, reach := self.cohorts.reach(queue), EMPTY):
+                return Refusal(shortfall(need, reach, EMPTY, f"{where} with all that {cohort} may lend"))
             ceiling = self.cohorts.ceiling(queue)
-            return Refusal(shortfall(job.need, ceiling, use, f"{where} with what {cohort} lends now"), for_room=True)
-        words = shortfall(job.need, queue.limits, use, where)
-        if borrows and not _within(job, queue.limits, self.cohorts.firm_use[queue.id]):
+            return Refusal(shortfall(need, ceiling, use, f"{where} with what {cohort} lends now"), for_room=True)
+        words, for_room = shortfall(need, queue.limits, use, where), _within(need, queue.limits, EMPTY)
+        if for_room and self._has_reservations(queue.id):
+            words += RESERVATIONS_COUNT
+        if borrows and not _within(need, queue.limits, self.cohorts.firm_use[queue.id]):
             words += f"; only a preemptible job may borrow from {cohort}"
-        return Refusal(words, for_room=_within(job, queue.limits, EMPTY))
+        return Refusal(words, for_room)
 
     def take(self, job: Candidate, until: float, avoiding: Collection[str] = ()) -> list[Slot]:
         """Hold room for the replicas that must start together. They must fit."""
@@ -137,22 +178,20 @@ class Room:
             self.hold(holding)
 
     def _charge(self, holding: Holding, load: Load) -> None:
-        self.queue_use[holding.queue_id] += load
-        self.owner_use[holding.queue_id, holding.owner_id] += load
+        counted = self._reserved.count(holding, load)
+        self.queue_use[holding.queue_id] += counted
+        self.owner_use[holding.queue_id, holding.owner_id] += counted
         if holding.queue_id in self._in_cohorts and not holding.preemptible:
-            self.cohorts.firm_use[holding.queue_id] += load
+            self.cohorts.firm_use[holding.queue_id] += self._firmly_reserved.count(holding, load)
 
     def _ruled_out(self, job: Candidate) -> Refusal | None:
         """What keeps the job out however empty other people leave the queue."""
-        queue, owner = self.snapshot.queues[job.queue_id], (job.queue_id, job.owner_id)
+        queue = self.snapshot.queues[job.queue_id]
         if queue.paused:
             return Refusal(f"queue {queue.name} is paused")
         if words := self.budgets.refusal(job):
             return Refusal(words)
-        if not self.fits_owner(job):
-            where = f"for its owner in queue {queue.name}"
-            return Refusal(shortfall(job.need, queue.owner_limits, self.owner_use[owner], where))
-        return self._lack_of_slots(job) if job.spare else None
+        return self._owner_refusal(job) or (self._lack_of_slots(job) if job.spare else None)
 
     def _lack_of_slots(self, job: Candidate) -> Refusal | None:
         queue = self.snapshot.queues[job.queue_id]
@@ -164,5 +203,5 @@ class Room:
         return Refusal(f"{needs}; queue {queue.name} has {slots}, as it fills its hosts to {queue.spare_percent}%")
 
 
-def _within(job: Candidate, limits: Limits, used: Load) -> bool:
-    return how_many_fit(job.each, limits, used) >= job.together
+def _within(need: Load, limits: Limits, used: Load) -> bool:
+    return how_many_fit(need, limits, used) > 0

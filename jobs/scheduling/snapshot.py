@@ -6,24 +6,34 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from jobs import sql
+from jobs import allowances, sql
 from jobs.catalogue.amounts import Amounts
 from jobs.models import Queue, QueueState
 from jobs.scheduling.cohorts import Cohorts
 from jobs.scheduling.commitments import read_commitments
 from jobs.scheduling.hosts import read_open_and_closed
+from jobs.scheduling.reserved import counted_once
 from jobs.scheduling.shares import read_history, seconds_left_in_month
-from jobs.scheduling.values import Candidate, Holding, Hours, Limits, Load, QueueView, Snapshot
+from jobs.scheduling.values import Candidate, Holding, Hours, Limits, Load, QueueOwner, QueueView, Snapshot
 
 UNREAD = ["description", "attributes", "storages", "env"]
-QUEUES = sql.Loader(Queue, but=UNREAD)
-TOTALS = """
+QUEUES = sql.Loader(Queue, but=UNREAD, also={"has_allowances": allowances.ANY_IN_QUEUE_SQL})
+# Reservations come in the same statement as allocations, and are the rows that end with an array of machines.
+RESERVATIONS = """
+    (SELECT reservation_id, array_agg(machine) AS machines FROM jobs_hold GROUP BY 1) AS holds
+    JOIN jobs_reservation AS reservation ON reservation.id = reservation_id AND expires_at > statement_timestamp()
+"""
+TOTALS = f"""
     SELECT held.queue_id, held.owner_id, host.machine,
-           sum(held.cpu_millis)::bigint, sum(held.memory_bytes), sum(held.gpus), count(*), held.spare
+           sum(held.cpu_millis)::bigint, sum(held.memory_bytes), sum(held.gpus), count(*), held.spare,
+           NULL::bigint, NULL::text[]
     FROM jobs_allocation AS held LEFT JOIN jobs_host AS host ON host.id = held.host_id
     GROUP BY 1, 2, 3, held.spare
+    UNION ALL
+    SELECT queue_id, owner_id, NULL, cpu_millis, memory_bytes, gpus, cardinality(machines), false, id, machines
+    FROM {RESERVATIONS}
 """
-DETAILS = """
+DETAILS = f"""
     SELECT held.queue_id, held.owner_id, host.machine, held.cpu_millis, held.memory_bytes, held.gpus,
            coalesce(flow.gpu_ids, attempt.gpu_ids), coalesce(attempt.id, 0), job.id,
            extract(epoch FROM least(
@@ -34,21 +44,25 @@ DETAILS = """
            job.priority, job.preemptible, job.parallelism IS NULL,
            attempt.stop_requested_at IS NOT NULL AND held.queue_id IS NOT NULL,
            job.is_controller AND EXISTS (SELECT FROM jobs_job WHERE parent_job_id = job.id AND waiting_replicas > 0),
-           job.spare
+           job.spare, NULL::bigint, NULL::text[]
     FROM jobs_allocation AS held
     LEFT JOIN jobs_attempt AS attempt ON attempt.id = held.attempt_id
     LEFT JOIN jobs_flow AS flow ON flow.job_id = held.flow_id
     JOIN jobs_job AS job ON job.id = coalesce(held.flow_id, attempt.job_id)
     LEFT JOIN jobs_host AS host ON host.id = held.host_id
+    UNION ALL
+    SELECT queue_id, owner_id, NULL, cpu_millis, memory_bytes, gpus, '{{}}', 0, 0,
+           extract(epoch FROM expires_at)::float, 0, false, false, false, false, false, id, machines
+    FROM {RESERVATIONS}
 """
 
 
 def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: bool = False) -> Snapshot:
-    queues = read_queues({job.queue_id for job in candidates})
+    queues = read_queues({job.queue_id for job in candidates}, {job.owner_id for job in candidates})
     if cohorts := {queue.cohort for queue in queues.values() if queue.cohort}:
-        queues |= read_cohorts(cohorts)
+        queues = read_cohorts(cohorts) | queues
     in_detail = in_detail or any(_needs_details(job, queues[job.queue_id], now.timestamp()) for job in candidates)
-    holdings = _holdings() if in_detail else total_holdings()
+    holdings = _holdings() if in_detail else _totals()
     if not in_detail and any(each.spare for each in holdings):  # any job may have to displace them
         holdings = _holdings()
     hosts, closed_hosts = read_open_and_closed(candidates)
@@ -56,9 +70,15 @@ def take_snapshot(candidates: Sequence[Candidate], now: datetime, *, in_detail: 
     return replace(accounts, hosts=hosts, closed_hosts=closed_hosts, holdings=holdings, candidates=candidates)
 
 
-def take_budget_snapshot(queue_ids: Collection[int], now: datetime) -> Snapshot:
+def take_limits_snapshot(queue: Queue, owner_id: int) -> Snapshot:
+    """Enough to say what fits the queue's limits and the owner's, whatever its hosts and budgets."""
+    queues = (read_cohorts([queue.cohort]) if queue.cohort else {}) | read_queues([queue.pk], [owner_id])
+    return Snapshot(queues, hosts={}, holdings=_holdings() if queue.cohort else _totals())
+
+
+def take_budget_snapshot(owners: Collection[QueueOwner], now: datetime) -> Snapshot:
     """Enough to say whom budgets stop, and to admit no one."""
-    return _accounts(read_queues(queue_ids), now)
+    return _accounts(read_queues({pk for pk, _ in owners}, {pk for _, pk in owners}), now)
 
 
 def _accounts(queues: Mapping[int, QueueView], now: datetime) -> Snapshot:
@@ -72,10 +92,16 @@ def _accounts(queues: Mapping[int, QueueView], now: datetime) -> Snapshot:
     )
 
 
-def read_queues(queue_ids: Collection[int]) -> dict[int, QueueView]:
-    return {
-        queue.pk: view_of(queue) for queue in QUEUES.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(queue_ids))
-    }
+def read_queues(queue_ids: Collection[int], owner_ids: Collection[int] = ()) -> dict[int, QueueView]:
+    """With what grants give to those owners."""
+    views = {}
+    for queue in QUEUES.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(queue_ids)):
+        views[queue.pk] = view_of(queue)
+        if owner_ids and vars(queue)["has_allowances"]:
+            theirs = {pk: view_of(each) for pk, each in allowances.for_owners(queue, owner_ids).items()}
+            granted = {pk: (view.owner_limits, view.owner_budget) for pk, view in theirs.items()}
+            views[queue.pk] = replace(views[queue.pk], granted=granted)
+    return views
 
 
 def read_cohorts(names: Collection[str]) -> dict[int, QueueView]:
@@ -92,10 +118,17 @@ def read_reach(queue: Queue) -> Amounts:
 
 
 def total_holdings() -> list[Holding]:
-    return [
+    """They add up to what counts against limits."""
+    return list(counted_once(_totals()))
+
+
+def _totals() -> list[Holding]:
+    rows = sql.run(TOTALS)
+    holdings = [
         Holding(queue, owner, machine, Load(*map(int, load)), spare=spare)
-        for queue, owner, machine, *load, spare in sql.run(TOTALS)
+        for queue, owner, machine, *load, spare, _, _ in rows
     ]
+    return _with_reservations(holdings, rows)
 
 
 def _needs_details(job: Candidate, queue: QueueView, now: float) -> bool:
@@ -104,12 +137,32 @@ def _needs_details(job: Candidate, queue: QueueView, now: float) -> bool:
 
 
 def _holdings() -> list[Holding]:
-    return [
+    rows = sql.run(DETAILS)
+    holdings = [
         Holding(
             queue, owner, machine, Load(cpu, memory, gpus, 1), tuple(gpu_ids), attempt, job, ends_by or math.inf, *rest
         )
-        for queue, owner, machine, cpu, memory, gpus, gpu_ids, attempt, job, ends_by, *rest in sql.run(DETAILS)
+        for queue, owner, machine, cpu, memory, gpus, gpu_ids, attempt, job, ends_by, *rest, _, _ in rows
     ]
+    return _with_reservations(holdings, rows)
+
+
+def _with_reservations(holdings: list[Holding], rows: Sequence[Any]) -> list[Holding]:
+    """Mark those that are reservations, and those that run inside one. Each was made from one of the rows."""
+    inside: dict[tuple[int | None, int, str | None], int] = {
+        (queue, owner, machine): pk for queue, owner, *_, pk, machines in rows if pk for machine in machines
+    }
+    if not inside:
+        return holdings
+
+    def marked(holding: Holding, pk: int | None, machines: list[str]) -> Holding:
+        if pk:
+            load = replace(holding.load, replicas=len(machines))
+            return replace(holding, load=load, reservation_id=pk, is_reservation=True)
+        pk = inside.get((holding.queue_id, holding.owner_id, holding.machine))
+        return replace(holding, reservation_id=pk) if pk else holding
+
+    return [marked(holding, *row[-2:]) for holding, row in zip(holdings, rows, strict=True)]
 
 
 def view_of(queue: Queue) -> QueueView:

@@ -1,12 +1,14 @@
 """What the policy sees and says. Nothing here touches the database, and times are Unix seconds."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
 from jobs.catalogue.amounts import Amounts
 from jobs.fleet.matching import Facts, Requirement
+
+QueueOwner = tuple[int, int]  # their ids
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,10 @@ class Load:
 
     def __mul__(self, times: int) -> "Load":
         return Load(self.cpu_millis * times, self.memory_bytes * times, self.gpus * times, self.replicas * times)
+
+    def or_nothing(self) -> "Load":
+        """With 0 for each amount that is negative."""
+        return Load(max(0, self.cpu_millis), max(0, self.memory_bytes), max(0, self.gpus), max(0, self.replicas))
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +87,18 @@ class QueueView:
     borrowing: Limits = Limits()
     lending: Limits = Limits()
     spare_percent: int | None = None
+    # By owner, where grants change `owner_limits` or `owner_budget`. Only the owners in question are read.
+    granted: Mapping[int, tuple[Limits, Hours]] = field(default_factory=dict)
+
+    def limits_of(self, owner_id: int | None) -> Limits:
+        return self.granted[owner_id][0] if owner_id in self.granted else self.owner_limits
+
+    def budget_of(self, owner_id: int | None) -> Hours:
+        return self.granted[owner_id][1] if owner_id in self.granted else self.owner_budget
 
     @property
     def has_budget(self) -> bool:
-        return not self.budget == self.owner_budget == NO_BUDGET
+        return any(each != NO_BUDGET for each in (self.budget, self.owner_budget, *map(self.budget_of, self.granted)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +150,12 @@ class Candidate:
         return self.plugin_id, self.workspace_id, self.spare, self.reservation_id, self.only_host_id, self.requirements
 
     @property
+    def shape(self) -> tuple[object, ...]:
+        """Jobs that agree in these fit, or do not fit, alike."""
+        size = (self.each, self.together, self.duration, self.grace, self.budget_exempt)
+        return self.queue_id, self.owner_id, size, self.preemptible, self.constraints
+
+    @property
     def wishes(self) -> tuple[object, ...]:
         """Jobs that agree in these are eligible for the same hosts."""
         return self.queue_id, self.plugin_id, self.reservation_id, self.only_host_id, self.requirements, self.each.gpus
@@ -147,7 +167,7 @@ class Candidate:
 
     @property
     def need(self) -> Load:
-        return self.each * self.together
+        return self.each if self.together == 1 else self.each * self.together
 
     @property
     def together(self) -> int:
@@ -157,7 +177,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Holding:
-    """Room in use by one attempt; or, where the policy needs no details, by many."""
+    """Room in use by one attempt; or, where the policy needs no details, by many; or by a reservation."""
 
     queue_id: int | None  # None once written off
     owner_id: int
@@ -173,6 +193,8 @@ class Holding:
     stopping: bool = False
     awaits_children: bool = False  # it is a controller, and children of it wait
     spare: bool = False
+    reservation_id: int | None = None  # the active one that it is, or on whose host it runs
+    is_reservation: bool = False  # then it has no machine, and a replica for each of its hosts
 
 
 @dataclass(frozen=True, slots=True)
@@ -204,6 +226,7 @@ class Snapshot:
     closed_hosts: Mapping[int, Sequence[HostView]] = field(default_factory=dict)  # those that may take work again
     commitments: Sequence[Commitment] = ()  # only in queues that have a budget
     month_left: float = math.inf  # in seconds
+    cut_short: Collection[QueueOwner] = ()  # those who may have more ready jobs than are among the candidates
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,6 +267,10 @@ class Plan:
     admissions: Sequence[Admission] = ()
     preemptions: Sequence[Preemption] = ()
     blocked: Sequence[int] = ()  # jobs that have now come first in their line and found no room
+    # For a search behind the candidates: the largest replica that each owner who was cut short could still start, if
+    # any, and the shapes that did not fit.
+    room_left: Mapping[QueueOwner, Limits] = field(default_factory=dict, compare=False)
+    refused: Collection[object] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

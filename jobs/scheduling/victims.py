@@ -56,10 +56,13 @@ def _units(holdings: Iterable[Holding]) -> list[Unit]:
 
 
 def _borrowed(room: Room, queue: QueueView, units: list[Unit]) -> list[Unit]:
-    """Those without which the queue is within its quota, and of which none would fit back in."""
+    """Those without which the queue is within its quota, and of which none would fit back in.
+
+    The end of a job inside a reservation gives no quota back.
+    """
     use, beyond = room.queue_use[queue.id], []
     for unit in units:
-        if unit[0].queue_id == queue.id and overlap(_load(unit), excess(use, queue)):
+        if unit[0].queue_id == queue.id and not unit[0].reservation_id and overlap(_load(unit), excess(use, queue)):
             beyond.append(unit)
             use -= _load(unit)
     borrowed = []

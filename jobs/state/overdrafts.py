@@ -12,16 +12,19 @@ from jobs.state.settling import settle
 from jobs.state.transitions import stop_jobs
 
 BUSY_BUDGETED_QUEUES = """
-    SELECT id FROM jobs_queue AS queue WHERE (monthly_budget <> '{}' OR monthly_budget_per_owner <> '{}')
-        AND EXISTS (SELECT FROM jobs_allocation WHERE queue_id = queue.id)
+    SELECT DISTINCT queue_id, owner_id FROM jobs_allocation WHERE queue_id IN (
+        SELECT id FROM jobs_queue WHERE monthly_budget <> '{}' OR monthly_budget_per_owner <> '{}'
+        UNION ALL
+        SELECT queue_id FROM jobs_grant WHERE monthly_budget_per_owner <> '{}'
+    )
 """
 
 
 @retrying_deadlocks
 def stop_overdrafts() -> None:
     """It takes no room, and so needs no admission lock. As after a timeout, a stopped job's children go on."""
-    snapshot = take_budget_snapshot([pk for (pk,) in sql.run(BUSY_BUDGETED_QUEUES)], timezone.now())
-    if not (reasons := Budgets(snapshot).overdrafts()):
+    owners = sql.run(BUSY_BUDGETED_QUEUES)
+    if not (reasons := Budgets(take_budget_snapshot(owners, timezone.now())).overdrafts()):
         return
     with open_ledger() as ledger:
         for job in ledger.lock(reasons):

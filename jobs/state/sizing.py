@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
-from jobs import sql
+from jobs import allowances, sql
 from jobs.catalogue.amounts import CPU, MEMORY
 from jobs.models import Allocation, Job, Step
 from jobs.scheduling.defaults import hosts_for, limited_by, usual_shm_bytes, with_defaults
@@ -34,12 +35,12 @@ def give_defaults(snapshot: Snapshot, plan: Plan) -> bool:
 
 def _unsized(snapshot: Snapshot, jobs: Iterable[Candidate]) -> set[int]:
     """Those that lack a value which their queue limits, once their hosts are known."""
-    limited = {pk: limited_by(queue) for pk, queue in snapshot.queues.items()}
+    limited = cache(lambda queue_id, owner_id: limited_by(snapshot.queues[queue_id], owner_id))
     unsized, flows = set(), defaultdict(list)
     for job in jobs:
         if job.budget_exempt or not snapshot.hosts.get(job.plugin_id):
             continue
-        for dimension in limited[job.queue_id]:
+        for dimension in limited(job.queue_id, job.owner_id):
             if job.is_flow:
                 flows[dimension.field].append(job.id)
             elif not getattr(job.each, dimension.field):
@@ -74,10 +75,10 @@ def _fill_in(job: Job, groups: Collection[Sequence[Step]]) -> list[Step]:
     """Return the steps that have changed."""
     replicas = 1 if job.parallelism else len(job.only_replicas or range(job.replica_count))
     hosts, may_borrow = hosts_for(job), job.preemptible and not job.spare
-    changed = []
+    queue, changed = allowances.for_owner(job.queue, job.owner_id), []
     for steps in groups:
         before = [step.workload.resources for step in steps]
-        after = with_defaults(before, job.queue, hosts, replicas=replicas, may_borrow=may_borrow)
+        after = with_defaults(before, queue, hosts, replicas=replicas, may_borrow=may_borrow)
         for step, resources in zip(steps, after, strict=True):
             if resources != step.workload.resources:
                 shm_bytes = step.workload.shm_bytes or usual_shm_bytes(resources)

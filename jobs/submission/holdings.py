@@ -1,11 +1,12 @@
 """The records that submissions refer to, each read and locked once in a transaction."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from django.db.models import Q
 
-from jobs import access
+from jobs import access, allowances
 from jobs.catalogue.references import share
 from jobs.errors import InvalidError
 from jobs.fleet.matching import Requirement
@@ -36,9 +37,11 @@ class Holdings:
         self._secrets: dict[tuple[int, str], tuple[Secret | None, Secret | None]] = {}
 
     def sources(self, request: JobRequest) -> Sources:
+        """Their queue is as it applies to the caller."""
         if (pair := (request.queue_id, request.application_id)) not in self._sources:
             access.check_submit(self._caller, request.queue_id)
-            self._sources[pair] = hold_sources(*pair)
+            held, owner = hold_sources(*pair), access.user_behind(self._caller)
+            self._sources[pair] = replace(held, queue=allowances.for_owner(held.queue, owner.pk))
         return self._sources[pair]
 
     def is_private(self, queue: Queue) -> bool:

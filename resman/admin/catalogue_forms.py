@@ -55,7 +55,7 @@ QUEUE_HELP = {
     "Restricted: only those with a grant may, and they see each other's jobs.",
     "spare_utilization_percent": "How full spare jobs may make its hosts. If empty, it takes no spare jobs.",
     "spare_max_timeout_seconds": "The longest that a spare job may run.",
-    "maximum_reservation_seconds": "If empty, 24 hours. With 0, it takes no reservations.",
+    "maximum_reservation_seconds": "The longest that a reservation may last. If empty or 0, it takes none.",
 }
 
 

@@ -15,7 +15,7 @@ from jobs.models import Resources, Rollout, RolloutAttempt, RolloutWorker, Store
 from jobs.rollouts import stores
 from resman.admin import display
 from resman.admin.base import AdministratorsAdmin, CurrentOnlyFilter, ReadOnlyAdmin
-from resman.admin.grants import GrantInline
+from resman.admin.grants import RoleInline
 
 CONTENTS = {"Rollouts": Rollout, "Attempts": RolloutAttempt, "Workers": RolloutWorker, "Resources": Resources}
 
@@ -30,8 +30,8 @@ class StoreForm(forms.ModelForm):
         return name
 
 
-class StoreGrantInline(GrantInline):
-    model: Any = StoreGrant
+class StoreGrantInline(RoleInline):
+    model = StoreGrant
     verbose_name_plural = "Grants (with none, only its owner and administrators may use it)"
 
 

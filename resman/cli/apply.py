@@ -22,7 +22,7 @@ MARKS = {"created": ("+", "green"), "changed": ("~", "yellow")}
 @click.option("--dry-run", is_flag=True, help="Show what would change, and store nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the API's reply.")
 def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
-    """Create or update the plugins, queues, applications and runtime configs that files declare: all, or none."""
+    """Create or update the plugins, queues, applications, runtime configs and grants in files: all, or none."""
     from resman.cli.catalogue_files import CatalogueFiles
     from resman.cli.connection import connect
     from resman.cli.yaml_files import MAX_BYTES
@@ -48,7 +48,7 @@ def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not YAML.")
 def export(as_json: bool) -> None:
-    """Print the catalogue as `resman apply` reads it. Credentials and secrets are left out."""
+    """Print the catalogue and its grants as `resman apply` reads it. Credentials and secrets are left out."""
     from resman.cli import yaml_files
     from resman.cli.connection import connect
 

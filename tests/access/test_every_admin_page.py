@@ -57,7 +57,8 @@ MODELS = {
     "token": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "signingkey": (EVERYONE, OWNER, EVERYONE, NOBODY),
     "secret": (EVERYONE, OPERATORS, EVERYONE, OPERATORS),
-    **each((ADMINS, ADMINS, NOBODY, NOBODY), "worker engine lease leftover installation grant controllerscope"),
+    **each((ADMINS, ADMINS, NOBODY, NOBODY), "worker engine lease leftover installation controllerscope"),
+    "grant": (ADMINS, ADMINS, NOBODY, ADMINS),
     **each((ADMINS, ADMINS, NOBODY, NOBODY), "auditentry identity tally download"),
     **each((ADMINS, ADMINS, ADMINS, ADMINS), "user group"),
 }

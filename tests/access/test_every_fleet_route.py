@@ -51,6 +51,7 @@ TABLE = {
 def make_ids(world):
     """What the routes' parameters name."""
     job = world.job
+    models.Queue.objects.update(maximum_reservation_seconds=86_400)
     later = timezone.now() + timedelta(hours=1)
     reservation = models.Reservation.objects.create(
         private=False, owner=job.owner, queue=job.queue, expires_at=later, host_names=[f"{MARK}-host"]

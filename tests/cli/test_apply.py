@@ -95,6 +95,14 @@ def test_export_writes_what_apply_reads(resman, form):
     assert resman("export", *form).stdout == exported
 
 
+def test_a_grant_takes_a_name_of_digits_as_text(resman):
+    make_user("007")
+    grants = "---\ngrants:\n  - {queue: cpu, user: 007, role: submitter, monthly_budget_per_owner: {cpu_hours: 5}}\n"
+    shown = resman("apply", "-f", "-", stdin=TEAM + grants).output
+    assert '+ grant for user 007 on cpu\n    role: "submitter"\n    monthly_budget_per_owner.cpu_hours: 5.0\n' in shown
+    assert resman("apply", "-f", "-", stdin=resman("export").stdout).output == "0 created, 0 changed, 6 unchanged.\n"
+
+
 def test_every_fault_has_its_file_and_line_and_nothing_is_stored(resman, tmp_path):
     (tmp_path / "a.yaml").write_text(TEAM.replace("memory_gb: 2", "memory: 2").replace("queue: cpu", "queue: gpu"))
     (tmp_path / "b.yaml").write_text(

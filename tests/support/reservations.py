@@ -16,11 +16,11 @@ def machine(name, cpu=4, gpus=0, model="A100", vram_gb=80, **others):
 
 
 def queue_over(*hosts, plugin=None, places_containers=False, **queue):
-    """Queues that are given hosts of the same name share those machines."""
+    """Queues that are given hosts of the same name share those machines. It takes reservations of up to a day."""
     plugin = plugin or make_plugin()
     info = EngineInfo(identity="paper", hosts=hosts, places_containers=places_containers)
     inventory.record_engine(inventory.find_engine(plugin, "paper", info), plugin, "paper", info)
-    return make_queue(plugin, **queue)
+    return make_queue(plugin, **{"maximum_reservation_seconds": 86_400, **queue})
 
 
 def let_pass(**duration):

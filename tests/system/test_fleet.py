@@ -12,6 +12,7 @@ from tests.support.waiting import wait_for
 ENDLESS = "trap 'exit 143' TERM; sleep 600 & wait"
 ONE_CPU = {"cpu": 1, "memory_gb": 0.05}
 ONE_GPU = {"cpu": 0.1, "memory_gb": 0.05, "nvidia_gpu": 1}
+RESERVABLE = {"maximum_reservation_seconds": 600}
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ def check_a_lender_gets_its_quota_back(fleet, plugin, size):
 
 
 def test_two_docker_engines_serve_as_one_fleet(two_engines, labs, stack):
-    fleet, queue, big_gpu = Fleet(stack, 2), make_queue(two_engines), {"requirements": {"vram_gb": 40}}
+    fleet, queue, big_gpu = Fleet(stack, 2), make_queue(two_engines, **RESERVABLE), {"requirements": {"vram_gb": 40}}
 
     spread = [run_script(queue, ENDLESS, resources_requested=ONE_CPU) for _ in labs]
     assert {running_on(job) for job in spread} == labs.keys()
@@ -115,7 +116,7 @@ def test_two_docker_engines_serve_as_one_fleet(two_engines, labs, stack):
 
 
 def test_the_cluster_follows_requirements_holds_and_loans(kubernetes_plugin, kubernetes_lab, stack):
-    fleet, queue = Fleet(stack, 1), make_queue(kubernetes_plugin)
+    fleet, queue = Fleet(stack, 1), make_queue(kubernetes_plugin, **RESERVABLE)
     (node,) = (each.metadata.name for each in kubernetes_lab.core.list_node().items)
 
     hopeless = run_script(queue, "true", requirements={"cpu_cores": 100_000})

@@ -15,6 +15,7 @@ MAY_DIFFER = {
     "/hosts[?]* ?.used.*": "some jobs end meanwhile",
     "/hosts* *images": "other tests use the same engines",
     "/queues/*/usage *this_month.*": "a reservation is charged as time passes",
+    "/queues/*/usage *used.*": "a reservation's hosts count as used",
     "*/endpoints urls": "a public endpoint gets a URL that its viewers cannot work out",
     "/jobs* *pending_reason": "it is worded when it is read",
 }

@@ -209,7 +209,10 @@ def test_a_reservation_holds_its_host_until_it_is_released(upgrade, jobs):
     api.post(f"/jobs/{jobs['in-reservation']}/release")
     assert api.verdict(jobs["in-reservation"]) == SUCCEEDED
     assert api.get(f"/jobs/{jobs['outside-reservation']}/status") == "pending"
-    api.call("DELETE", f"{FLEET}/reservations/{upgrade.records.reservation}")
+    route = f"{FLEET}/reservations/{upgrade.records.reservation}"
+    with pytest.raises(AssertionError, match="sets its maximum_reservation_seconds"):
+        api.post(f"{route}/extend", {"durationSeconds": 7200})
+    api.call("DELETE", route)
     assert api.verdict(jobs["outside-reservation"]) == SUCCEEDED
 
 

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access
-from jobs.fleet import metrics, reserving, vacancies
+from jobs.fleet import metrics, quotas, reserving, vacancies
 from jobs.fleet.metrics import MAX_METRICS
 from jobs.limits import MAX_SECONDS
 from jobs.models import Queue, Reservation
@@ -105,7 +105,9 @@ class Capacity(FleetViewSet):
         queues = access.submittable_queues(self.user).select_related("plugin").order_by("pk")
         if body.market is not None:
             queues = queues.filter(pk=self.market(body.market).pk)
-        offers = vacancies.free_offers([queue for queue in queues if not reserving.why_closed(queue)], requirements)
+            self.warnings += filter(None, map(reserving.why_closed, queues))
+        taking = [queue for queue in queues if not reserving.why_closed(queue)]
+        offers = quotas.within_limits(cast(User, self.user), taking, vacancies.free_offers(taking, requirements))
         costs = [offer.host.hourly_cost for offer in offers if offer.host.hourly_cost is not None]
         return Response(
             {

@@ -23,6 +23,7 @@ class CatalogueDocument(BaseModel):
     queues: list[Object] = []
     applications: list[Object] = []
     runtime_configs: list[Object] = []
+    grants: list[Object] = []
 
 
 class ApplyQuery(BaseModel):

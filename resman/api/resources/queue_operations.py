@@ -65,7 +65,9 @@ class OwnerStanding(Standing):
 
 class QueueStanding(Standing):
     state: QueueState
-    owners: list[OwnerStanding] = Field(description="Each against the limits and the budget per owner.")
+    owners: list[OwnerStanding] = Field(
+        description="Each against their own caps and budget: a grant's, or the queue's."
+    )
 
 
 class QueueOperations(ApiViewSet):
@@ -85,10 +87,12 @@ class QueueOperations(ApiViewSet):
     @operation("queues-get_queue_usage", "Read what is used, free and waiting", reply=QueueStanding, refusals=(404,))
     def usage(self, request: Request, queue_id: str) -> Response:
         queue = find_queue(self.user, queue_id)
-        view, by_owner = read_queues([queue.pk])[queue.pk], occupancy_by_owner(queue.pk)
+        by_owner = occupancy_by_owner(queue.pk)
+        view = read_queues([queue.pk], {*by_owner, access.user_behind(self.user).pk})[queue.pk]
+        by_owner = {pk: Occupancy() for pk in view.granted} | by_owner  # callers see their own figures before any job
         users = access.visible_owners(self.user, queue)
         owners = [
-            OwnerStanding(owner=name, **dict(_standing(by_owner[pk], view.owner_limits, view.owner_budget)))
+            OwnerStanding(owner=name, **dict(_standing(by_owner[pk], view.limits_of(pk), view.budget_of(pk))))
             for pk, name in users.filter(pk__in=by_owner).order_by("username").values_list("pk", "username")
         ]
         whole = _standing(sum(by_owner.values(), Occupancy()), view.limits, view.budget)

@@ -86,7 +86,9 @@ def test_a_key_gives_the_same_hosts_and_never_new_ones(caller, queue):
 
 
 def test_bad_input_is_refused_with_its_cause(caller, queue):
-    Queue.objects.filter(pk=make_queue(queue.plugin, name="closing").pk).update(state="draining")
+    Queue.objects.filter(pk=make_queue(queue.plugin, name="closing", maximum_reservation_seconds=900).pk).update(
+        state="draining"
+    )
     for body, status, words in (
         ({"market": "absent"}, 404, "There is no market 'absent'."),
         ({"market": 10**30}, 404, "There is no market"),
@@ -130,7 +132,7 @@ def test_list_extend_and_release_leave_a_trail(caller, queue):
 
 
 def test_the_dry_run_lists_each_free_host_once_and_holds_none(caller, queue):
-    twin = make_queue(queue.plugin)
+    twin = make_queue(queue.plugin, maximum_reservation_seconds=900)
     assert ok(caller.client.generic("POST", f"{ROUTE}/available"))["price"] is None
     for name, cost in (("large-1", 3), ("large-2", 2.5), ("plain", 0.1)):
         Host.objects.filter(name=name).update(hourly_cost=cost)
@@ -141,6 +143,21 @@ def test_the_dry_run_lists_each_free_host_once_and_holds_none(caller, queue):
     }
     assert ok(caller.post("/available", market=twin.name))["nodes"][0]["market"] == str(twin.pk)
     assert not Hold.objects.exists()
+
+
+def test_the_dry_run_lists_only_what_the_callers_limits_allow(caller, queue):
+    grants.give(queue, "submitter", user=caller.user, maximum_resources_per_owner={"nvidia_gpu": 1})
+    assert names(ok(caller.post("/available"))) == ["plain", "small"]
+    ok(caller.post(market="gpu", requirements={"name": "T4"}))
+    assert names(ok(caller.post("/available"))) == ["plain"]
+
+
+def test_a_queue_without_a_maximum_offers_nothing_and_says_why(caller, queue):
+    Queue.objects.update(maximum_reservation_seconds=None)
+    refusal, dry_run = caller.post(market="gpu"), caller.post("/available", market="gpu")
+    assert (refusal.status_code, ok(dry_run)["total"]) == (422, 0)
+    assert "maximum_reservation_seconds" in refusal.json()["message"]
+    assert "maximum_reservation_seconds" in dry_run["Warning"]
 
 
 def test_gpus_and_options_count_hosts(caller, queue):

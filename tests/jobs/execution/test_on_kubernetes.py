@@ -71,7 +71,7 @@ def test_a_pods_node_is_known_before_it_runs(kubernetes_plugin, kubernetes_lab):
 
 
 def test_a_held_node_runs_only_the_jobs_of_its_reservation(kubernetes_plugin):
-    queue, owner = make_queue(kubernetes_plugin), make_user(is_superuser=True)
+    queue, owner = make_queue(kubernetes_plugin, maximum_reservation_seconds=900), make_user(is_superuser=True)
     reservation = wait_for(lambda: reserving.reserve(owner, reserving.Wish(queue.pk)), "the node to be held")
     outside = run_script(queue, "true")
     inside = run_script(queue, "true", owner=owner, reservation_id=reservation.pk, requirements={"cpu_cores": 1})

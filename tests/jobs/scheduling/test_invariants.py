@@ -5,6 +5,7 @@ from datetime import timedelta
 from random import Random
 
 import pytest
+from django.db import transaction
 from django.utils import timezone
 
 from jobs import control, state
@@ -35,7 +36,8 @@ class World:
             host = HostInfo(name=name, cpu_millis=HOST_CPU * 1000, memory_bytes=RAM_GB[name] * 1024**3, gpus=gpus)
             info = EngineInfo(identity=name, hosts=(host,))
             inventory.record_engine(inventory.find_engine(plugin, name, info), plugin, name, info)
-        queues = [make_queue(plugin, preemption=True, maximum_priority=9, backfill_seconds=s) for s in (0, 600)]
+        terms = {"preemption": True, "maximum_priority": 9, "maximum_reservation_seconds": 3600}
+        queues = [make_queue(plugin, backfill_seconds=seconds, **terms) for seconds in (0, 600)]
         self.configs = [make_runtime_config(queue) for queue in queues]
         self.owners = [make_user(is_superuser=True) for _ in range(3)]  # so each may depend on the others' jobs
         self.jobs = []
@@ -86,7 +88,7 @@ class World:
         Queue.objects.filter(pk=pick(self.configs).queue_id).update(
             maximum_allowed_resources=pick([None, {"cpu": 3}, {"cpu": 7}]),
             maximum_allowed_worker_instances=pick([-1, -1, 0, 3]),
-            maximum_resources_per_owner=pick([None, {"cpu": 4}]),
+            maximum_resources_per_owner=pick([None, {"cpu": 4}, {"cpu": 8}]),
         )
 
     def reserve(self):
@@ -95,7 +97,13 @@ class World:
             self.end(attempt)  # or a host would seldom be idle
         queue = Queue.objects.get(pk=pick(self.configs).queue_id)
         wish = reserving.Wish(queue.pk, requirements=pick([{}, {"vram_gb": 80}]))
-        if not reserving.why_closed(queue) and (reservation := reserving.reserve(pick(self.owners), wish)):
+        try:
+            with transaction.atomic():
+                reservation = reserving.reserve(pick(self.owners), wish)
+        except InvalidError:  # the queue is paused, or a limit of the moment has no room for a host
+            return
+        if reservation:
+            check_limits([reservation])
             assert not Allocation.objects.filter(host__holds__reservation=reservation).exists(), "a busy host was held"
             for _ in range(2):
                 self.submit(reservation)
@@ -115,7 +123,7 @@ class World:
         new = list(Attempt.objects.filter(pk__gt=newest).select_related("job__queue", "host"))
         for job_id, count in Counter(attempt.job_id for attempt in new).items():
             assert ready.get(job_id, count) == count, "a gang was partly admitted"
-        check_limits({attempt.job for attempt in new})
+        check_limits({attempt.job for attempt in new if not attempt.job.reservation_id})
         check_places(new)
         check_counters()
         self.seen["requirements"] += sum(bool(each.job.requirements) for each in new)
@@ -143,12 +151,15 @@ def check_places(admitted):
 def check_limits(admitted):
     """A lowered limit stops nothing that runs, so a queue is judged only when it has just admitted."""
     held = list(Allocation.objects.all())
+    reserved = Hold.objects.active().values("host")
+    counted = [*Allocation.objects.exclude(host__in=reserved), *Reservation.objects.active()]
     for job in admitted:
-        queue, in_queue = job.queue, [each for each in held if each.queue_id == job.queue_id]
+        queue, in_queue = job.queue, [each for each in counted if each.queue_id == job.queue_id]
         owned = [each for each in in_queue if each.owner_id == job.owner_id]
         for rows, limit in ((in_queue, queue.maximum_allowed_resources), (owned, queue.maximum_resources_per_owner)):
             assert not limit or sum(each.cpu_millis for each in rows) <= limit["cpu"] * 1000, "a limit was exceeded"
-        assert not 0 <= queue.maximum_allowed_worker_instances < len(in_queue), "too many instances"
+        replicas = max(len(in_queue), sum(each.queue_id == queue.pk for each in held))
+        assert not 0 <= queue.maximum_allowed_worker_instances < replicas, "too many instances"
     for host_id in {each.host_id for each in held}:
         assert sum(each.cpu_millis for each in held if each.host_id == host_id) <= HOST_CPU * 1000
 

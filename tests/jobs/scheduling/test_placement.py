@@ -38,7 +38,7 @@ def fleet(*hosts, cluster=False, **queue):
     info = EngineInfo(identity="paper", hosts=hosts, places_containers=cluster)
     inventory.record_engine(inventory.find_engine(plugin, "paper", info), plugin, "paper", info)
     Worker.objects.get_or_create(name="one", defaults={"seen_at": timezone.now() + timedelta(hours=1)})
-    return make_queue(plugin, **queue)
+    return make_queue(plugin, maximum_reservation_seconds=86_400, **queue)
 
 
 def submit(queue, owner=None, **request):

@@ -1,0 +1,83 @@
+"""Reads waiting jobs by shape. Those of one shape fit or do not fit alike, so one can stand for any number."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+
+from jobs import sql
+from jobs.scheduling.candidates import COLUMNS, candidate_from
+from jobs.scheduling.values import Candidate, Limits, QueueOwner
+
+LEAST_SHAPES = 20  # for each owner, however many share a search
+BEFORE_ALL = -(2**63)
+
+# All that decides whether a job fits, and its place in the order. The index `job_ready_by_shape` is on this very
+# expression, so a change needs a migration.
+SHAPE_SQL = """hash_array_extended(
+    ARRAY[
+        cpu_millis, memory_bytes, gpus, CASE WHEN parallelism IS NULL THEN ready_replicas END, timeout_seconds,
+        stop_grace_seconds, priority, preemptible::int, spare::int, budget_exempt::int, plugin_id, workspace_id,
+        reservation_id, only_host_id
+    ]::bigint[],
+    jsonb_hash_extended(resolved_requirements, 0)
+)"""
+# That index also holds the sizes, so a job that is too large is never read.
+OLDEST_OF_EACH = f"""
+    WITH RECURSIVE step AS (
+        SELECT *, 0::bigint AS id, 0 AS number FROM jsonb_to_recordset(%(owners)s) AS first(
+            queue bigint, owner bigint, most_cpu bigint, most_memory bigint, most_gpus bigint, shape bigint
+        )
+        UNION ALL
+        SELECT queue, owner, most_cpu, most_memory, most_gpus, next.shape, next.id, number + 1 FROM step, LATERAL (
+            SELECT {SHAPE_SQL} AS shape, id FROM jobs_job
+            WHERE ready_replicas > 0 AND owner_id = step.owner AND queue_id = step.queue AND {SHAPE_SQL} > step.shape
+                AND coalesce(cpu_millis, 0) <= most_cpu AND coalesce(memory_bytes, 0) <= most_memory
+                AND gpus <= most_gpus
+            ORDER BY 1, 2 LIMIT 1
+        ) AS next WHERE number < %(count)s::int
+    )
+    SELECT step.number, step.shape, {COLUMNS}
+    FROM step, LATERAL (SELECT * FROM jobs_job WHERE id = step.id LIMIT 1) AS job WHERE step.number > 0
+"""
+# The shape is named in an array for the reason given in `candidates`.
+JOBS_LIKE = f"""
+    SELECT job.id FROM unnest(%(ids)s::bigint[], %(counts)s::int[]) AS chosen(id, share),
+        LATERAL (SELECT queue_id, owner_id, {SHAPE_SQL} AS shape FROM jobs_job WHERE id = chosen.id LIMIT 1) AS sample,
+        LATERAL (
+            SELECT id FROM jobs_job
+            WHERE ready_replicas > 0 AND owner_id = sample.owner_id AND queue_id = sample.queue_id
+                AND {SHAPE_SQL} = ANY(ARRAY[sample.shape])
+            ORDER BY {SHAPE_SQL}, id LIMIT chosen.share
+        ) AS job
+"""
+
+_unfinished: dict[QueueOwner, int] = {}  # the last shape that was read
+
+
+def oldest_of_each(bounds: Mapping[QueueOwner, Limits], count: int) -> list[Candidate]:
+    """Of each owner's shapes whose replicas are within the bounds. The owners share the count."""
+    count = max(LEAST_SHAPES, count // len(bounds))
+    owners = []
+    for (queue_id, owner_id), limits in bounds.items():
+        cpu, memory, gpus, _ = (sys.maxsize if most is None else most for most in asdict(limits).values())
+        owners.append(
+            {"queue": queue_id, "owner": owner_id, "most_cpu": cpu, "most_memory": memory, "most_gpus": gpus}
+            | {"shape": _unfinished.pop((queue_id, owner_id), BEFORE_ALL)}
+        )
+    jobs = []
+    for number, shape, *row in sql.run(OLDEST_OF_EACH, owners=json.dumps(owners), count=count):
+        jobs.append(job := candidate_from(*row))
+        if number == count:
+            _unfinished[job.queue_id, job.owner_id] = shape
+    return jobs
+
+
+def jobs_like(samples: Iterable[Candidate], count: int) -> list[int]:
+    """The ids of the oldest jobs of the samples' shapes. An owner's most urgent and oldest shapes share the count."""
+    by_owner: defaultdict[QueueOwner, list[int]] = defaultdict(list)
+    for job in sorted(samples, key=lambda job: (job.spare, -job.priority, job.id)):
+        by_owner[job.queue_id, job.owner_id].append(job.id)
+    shares = {pk: max(1, count // len(ids)) for ids in by_owner.values() for pk in ids[:count]}
+    return [pk for (pk,) in sql.run(JOBS_LIKE, ids=sql.id_array(shares), counts=sql.id_array(shares.values()))]
