@@ -3,12 +3,14 @@
 from typing import Any, ClassVar
 
 from django.contrib import admin, messages
+from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db.models import JSONField, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponseRedirect
 
 from jobs import access
 from jobs.errors import DomainError
+from resman.admin.light_lists import LightList
 from resman.admin.visibility import visible
 
 PLAIN_LOOKUPS = {"id", "exact", "isnull"}
@@ -37,6 +39,9 @@ class ReadOnlyAdmin(admin.ModelAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return super().get_queryset(request).filter(visible(self.model, request.user))
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return LightList
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         """Only equality, and not within JSON. Django would let a list's URL spell out a hidden column, or guess it."""

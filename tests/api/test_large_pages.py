@@ -2,11 +2,12 @@ import json
 import tracemalloc
 
 import pytest
+from django.test import Client
 
 from jobs.models import Job
 from jobs.workspaces.files import UnavailableError
 from tests.support.api import ok
-from tests.support.records import make_job
+from tests.support.records import make_job, make_user
 
 ARGUMENTS = ["x" * 100_000] * 6  # stored in a hundredth of that
 PAGE_BYTES = 30 * 600_000
@@ -50,3 +51,14 @@ def test_a_row_that_vanishes_breaks_the_reply_rather_than_shortening_it(api, job
     Job.objects.filter(pk=jobs[-1].pk).delete()
     with pytest.raises(UnavailableError):
         list(response)
+
+
+@pytest.mark.parametrize("model", ["job", "step", "event"])
+def test_the_admins_lists_leave_large_values_unread(jobs, model):
+    browser = Client()
+    browser.force_login(make_user(is_staff=True, is_superuser=True))
+
+    def read():
+        assert jobs[-1].name in browser.get(f"/admin/jobs/{model}/").text
+
+    assert peak_bytes(read) < PAGE_BYTES / 3

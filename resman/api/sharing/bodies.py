@@ -83,4 +83,5 @@ async def _receive_all(receive: Receive, limit: int) -> bytes:
 
 
 def _too_large(limit: int) -> TooLargeError:
-    return TooLargeError(f"The body is larger than {limit} bytes.")
+    hint = " Log in to send more." if isinstance(callers.current(), callers.Stranger) else ""
+    return TooLargeError(f"The body is larger than {limit} bytes.{hint}")
