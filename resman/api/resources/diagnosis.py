@@ -32,7 +32,7 @@ class DiagnosisRead(BaseModel):
 class Diagnosis(ApiViewSet):
     @operation("health-diagnose", "Check the database, Redis, the workers and each plugin", reply=DiagnosisRead)
     def retrieve(self, request: Request) -> Response:
-        """Plugins and attributes are checked for administrators only. The workers try each plugin, for up to 10 s."""
+        """Plugins and attributes are checked for administrators only. The workers try each plugin, for up to 45 s."""
         checks = service_checks(**(services := health.services()))
         if services["database"] == "ok":
             checks += copy_checks(for_administrator=access.is_administrator(self.user))
