@@ -1,11 +1,13 @@
 """Who has which role on a queue. `jobs.access` says what a role allows."""
 
+from typing import Any
+
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
-from django.db import models
+from django.db import models, transaction
 from django.db.models import Q
 
-from jobs.models.catalogue import Queue
+from jobs.models.catalogue import Queue, QueueAccess
 from jobs.models.job import Job
 
 ONE_GRANTEE = "A grant is for one user or for one group."
@@ -23,7 +25,6 @@ class Role(models.TextChoices):
 
 class Grant(models.Model):
     queue = models.ForeignKey(Queue, models.CASCADE, related_name="grants")
-    # Protected, since a queue that lost its last grant with its grantee would be open to all.
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="grants")
     group = models.ForeignKey("auth.Group", models.PROTECT, null=True, blank=True, related_name="grants")
     role = models.CharField(max_length=16, choices=Role)
@@ -44,6 +45,16 @@ class Grant(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user or f'group {self.group}'} as {self.role} of {self.queue}"
+
+    @transaction.atomic
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """A queue's first grant restricts it. The rule is here because the admin's formset saves grants itself."""
+        if self._state.adding:
+            queue = Queue.objects.select_for_update(no_key=True).get(pk=self.queue_id)
+            if queue.access == QueueAccess.OPEN and not queue.grants.exists():
+                queue.access = self.queue.access = QueueAccess.RESTRICTED
+                queue.save(update_fields=["access", "updated_at"])
+        super().save(*args, **kwargs)
 
 
 class ControllerScope(models.Model):
