@@ -6,11 +6,12 @@ from typing import Annotated, Literal, Self
 from django.contrib.auth.models import Group, User
 from pydantic import AwareDatetime, BaseModel, Field
 
+from jobs.catalogue.shapes import Budget, ResourcesDefinition
 from jobs.models import Grant, Role
 from resman.accounts.deactivation import Ended
 from resman.accounts.models import Token
 from resman.api.parsing import Body
-from resman.api.resources.shapes import own_fields
+from resman.api.resources.shapes import Integer, own_fields
 
 MAX_MEMBERS = 10_000
 MAX_TOKEN_QUEUES = 1000
@@ -89,12 +90,18 @@ class GroupRead(BaseModel):
         return cls(**own_fields(cls, group, members=sorted(user.username for user in group.user_set.all())))
 
 
+FOR_EACH_OWNER = "For the user, or for each member of the group, in place of the queue's own."
+
+
 class GrantCreate(Body):
-    """Name a user or a group."""
+    """Name a user or a group. A cap or a budget that is left out is kept, and null clears it."""
 
     user: str | None = None
     group: str | None = None
     role: Literal["viewer", "submitter", "operator"]
+    maximum_resources_per_owner: ResourcesDefinition | None = Field(None, description=FOR_EACH_OWNER)
+    maximum_worker_instances_per_owner: Integer | None = Field(None, description=FOR_EACH_OWNER)
+    monthly_budget_per_owner: Budget | None = Field(None, description=FOR_EACH_OWNER)
 
 
 class GrantRead(BaseModel):
@@ -103,6 +110,9 @@ class GrantRead(BaseModel):
     user: str | None
     group: str | None
     role: Role
+    maximum_resources_per_owner: ResourcesDefinition | None
+    maximum_worker_instances_per_owner: int | None
+    monthly_budget_per_owner: Budget | None
 
     @classmethod
     def of(cls, grant: Grant) -> Self:

@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from jobs import access, grants
 from jobs.errors import InvalidError
 from jobs.models import Grant
+from jobs.models.grant import ALLOWANCE_FIELDS
 from resman.accounts import delegation, directory, tokens
 from resman.accounts.models import Token
 from resman.api.odata.resources import GRANTS, GROUPS, TOKENS, USERS
@@ -149,7 +150,8 @@ class Grants(ApiViewSet):
         access.check_administrator(self.user, "change grants")
         body = self.body(GrantCreate)
         user, group = grants.grantee_named(body.user, body.group)
-        return Response(GrantRead.of(grants.give(queue, body.role, user=user, group=group)))
+        figures = body.model_dump(include=set(ALLOWANCE_FIELDS), exclude_unset=True)
+        return Response(GrantRead.of(grants.give(queue, body.role, user=user, group=group, **figures)))
 
     @reading("queues-delete_grant", "Take a role away", reply=None)
     def destroy(self, request: Request, queue_id: str, grant_id: str) -> Response:
