@@ -1,6 +1,7 @@
 """What the Helm chart renders. tests/deploy/test_helm.py installs it."""
 
 import base64
+import json
 import tomllib
 
 import pytest
@@ -37,6 +38,12 @@ def test_the_chart_passes_lint(values):
 def test_the_default_tag_is_the_projects_version():
     version = tomllib.loads((CHART.parents[2] / "pyproject.toml").read_text())["project"]["version"]
     assert Rendered().pods["web"]["spec"]["containers"][0]["image"] == f"resman:{version}"
+
+
+def test_the_oidc_rule_may_be_a_map():
+    rule = {"repository_owner_id": 1234567890, "ref": ["refs/heads/main"]}
+    env = Rendered(settings={"RESMAN_OIDC_REQUIRED_CLAIMS": rule}).env("web")
+    assert env["RESMAN_OIDC_REQUIRED_CLAIMS"] == json.dumps(rule, sort_keys=True, separators=(",", ":"))
 
 
 def test_pods_are_confined_and_only_workers_get_a_token():

@@ -336,6 +336,17 @@ def test_login_keeps_a_private_token_for_its_own_server(client, relay, tmp_path)
     resman("queues", env=fresh, code=1)
 
 
+def test_a_saved_login_follows_its_tokens_rotation(client, tmp_path):
+    old = resman("token", "create", "desk").strip()
+    fresh = {"RESMAN_URL": None, "RESMAN_TOKEN": None, "XDG_CONFIG_HOME": str(tmp_path)}
+    resman("login", client.url, input=old, env=fresh)
+    resman("token", "create", "nightly", env=fresh)
+    for which in (["nightly"], []):
+        assert "resman_" in resman("token", "rotate", *which, env=fresh)
+        assert "nightly" in resman("token", "list", env=fresh)
+    resman("queues", env={"RESMAN_TOKEN": old}, code=1)
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"), [("ru", ["run"]), ("run -q l", ["local"]), ("run --app sh", ["shell", "shell:1"])]
 )
