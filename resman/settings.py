@@ -88,7 +88,7 @@ DATABASES["default"]["OPTIONS"] = {
     "pool": {
         "connection_class": BoundedConnection,
         "min_size": 1,
-        "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 14),
+        "max_size": environment.number("RESMAN_DATABASE_CONNECTIONS", 15),
         "timeout": 5,
         "reconnect_timeout": 3,  # then the next caller begins anew; the pool's own pauses would grow to minutes
     },
