@@ -163,6 +163,7 @@ def test_orphans_are_removed_but_not_another_installations(docker_plugin, docker
         assert len(containers_of(docker_lab, job)) == 1
     finally:
         theirs.remove(foreign)
+        theirs.tidy("")
 
 
 def always_broken(*_):
