@@ -83,7 +83,8 @@ class Sockets:
 
     async def _caller(self, handshake: Handshake) -> callers.Caller:
         try:
-            return await self._identities.user_of(cast(ASGIRequest, handshake.request).scope, handshake.reference)
+            scope = dict(cast(ASGIRequest, handshake.request).scope)
+            return await self._identities.user_of(scope, handshake.reference)
         except (NotAuthenticated, AuthenticationFailed):
             return callers.current()  # the handler words the refusal, or takes a signed grant
 
