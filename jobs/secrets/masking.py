@@ -143,12 +143,21 @@ def _spans(text: bytes, pattern: bytes) -> Iterator[tuple[int, int]]:
         end = start + len(pattern)
         following = text.find(pattern, start + 1)
         if 0 <= following < end:
-            period = text[end : following + len(pattern)]
-            while text.startswith(period, end):
-                end += len(period)
+            end = _end_of_repeats(text, text[end : following + len(pattern)], end)
             following = text.find(pattern, end - len(pattern) + 1)
         yield start, end
         start = following
+
+
+def _end_of_repeats(text: bytes, period: bytes, start: int) -> int:
+    """In strides that double, since a period may be one byte."""
+    repeats = 1
+    while repeats:
+        if text.startswith(period * repeats, start):
+            start, repeats = start + len(period) * repeats, repeats * 2
+        else:
+            repeats //= 2
+    return start
 
 
 def _overlap(text: bytes, pattern: bytes) -> int:

@@ -10,8 +10,8 @@ from jobs.execution.assignments import load_assignments
 from jobs.execution.collector import Collector
 from jobs.execution.containers import container_spec
 from jobs.execution.reporter import OutdatedError
-from jobs.models import Secret
-from jobs.models.attempt import LogMask
+from jobs.models import LogMask, Secret
+from jobs.rollouts.pools.scaler import scale_pools
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.secrets import masks
 from jobs.secrets.rotation import rotate_keys
@@ -20,6 +20,7 @@ from plugins.values import LogChunk
 from tests.support.engine import await_job, await_output, output_of, run_script, running_crew
 from tests.support.flows import flow_queue, make_flow, op_output, operation_of, run_inside, run_op
 from tests.support.paper import finish, latest_attempt, paper_queue, report
+from tests.support.pools import make_pool, runner_jobs
 from tests.support.records import make_job, make_secret, make_user
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\n-----END KEY-----"
@@ -99,6 +100,21 @@ def test_a_container_with_nothing_on_record_has_the_present_values_masked(db):
 def test_a_token_that_a_job_hands_on_is_masked(db):
     token = f"resman_job_7_{'a' * 64}"
     assert Running(secret_env={}, env={"PARENT": token}).create().prints(token.encode(), b"\n") == b"***\n"
+
+
+def test_a_runners_token_is_masked_in_every_variable_that_holds_it(db):
+    make_pool(minimum_runners=1)
+    scale_pools()
+    admit_waiting_jobs()
+    [job], engine = runner_jobs(), StandInEngine()
+    [assignment] = load_assignments([latest_attempt(job).pk])
+    made, workload = Collector(engine, assignment, tuple), container_spec(assignment).workload
+    made.remember(workload)
+    engine.pieces.append(json.dumps(workload.env).encode())
+    made.collect(assignment.attempt, to_the_end=True)
+    shown = json.loads(output_of(job))
+    assert (shown["RESMAN_STORE_TOKEN"], "//runner:***@" in shown["RESMAN_STORE_URL"]) == ("***", True)
+    assert b"resman_runner_" not in output_of(job)
 
 
 def test_a_job_with_no_secret_costs_no_query(db, django_assert_num_queries):
