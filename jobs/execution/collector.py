@@ -132,7 +132,7 @@ class Collector:
 
     def _reconstruct(self) -> set[str]:
         """For a container of which nothing is on record, the secrets as they are now."""
-        attempt, found = self._assignment.attempt, []
+        attempt, found = self._assignment.attempt, list[str]()
         if not Attempt.objects.filter(LIVE, pk=attempt.pk).exists():  # its record went with its end
             raise OutdatedError(attempt.container_name)
         for reference in self._assignment.secrets:
