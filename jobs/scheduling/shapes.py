@@ -41,14 +41,14 @@ OLDEST_OF_EACH = f"""
     SELECT step.number, step.shape, {COLUMNS}
     FROM step, LATERAL (SELECT * FROM jobs_job WHERE id = step.id LIMIT 1) AS job WHERE step.number > 0
 """
-# The shape is named in an array for the reason given in `candidates`.
+# Given an equality, the planner drops the shape from the order, and may walk the primary key.
 JOBS_LIKE = f"""
     SELECT job.id FROM unnest(%(ids)s::bigint[], %(counts)s::int[]) AS chosen(id, share),
         LATERAL (SELECT queue_id, owner_id, {SHAPE_SQL} AS shape FROM jobs_job WHERE id = chosen.id LIMIT 1) AS sample,
         LATERAL (
             SELECT id FROM jobs_job
             WHERE ready_replicas > 0 AND owner_id = sample.owner_id AND queue_id = sample.queue_id
-                AND {SHAPE_SQL} = ANY(ARRAY[sample.shape])
+                AND {SHAPE_SQL} BETWEEN sample.shape AND sample.shape
             ORDER BY {SHAPE_SQL}, id LIMIT chosen.share
         ) AS job
 """

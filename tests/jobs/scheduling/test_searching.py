@@ -139,6 +139,10 @@ def test_only_room_behind_a_long_line_costs_a_query_and_that_reads_next_to_nothi
     assert queries == usual + window + search
     assert rows < 2 * candidates.WINDOW + 20
 
+    small = [backlog.submit(cpu=millis / 1000) for millis in range(1, 6)]
+    assert jobs_read_by(admit_waiting_jobs) < 5 * candidates.WINDOW
+    assert backlog.admitted() == small
+
     backlog.queue.maximum_allowed_worker_instances = 2
     backlog.queue.save()
     assert cost_of_a_pass()[0] == usual + window
