@@ -20,7 +20,7 @@ from plugins.values import Resources
 HostReader = Callable[[], Sequence[HostView]]  # called only if a value is missing
 
 
-def limited_by(queue: QueueView, owner_id: int | None = None) -> list[Dimension]:
+def limited_by(queue: QueueView, owner_id: int = 0) -> list[Dimension]:
     """A maximum for one replica is not among the limits here, since it is itself a value."""
     budgets_cpu = min(queue.budget.cpu, queue.budget_of(owner_id).cpu) < NO_BUDGET.cpu
     return [

@@ -90,10 +90,10 @@ class QueueView:
     # By owner, where grants change `owner_limits` or `owner_budget`. Only the owners in question are read.
     granted: Mapping[int, tuple[Limits, Hours]] = field(default_factory=dict)
 
-    def limits_of(self, owner_id: int | None) -> Limits:
+    def limits_of(self, owner_id: int) -> Limits:
         return self.granted[owner_id][0] if owner_id in self.granted else self.owner_limits
 
-    def budget_of(self, owner_id: int | None) -> Hours:
+    def budget_of(self, owner_id: int) -> Hours:
         return self.granted[owner_id][1] if owner_id in self.granted else self.owner_budget
 
     @property

@@ -1,6 +1,6 @@
 """Groups, and the roles that they and users have on queues."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import admin
@@ -81,7 +81,7 @@ class GroupAdmin(AdministratorsAdmin):
 
 
 class RoleInline(admin.TabularInline):
-    fields: Any = ("user", "group", "role")
+    fields: ClassVar[Any] = ("user", "group", "role")
     autocomplete_fields = ("user", "group")
     extra = 0
 
