@@ -9,7 +9,8 @@ from jobs.errors import ConflictError
 # More than one user's open transactions hold at once. Further than this from the limit, no one has to take turns.
 UNCOMMITTED = 20 * limits.MAX_BATCH
 
-PENDING = "FROM jobs_job WHERE owner_id = %(owner)s::bigint AND status = 'pending'"
+# As a range, the owner stays part of the order, so no index by id alone can serve it by reading everyone's jobs.
+PENDING = "FROM jobs_job WHERE owner_id BETWEEN %(owner)s::bigint AND %(owner)s::bigint AND status = 'pending'"
 RESERVE = f"""
     SELECT ARRAY(SELECT nextval('jobs_job_id_seq') FROM generate_series(1, %(count)s::int)),
            (SELECT id {PENDING} ORDER BY owner_id, id LIMIT 1)

@@ -67,6 +67,21 @@ def test_several_resources_are_mounted_and_evicted(hub, docker_lab, docker_plugi
     wait_for(lambda: not docker_lab.client.volumes.list(filters={"name": names}), "the volumes to go")
 
 
+def test_a_full_cache_evicts_a_copy_that_an_ended_container_has(hub, docker_lab, docker_plugin, crew, settings):
+    settings.RESMAN_DOWNLOAD_CACHE_BYTES = 6
+    hub.files = {"/bucket/old/a": b"old\n", "/bucket/new/a": b"new\n"}
+    queue = flow_queue(docker_plugin)
+
+    def read(name):
+        resource = BUCKET | {"url": f"s3://bucket/{name}"}
+        return await_job(make_flow(queue, run_op("op", "cat /data/a", resources=[resource])))
+
+    first, volume = read("old"), Workspace.objects.get().name
+    assert op_output(read("new"), "op") == b"new\n"
+    wait_for(lambda: not docker_lab.client.volumes.list(filters={"name": volume}), "the old volume to go")
+    assert op_output(first, "op") == b"old\n"
+
+
 def test_a_download_that_breaks_off_fails_its_op_alone(hub, docker_plugin, crew):
     hub.files, hub.breaks = {"/bucket/big": bytes(100_000)}, [50_000, 0, 0]
     job = await_job(make_flow(flow_queue(docker_plugin), run_op("bad", resources=[BUCKET]), run_op("next", "echo ran")))
