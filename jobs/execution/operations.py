@@ -14,13 +14,15 @@ from jobs.execution.containers import failed
 from jobs.execution.driver import Driver, Site
 from jobs.flows import credentials
 from jobs.flows.building import Launch, resolve_launch
+from jobs.flows.definition import parse
 from jobs.flows.downloads.cache import Order
 from jobs.flows.downloads.remote import DownloadError
 from jobs.flows.errors import Fault, OperationError
+from jobs.flows.exposures import keys_to_mask
 from jobs.flows.extraction import Extraction
 from jobs.flows.policy import definition_of
 from jobs.flows.resources import Resource
-from jobs.models import Flow
+from jobs.models import Step
 from jobs.state import Ended, Report
 from plugins.errors import CannotRunError, MustWaitError, UnreachableError
 from plugins.values import ContainerState, Phase, Volume
@@ -48,7 +50,9 @@ class OperationDriver(Driver):
     def _other_secrets(self) -> Iterable[str]:
         if self._resolved:
             return self._resolved.credentials
-        return credentials.in_definition(definition_of(Flow.objects.get(pk=self.attempt.job_id)))
+        step = Step.objects.select_related("job__flow").get(pk=self.attempt.step_id)
+        written = definition_of(step.job.flow)
+        return credentials.in_definition(written) | keys_to_mask(step.job, parse(written), step.index)
 
     def _extract_results(self) -> None:
         try:

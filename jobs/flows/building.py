@@ -69,7 +69,7 @@ def resolve_launch(attempt: Attempt) -> Launch:
         _open_volumes(attempt, (*launch.volume_names, *copies), policy.template)
         if isinstance(args, RunArgs):
             exposures.expose(operation, args.expose, args.private)
-    return launch
+    return replace(launch, credentials=launch.credentials | exposures.keys_to_mask(job, definition, step.index))
 
 
 def _container(job: Job, step: Step, args: RunArgs, policy: Policy, *, has_results: bool) -> Launch:

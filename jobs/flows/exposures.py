@@ -14,12 +14,14 @@ from pydantic import TypeAdapter
 
 from jobs import crypto
 from jobs.database import bounded_transaction
+from jobs.flows.definition import Definition
 from jobs.flows.ports import ExposedPort, HealthCheck
 from jobs.models import Attempt, AttemptState, Exposure, Job, Operation
 
 KEY_LENGTH = 44
 KEY = re.compile(rf"[a-z0-9]{{{KEY_LENGTH}}}")  # in a host name, which has no case
 UNSERVED_DOMAIN = "endpoints.invalid"  # so that literals resolve where no domain is set
+MAX_MASKED_PORTS = 1024  # each is a search through all of the output
 CHECKS = TypeAdapter(list[HealthCheck])
 
 
@@ -84,6 +86,15 @@ def endpoints_of(job: Job) -> list[Endpoint]:
         _describe(job, each, is_running=each.operation_id in running)
         for each in exposures.order_by("operation__step__index", "port")
     ]
+
+
+def keys_to_mask(job: Job, definition: Definition, step_index: int) -> set[str]:
+    """An op learns keys from literals and from visitors, whose browsers lower their case. Viewers read its log."""
+    exposed = Exposure.objects.filter(operation__flow=job.pk).values_list("operation__step__index", "port")
+    ports = {*exposed, *((index, port) for index, op in enumerate(definition.ops) for port in op.static_ports)}
+    own_first = sorted(ports, key=lambda each: (each[0] != step_index, each))
+    keys = {_key(job, index, port) for index, port in own_first[:MAX_MASKED_PORTS]}
+    return keys | {key.lower() for key in keys}
 
 
 def key_in(host: str) -> str | None:
