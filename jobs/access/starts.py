@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jobs import sql
 from jobs.catalogue.ancestry import lineage
-from jobs.models import Job, RuntimeConfig, Secret
+from jobs.models import Application, Job, Queue, RuntimeConfig, Secret
 from jobs.secrets.references import Reference
 
 # `may_submit` of `jobs.access.conditions`, for a job's owner.
@@ -39,6 +39,7 @@ def _withdrawn(job_id: int, secrets: Sequence[Reference]) -> set[str]:
         return set()
     job = Job.objects.select_related("queue", "application").only("queue", "application").get(pk=job_id)
     configs = RuntimeConfig.objects.current().filter(queue=job.queue, application=job.application)
-    for layer in (job.queue, *lineage(job.application), *configs):
+    layers: list[Queue | Application | RuntimeConfig] = [job.queue, *lineage(job.application), *configs]
+    for layer in layers:
         names -= {*layer.secret_env.values(), (layer.attributes or {}).get("registry_secret")}
     return set(Secret.objects.filter(queue=job.queue, name__in=names, shared=False).values_list("name", flat=True))

@@ -20,7 +20,7 @@ def backed(holder: str) -> Q:
     vouched = Q((f"{holder}__identity", None)) | Q((f"{holder}__identity__vouched_at__gt", vouched_since()))
     stands_alone = Q(token=None) & vouched
     return Q((f"{holder}__is_active", True)) & (
-        stands_alone | Exists(tokens.objects.usable().filter(pk=OuterRef("token")))
+        stands_alone | Q(Exists(tokens.objects.usable().filter(pk=OuterRef("token"))))
     )
 
 

@@ -13,7 +13,7 @@ from jobs.access.tokens import outlived
 from jobs.inside import ssh_keys
 from jobs.models import SshKey
 from resman.accounts import tokens
-from resman.accounts.models import SigningKey, Token
+from resman.accounts.models import Identity, SigningKey, Token
 
 NAMED = 20  # of each kind, in a sentence for people
 
@@ -44,7 +44,7 @@ class Ended:
 
 def preview(user: User) -> Ended:
     """Among the tokens and keys are those that the user's tokens made for others."""
-    ending = tokens.with_descendants(user.tokens.values_list("pk", flat=True))
+    ending = tokens.with_descendants(_tokens_of(user).values_list("pk", flat=True))
     keys = SigningKey.objects.filter(Q(user=user) | Q(token__in=ending)).exclude(outlived())
     reservations = departures.reservations_of(user).order_by("pk")
     deliveries = departures.deliveries_of(user).order_by("pk").values_list("pk", "webhook")
@@ -62,7 +62,7 @@ def preview(user: User) -> Ended:
 def end_all(user: User) -> Ended:
     """In the transaction that holds the user's row, before the row is changed."""
     ended = preview(user)
-    tokens.revoke(Token.objects.filter(user=user))
+    tokens.revoke(_tokens_of(user))
     user.signing_keys.all().delete()
     granted = SshKey.objects.filter(granted_by=user)
     for key in granted.filter(job__finished_at=None).select_related("job"):
@@ -78,6 +78,12 @@ def end_leftovers(user: User) -> None:
     end_all(user)
     while departures.jobs_of(user).exists():
         departures.end_work(user)
+
+
+def _tokens_of(user: User) -> QuerySet[Token]:
+    """With those that they issued for others as an OIDC user, which have no parent."""
+    identity_ids = list(Identity.objects.filter(user=user).values_list("pk", flat=True))
+    return Token.objects.filter(Q(user=user) | Q(identity_ids__overlap=identity_ids))
 
 
 def _end_sessions(user: User) -> None:

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
 from django.utils import timezone
 
 from jobs import access
 from jobs.errors import ConflictError, ForbiddenError, InvalidError
 from resman.accounts import tokens
-from resman.accounts.models import Token
+from resman.accounts.models import Token, TokenQuerySet
 
 MAX_USABLE_PER_USER = 1000
 
 
-def visible_tokens(caller: access.Caller) -> QuerySet[Token]:
+def visible_tokens(caller: access.Caller) -> TokenQuerySet:
     """Whoever sees a token may revoke it."""
     seen = Token.objects.filter(user__in=access.visible_users(caller))
     queue_ids = access.scope_of(caller).queue_list

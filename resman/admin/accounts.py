@@ -82,7 +82,7 @@ class UserAdmin(auth_admin.UserAdmin, AdministratorsAdmin):
 
     def _tell(self, request: HttpRequest, user: User, ended: deactivation.Ended | None) -> None:
         if ended:
-            words = f"{user} is inactive." + (" This ended:" if ended.lines() else "")
+            words = f"The user {user} is inactive." + (" This ended:" if ended.lines() else "")
             self.message_user(request, _with_lines(words, ended.lines()), messages.SUCCESS)
 
 

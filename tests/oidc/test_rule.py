@@ -103,6 +103,13 @@ def test_a_token_that_fails_the_rule_stops_them_at_once_and_an_older_one_revives
     assert not made.works()
 
 
+def test_deactivation_ends_what_an_oidc_administrator_issued_for_others(issuer, lab_only, admin_user):
+    person, local = Bearer(issuer.token(groups=["admins"])), Bearer.of(admin_user)
+    given = person.issue(user=make_user().username)
+    ok(local.put(f"/users/{ok(person.get('/me'))['id']}", {"active": False}))
+    assert (given.works(), local.works()) == (False, True)
+
+
 @pytest.mark.parametrize("overage", OVERAGES)
 def test_groups_that_were_left_out_remove_no_membership(issuer, lab_only, overage):
     assert "left its groups out" in refusal(issuer.token(**overage))
