@@ -1,0 +1,97 @@
+"""A restricted queue on paper, with a marker of its own in each field that only some may read."""
+
+from dataclasses import dataclass
+
+from django.contrib.auth.models import Group
+from django.db.models import Model
+from django.test import Client
+
+from jobs import control, grants, models
+from jobs.flows import exposures
+from jobs.flows.building import resolve_launch
+from jobs.scheduling.admission import admit_waiting_jobs
+from jobs.webhooks import subscriptions
+from jobs.workspaces.files import Upload
+from tests.admin.support import as_a_browser_sends, url
+from tests.api.node.support import starts
+from tests.support.flows import attempt_of, definition, flow_queue, make_flow, run_op
+from tests.support.records import make_application, make_job, make_queue, make_runtime_config
+
+FILE = "data"
+OP = "main"
+
+
+@dataclass
+class Marked:
+    markers: dict[str, str]  # by field
+    rows: list[Model]
+
+
+class _Markers(dict):
+    def __missing__(self, field):
+        return self.setdefault(field, f"marker{len(self):02}x")
+
+
+def mark_fields(world):
+    """`world` is from `make_closed_queue`. Its stranger becomes a viewer of the queue on which a child runs."""
+    mark, owner = _Markers(), world.users["owner"]
+    queue = flow_queue(env={"OF_QUEUE": mark["queue env"]})
+    for grant in world.queue.grants.all():
+        grants.give(queue, grant.role, user=grant.user, group=grant.group)
+    base = make_application(env={"OF_BASE": mark["inherited env"], "SET_ANEW": mark["overridden env"]})
+    application = make_application(parent=base, env={"OF_APPLICATION": mark["application env"]})
+    config = make_runtime_config(queue, application, env={"SET_ANEW": mark["config env"]})
+    job = make_job(owner, queue, application, env={"OF_JOB": mark["job env"]})
+    flow, ended_flow = _flow(queue, owner, mark), _flow(queue, owner, mark)
+    control.cancel([ended_flow.pk], by="a test")
+    admit_waiting_jobs()
+    resolve_launch(attempt_of(flow, OP))
+    starts(flow, OP)
+    [endpoint] = exposures.endpoints_of(flow)
+    mark["endpoint"] = endpoint.id.lower()
+
+    webhook = models.Webhook(owner=owner)
+    subscriptions.save(
+        owner, webhook, url=f"https://hooks.test/{mark['webhook']}", secret=None, queue_id=None, statuses=[]
+    )
+    models.RunnerPool.objects.update(env={"OF_POOL": mark["pool env"]})
+    rows = [queue, base, application, config, job, flow, ended_flow, flow.flow, *job.steps.all(), *flow.steps.all()]
+    rows += [models.Exposure.objects.get(operation__flow=flow.pk), flow.flow.operations.get(), webhook]
+    rows += [*_family(world, queue, mark), _grant_in_the_admin(world, queue, mark)]
+    return Marked(dict(mark), rows)
+
+
+def _flow(queue, owner, mark):
+    env = {"OF_OP": mark["op env"], "BUILT": "a-%%global.variables.word%%", "API_KEY": mark["credential"]}
+    defaults = {"env": {"OF_ALL": mark["global env"]}, "variables": {"word": mark["variable"]}}
+    logistics = {"receive": {"type": "api", "args": {"endpoint": f"https://hooks.test/{mark['logistics']}"}}}
+    op = run_op(OP, env=env, expose=80, execution={"group": OP})
+    whole = definition(op, logistics=logistics, **{"global": defaults})
+    return make_flow(queue, owner=owner, definition=whole, env={"OF_FLOW": mark["flow env"]})
+
+
+def _family(world, queue, mark):
+    """The parent is on hold, so its files are in the database and no worker need fetch them."""
+    owner, other = world.users["owner"], make_queue(queue.plugin)
+    grants.give(other, "submitter", user=owner)
+    grants.give(other, "viewer", user=world.users["stranger"])
+    parent = make_job(owner, queue, workspace=True, hold=True)
+    for path in (FILE, mark["file name"]):
+        upload = Upload(parent, path, 0)
+        upload.add(mark["file content"].encode())
+        upload.finish()
+    child = make_job(owner, other, parent_job_id=parent.pk, hold=True)
+    assert child.workspace_id == parent.workspace_id
+    transfer = parent.workspace.transfers.get(path=mark["file name"])
+    return parent, child, parent.workspace, transfer, transfer.blocks.get()
+
+
+def _grant_in_the_admin(world, queue, mark):
+    """Through the queue's page, so that its History has an entry."""
+    group, client, page = Group.objects.create(name=mark["grant"]), Client(), url(models.Queue, "change", queue.pk)
+    client.force_login(world.users["admin"])
+    form = as_a_browser_sends(client.get(page))
+    count = int(form["grants-INITIAL_FORMS"][0])
+    form |= {"grants-TOTAL_FORMS": count + 1, f"grants-{count}-group": group.pk, f"grants-{count}-role": "viewer"}
+    assert client.post(page, form).status_code == 302
+    return queue.grants.get(group=group)
