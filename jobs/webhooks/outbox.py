@@ -47,7 +47,8 @@ ENQUEUE = f"""
 """
 CLAIM = f"""
     WITH due AS MATERIALIZED (
-        SELECT head.id, hook.encrypted_url, hook.encrypted_secret FROM jobs_webhook AS hook, LATERAL (
+        SELECT head.id, hook.encrypted_url, hook.encrypted_secret FROM jobs_webhook AS hook
+        JOIN auth_user AS owner ON owner.id = hook.owner_id AND owner.is_active, LATERAL (
             SELECT id, next_attempt_at FROM jobs_delivery
             WHERE webhook_id = hook.id AND status = 'pending' AND next_attempt_at <= now() ORDER BY next_attempt_at
             LIMIT {AT_ONCE_PER_WEBHOOK} - coalesce((%(busy)s::jsonb ->> hook.id::text)::int, 0) FOR UPDATE SKIP LOCKED
@@ -80,14 +81,14 @@ def claim_due(most: int, busy: Mapping[int, int]) -> list[Claim]:
 
 
 def settle(claim: Claim, response_status: int | None, error: str | None) -> None:
-    """Record an attempt's outcome, unless a later attempt has begun."""
+    """Record an attempt's outcome, unless a later attempt has begun, or the delivery was given up meanwhile."""
     if error is None:
         status, next_attempt_at = DeliveryStatus.DELIVERED, None
     elif claim.attempt > len(RETRY_SECONDS):
         status, next_attempt_at = DeliveryStatus.FAILED, None
     else:
         status, next_attempt_at = DeliveryStatus.PENDING, Now() + timedelta(seconds=RETRY_SECONDS[claim.attempt - 1])
-    Delivery.objects.filter(pk=claim.delivery_id, attempts=claim.attempt).update(
+    Delivery.objects.filter(pk=claim.delivery_id, attempts=claim.attempt, status=DeliveryStatus.PENDING).update(
         status=status, next_attempt_at=next_attempt_at, response_status=response_status, error=error and storable(error)
     )
 

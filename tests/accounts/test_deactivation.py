@@ -129,6 +129,7 @@ def test_the_reply_has_ids_and_only_a_deactivation_has_one(leaver, api):
 def test_reactivation_revives_nothing_of_a_user_made_inactive_in_the_database(leaver, api, monkeypatch):
     monkeypatch.setattr(departures, "JOBS_AT_ONCE", 1)
     User.objects.filter(pk=leaver.user.pk).update(is_active=False)
+    assert outbox.claim_due(9, {}) == []
     ok(api.put(f"/users/{leaver.user.pk}", {"active": True}))
     assert leaver.remains() == set()
 
@@ -137,7 +138,6 @@ def test_a_delivery_that_is_under_way_gets_no_retry(leaver, api):
     [claim] = outbox.claim_due(9, {})
     by_api(leaver.user, api, None)
     outbox.settle(claim, 500, "it answered 500")
-    departures.end_work_of_inactive_users()
     assert Delivery.objects.get(pk=claim.delivery_id).status == "failed"
 
 

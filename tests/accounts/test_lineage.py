@@ -21,6 +21,7 @@ from tests.support.api import ok, refused
 from tests.support.credentials import Bearer, controller_body, key_works, register_key
 from tests.support.flows import definition, flow_queue, run_op
 from tests.support.inside import public_line
+from tests.support.node import BASE as NODE
 from tests.support.pools import pool_queue, runner_jobs, token_of
 from tests.support.racing import overlap
 from tests.support.records import make_runtime_config, make_user
@@ -131,7 +132,9 @@ def test_the_keys_of_a_definition_end_with_the_token_that_sent_it(user, first, e
     stub = definition(logistics={"send": {"type": "api-listen", "args": {}}})
     waiting = ok(first.post("/flows", {**flow, "definition": stub}))
     deliver_definition(Job.objects.get(pk=waiting), with_key())
-    assert ssh_keys.in_force().count() == 2
+    sent_to = ok(Bearer.of(user).post("/flows", {**flow, "definition": stub}))
+    assert first.client.post(f"{NODE}/job/{sent_to}/job-definition", with_key(), "application/json").status_code == 200
+    assert ssh_keys.in_force().count() == 3
     end_first()
     assert ssh_keys.in_force().count() == 0
 

@@ -34,7 +34,7 @@ class Jobs(JobViewSet):
 
     def define(self, request: Request, reference: str) -> HttpResponse:
         access.check_define(self.user, self.job)
-        deliver_definition(self.job, parsing.read_json(request))
+        deliver_definition(self.job, parsing.read_json(request), access.scope_of(self.user).token_id)
         audit.record("define", [self.job])
         return text("The definition is received.")
 
