@@ -145,7 +145,8 @@ def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
         - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey, Store, RunnerPool}
     ):
         pk = model.objects.first().pk
-        assert admin_client.post(url(model, "change", pk)).status_code == 403, model
+        if model is not Grant:  # its caps and budget are an administrator's to set
+            assert admin_client.post(url(model, "change", pk)).status_code == 403, model
         assert admin_client.post(url(model, "delete", pk), {"post": "yes"}).status_code == 403, model
         assert admin_client.get(url(model, "add")).status_code == (200 if model in (Job, Token) else 403), model
 
