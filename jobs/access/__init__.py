@@ -18,6 +18,7 @@ from jobs.access.callers import (
     visible_users,
 )
 from jobs.access.conditions import seen_by
+from jobs.access.env import sees_env, shown_applications, shown_configs, shown_definition, shown_jobs, shown_queues
 from jobs.access.jobs import (
     can_control,
     can_start,
@@ -120,6 +121,12 @@ __all__ = [
     "seen_by",
     "sees_credentials",
     "sees_endpoints",
+    "sees_env",
+    "shown_applications",
+    "shown_configs",
+    "shown_definition",
+    "shown_jobs",
+    "shown_queues",
     "startable_jobs",
     "submittable_queues",
     "totals_seen_by",

@@ -8,7 +8,6 @@ from django.db.models.functions import Length
 from django.http import HttpRequest
 
 from jobs import access
-from jobs.access.env import sees_env
 from jobs.env_values import hide_values
 from jobs.models import Attempt, Event, LogChunk, Step
 from resman.admin import display
@@ -33,7 +32,7 @@ class StepAdmin(JobPartAdmin):
 
     def get_object(self, request: HttpRequest, object_id: str, from_field: str | None = None) -> Step:
         step = super().get_object(request, object_id, from_field)
-        if not sees_env(request.user, step.job):
+        if not access.sees_env(request.user, step.job):
             step.specification["env"] = hide_values(step.workload.env)
         return step
 

@@ -9,7 +9,6 @@ from django.http import QueryDict
 from django.utils import timezone
 
 from jobs import access
-from jobs.access.env import shown_jobs
 from jobs.catalogue.amounts import Amounts, format_cpu
 from jobs.expiry import files_expire_at
 from jobs.models import Attempt, AttemptState, Job
@@ -45,7 +44,7 @@ def _queue(user: access.Caller, job: Job) -> str:
 
 
 def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
-    [job] = shown_jobs(user, [job])
+    [job] = access.shown_jobs(user, [job])
     counts = asdict(count_replicas([job])[job.pk])
     # By step, whose index has them in this order.
     attempts = Attempt.objects.filter(step__in=list(job.steps.values_list("pk", flat=True)))

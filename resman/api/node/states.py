@@ -3,7 +3,6 @@
 from typing import Any
 
 from jobs import access
-from jobs.access.env import shown_definition, shown_jobs
 from jobs.flows import logistics, report
 from jobs.flows.exposures import Endpoint, endpoints_of
 from jobs.flows.policy import definition_of
@@ -42,8 +41,10 @@ def urls(endpoints: list[Endpoint]) -> dict[str, dict[str, object]]:
 
 def visible_definition(caller: access.Caller, job: Job) -> dict[str, Any]:
     if not job.is_flow:
-        return _as_definition(*shown_jobs(caller, [job]))
-    return definition_of(job.flow) if access.sees_credentials(caller, job) else shown_definition(caller, job.flow)
+        return _as_definition(*access.shown_jobs(caller, [job]))
+    return (
+        definition_of(job.flow) if access.sees_credentials(caller, job) else access.shown_definition(caller, job.flow)
+    )
 
 
 def _published_ports(job: Job) -> list[Endpoint]:

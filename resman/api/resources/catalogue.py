@@ -15,7 +15,6 @@ from rest_framework.response import Response
 
 from jobs import access, catalogue
 from jobs.access import Ability
-from jobs.access.env import shown_applications, shown_configs, shown_queues
 from jobs.attributes.records import check_removals
 from jobs.catalogue import credentials
 from jobs.catalogue.fields import Record
@@ -190,7 +189,7 @@ class Queues(CatalogueViewSet):
         return self._render([record])[0]
 
     def _render(self, queues: Sequence[Queue]) -> Sequence[QueueRead]:
-        return [QueueRead.of(each) for each in shown_queues(self.user, queues)]
+        return [QueueRead.of(each) for each in access.shown_queues(self.user, queues)]
 
     def _store(self, queue: Queue, body: QueueCreate) -> int:
         plugin = Plugin.objects.current().filter(name=body.plugin).first()
@@ -251,7 +250,7 @@ class Applications(CatalogueViewSet):
         return self._render([record])[0]
 
     def _render(self, applications: Sequence[Application]) -> Sequence[ApplicationRead]:
-        return [ApplicationRead.of(each) for each in shown_applications(self.user, applications)]
+        return [ApplicationRead.of(each) for each in access.shown_applications(self.user, applications)]
 
     def _store(self, application: Application, body: ApplicationCreate) -> int:
         parent = None
@@ -336,7 +335,7 @@ class RuntimeConfigs(CatalogueViewSet):
         return self._render([record])[0]
 
     def _render(self, configs: Sequence[RuntimeConfig]) -> Sequence[AppRuntimeConfigRead]:
-        return [AppRuntimeConfigRead.of(each) for each in shown_configs(self.user, configs)]
+        return [AppRuntimeConfigRead.of(each) for each in access.shown_configs(self.user, configs)]
 
     def _at(self, queue_id: str, app_id: str) -> RuntimeConfig:
         return _config(self.user, parse_id("queue_id", queue_id), parse_id("app_id", app_id))

@@ -11,7 +11,6 @@ from rest_framework.response import Response
 
 from jobs import access, control, submission
 from jobs.access import Ability
-from jobs.access.env import shown_jobs
 from jobs.expiry import files_expire_at
 from jobs.flows.names import host_name
 from jobs.models import Attempt, AttemptState, Job, Step
@@ -148,7 +147,7 @@ def render_jobs(reader: access.Caller, jobs: Sequence[Job]) -> list[JobRead]:
     expiry = files_expire_at(jobs)
     return [
         JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk], expiry.get(job.pk))
-        for job in shown_jobs(reader, jobs)
+        for job in access.shown_jobs(reader, jobs)
     ]
 
 
