@@ -15,7 +15,8 @@ WAIT_SECONDS = 30
 USER_WAITING, ADDRESS_WAITING = 2_000, 200
 SLOW_SECONDS = 0.2
 HEAVY_CPU_SECONDS = 0.1
-HEAVY_BYTES = 256 * 1024
+HEAVY_BYTES = 256 * 1024  # of a reply
+HEAVY_BODY_BYTES = 32 * 1024  # less than any batch of 1,000 jobs
 MAX_KEPT = 10_000
 
 Kind = tuple[callers.Caller, str, int]  # who asks, the method, and the route
@@ -58,7 +59,7 @@ class Turns:
         async with AsyncExitStack() as held:
             if is_stranger:  # however many addresses they have
                 await enter(held, self._strangers)
-            if (cost := Cost.HEAVY if body_bytes > HEAVY_BYTES else self._costs.get(kind)) is None:
+            if (cost := Cost.HEAVY if body_bytes > HEAVY_BODY_BYTES else self._costs.get(kind)) is None:
                 async with AsyncExitStack() as quick:
                     await enter(quick, self._threads)
                     if (cost := self._costs.get(kind)) is None:  # those ahead in the line may have shown otherwise
