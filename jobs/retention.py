@@ -112,6 +112,7 @@ def delete_jobs() -> bool:
     old = Job.objects.filter(~Exists(children), cleaned=True, finished_at__lt=cutoff)
     # A workspace's row is all that leads to its volume, and to uploads that a rerun may share.
     old = old.filter(~Exists(Workspace.objects.filter(TO_REMOVE | Q(transfers__isnull=False), made_by=OuterRef("pk"))))
+    old = old.filter(~_hides_workspace())
     if not (job_ids := _first_ids(_unneeded(old.order_by("finished_at")))):
         return False
     note_deletion(job_ids)
@@ -213,6 +214,12 @@ def _holds_workspace(**conditions: object) -> Q:
     inherited = Job.objects.filter(pk=OuterRef("parent_job"), workspace=OuterRef("workspace"))
     shares = Q(Exists(there.filter(pk=OuterRef("workspace"))), ~Exists(inherited))
     return Q(Exists(there.filter(made_by=OuterRef("pk")))) | shares
+
+
+def _hides_workspace() -> Exists:
+    """Some who see the job that made its workspace may not see this one. Without it, they would read what it wrote."""
+    there = Workspace.objects.filter(pk=OuterRef("workspace"), remove_requested=False, private=False)
+    return Exists(there.exclude(queue=OuterRef("queue"), private=OuterRef("private")))
 
 
 def _unneeded(rows: QuerySet, job_column: str = "id") -> QuerySet:

@@ -37,7 +37,7 @@ class Workspace(models.Model):
     name = models.CharField(max_length=63, unique=True)  # of the volume, claim or folder
     made_by = models.BigIntegerField(null=True, db_index=True)  # the job whose cleaning removes it
     specification = models.JSONField()  # that job's workload, less its command and variables
-    # Those of its first job, which say who may use it whatever jobs come to share it. Null for a volume or a download.
+    # Those of its first job, to which no job that comes to share it adds a reader. Null for a volume or a download.
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, related_name="+", db_index=False)
     queue = models.ForeignKey(Queue, models.PROTECT, null=True, related_name="+", db_index=False)
     private = models.BooleanField(default=True, db_default=True)
