@@ -18,7 +18,7 @@ from jobs.access.callers import (
 )
 from jobs.access.conditions import controlled_by, may_submit, owned_by, seen_by, with_role
 from jobs.errors import ForbiddenError
-from jobs.models import Job, Queue, Role, Runner, UsageEntry
+from jobs.models import DailyUsage, Job, Queue, Reservation, Role, Runner, UsageEntry
 
 _FAMILY = """
     WITH RECURSIVE family AS (
@@ -65,8 +65,9 @@ def totals_seen_by(user: Caller) -> Q:
     if is_superuser(user):
         return with_role(user, "queue", Role.VIEWER)
     private = Q(owner=OuterRef("owner"), queue=OuterRef("queue"), private=True)
-    spent = UsageEntry.objects.filter(private, day__gte=timezone.now().date().replace(day=1))
-    hidden = Exists(Job.objects.live().filter(private)) | Exists(spent)
+    spent = DailyUsage.objects.filter(private, day__gte=timezone.now().date().replace(day=1))
+    held = Reservation.objects.active().filter(private)
+    hidden = Exists(Job.objects.live().filter(private)) | Exists(held) | Exists(spent)
     return owned_by(user) | (with_role(user, "queue", Role.VIEWER) & ~hidden)
 
 

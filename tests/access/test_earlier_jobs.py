@@ -158,6 +158,16 @@ def test_a_viewer_reads_the_totals_of_owners_without_private_work():
     assert [each["owner"] for each in usage["owners"]] == [job.owner.username]
 
 
+@pytest.mark.parametrize("work", [reserve, lambda owner, queue: ended(make_job(owner, queue))], ids=["held", "spent"])
+def test_totals_that_count_private_work_are_hidden(work):
+    queue, owner = queue_over(machine("one"), maximum_reservation_seconds=3600), make_user()
+    work(owner, queue)
+    viewer, route = with_role(queue, "viewer"), f"/queues/{queue.pk}/usage"
+    grants.give(queue, "submitter", user=owner)
+    make_job(owner, queue)
+    assert [len(ok(each.get(route))["owners"]) for each in (Api(owner), viewer)] == [1, 0]
+
+
 def test_what_only_administrators_could_see_is_private():
     queue = make_queue(access="restricted")
     before = make_job(make_user(is_superuser=True), queue)
