@@ -14,7 +14,7 @@ from jobs.catalogue.references import hold
 from jobs.catalogue.registry import installed_plugins, load_plugin, plugin_class
 from jobs.catalogue.usage import running_on
 from jobs.errors import ConflictError, InvalidError
-from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from jobs.models import Application, Plugin, Queue, QueueAccess, Role, RuntimeConfig
 from plugins.errors import RefusedError
 
 
@@ -90,7 +90,7 @@ def _check_queue(queue: Queue) -> list[str]:
     if usual and longest and usual > longest:
         message = f"It is {usual}, but maximum_timeout_seconds is {longest}"
         raise InvalidError.at("default_timeout_seconds", message=message)
-    warnings = _doubtful_limits(queue) + _doubtful_sharing(queue)
+    warnings = _doubtful_limits(queue) + _doubtful_sharing(queue) + doubtful_roles(queue)
     record = hold(Plugin, queue.plugin_id, "plugin")
     try:
         plugin = load_plugin(record)
@@ -125,6 +125,13 @@ def _doubtful_sharing(queue: Queue) -> list[str]:
     if queue.spare_max_timeout_seconds and queue.spare_utilization_percent is None:
         warnings.append("spare_max_timeout_seconds has no effect without spare_utilization_percent")
     return warnings
+
+
+def doubtful_roles(queue: Queue) -> list[str]:
+    """A submitter's grant is not among them, since it may be there for its caps."""
+    if queue.pk and queue.access == QueueAccess.OPEN and queue.grants.exclude(role=Role.SUBMITTER).exists():
+        return [f"Queue {queue} is open, so its new jobs are private: its viewers and operators will not see them"]
+    return []
 
 
 def _check_runtime_config(config: RuntimeConfig) -> list[str]:

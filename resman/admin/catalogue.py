@@ -17,6 +17,7 @@ from jobs import access, catalogue, control, grants
 from jobs.access.env import shown_applications, shown_configs, shown_queues
 from jobs.attributes.records import shown_attributes
 from jobs.catalogue.amounts import Amounts
+from jobs.catalogue.rules import doubtful_roles
 from jobs.errors import ConflictError, ForbiddenError
 from jobs.execution.probing import probe
 from jobs.models import Application, Plugin, Queue, QueueState, RuntimeConfig
@@ -172,10 +173,12 @@ class QueueAdmin(CatalogueAdmin):
 
     def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
         queue, before = form.instance, form.instance.access
+        was_warned = doubtful_roles(queue)  # by `save_model`
         super().save_formset(request, form, formset, change)
         if queue.access != before:
             self.message_user(request, f"Queue {queue} is now restricted, by its first grant.", messages.WARNING)
-        for warning in grants.removal_warnings(queue) if formset.deleted_objects else ():
+        warnings = [] if was_warned else doubtful_roles(queue)
+        for warning in warnings + (grants.removal_warnings(queue) if formset.deleted_objects else []):
             self.message_user(request, warning, messages.WARNING)
 
     def has_operate_permission(self, request: HttpRequest) -> bool:

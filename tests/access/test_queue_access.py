@@ -115,6 +115,26 @@ def test_on_an_open_queue_grants_keep_nobody_out_and_show_no_new_job(admin):
     assert "may still submit" in admin.delete(f"{route}/grants/{given['id']}")["Warning"]
 
 
+def test_a_role_that_will_show_no_new_job_comes_with_a_warning(admin):
+    queue = make_queue()
+    route, page = f"/queues/{queue.pk}", url(Queue, "change", queue.pk)
+
+    def warns(reply):
+        return "new jobs are private" in reply.get("Warning", "")
+
+    def give(role):
+        return admin.post(f"{route}/grants", {"user": make_user().username, "role": role})
+
+    assert [warns(give("operator")), warns(admin.patch(route, {"access": "open"}))] == [False, True]
+    queue.grants.update(role="submitter")
+    assert [warns(give("submitter")), warns(give("viewer"))] == [False, True]
+
+    queue.grants.update(role="submitter")
+    grant = {"grants-TOTAL_FORMS": 4, "grants-3-user": make_user().pk, "grants-3-role": "operator"}
+    saved = admin.browser.post(page, as_a_browser_sends(admin.browser.get(page)) | grant)
+    assert str(messages(saved)).count("new jobs are private") == 1
+
+
 @pytest.mark.django_db(transaction=True)
 def test_a_change_that_overlaps_a_first_grant_does_not_undo_it(admin):
     queue, user = make_queue(), make_user()

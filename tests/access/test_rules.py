@@ -111,7 +111,7 @@ def test_a_narrowed_token_issues_none_wider(world):
     me = ok(api.get("/me"))
     assert (me["administrator"], me["roles"]) == (
         False,
-        [{"queue_id": world.open.pk, "queue": "open", "role": "operator"}],
+        [{"queue_id": world.open.pk, "queue": "open", "access": "open", "role": "operator"}],
     )
     heir = ok(api.post("/tokens", {"name": "heir"}))
     assert {name: heir[name] for name in me["token"]} == me["token"]

@@ -58,6 +58,7 @@ class UserChanged(UserRead):
 class QueueRole(BaseModel):
     queue_id: int
     queue: str
+    access: Literal["open", "restricted"]
     role: Role
 
 

@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access, grants
+from jobs.catalogue.rules import doubtful_roles
 from jobs.errors import InvalidError
 from jobs.models import Grant
 from jobs.models.grant import ALLOWANCE_FIELDS
@@ -56,12 +57,12 @@ class Caller(ApiViewSet):
     @operation("users-get_me", "Read who the token's user is, and what the token may do", reply=Me)
     def retrieve(self, request: Request) -> Response:
         held, scope = access.roles(self.user), access.scope_of(self.user)
-        queues = access.visible_queues(self.user).filter(pk__in=held).order_by("pk").values_list("pk", "name")
+        queues = access.visible_queues(self.user).filter(pk__in=held).order_by("pk").only("name", "access")
         return Response(
             Me.of(
                 access.user_behind(self.user),
                 administrator=access.is_administrator(self.user),
-                roles=[QueueRole(queue_id=pk, queue=name, role=held[pk]) for pk, name in queues],
+                roles=[QueueRole(queue_id=it.pk, queue=it.name, access=it.access, role=held[it.pk]) for it in queues],
                 token=TokenScope(queues=scope.queue_list, read_only=scope.read_only, expires_at=scope.expires_at),
                 token_id=scope.token_id,
             )
@@ -151,7 +152,9 @@ class Grants(ApiViewSet):
         body = self.body(GrantCreate)
         user, group = grants.grantee_named(body.user, body.group)
         figures = body.model_dump(include=set(ALLOWANCE_FIELDS), exclude_unset=True)
-        return Response(GrantRead.of(grants.give(queue, body.role, user=user, group=group, **figures)))
+        given = grants.give(queue, body.role, user=user, group=group, **figures)
+        self.warnings += doubtful_roles(queue)
+        return Response(GrantRead.of(given))
 
     @reading("queues-delete_grant", "Take a role away", reply=None)
     def destroy(self, request: Request, queue_id: str, grant_id: str) -> Response:
