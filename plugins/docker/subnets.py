@@ -10,8 +10,9 @@ from plugins.docker.attributes import SUBNET_PREFIX, DockerAttributes, HostAttri
 from plugins.docker.containers import Json
 from plugins.docker.transport import machine_name
 
-# Outside Docker's own pools. The second is for machines that route all of 10.0.0.0/8, as a VPN may.
-DEFAULT_RANGES = (IPv4Network("10.112.0.0/12"), IPv4Network("198.18.0.0/15"))
+# A subnet hides whatever else has its addresses, and no route shows which private ranges a site uses. So these are
+# reserved ones, which neither sites nor the internet route: for benchmarks (RFC 2544), and class E (RFC 1112).
+DEFAULT_RANGES = (IPv4Network("198.19.0.0/16"), IPv4Network("247.0.0.0/12"))
 ROUTES = Path("/proc/net/route")
 WIDEST_ROUTE_PREFIX = 8  # a wider one is a default route, or a part of one
 

@@ -52,8 +52,9 @@ def subnets_of(api, harness):
     return sorted(IPv4Network(each["IPAM"]["Config"][0]["Subnet"]) for each in networks)
 
 
-def test_another_owner_reaches_only_published_ports(connect, api, docker_lab):
-    harness = connect(publish_address=docker_lab.node_ip)
+@pytest.mark.parametrize("addresses", [str(each) for each in DEFAULT_RANGES])
+def test_another_owner_reaches_only_published_ports(connect, api, docker_lab, addresses):
+    harness = connect(publish_address=docker_lab.node_ip, network_ranges=[addresses])
     plain = serve(harness, "1", ports=(8080,))
     member = serve(harness, "1", gang=Gang(name="gang", size=2, replica=0))
     op = harness.serve(link := harness.link("a", "0", "op"), "page")
@@ -144,7 +145,7 @@ def test_a_subnet_that_was_just_taken_is_passed_over(connect, api, monkeypatch):
     monkeypatch.setattr(Subnets, "free", lambda subnets, networks: [*taken, *free(subnets, networks)])
     create(harness, "1")
     (subnet,) = subnets_of(api, harness)
-    assert subnet.subnet_of(DEFAULT_RANGES[0])
+    assert any(map(subnet.subnet_of, DEFAULT_RANGES))
     assert [subnet] != taken
 
 

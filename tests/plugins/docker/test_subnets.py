@@ -26,17 +26,23 @@ def free(tmp_path, monkeypatch):
 
 
 def test_the_default_ranges_hold_over_a_thousand_networks(free):
-    assert len(set(free(routes=["0.0.0.0/0", "0.0.0.0/1"]))) == 1152
+    assert len(set(free(routes=["0.0.0.0/0", "0.0.0.0/1"]))) == 1088
+
+
+def test_no_default_subnet_can_hide_a_site_behind_the_default_route(free):
+    sites = [*map(IPv4Network, ("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16"))]
+    found = map(IPv4Network, free(routes=["0.0.0.0/0"]))
+    assert [each for each in found if each.is_global or any(map(each.overlaps, sites))] == []
 
 
 def test_routes_networks_and_the_engines_addresses_are_avoided(free):
-    host = {"url": "tcp://10.112.12.7", "publish_address": "10.112.16.7"}
-    found = free(routes=["10.112.1.0/24"], networks=["10.112.8.0/22", "fd00::/64", "10.112.24.0/21"], host=host)
-    assert found[:3] == ["10.112.4.0/22", "10.112.20.0/22", "10.112.32.0/22"]
+    host = {"url": "tcp://198.19.12.7", "publish_address": "198.19.16.7"}
+    found = free(routes=["198.19.1.0/24"], networks=["198.19.8.0/22", "fd00::/64", "198.19.24.0/21"], host=host)
+    assert found[:3] == ["198.19.4.0/22", "198.19.20.0/22", "198.19.32.0/22"]
 
 
 def test_only_a_chosen_range_may_lie_within_a_route(free):
-    assert free(routes=["10.0.0.0/8"])[0] == "198.18.0.0/22"
+    assert free(routes=["198.18.0.0/15"])[0] == "247.0.0.0/22"
     assert free(routes=["10.0.0.0/8", "10.9.0.0/24"], network_ranges=["10.9.0.0/21"]) == ["10.9.4.0/22"]
 
 
