@@ -59,13 +59,15 @@ def test_an_installed_wheel_runs_the_demo_without_docker(tmp_path):
     assert list(scratch.iterdir()) == []
 
 
-def test_the_demo_runs_on_docker_and_removes_its_containers(docker_lab):
+def test_the_demo_runs_on_docker_and_removes_its_containers_and_network(docker_lab):
     result = run_resman("demo", DOCKER_HOST=docker_lab.url, RESMAN_DEMO_IMAGE=docker_lab.image)
     assert_complete(result)
     assert "Using Docker" in result.stdout
     names = re.findall(r" ran on .* as (\S+)", result.stdout)
     assert len(names) == 3
     assert docker_lab.client.api.containers(all=True, filters={"name": names}) == []
+    installation = names[0].split("-")[1]
+    assert docker_lab.client.api.networks(filters={"label": f"resman.installation={installation}"}) == []
 
 
 def test_an_image_that_cannot_be_pulled_leads_to_the_process_plugin(docker_lab, monkeypatch):

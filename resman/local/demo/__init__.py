@@ -35,7 +35,7 @@ def run(stay: bool) -> None:
         contextlib.closing(Tour(installation.url, installation.variables["RESMAN_TOKEN"])) as tour,
     ):
         click.echo(f"  Ready at {installation.url}")
-        afterwards.callback(runtime.remove_mark, chosen, _installation_key())
+        afterwards.callback(runtime.remove_remains, chosen, _installation_key())
         try:
             tour.run(chosen)
             _show_next_steps(installation, chosen.image)

@@ -44,12 +44,13 @@ def choose() -> Runtime:
     )
 
 
-def remove_mark(chosen: Runtime, installation: str) -> None:
-    """The worker has left an empty volume on Docker. The process plugin's mark goes with the demo's folder."""
+def remove_remains(chosen: Runtime, installation: str) -> None:
+    """The worker leaves its mark and idle networks on Docker. The process plugin's mark goes with the demo's folder."""
     if chosen.plugin["class_name"] == DockerPlugin.__name__:
         for engine in DockerPlugin({}).engines(installation):
             with contextlib.closing(engine), contextlib.suppress(PluginError):
                 engine.write_mark("", "")
+                engine.tidy("")
 
 
 def _obstacle_to_docker(image: str) -> str | None:
