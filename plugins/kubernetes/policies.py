@@ -7,12 +7,15 @@ from plugins.kubernetes.manifests import INSTALLATION_LABEL, JOB_LABEL, OWNER_LA
 def isolate_owner(client: Client, pod: Json, **metadata: object) -> None:
     """Let only its owner's Pods, of any namespace, reach it.
 
-    All of them share the policy. It is never deleted, as that could race with the next Pod's start.
+    All of them share the policy. It is never deleted, as that could race with the next Pod's start. It is looked
+    for each time, since one that someone else deleted would otherwise leave Pods open without a sign.
     """
     owner = {key: pod["metadata"]["labels"].get(key, "") for key in (INSTALLATION_LABEL, OWNER_LABEL)}
     name = "-".join(filter(None, ["resman", owner[INSTALLATION_LABEL], "owner", owner[OWNER_LABEL]]))
     rule = {"from": [{"namespaceSelector": {}, "podSelector": {"matchLabels": owner}}]}
-    _provide(client, PodId.of(pod).namespace, {"name": name, "labels": owner, **metadata}, owner, [rule])
+    namespace = PodId.of(pod).namespace
+    if not client.find(f"{_collection(namespace)}/{name}"):
+        _create(client, namespace, {"name": name, "labels": owner, **metadata}, owner, [rule])
 
 
 def open_pod(client: Client, pod: Json, ports: tuple[int, ...], *, to_its_job: bool = False) -> None:
@@ -29,18 +32,18 @@ def open_pod(client: Client, pod: Json, ports: tuple[int, ...], *, to_its_job: b
         rules.append({"from": [{"podSelector": {"matchLabels": job}}]})
     if rules:
         name = f"{pod_id.name}-{pod_id.uid[:8]}"
-        _provide(client, pod_id.namespace, {"name": name, **metadata}, metadata["labels"], rules)
+        _create(client, pod_id.namespace, {"name": name, **metadata}, metadata["labels"], rules)
 
 
-def _provide(client: Client, namespace: str, metadata: Json, selected: Json, rules: list[Json]) -> None:
-    """It looks each time, since a policy that was deleted would otherwise leave Pods open without a sign."""
-    policies = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
-    if client.find(path := f"{policies}/{metadata['name']}"):
-        return
+def _collection(namespace: str) -> str:
+    return f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
+
+
+def _create(client: Client, namespace: str, metadata: Json, selected: Json, rules: list[Json]) -> None:
     spec = {"podSelector": {"matchLabels": selected}, "policyTypes": ["Ingress"], "ingress": rules}
     manifest = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
     try:
-        client.call("POST", policies, manifest)
+        client.call("POST", _collection(namespace), manifest)
     except ApiError:
-        if not client.find(path):  # else another thread was first
+        if not client.find(f"{_collection(namespace)}/{metadata['name']}"):  # else another call was first
             raise

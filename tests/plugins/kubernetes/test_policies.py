@@ -8,6 +8,7 @@ import pytest
 from plugins.conformance import eventually
 from plugins.errors import MustWaitError
 from plugins.kubernetes import isolation
+from plugins.kubernetes.client import Client
 from plugins.kubernetes.manifests import OWNER_LABEL, PodId
 from plugins.values import Gang
 from tests.plugins.kubernetes.test_links import names_of, withdraw_right
@@ -70,6 +71,20 @@ def test_another_owner_is_admitted_only_to_published_ports(connect, account_kube
         return {each.split("/")[1] for each in names_of(kubernetes_lab, harness.scope, "netpol", "-l", selector)}
 
     eventually(lambda: left() == policies, "only the owners' policies to be left")
+
+
+def test_a_start_makes_one_call_for_each_policy_and_can_be_repeated(connect, monkeypatch):
+    harness, calls, call = connect(), [], Client.call
+    create(harness, "1")
+
+    def record(client, method, path, *arguments, **options):
+        calls.append((method, path))
+        return call(client, method, path, *arguments, **options)
+
+    monkeypatch.setattr(Client, "call", record)
+    container_id = harness.create(spec := replace(harness.spec("true", ports=(80,)), owner="1"))
+    assert [method for method, path in calls if "networkpolicies" in path] == ["GET", "POST"]
+    assert harness.engine.create(spec) == container_id
 
 
 def test_an_owners_jobs_meet_across_namespaces_and_a_deleted_policy_returns(connect, kubernetes_lab, namespace, admits):
