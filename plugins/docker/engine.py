@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from threading import Event, Lock
+from typing import Any
 
 from docker.errors import APIError, NotFound
 
@@ -21,6 +22,7 @@ from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, des
 from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.execution import Execution
 from plugins.docker.gpu_probe import GpuProbe
+from plugins.docker.isolation import Trial
 from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records, read_output
 from plugins.docker.machine import Machine
 from plugins.docker.networks import Networks
@@ -39,6 +41,7 @@ from plugins.values import (
     ContainerState,
     EngineInfo,
     Failure,
+    IsolationCheck,
     LogChunk,
     PullPolicy,
     Sighting,
@@ -251,6 +254,10 @@ class DockerEngine(Engine):
                 raise RefusedError("the container is not on a network of its job's own")
             with self._networks.kept(network):
                 return self._tunnels.open(client, network, address, port)
+
+    def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
+        with self._calling() as client:
+            return [Trial(client, self._installation, self._networks).judge(self.name, self._attributes)]
 
     def close(self) -> None:
         with self._lock:

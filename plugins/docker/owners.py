@@ -22,13 +22,16 @@ class Owners:
         self._ownerless = f"resman-{installation}"
         self._prefix = f"{self._ownerless}-owner-"
 
+    def network_of(self, owner: str) -> str:
+        return self._prefix + owner
+
     def place(self, client: Client, spec: ContainerSpec) -> ContainerSpec:
         """Give it its owner's network, unless it has a flow's, or one of its queue's that will do."""
         named = spec.workload.network
         if spec.link or (named and not (spec.gang and named in WITHOUT_ALIASES)):
             return spec
         has_own = spec.owner and not (spec.gang and self._began_ownerless(client, spec.job_id))
-        network = self._prefix + spec.owner if has_own else self._ownerless
+        network = self.network_of(spec.owner) if has_own else self._ownerless
         return replace(spec, workload=replace(spec.workload, network=network))
 
     def network_for(self, client: Client, spec: ContainerSpec) -> AbstractContextManager[None]:

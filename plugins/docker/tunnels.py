@@ -7,14 +7,13 @@ from threading import Lock, Timer
 from docker.errors import APIError, NotFound
 
 from plugins.channels import Channel, Output
-from plugins.docker import images
+from plugins.docker import helper_image
 from plugins.docker.attributes import DockerAttributes
 from plugins.docker.client import Client
 from plugins.docker.execution import Execution
 from plugins.docker.networks import HELPER_LABEL
 from plugins.errors import CannotRunError, RefusedError
 
-DEFAULT_IMAGE = "busybox:1.37"
 CONNECT_SECONDS = 10
 HELPER_MEMORY_BYTES = 256 * 1024**2
 HELPER_PROCESSES = 3000  # three for each connection
@@ -80,17 +79,10 @@ class Tunnels:
         return Tunnel(Execution(client, helper, command, None), port)
 
     def _image(self, client: Client) -> str:
-        """Unless one is named, any BusyBox that the engine holds will do, so that it needs no registry."""
-        named = self._attributes.helper_image
-        with suppress(NotFound):
-            return client.inspect_image(named or DEFAULT_IMAGE)["Id"]
-        if not named and (held := client.images("busybox")):
-            return max(held, key=lambda image: image["Created"])["Id"]
         try:
-            images.pull_image(client, named or DEFAULT_IMAGE, self._attributes.registries)
+            return helper_image.provide(client, self._attributes)
         except CannotRunError as error:
             raise RefusedError(f"a flow's ports are reached through the plugin's helper_image: {error}") from None
-        return named or DEFAULT_IMAGE
 
 
 def _helper_request(image: str, network: str) -> dict[str, object]:
