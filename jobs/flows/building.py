@@ -4,6 +4,9 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 
+from django.conf import settings
+from django.db.models import Sum
+
 from jobs import crypto
 from jobs.catalogue import load_plugin
 from jobs.catalogue.images import Image
@@ -46,7 +49,7 @@ def resolve_launch(attempt: Attempt) -> Launch:
     """
     operation = Operation.objects.select_related("step", "flow__job__plugin").get(step=attempt.step_id)
     job, step, policy = operation.flow.job, operation.step, policy_of(operation.flow)
-    expansion = Expansion()
+    expansion = Expansion(settings.RESMAN_FLOW_EXPANSION_ITEMS, settings.RESMAN_FLOW_EXPANSION_BYTES)
     try:
         written = definition_of(operation.flow)
         definition = parse(written)
@@ -64,7 +67,7 @@ def resolve_launch(attempt: Attempt) -> Launch:
 
     with bounded_transaction():
         _hold(attempt)
-        expansion.record(operation)
+        _record(expansion, operation)
         copies = (name for _, name in launch.resources if name)
         _open_volumes(attempt, (*launch.volume_names, *copies), policy.template)
         if isinstance(args, RunArgs):
@@ -124,6 +127,16 @@ def _hold(attempt: Attempt) -> None:
     Job.objects.select_for_update(no_key=True).values_list("pk").get(pk=attempt.job_id)
     if not Attempt.objects.filter(pk=attempt.pk, state=AttemptState.ASSIGNED).exists():
         raise CannotRunError("it is no longer to be started")
+
+
+def _record(expansion: Expansion, operation: Operation) -> None:
+    """Hold the job's lock, since the limits are for all ops together. An op that starts again counts once."""
+    if (expansion.items, expansion.size) == (operation.expanded_items, operation.expanded_bytes):
+        return
+    others = Operation.objects.filter(flow=operation.flow_id).exclude(pk=operation.pk)
+    sums = others.aggregate(items=Sum("expanded_items", default=0), size=Sum("expanded_bytes", default=0))
+    replace(expansion, **sums).add(expansion.items, expansion.size)
+    Operation.objects.filter(pk=operation.pk).update(expanded_items=expansion.items, expanded_bytes=expansion.size)
 
 
 def _open_volumes(attempt: Attempt, names: tuple[str, ...], template: Workload) -> None:

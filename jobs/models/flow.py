@@ -73,7 +73,7 @@ class Operation(models.Model):
     fault = models.CharField(max_length=32, blank=True)  # the `jobs.flows.errors.Fault` that kept it from starting
     results = models.JSONField(null=True)
 
-    # What its literals gave at its latest start. `jobs.flows.expansion` writes these.
+    # What its literals gave at its latest start. `jobs.flows.building` writes these.
     expanded_items = models.BigIntegerField(default=0, db_default=0)
     expanded_bytes = models.BigIntegerField(default=0, db_default=0)
 
