@@ -15,8 +15,12 @@ def is_given() -> bool:
 
 def fault(claims: Claims, groups: Collection[str]) -> str | None:
     """Why they do not meet the rule. It names no value that would."""
+    if not is_given() and settings.RESMAN_OIDC_ADMIN_GROUP not in groups:
+        return "an administrator must first set RESMAN_OIDC_ALLOWED_GROUPS or RESMAN_OIDC_REQUIRED_CLAIMS"
     for name, patterns in settings.RESMAN_OIDC_REQUIRED_CLAIMS.items():
-        if not any(_matches(value, pattern) for value in claims.values_of(name) for pattern in patterns):
+        is_left_out = claims.groups is None and name == settings.RESMAN_OIDC_GROUPS_CLAIM
+        values = groups if is_left_out else claims.values_of(name)
+        if not any(_matches(value, pattern) for value in values for pattern in patterns):
             return f"its claim {name} does not match RESMAN_OIDC_REQUIRED_CLAIMS"
     allowed = settings.RESMAN_OIDC_ALLOWED_GROUPS
     if allowed and {*allowed, settings.RESMAN_OIDC_ADMIN_GROUP}.isdisjoint(groups):
@@ -24,15 +28,6 @@ def fault(claims: Claims, groups: Collection[str]) -> str | None:
             return "the issuer left its groups out, and no earlier token named one of RESMAN_OIDC_ALLOWED_GROUPS"
         return "it names none of RESMAN_OIDC_ALLOWED_GROUPS"
     return None
-
-
-def enrolment_fault(claims: Claims) -> str | None:
-    groups = claims.groups or []
-    if not is_given() and settings.RESMAN_OIDC_ADMIN_GROUP not in groups:
-        return (
-            "nobody is enrolled until an administrator sets RESMAN_OIDC_ALLOWED_GROUPS or RESMAN_OIDC_REQUIRED_CLAIMS"
-        )
-    return fault(claims, groups)
 
 
 def _matches(value: str, pattern: str) -> bool:

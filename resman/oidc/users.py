@@ -33,7 +33,8 @@ def user_for(claims: Claims) -> User:
             if _is_behind(identity, claims):
                 _follow(identity, claims)
     fault = rule.fault(claims, identity.claimed_groups if claims.groups is None else claims.groups)
-    _note_vouching(identity, claims, meets_rule=not fault)
+    if not fault or rule.is_given():  # a missing rule says nothing of this user
+        _note_vouching(identity, claims, meets_rule=not fault)
     if fault:
         raise RefusedError(fault)
     return identity.user
@@ -50,7 +51,7 @@ def _note_vouching(identity: Identity, claims: Claims, *, meets_rule: bool) -> N
 
 def _enrol(claims: Claims) -> None:
     """Does nothing if another request takes the subject or the name first."""
-    if fault := rule.enrolment_fault(claims):
+    if fault := rule.fault(claims, claims.groups or []):
         raise RefusedError(fault)
     name = re.sub(r"[^\w.@+-]", "_", User.normalize_username(claims.username))[:NAME_LENGTH]
     if User.objects.filter(username__iexact=name).exists():

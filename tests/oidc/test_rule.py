@@ -38,14 +38,22 @@ def refusal(token):
     return reply.json()["detail"]
 
 
-def test_without_a_rule_nobody_is_enrolled_and_doctor_says_so(issuer, settings):
-    assert Bearer(issuer.token(sub="known")).works()
+def test_without_a_rule_nobody_gets_in_and_doctor_says_so(issuer, settings):
+    stored = Bearer(issuer.token(sub="known")).issue()
     assert [check.ok for check in oidc_checks()] == [True]
     settings.RESMAN_OIDC_REQUIRED_CLAIMS = {}
     assert "RESMAN_OIDC_ALLOWED_GROUPS" in refusal(issuer.token(sub="new", groups=["any"]))
     assert (User.objects.count(), Group.objects.count()) == (1, 0)
-    assert Bearer(issuer.token(sub="known")).works()
+    assert "RESMAN_OIDC_ALLOWED_GROUPS" in refusal(issuer.token(sub="known"))  # who may be a stranger
+    assert stored.works()  # until it lapses
     assert [check.ok for check in oidc_checks()] == [False]
+
+
+def test_without_another_rule_the_admin_group_is_the_rule(issuer, settings):
+    settings.RESMAN_OIDC_REQUIRED_CLAIMS, settings.RESMAN_OIDC_ADMIN_GROUP = {}, "admins"
+    made = Bearer(issuer.token(groups=["admins"], iat=earlier())).issue()
+    refusal(issuer.token(groups=["lab"]))
+    assert not ok(made.get("/me"))["administrator"]
 
 
 @pytest.mark.parametrize(
@@ -118,6 +126,13 @@ def test_groups_that_were_left_out_remove_no_membership(issuer, lab_only, overag
     assert (me["groups"], me["administrator"]) == (["admins", "lab"], True)
     refusal(issuer.token())  # no groups, and no sign of any
     assert not User.objects.get().groups.exists()
+
+
+def test_nor_do_they_fail_a_required_claim_of_groups(issuer, settings):
+    settings.RESMAN_OIDC_REQUIRED_CLAIMS = {"groups": ["lab-*"]}
+    made = Bearer(issuer.token(groups=["lab-1"], iat=earlier())).issue()
+    assert (Bearer(issuer.token(**OVERAGES[0])).works(), made.works()) == (True, True)
+    refusal(issuer.token(sub="new", **OVERAGES[0]))
 
 
 def test_an_overage_of_groups_keeps_no_role(issuer, settings):

@@ -49,6 +49,7 @@ def upgrade(request, tmp_path_factory):
             "RESMAN_ALLOW_PROCESS_PLUGIN": "1",
             "RESMAN_OUTBOUND_ALLOWED_NETWORKS": outside.host,
             "RESMAN_OIDC_ISSUER": issuer.url,
+            "RESMAN_OIDC_REQUIRED_CLAIMS": '{"sub": "7"}',  # an upgrade step
         }
 
         with Up(*options, program=program, **settings) as old:
