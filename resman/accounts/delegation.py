@@ -41,6 +41,16 @@ def issue_as(
     return tokens.issue(user, name, expires_at, access.Scope.of(queue_ids, read_only=read_only), by=caller)
 
 
+def dependence_warnings(caller: User, token: Token) -> list[str]:
+    """Whoever gets a token from an administrator cannot see what it depends on, so the administrator is told."""
+    if token.user_id == caller.pk:
+        return []
+    ends = [f"ends with your token {token.parent_id}"] if token.parent_id else []
+    ends += [f"expires at {token.expires_at:%Y-%m-%d %H:%M %Z}"] if token.expires_at else []
+    ends += ["works only while the OIDC issuer vouches for you"] if token.identity_ids else []
+    return [f"This token {' and '.join(ends)}. For one that does not depend on you, use `resman manage token issue`."]
+
+
 def rotate_as(caller: User, token: Token) -> str:
     """Only its own line: any other token's secret could outlive the caller's, or reach further."""
     access.check_writing(caller)

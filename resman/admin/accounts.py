@@ -164,11 +164,23 @@ class TokenAdmin(ReadOnlyAdmin):
         return TemplateResponse(request, "admin/resman/new_token.html", context)
 
     @admin.action(description="Revoke selected tokens, and all that they made")
-    def revoke(self, request: HttpRequest, chosen: QuerySet[Token]) -> None:
+    def revoke(self, request: HttpRequest, chosen: QuerySet[Token]) -> HttpResponse | None:
+        chosen_ids = list(chosen.values_list("pk", flat=True))
+        others = [each for each in tokens.with_descendants(chosen_ids) if each.pk not in chosen_ids]
+        if others and "confirmed" not in request.POST:
+            context = {
+                **self.admin_site.each_context(request),
+                "opts": self.opts,
+                "title": f"Also revoke {len(others)} other token{pluralize(len(others))}?",
+                "chosen_ids": chosen_ids,
+                "others": others,
+            }
+            return TemplateResponse(request, "admin/resman/confirm_revocation.html", context)
         for token in chosen.filter(revoked_at=None):
             self.log_change(request, token, "Revoked.")
         count = tokens.revoke(chosen)
         self.message_user(request, f"Revoked {count} token{pluralize(count)}.", messages.SUCCESS)
+        return None
 
     @admin.action(description="Give the selected token a new secret")
     def rotate(self, request: HttpRequest, chosen: QuerySet[Token]) -> HttpResponse | None:

@@ -99,12 +99,31 @@ def _row(token: dict[str, Any], queue_names: dict[int, str]) -> list[object]:
 
 @token.command()
 @click.argument("which", metavar="TOKEN", type=id_or_name)
-def revoke(which: int | str) -> None:
-    """Revoke a token, by its id or its name, and all that it made."""
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+def revoke(which: int | str, yes: bool) -> None:
+    """Revoke a token, by its id or its name, and all that it made.
+
+    At a terminal, it asks first if that ends tokens of other users.
+    """
     client = connect()
     token_id = _id_of(client, which)
+    if not yes and _is_at_terminal() and (users := _dependent_users(client, token_id)):
+        click.confirm(printable(f"This also ends tokens of {', '.join(users)}. Revoke it?"), abort=True, err=True)
     client.request("DELETE", f"/tokens/{token_id}")
     click.echo(token_id)
+
+
+def _is_at_terminal() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def _dependent_users(client: Client, token_id: int) -> list[str]:
+    """The other users who hold a token that came from it."""
+    holders: dict[int, str] = {}
+    for each in sorted(client.iterate("/tokens"), key=lambda each: each["id"]):  # a parent before its children
+        if each["id"] == token_id or each["parent_id"] in holders:
+            holders[each["id"]] = each["user"]
+    return sorted(set(holders.values()) - {holders.get(token_id, "")})
 
 
 @token.command()

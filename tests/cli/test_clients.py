@@ -336,6 +336,18 @@ def test_login_keeps_a_private_token_for_its_own_server(client, relay, tmp_path)
     resman("queues", env=fresh, code=1)
 
 
+def test_revoking_at_a_terminal_asks_before_it_locks_others_out(client, monkeypatch):
+    client.request("POST", "/users", json={"username": "dependant"})
+    as_issuer = {"RESMAN_TOKEN": resman("token", "create", "issuer").strip()}
+    as_child = {"RESMAN_TOKEN": resman("token", "create", "child", env=as_issuer).strip()}
+    assert "Warning: " in resman("token", "create", "given", "--user", "dependant", env=as_child)
+    monkeypatch.setattr("resman.cli.account._is_at_terminal", lambda: True)
+    assert "dependant" in resman("token", "revoke", "issuer", input="n\n", code=1)
+    assert "given" in resman("token", "list")
+    assert "given (of dependant)" in resman("token", "revoke", "issuer", input="y\n")
+    assert "given" not in resman("token", "list")
+
+
 def test_a_saved_login_follows_its_tokens_rotation(client, tmp_path):
     old = resman("token", "create", "desk").strip()
     fresh = {"RESMAN_URL": None, "RESMAN_TOKEN": None, "XDG_CONFIG_HOME": str(tmp_path)}

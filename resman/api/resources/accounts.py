@@ -177,7 +177,10 @@ class Tokens(ApiViewSet):
     def create(self, request: Request) -> Response:
         """The secret is in this reply alone. The token ends with the caller's, and lives no longer."""
         asked = dict(self.body(TokenCreate))
-        return _with_secret(*delegation.issue_as(access.user_behind(self.user), username=asked.pop("user"), **asked))
+        caller = access.user_behind(self.user)
+        token, secret = delegation.issue_as(caller, username=asked.pop("user"), **asked)
+        self.warnings += delegation.dependence_warnings(caller, token)
+        return _with_secret(token, secret)
 
     @changing("tokens-rotate_token", "Give a token a new secret", reply=TokenRead)
     def rotate(self, request: Request, token_id: str) -> Response:
@@ -187,7 +190,11 @@ class Tokens(ApiViewSet):
 
     @reading("tokens-delete_token", "Revoke a token, and all that it made", reply=None)
     def destroy(self, request: Request, token_id: str) -> Response:
-        tokens.revoke(Token.objects.filter(pk=self._token(token_id).pk))
+        """A `Warning` names the other tokens that ended with it."""
+        token = self._token(token_id)
+        if others := [f"{each.name} (of {each.user})" for each in tokens.with_descendants([token.pk])[1:]]:
+            self.warnings.append(f"The tokens that came from it ({len(others):,}) ended too: {', '.join(others)}")
+        tokens.revoke(Token.objects.filter(pk=token.pk))
         return Response(status=204)
 
     def _token(self, token_id: str) -> Token:
