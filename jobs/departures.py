@@ -7,7 +7,7 @@ from django.db.models.functions import Now
 from jobs import audit, control
 from jobs.database import bounded_transaction
 from jobs.fleet import reserving
-from jobs.models import Delivery, DeliveryStatus, Errand, Job, Reservation, RunnerPool
+from jobs.models import Benchmark, Delivery, DeliveryStatus, Errand, Job, Reservation, RunnerPool
 from jobs.rollouts.pools import defining
 from jobs.scheduling.admission import admission_lock
 
@@ -26,6 +26,10 @@ def pools_of(user: User) -> QuerySet[RunnerPool]:
     return RunnerPool.objects.filter(owner=user, stopped=False)
 
 
+def benchmarks_of(user: User) -> QuerySet[Benchmark]:
+    return Benchmark.objects.filter(owner=user, stopped=False)
+
+
 def deliveries_of(user: User) -> QuerySet[Delivery]:
     return Delivery.objects.filter(webhook__owner=user, status=DeliveryStatus.PENDING)
 
@@ -33,7 +37,8 @@ def deliveries_of(user: User) -> QuerySet[Delivery]:
 def end_work(user: User) -> None:
     """Repeatable. It cancels the oldest jobs only, so that no lock is held long: the chore cancels the rest."""
     with bounded_transaction():
-        _end_reservations(user)  # first, as the admission lock comes before any job's
+        benchmarks_of(user).update(stopped=True)
+        _end_reservations(user)  # the admission lock comes before any job's
         for pool in pools_of(user).select_for_update(no_key=True).order_by("pk"):
             defining.halt(pool, f"its owner {user} was deactivated")
         job_ids = jobs_of(user).order_by("pk").values_list("pk", flat=True)[:JOBS_AT_ONCE]

@@ -8,6 +8,10 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
+from jobs.access.callers import Caller, is_administrator, scope_of
+from jobs.errors import ForbiddenError
+from jobs.models import Job, Runner
+
 
 def vouching_period() -> timedelta:
     """For how long an OIDC issuer's word for a user holds."""
@@ -27,6 +31,23 @@ def backed(holder: str) -> Q:
 def outlived() -> Q:
     """Rows whose `token` will never work again."""
     return Q(token__revoked_at__isnull=False) | Q(token__expires_at__lte=timezone.now())
+
+
+def check_lasts_as_long(caller: Caller, job: Job) -> None:
+    """Whoever gets inside a controller or a runner can take its token away, which must not outlive their own."""
+    own_id = scope_of(caller).token_id
+    if own_id in (None, job.token_id) or is_administrator(caller):
+        return
+    if not (job.is_controller or Runner.objects.filter(job=job).exists()):
+        return
+    tokens: Any = apps.get_model(settings.RESMAN_TOKEN_MODEL)
+    expiries = dict(tokens.objects.filter(pk__in=[own_id, job.token_id]).values_list("pk", "expires_at"))
+    own, held = expiries.get(own_id), expiries.get(job.token_id)
+    if own and (held is None or held > own):
+        raise ForbiddenError(
+            f"Job {job.pk} holds a token that outlives yours. To get inside it, use the token that submitted it, "
+            "one that expires no sooner, or the admin."
+        )
 
 
 def vouched_since() -> datetime:

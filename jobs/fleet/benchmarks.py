@@ -71,7 +71,7 @@ def save(caller: access.Submitter, benchmark: Benchmark) -> None:
             if benchmark.pk is not None:
                 forget_runs(_lock(benchmark).runs.all(), caller.username)
             whole = validate(caller, benchmark)
-            benchmark.owner = access.user_behind(caller)
+            benchmark.owner, benchmark.stopped = access.user_behind(caller), False
             benchmark.definition = redaction.hide_credentials(whole)
             benchmark.encrypted_definition = crypto.encrypt(json.dumps(whole))
             benchmark.save()

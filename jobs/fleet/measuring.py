@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from jobs import crypto
+from jobs import access, crypto
 from jobs.database import bounded_transaction, storable
 from jobs.errors import DomainError, ForbiddenError
 from jobs.fleet import benchmarks
@@ -94,8 +94,10 @@ class _Turn:
         benchmark, owner = self._benchmark, self._benchmark.owner
         gpus = benchmarks.gpus_asked(benchmark) or len(host.gpus)
         try:
-            if not owner.is_active:
-                raise ForbiddenError(f"Its owner {owner} is deactivated: save the benchmark as another administrator.")
+            if benchmark.stopped or not owner.is_active:
+                raise ForbiddenError(f"Its owner {owner} was deactivated: save the benchmark again to resume it.")
+            if not access.is_administrator(owner):
+                raise ForbiddenError(f"Its owner {owner} is no longer an administrator: save the benchmark again.")
             with transaction.atomic():
                 resolved = resolve_flow(owner, benchmarks.flow_request(benchmark, self._written, gpus))
                 resolved.job.only_host = host

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from django.db.models import QuerySet
 
 from jobs import access, audit
+from jobs.access.tokens import check_lasts_as_long
 from jobs.catalogue import images
 from jobs.database import storable
 from jobs.errors import ConflictError, ForbiddenError
@@ -28,6 +29,7 @@ def enter(
 def check_permitted(caller: access.Caller, job: Job) -> None:
     """A session runs what its user likes, so a plain job is held to the rules for a job with a command of its own."""
     access.check_enter(caller, job)
+    check_lasts_as_long(caller, job)
     if job.is_flow or access.is_administrator(caller):
         return
     queue, step = job.queue, job.steps.get()

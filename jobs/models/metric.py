@@ -57,6 +57,7 @@ class Benchmark(models.Model):
     resources_requested = models.JSONField(null=True, blank=True)
     timeout_seconds = models.IntegerField(default=600)
     valid_seconds = models.IntegerField(default=7 * 24 * 3600, help_text="For how long its values count.")
+    stopped = models.BooleanField(default=False, editable=False)  # by its owner's deactivation, until it is saved again
 
     def __str__(self) -> str:
         return self.name

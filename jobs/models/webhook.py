@@ -8,10 +8,12 @@ from django.utils import timezone
 
 from jobs.models.catalogue import Queue
 from jobs.models.job import JobStatus
+from jobs.models.token_field import making_token
 
 
 class Webhook(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="webhooks")
+    token = making_token()
     encrypted_url = models.TextField()  # it often is the secret
     encrypted_secret = models.TextField()
     queue = models.ForeignKey(Queue, models.CASCADE, null=True, related_name="webhooks")

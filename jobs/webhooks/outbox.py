@@ -7,10 +7,12 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 from django.db.models.functions import Now
 
 from jobs import sql
+from jobs.access.tokens import backed
 from jobs.database import storable
 from jobs.models import Delivery, DeliveryStatus, JobStatus, Webhook
 
@@ -77,7 +79,23 @@ class Claim:
 
 def claim_due(most: int, busy: Mapping[int, int]) -> list[Claim]:
     """`busy` counts the caller's attempts under way, by webhook."""
-    return [Claim(*row) for row in sql.run(CLAIM, most=most, busy=json.dumps(busy))]
+    claims = [Claim(*row) for row in sql.run(CLAIM, most=most, busy=json.dumps(busy))]
+    ended = _fail_those_without_token({each.webhook_id for each in claims})
+    return [each for each in claims if each.webhook_id not in ended]
+
+
+def _fail_those_without_token(webhook_ids: set[int]) -> set[int]:
+    """Return the webhooks whose token no longer works. Their deliveries fail here, so that their owners see why."""
+    if not webhook_ids:
+        return set()
+    ended = webhook_ids - set(Webhook.objects.filter(backed("owner"), pk__in=webhook_ids).values_list("pk", flat=True))
+    if ended:
+        error = "The token that saved the webhook has expired, lapsed or been revoked. Save the webhook again."
+        pending = Delivery.objects.filter(webhook__in=ended, status=DeliveryStatus.PENDING)
+        free = pending.select_for_update(skip_locked=True).values("pk")
+        with transaction.atomic():
+            Delivery.objects.filter(pk__in=free).update(status=DeliveryStatus.FAILED, next_attempt_at=None, error=error)
+    return ended
 
 
 def settle(claim: Claim, response_status: int | None, error: str | None) -> None:

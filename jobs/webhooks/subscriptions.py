@@ -32,6 +32,7 @@ def save(
     if not crypto.is_current(webhook.encrypted_url, url):  # or the audit trail would tell of a change
         webhook.encrypted_url = crypto.encrypt(url)
     webhook.queue_id, webhook.statuses = queue_id, list(dict.fromkeys(statuses))
+    webhook.token_id = access.scope_of(caller).token_id
     with transaction.atomic():
         owner = User.objects.select_for_update(no_key=True).get(pk=webhook.owner_id)
         if is_new and owner.webhooks.count() >= MAX_PER_OWNER:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from jobs import audit, departures
 from jobs.access.tokens import outlived
 from jobs.inside import ssh_keys
-from jobs.models import SshKey
+from jobs.models import RunnerPool, SshKey, Webhook
 from resman.accounts import tokens
 from resman.accounts.models import Identity, SigningKey, Token
 
@@ -34,6 +34,8 @@ class Ended:
     signing_keys: list[Item]
     ssh_keys: list[Item]
     pools: list[Item]
+    benchmarks: list[Item]
+    webhooks: list[Item]
     webhook_deliveries: list[Item]
 
     def lines(self) -> list[str]:
@@ -43,10 +45,12 @@ class Ended:
 
 
 def preview(user: User) -> Ended:
-    """Among the tokens and keys are those that the user's tokens made for others."""
+    """It includes what the user's tokens made for others, and what those tokens made in turn."""
     ending = tokens.with_descendants(_tokens_of(user).values_list("pk", flat=True))
     keys = SigningKey.objects.filter(Q(user=user) | Q(token__in=ending)).exclude(outlived())
     reservations = departures.reservations_of(user).order_by("pk")
+    pools = departures.pools_of(user) | RunnerPool.objects.filter(token__in=ending, stopped=False)
+    webhooks = Webhook.objects.filter(token__in=ending).order_by("pk").values_list("pk", "owner__username")
     deliveries = departures.deliveries_of(user).order_by("pk").values_list("pk", "webhook")
     return Ended(
         jobs=_items(departures.jobs_of(user), "name"),
@@ -54,7 +58,9 @@ def preview(user: User) -> Ended:
         tokens=[Item(it.pk, it.name if it.user == user else f"{it.name} (of {it.user})") for it in ending],
         signing_keys=_items(keys, "name"),
         ssh_keys=_items(ssh_keys.in_force().filter(Q(granted_by=user) | Q(token__in=ending)), "fingerprint"),
-        pools=_items(departures.pools_of(user), "store__name"),
+        pools=_items(pools, "store__name"),
+        benchmarks=_items(departures.benchmarks_of(user), "name"),
+        webhooks=[Item(pk, f"of {owner}") for pk, owner in webhooks],
         webhook_deliveries=[Item(pk, f"to webhook {webhook}") for pk, webhook in deliveries],
     )
 

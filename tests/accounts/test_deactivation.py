@@ -11,15 +11,18 @@ from django.test import Client
 from django.utils import timezone
 
 from jobs import departures
-from jobs.fleet import reserving
+from jobs.fleet import benchmarks, reserving
+from jobs.fleet.measuring import run_benchmarks
 from jobs.inside import ssh_keys
-from jobs.models import Delivery, Hold, Job, Reservation, RunnerPool, Webhook
+from jobs.models import BenchmarkRun, Delivery, Hold, Job, Reservation, RunnerPool, Webhook
 from jobs.rollouts.pools.scaler import scale_pools
 from jobs.webhooks import outbox
 from tests.admin.support import act, as_a_browser_sends, errors, messages, url
 from tests.support.api import ok
 from tests.support.credentials import Bearer, controller_body, key_works, register_key
+from tests.support.flows import run_op
 from tests.support.inside import public_line
+from tests.support.metrics import host_info, make_benchmark, make_metric, paper_fleet
 from tests.support.migrations import before_migration
 from tests.support.node import Wallet
 from tests.support.paper import fresh
@@ -156,6 +159,48 @@ def test_an_administrators_tokens_for_others_are_listed_and_end(api):
     given = Bearer.of(other).issue(user=make_user("service").username)
     assert "made (of service)" in by_api(other, api, None)
     assert not given.works()
+
+
+def test_pools_and_webhooks_that_others_saved_with_those_tokens_are_listed(api):
+    other, pool = make_user(is_superuser=True), make_pool()
+    given = Bearer.of(other).issue(user=pool.owner.username)
+    RunnerPool.objects.update(token=given.id)
+    webhook = ok(given.post("/webhooks", {"url": "https://hooks.example.org/"}))
+    ended = ok(api.put(f"/users/{other.pk}", {"active": False}))["ended"]
+    assert [[each["id"] for each in ended[kind]] for kind in ("pools", "webhooks")] == [[pool.pk], [webhook["id"]]]
+
+
+@pytest.fixture
+def benchmark():
+    make_metric("speed")
+    return make_benchmark(paper_fleet(host_info("a"))[0], run_op("op", results={"speed": "speed=(.*)"}))
+
+
+def measures():
+    BenchmarkRun.objects.all().delete()  # so that the host is due
+    run_benchmarks()
+    return Job.objects.live().exists()
+
+
+def test_a_benchmark_is_listed_and_stops_until_it_is_saved_again(benchmark, api):
+    path = f"/users/{benchmark.owner_id}"
+    assert ok(api.put(path, {"active": False}))["ended"]["benchmarks"] == [{"id": benchmark.pk, "name": "bench"}]
+    ok(api.put(path, {"active": True}))
+    assert (measures(), "deactivated" in BenchmarkRun.objects.get().error) == (False, True)
+    benchmarks.save(fresh(benchmark.owner), fresh(benchmark))
+    assert measures()
+
+
+def test_a_benchmark_runs_only_for_an_administrator(benchmark, api):
+    ok(api.put(f"/users/{benchmark.owner_id}", {"administrator": False}))
+    assert (measures(), "no longer an administrator" in BenchmarkRun.objects.get().error) == (False, True)
+
+
+def test_the_upgrade_stops_the_benchmarks_of_inactive_users(benchmark):
+    with before_migration("webhook_tokens_and_stopped_benchmarks"):
+        User.objects.update(is_active=False)
+    User.objects.update(is_active=True)
+    assert not measures()
 
 
 def test_the_last_administrator_stays(api, admin_user):

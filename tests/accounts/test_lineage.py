@@ -7,13 +7,14 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from jobs import controller_tokens
+from jobs import control, controller_tokens
 from jobs.errors import ForbiddenError
 from jobs.flows.submitting import deliver_definition
 from jobs.inside import ssh_keys
 from jobs.models import Job, RunnerPool
 from jobs.rollouts import runner_tokens, stores
 from jobs.rollouts.pools.scaler import scale_pools
+from jobs.webhooks import outbox
 from resman.accounts import delegation, tokens
 from resman.accounts.models import Token
 from tests.admin.support import act
@@ -24,7 +25,7 @@ from tests.support.inside import public_line
 from tests.support.node import BASE as NODE
 from tests.support.pools import pool_queue, runner_jobs, token_of
 from tests.support.racing import overlap
-from tests.support.records import make_runtime_config, make_user
+from tests.support.records import make_job, make_runtime_config, make_user
 
 pytestmark = pytest.mark.django_db
 HOUR = timedelta(hours=1)
@@ -105,9 +106,59 @@ def test_controllers_tokens_end_through_any_depth(first, end_first):
     assert (controller.works(), inner.works(), Job.objects.get(pk=job.pk).is_live) == (False, False, True)
 
 
+def test_a_token_gets_inside_no_job_whose_token_outlives_it(user, first):
+    def may_enter(caller, job):
+        path = f"{NODE}/job/{job.address}/ssh/authorize"
+        return {201: True, 403: False}[
+            caller.post(path, {"sshPublicKey": public_line()}, "application/json").status_code
+        ]
+
+    body, lasting = controller_body(), Bearer.of(user)
+    later = Bearer.of(user, timezone.now() + 2 * HOUR)
+    jobs = [submit_controller(each, body)[0] for each in (first, later, lasting)]
+    assert [may_enter(first.issue().client, job) for job in jobs] == [True, False, False]
+    assert [may_enter(later.client, job) for job in jobs] == [True, True, False]
+    assert [may_enter(Bearer.of(user).client, job) for job in jobs] == [True, True, True]
+
+    wallet = register_key(first)
+    signed = [Client(headers={"Authorization": wallet.header(job.address)}) for job in jobs]
+    assert list(map(may_enter, signed, jobs)) == [True, False, False]
+    Job.objects.update(token=None)  # as if made in the admin
+    assert not may_enter(first.client, jobs[0])
+    Job.objects.update(is_controller=False)
+    assert may_enter(first.client, jobs[0])
+
+
+def test_a_rerun_of_a_controller_ends_with_the_token_that_asked_for_it(user, first, end_first):
+    original, _ = submit_controller(Bearer.of(user), controller_body())
+    control.cancel([original.pk], "a test")
+    ok(first.post(f"/jobs/{original.pk}/rerun", {}))
+    job = Job.objects.live().get()
+    controller = Bearer(controller_tokens.issue(job.pk, job.internal_id))
+    assert controller.works()
+    end_first()
+    assert not controller.works()
+
+
+def test_a_webhook_sends_nothing_once_the_token_that_saved_it_has_ended(user, first, end_first):
+    def heard():
+        control.cancel([make_job(user).pk], "a test")
+        return {claim.webhook_id for claim in outbox.claim_due(99, {})}
+
+    lasting, body = Bearer.of(user), {"url": "https://hooks.example.org/", "statuses": ["failed"]}
+    ending, kept = (ok(each.post("/webhooks", body))["id"] for each in (first, lasting))
+    assert heard() == {ending, kept}
+    end_first()
+    assert heard() == {kept}
+    deliveries = ok(lasting.get(f"/webhooks/{ending}/deliveries", limit=9))
+    assert [(each["status"], "token" in each["error"]) for each in deliveries] == [("failed", True)] * 2
+    ok(lasting.put(f"/webhooks/{ending}", body))
+    assert heard() == {ending, kept}
+
+
 def test_keys_end_with_the_token_that_brought_them(user, first, end_first):
     lasting = Bearer.of(user)
-    job, _ = submit_controller(lasting, controller_body())
+    job = make_job(user, flow_queue())
     wallet, kept = register_key(first), public_line()
     lasting.grant_ssh(job, kept)
     granted = first.grant_ssh(job, public_line(), expiresAt="2999-01-01T00:00:00Z")
@@ -181,3 +232,22 @@ def test_the_admin_rotates_a_users_own_token(client, user, first):
     client.force_login(user)
     page = act(client, "rotate", [Token.objects.get()])
     assert (Bearer(re.search(r'id="secret"[^>]*>(\w+)<', page.text)[1]).works(), first.works()) == (True, False)
+
+
+def test_issuing_for_another_user_and_revoking_warn_of_what_depends_on_what(admin_user, user):
+    root = Bearer.of(admin_user)
+    middle = root.issue()
+    assert "Warning" not in middle.post("/tokens", {"name": "own"}).headers
+    given = middle.post("/tokens", {"name": "laptop", "user": user.username})
+    assert f"ends with your token {middle.id}" in given.headers["Warning"]
+    assert f"laptop (of {user})" in root.delete(f"/tokens/{middle.id}").headers["Warning"]
+    assert "Warning" not in root.delete(f"/tokens/{root.id}").headers
+
+
+def test_the_admin_asks_before_it_revokes_more_than_was_selected(admin_client, admin_user, user):
+    root = Bearer.of(admin_user)
+    given, chosen = root.issue(user=user.username, name="<b>laptop"), [Token.objects.get(pk=root.id)]
+    assert f"&lt;b&gt;laptop (of {user})" in act(admin_client, "revoke", chosen).text
+    assert (root.works(), given.works()) == (True, True)
+    act(admin_client, "revoke", chosen, confirmed="yes")
+    assert (root.works(), given.works()) == (False, False)

@@ -36,6 +36,7 @@ class WebhookRead(BaseModel):
     secret: str | None = Field(description="Only in the reply that made it.")
     queue_id: int | None
     statuses: list[Status]
+    token_id: int | None = Field(description="The token that saved it last. It sends only while that works.")
     created_at: datetime
 
     @classmethod
