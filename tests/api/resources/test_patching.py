@@ -10,6 +10,7 @@ from jobs import catalogue
 from jobs.catalogue import credentials
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from resman.api.merge_patch import merged
+from resman.api.sharing import turns
 from tests.support.api import BASE, faults, ok, refused
 from tests.support.waiting import wait_for
 
@@ -242,7 +243,9 @@ def test_a_condition_that_cannot_be_checked_is_refused(records):
     assert records.tag(QUEUE) == tag
 
 
-def test_racing_writers_lose_nothing(served):
+def test_racing_writers_lose_nothing(served, monkeypatch):
+    for threshold in ("SLOW_SECONDS", "HEAVY_CPU_SECONDS"):  # past which one user's writes would take turns
+        monkeypatch.setattr(turns, threshold, float("inf"))
     for route in MODELS:
         replies = race(served, route, [{"attributes": {"winner": n}} for n in range(3)], served.tag(route))
         statuses = [each.status_code for each in replies]
