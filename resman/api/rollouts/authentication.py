@@ -19,6 +19,7 @@ from jobs.rollouts import runner_tokens, stores
 from jobs.workspaces.files import UnavailableError
 from resman import throttling
 from resman.api.authentication import check_token
+from resman.api.sharing import callers
 from resman.api.streaming.bridge import django_request
 from resman.api.streaming.threads import DatabaseThreads
 
@@ -54,10 +55,11 @@ async def admit(request: Request, store_name: str = DEFAULT_STORE) -> Pass:
 
 
 async def _check_and_keep(key: Key, request: HttpRequest) -> Pass:
-    _kept.pop(key, None)
+    last = _kept.pop(key, None)
     lapses_at = time.monotonic() + KEPT_SECONDS
     try:
-        found = await _threads.run(partial(_check, request, key[-1]))
+        with callers.serving(last[0].user_id if last else callers.current()):  # not behind its address's bad tokens
+            found = await _threads.run_check(partial(_check, request, key[-1]))
     except throttling.TooManyRequestsError as error:
         raise UnavailableError(str(error.detail)) from None  # the client gives up at a 429, and retries a 503
     _kept[key] = found, lapses_at

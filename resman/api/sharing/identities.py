@@ -21,6 +21,7 @@ from resman.api import node
 from resman.api.authentication import check_token
 from resman.api.errors import API_ROOT
 from resman.api.node.authentication import signer_of
+from resman.api.sharing import callers
 from resman.api.streaming.bridge import django_request
 from resman.api.streaming.threads import DatabaseThreads
 from resman.request_ids import address_of
@@ -58,9 +59,11 @@ class Identities:
         self._kept.pop(_digest(_credential(scope)), None)
 
     async def _check_and_keep(self, key: bytes, scope: Scope, job: str) -> int:
-        self._kept.pop(key, None)
+        has_worked = self._kept.pop(key, None) is not None
         check = partial(_holder, job=job) if takes_token(scope["path"]) else _logged_in
-        user_id = await self._threads.run(partial(check, django_request(scope)))
+        # One that has worked waits neither behind its address's bad tokens nor behind its user's streams.
+        with callers.serving(None if has_worked else callers.current()):
+            user_id = await self._threads.run_check(partial(check, django_request(scope)))
         self._kept[key] = user_id, time.monotonic() + KEPT_SECONDS
         if len(self._kept) > MAX_KEPT:
             del self._kept[next(iter(self._kept))]

@@ -1,8 +1,10 @@
 """Decides which request gets one of Django's threads next."""
 
 import re
+import sys
 import time
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 from enum import Enum, auto
 
@@ -39,10 +41,12 @@ class Turns:
 
     def __init__(self, threads: int) -> None:
         self._threads = Shares(threads, each=threads)
+        self._kinds = Shares(sys.maxsize, each=1)  # so a cancel waits for one of its user's batches, and not for all
         self._lanes = {cost: Shares(threads, each=1) for cost in Cost}
         self._costly = Shares(max(1, threads * 3 // 4), each=len(Cost))
         self._strangers = Shares(max(1, threads // 2 - 1), each=threads)
         self._costs: dict[Kind, Cost] = {}  # oldest first
+        self._waiting: Counter[tuple[callers.Caller, Shares]] = Counter()
 
     @asynccontextmanager
     async def take(self, kind: Kind, body_bytes: int = 0, *, patient: bool = False) -> AsyncIterator[None]:
@@ -50,24 +54,37 @@ class Turns:
         caller, deadline = kind[0], time.monotonic() + WAIT_SECONDS
         is_stranger = isinstance(caller, callers.Stranger)
 
-        async def enter(stack: AsyncExitStack, shares: Shares) -> None:
-            if not patient and shares.waiting(caller) >= (ADDRESS_WAITING if is_stranger else USER_WAITING):
-                raise BusyError
-            seconds = None if patient else deadline - time.monotonic()
-            await stack.enter_async_context(shares.hold(caller, seconds=seconds))
+        def cost_now() -> Cost | None:
+            return Cost.HEAVY if body_bytes > HEAVY_BODY_BYTES else self._costs.get(kind)
 
-        async with AsyncExitStack() as held:
-            if is_stranger:  # however many addresses they have
-                await enter(held, self._strangers)
-            if (cost := Cost.HEAVY if body_bytes > HEAVY_BODY_BYTES else self._costs.get(kind)) is None:
-                async with AsyncExitStack() as quick:
-                    await enter(quick, self._threads)
-                    if (cost := self._costs.get(kind)) is None:  # those ahead in the line may have shown otherwise
-                        yield
-                        return
-            for shares in (self._lanes[cost], self._costly, self._threads):
-                await enter(held, shares)
-            yield
+        async def enter(held: AsyncExitStack, shares: Shares, holder: Hashable = caller) -> None:
+            line = caller, shares
+            if not patient and self._waiting[line] >= (ADDRESS_WAITING if is_stranger else USER_WAITING):
+                raise BusyError
+            self._waiting[line] += 1
+            try:
+                seconds = None if patient else deadline - time.monotonic()
+                await held.enter_async_context(shares.hold(holder, seconds=seconds))
+            finally:
+                self._waiting[line] -= 1
+                if not self._waiting[line]:
+                    del self._waiting[line]
+
+        while True:  # those ahead in a line may show that the request belongs in the other
+            async with AsyncExitStack() as held:
+                if cost := cost_now():
+                    await enter(held, self._kinds, kind)
+                    if not (cost := cost_now()):
+                        continue
+                if is_stranger:  # however many addresses they have
+                    await enter(held, self._strangers)
+                if cost:
+                    await enter(held, self._lanes[cost])
+                    await enter(held, self._costly)
+                await enter(held, self._threads)
+                if cost or not cost_now():
+                    yield
+                    return
 
     def record(self, kind: Kind, seconds: float = 0, cpu_seconds: float = 0, reply_bytes: int = 0) -> None:
         self._costs.pop(kind, None)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from contextvars import copy_context
 from io import BytesIO
 from typing import Any, TypeVar
@@ -125,10 +125,15 @@ class DjangoThreads:
             elif is_first or reply.open:  # the end of a stream says nothing of its cost
                 self._turns.record(kind, time.monotonic() - began, reply.cpu_seconds, len(part))
             if len(part) > PIECE_BYTES:  # within the turn, so that a caller who reads nothing can order no more
-                caller = callers.current()
-                holder = callers.Stranger if isinstance(caller, callers.Stranger) else caller  # all of them as one
-                await unsent.enter_async_context(self._unsent.hold(holder, len(part)))
+                await unsent.enter_async_context(self._room_for(len(part), is_first=is_first))
         return part
+
+    def _room_for(self, size: int, *, is_first: bool) -> AbstractAsyncContextManager[None]:
+        size = min(size, CALLER_UNSENT_BYTES)  # or one huge reply would take everyone's room
+        if isinstance(caller := callers.current(), callers.Stranger):
+            # They count as one, and by waiting would keep the turns that the login needs.
+            return self._unsent.hold(callers.Stranger, size, seconds=0 if is_first else None)
+        return self._unsent.hold(caller, size)
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
         run = copy_context().run

@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 from django.db import connections
 
 from resman.api.sharing import callers
-from resman.api.sharing.shares import Shares
+from resman.api.sharing.shares import BusyError, Shares
 
 Result = TypeVar("Result")
+
+ADDRESS_WAITING = 1_000
 
 
 class DatabaseThreads:
@@ -29,6 +31,13 @@ class DatabaseThreads:
         running = loop.run_in_executor(self._executor, lambda: context.run(then_return_connection, work))
         running.add_done_callback(lambda _: self._shares.give_back(caller))
         return await asyncio.shield(running)  # a thread goes on when its caller leaves, and so must count
+
+    async def run_check(self, check: Callable[[], Result]) -> Result:
+        """For a credential, which anyone can make up. Raises `BusyError` if too many from its address wait."""
+        caller = callers.current()
+        if isinstance(caller, callers.Stranger) and self._shares.waiting(caller) >= ADDRESS_WAITING:
+            raise BusyError
+        return await self.run(check)
 
     async def run_shared(self, work: Callable[[], Result]) -> Result:
         """Callers share a run that is under way, so that calls cannot pile up while the database is slow."""

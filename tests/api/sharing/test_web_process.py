@@ -2,76 +2,22 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from http.client import HTTPResponse
 from urllib.parse import urlsplit
 
-import httpx
-import psycopg
 import pytest
-from django.db import connection
 from django.test import Client
 
-from jobs.models import Job
 from resman.accounts import tokens
 from resman.accounts.models import Token
 from resman.api.sharing import bodies, protocol, turns, wsgi
-from resman.api.sharing.shares import Shares
 from resman.client import Client as ResmanClient
+from tests.api.sharing.support import locked, reply
 from tests.support.api import BASE, bearer, ok
 from tests.support.records import make_job, make_user
 from tests.support.waiting import wait_for
 
 DJANGO_SHARE, STREAM_SHARE = 4, 2  # of 8 and 3 threads
 MIB = 1024**2
-BLOCKED = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-
-
-@pytest.fixture
-def send(origin):
-    """Sends a request's head and as much of its body as is given, and returns the socket."""
-    address = urlsplit(origin)
-    with ExitStack() as stack:
-
-        def send(line, headers=(), body=b""):
-            opened = stack.enter_context(socket.create_connection((address.hostname, address.port), timeout=60))
-            head = "".join(f"{name}: {value}\r\n" for name, value in dict(headers).items())
-            opened.sendall(f"{line} HTTP/1.1\r\nHost: localhost\r\n{head}\r\n".encode() + body)
-            return opened
-
-        yield send
-
-
-@pytest.fixture
-def in_line(monkeypatch):
-    """How many of a caller's requests wait, for whatever it is."""
-    used, take = set(), Shares.take
-
-    def spy(self, *arguments, **options):
-        used.add(self)
-        return take(self, *arguments, **options)
-
-    monkeypatch.setattr(Shares, "take", spy)
-    return lambda user: sum(each.waiting(user.pk) for each in list(used))
-
-
-def reply(opened):
-    with HTTPResponse(opened) as response:
-        response.begin()
-        return httpx.Response(response.status, headers=response.getheaders(), content=response.read())
-
-
-@contextmanager
-def jobs_locked():
-    """Yields what counts the connections that wait for the lock."""
-    with psycopg.connect(**connection.get_connection_params() | {"cursor_factory": psycopg.Cursor}) as locker:
-        locker.execute(f"LOCK {Job._meta.db_table}")
-
-        def blocked():
-            with connection.cursor() as cursor:
-                return cursor.execute(BLOCKED).fetchone()[0]
-
-        yield blocked
 
 
 def session(user):
@@ -88,7 +34,7 @@ def test_a_user_has_one_share_whatever_the_token_or_the_api(in_line, http, send)
         (f"GET /api/node/v1/job/{job.pk}/ops", bearer(noisy)),
         ("GET /admin/jobs/job/", session(noisy)),
     ] * 4
-    with jobs_locked() as blocked:
+    with locked() as blocked:
         sockets = [send(*each) for each in asked]
         wait_for(lambda: (blocked(), in_line(noisy)) == (DJANGO_SHARE, len(asked) - DJANGO_SHARE), "the line")
         assert ok(http.get("/health")) == {"status": "healthy"}
@@ -99,7 +45,7 @@ def test_streams_draw_on_a_share_too(in_line, http, send):
     noisy = make_user()
     line = f"GET {BASE}/jobs/{make_job(noisy).pk}/wait?timeout=0"
     headers = bearer(noisy)
-    with jobs_locked() as blocked:
+    with locked() as blocked:
         sockets = [send(line, headers) for _ in range(6)]
         wait_for(lambda: (blocked(), in_line(noisy)) == (STREAM_SHARE, 6 - STREAM_SHARE), "the line")
         assert http.get("/jobs/nonsense/wait").status_code == 422
@@ -113,7 +59,7 @@ def test_costly_requests_go_one_at_a_time_and_quick_ones_pass_them(in_line, send
     noisy = make_user()
     headers, line = bearer(noisy), f"GET {BASE}/jobs?limit=1"
     ok(reply(send(line, headers)))
-    with jobs_locked() as blocked:
+    with locked() as blocked:
         sockets = [send(line, headers) for _ in range(6)]
         wait_for(lambda: (blocked(), in_line(noisy)) == (1, 5), "the line")
         ok(reply(send(f"GET {BASE}/health", headers)))
@@ -126,7 +72,7 @@ def test_past_the_line_comes_a_429_which_the_client_outlasts(in_line, origin, se
     headers, refused, word = bearer(noisy), [], wsgi.refusal_of
     monkeypatch.setattr(wsgi, "refusal_of", lambda error, scope: refused.append(error) or word(error, scope))
     with ThreadPoolExecutor() as pool, ResmanClient(origin, tokens.issue(noisy, "client")[1]) as client:
-        with jobs_locked() as blocked:
+        with locked() as blocked:
             for count in range(1, DJANGO_SHARE + 2):
                 send(f"GET {BASE}/jobs?limit=1", headers)
                 wait_for(lambda count=count: blocked() + in_line(noisy) == count, "the request to wait")
