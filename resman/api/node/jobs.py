@@ -12,6 +12,7 @@ from jobs.flows.progress import progress_of
 from jobs.flows.report import flow_state
 from jobs.flows.submitting import deliver_definition
 from jobs.models import Exposure
+from jobs.secrets import inheritance
 from resman.api import parsing
 from resman.api.node import states
 from resman.api.node.operations import find_operations, statuses, subject
@@ -34,6 +35,7 @@ class Jobs(JobViewSet):
 
     def define(self, request: Request, reference: str) -> HttpResponse:
         access.check_define(self.user, self.job)
+        inheritance.check_steers(self.user, self.job, "send the definition of")
         deliver_definition(self.job, parsing.read_json(request), access.scope_of(self.user).token_id)
         audit.record("define", [self.job])
         return text("The definition is received.")

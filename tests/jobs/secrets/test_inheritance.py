@@ -12,6 +12,7 @@ from plugins.values import Workload
 from tests.api.test_controllers import URL, AsJob, make_controller
 from tests.support.api import BASE, faults, ok, refused
 from tests.support.flows import ANY_IMAGE, definition, make_flow, run_op
+from tests.support.node import BASE as NODE_BASE
 from tests.support.records import (
     DOCKER,
     make_application,
@@ -124,6 +125,15 @@ def test_it_neither_reruns_nor_steers_a_job_that_its_owner_gave_more(controller)
         control.cancel([child.pk], by="admin")
         assert RULE in refusal(controller.post(f"/jobs/{child.pk}/rerun", {}))
         assert env_of(reruns.rerun(job.owner, Job.objects.get(pk=child.pk)).pk) == {"X": "other value"}
+
+
+@pytest.mark.parametrize(("name", "status"), [("other", 403), ("given", 200)])
+def test_it_defines_only_a_flow_that_has_no_more_than_it_has(controller, name, status):
+    job, stub = controller.job, definition(logistics={"send": {"type": "api-listen", "args": {}}})
+    flow = make_flow(job.queue, definition=stub, owner=job.owner, parent_job_id=job.pk, secret_env={"X": name})
+    url = f"{NODE_BASE}/job/{flow.pk}/job-definition"
+    assert controller.client.post(url, definition(run_op("a")), "application/json").status_code == status
+    assert flow.steps.exists() == (status == 200)
 
 
 def test_its_owners_rerun_gives_its_child_no_new_secret(controller):
