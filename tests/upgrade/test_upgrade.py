@@ -25,7 +25,10 @@ SECRETS = b"***|***\n" + base64.b64encode(f"{OWN_SECRET}|{QUEUE_SECRET}\n".encod
 
 
 def test_everything_reads_back_whole(upgrade):
-    differences = reading.differences(upgrade.before, upgrade.after)
+    path = f"/jobs/{upgrade.workloads['process']['controller']}/logs"
+    token = upgrade.before[path].split()[0]
+    expected = {**upgrade.before, path: upgrade.before[path].replace(token, b"*" * len(token))}
+    differences = reading.differences(expected, upgrade.after)
     assert not differences, "\n".join(differences)
 
 
@@ -192,7 +195,7 @@ def test_cleaning_removes_what_the_release_made(upgrade, jobs):
 @on_processes
 def test_a_controller_s_token_still_submits_children(upgrade, jobs):
     api, records = upgrade.api, upgrade.records
-    token = api.log(jobs["controller"]).split()[0].decode()
+    token = upgrade.before[f"/jobs/{jobs['controller']}/logs"].split()[0].decode()
     body = {"name": "child", "queue_id": records.queues["process"], "application_id": records.application}
     child = api.ended(api.post("/jobs", {**body, "arguments": ["true"]}, token=token))
     beyond = {**body, "queue_id": records.queues["process-memory"]}  # outside the token that submitted it
