@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from functools import partial
 from jobs import controller_tokens, crypto
 from jobs.database import borrowed_connection
 from jobs.execution.assignments import Assignment
+from jobs.execution.masking_time import MaskingBusyError, MaskingTime, MaskingTooSlowError
 from jobs.execution.reporter import OutdatedError
 from jobs.logs import UNREADABLE, LogWriter
 from jobs.models import Attempt
@@ -28,7 +30,8 @@ LOG_TURN_SECONDS = 1.0  # a job that never stops printing must still be stoppabl
 HOLD_SECONDS = 3.0  # of silence, after which output that only might begin a secret is shown
 MAX_SECRET_LINES = 10_000  # each is a search through all of the output
 KEY_MISSING = "this worker lacks the key that decrypts the job's secrets, and so cannot mask them"
-UNMASKABLE = f"\n[resman: the rest of the output is left out, as {KEY_MISSING}]\n".encode()
+LEFT_OUT = "\n[resman: the rest of the output is left out, as {}]\n"
+UNMASKABLE = LEFT_OUT.format(KEY_MISSING).encode()
 JOB_TOKEN = re.compile(rf"(?:{controller_tokens.PREFIX}|{runner_tokens.PREFIX})[0-9]{{1,18}}_[0-9a-f]{{64}}")
 
 
@@ -42,6 +45,7 @@ class Collector:
         self._patterns: frozenset[bytes] | None = None if has_values or assignment.is_operation else frozenset()
         self._progress = Progress()
         self._stored_to = (assignment.attempt.log_cursor, assignment.attempt.log_bytes)
+        self.masking_time = MaskingTime(assignment.owner)
         self._is_given = False
         self._failures = 0
         self._heard_at = time.monotonic()
@@ -65,33 +69,38 @@ class Collector:
         self._patterns, self._is_given = None, True
 
     def collect(self, attempt: Attempt, *, to_the_end: bool) -> bool:
-        """Return whether there was new output."""
+        """Return whether there was new output. Raises `MaskingBusyError`."""
         if self._patterns and self._stored_to != (attempt.log_cursor, attempt.log_bytes):
             self._patterns = None  # another worker has stored some of it
         known_bytes, writer = attempt.log_bytes, LogWriter(attempt)
-        masker, cursor = Masker((), self._progress), attempt.log_cursor
+        progress, cursor, timed = self._progress, attempt.log_cursor, self.masking_time.run
         try:
-            masker = Masker(self._load(), self._progress)
-            give_way_at = time.monotonic() + LOG_TURN_SECONDS
-            for chunk in self._engine.logs(attempt.container_id, cursor):
-                writer.add(replace(chunk, data=masker.feed(chunk.data)))
-                cursor, self._heard_at = chunk.cursor, time.monotonic()
-                if not to_the_end and time.monotonic() > give_way_at:
-                    break
+            with self.masking_time.turn():
+                masker = Masker(self._load(), self._progress, self.masking_time.pause)
+                progress, give_way_at = masker.progress, time.monotonic() + LOG_TURN_SECONDS
+                for chunk in self._engine.logs(attempt.container_id, cursor):
+                    writer.add(replace(chunk, data=timed(masker.feed, chunk.data)))
+                    progress, cursor, self._heard_at = masker.progress, chunk.cursor, time.monotonic()
+                    if not to_the_end and time.monotonic() > give_way_at:
+                        break
+                if progress.context and (to_the_end or time.monotonic() - self._heard_at >= HOLD_SECONDS):
+                    writer.add(LogChunk(data=timed(masker.flush if to_the_end else masker.release), cursor=cursor))
+                    progress = masker.progress
         except OutdatedError:
             raise
+        except MaskingBusyError:
+            self._store(attempt, writer, progress)  # a runtime may drop a log that was read to its end
+            raise
+        except MaskingTooSlowError as error:
+            if to_the_end:
+                writer.add(LogChunk(data=LEFT_OUT.format(error).encode(), cursor=cursor))
         except Exception as error:
             self._failures += to_the_end
             if self._failures < FINAL_LOG_TRIES:  # an outcome never waits on a log for longer
                 raise
             note = UNMASKABLE if isinstance(error, crypto.UndecryptableError) else UNREADABLE
             writer.add(LogChunk(data=note, cursor=cursor))
-        else:
-            if to_the_end:
-                writer.add(LogChunk(data=masker.flush(), cursor=cursor))
-            elif time.monotonic() - self._heard_at >= HOLD_SECONDS:
-                writer.add(LogChunk(data=masker.release(), cursor=cursor))
-        self._store(attempt, writer, masker.progress)
+        self._store(attempt, writer, progress)
         return attempt.log_bytes > known_bytes
 
     @property
@@ -100,19 +109,25 @@ class Collector:
         return self._progress.saved_bytes
 
     def masked_output(self, output: Iterable[Output]) -> Iterator[Output]:
-        patterns, maskers = self._load(), dict[str, Masker]()
+        """Read it within a turn of `masking_time`."""
+        timed = self.masking_time.run
+        maskers = defaultdict[str, Masker](partial(Masker, self._load(), pause=self.masking_time.pause))
         for each in output:
-            masker = maskers.get(each.stream) or maskers.setdefault(each.stream, Masker(patterns))
-            yield replace(each, data=masker.feed(each.data) + (masker.flush() if each.is_cut else b""))
+            masker = maskers[each.stream]
+            yield replace(each, data=timed(masker.feed, each.data) + (timed(masker.flush) if each.is_cut else b""))
         for stream, masker in maskers.items():
-            yield Output(masker.flush(), stream)
+            yield Output(timed(masker.flush), stream)
 
     def masked_words(self, attempt: Attempt, words: str) -> str:
         """A runtime's message may quote the container's output or environment."""
         if not words or not (self._is_given or attempt.container_id):
             return words
+        own_time = MaskingTime(self._assignment.owner)
         try:
-            return mask_text(self._load(), words)
+            with own_time.turn():
+                return own_time.run(mask_text, self._load(), words, own_time.pause)
+        except (MaskingBusyError, MaskingTooSlowError):
+            return "has a message that is left out, as it takes too long to mask"
         except crypto.UndecryptableError:
             return f"has a message that is left out, as {KEY_MISSING}"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from jobs.execution.assignments import Assignment
 from jobs.execution.collector import FINAL_LOG_TRIES
 from jobs.execution.containers import failed
 from jobs.execution.driver import Driver, Site
+from jobs.execution.masking_time import MaskingBusyError, MaskingTooSlowError
 from jobs.flows import credentials
 from jobs.flows.building import Launch, resolve_launch
 from jobs.flows.definition import parse
@@ -54,9 +56,20 @@ class OperationDriver(Driver):
         written = definition_of(step.job.flow)
         return credentials.in_definition(written) | keys_to_mask(step.job, parse(written), step.index)
 
+    def _resolved_assignment(self) -> Assignment:
+        if self._assignment.runtime_places:
+            with suppress(OperationError):
+                self._resolve()  # again, if another worker made the container
+        return self._assignment
+
     def _extract_results(self) -> None:
         try:
-            self._extraction.read(self._engine.output(self.attempt.container_id), self._collector.masked_output)
+            with self._collector.masking_time.turn():
+                self._extraction.read(self._engine.output(self.attempt.container_id), self._collector.masked_output)
+        except MaskingBusyError:
+            raise
+        except MaskingTooSlowError as error:
+            self._extraction.give_up(str(error))
         except Exception:
             self._output_failures += 1
             if self._output_failures < FINAL_LOG_TRIES:

@@ -13,6 +13,7 @@ from typing import Any
 
 from jobs.execution.driver import FIRST_LOOK_SECONDS, Driver
 from jobs.execution.election import DeposedError
+from jobs.execution.masking_time import MaskingBusyError
 from jobs.execution.reporter import OutdatedError
 from jobs.execution.trouble import Troubles
 from jobs.models import AttemptState
@@ -160,7 +161,8 @@ class Roster:
         except OutdatedError:
             return False
         except Exception as error:
-            self._troubles.note(error, entry.driver.attempt.job_id)
+            if not isinstance(error, MaskingBusyError):
+                self._troubles.note(error, entry.driver.attempt.job_id)
             entry.retry_pause = min(2 * entry.retry_pause, RETRY_SECONDS[1])
             if entry.collecting:
                 entry.logs_at = now + entry.retry_pause

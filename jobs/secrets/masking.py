@@ -1,17 +1,19 @@
-"""Replaces secrets in output that arrives in pieces, in time that is linear in the output's size.
+"""Replaces secrets in output that arrives in pieces.
 
 Each line of a value is looked for by itself, so neither a terminal's CRLF nor lines of the other stream hide one.
 """
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 MASK = b"***"
 MIN_BYTES = 4  # anything shorter is all over ordinary output
 RECORD_BYTES = 16 * 1024  # Docker and containerd cut a line here, and may put the other stream's output in between
 RESTS_KEPT = 16
+
+Pause = Callable[[], None]  # called between short pieces of work; if it raises, the masker is of no further use
 
 _LINE_TEXT = re.compile(rb"[^\r\n]+")
 
@@ -44,16 +46,20 @@ def _forms(value: str) -> Iterator[bytes]:
         yield from (whole, whole.replace(b"\n", b"\r\n"), whole.replace(b"\r\n", b"\n"), b" ".join(whole.split()))
 
 
-def mask_text(patterns: Collection[bytes], text: str) -> str:
-    masker = Masker(patterns)
+def _no_pause() -> None:
+    pass
+
+
+def mask_text(patterns: Collection[bytes], text: str, pause: Pause = _no_pause) -> str:
+    masker = Masker(patterns, pause=pause)
     return (masker.feed(text.encode(errors="replace")) + masker.flush()).decode(errors="replace")
 
 
 class Masker:
     """What it returns, put together, does not depend on where the pieces end."""
 
-    def __init__(self, patterns: Collection[bytes], progress: Progress | None = None) -> None:
-        self._patterns = patterns
+    def __init__(self, patterns: Collection[bytes], progress: Progress | None = None, pause: Pause = _no_pause) -> None:
+        self._patterns, self._pause = patterns, pause
         self.progress = progress or Progress()
 
     def feed(self, data: bytes) -> bytes:
@@ -83,14 +89,15 @@ class Masker:
 
     @property
     def _sought(self) -> Iterator[bytes]:
-        yield from self._patterns
-        yield from self.progress.rests
+        for pattern in (*self._patterns, *self.progress.rests):
+            self._pause()
+            yield pattern
 
     def _scan(self, data: bytes) -> bytes:
         if not data:
             return b""
         text = self.progress.context + data
-        open_from = len(text) - max(_overlap(text, pattern) for pattern in self._sought)
+        open_from = len(text) - max(_overlap(text, pattern, self._pause) for pattern in self._sought)
         shown = self._pass(text, self._cover(text), open_from)
         self.progress = replace(self.progress, context=text[open_from:], passed=self.progress.passed - open_from)
         return shown
@@ -100,7 +107,8 @@ class Masker:
         context, rests = self.progress.context, self.progress.rests
         if not context:
             return b""
-        begun = sorted((size, pattern[size:]) for pattern in self._sought if (size := _overlap(context, pattern)))
+        sizes = ((_overlap(context, pattern, self._pause), pattern) for pattern in self._sought)
+        begun = sorted((size, pattern[size:]) for size, pattern in sizes if size)
         found = [rest for _, rest in begun if len(rest) >= MIN_BYTES]
         self.progress = replace(self.progress, rests=(*rests, *found)[-RESTS_KEPT:])
         return self._pass(context, b"\1" * len(context), len(context)) if len(context) >= MIN_BYTES else b""
@@ -110,6 +118,7 @@ class Masker:
         covered = bytearray(len(text))
         for pattern in self._sought:
             for start, end in _spans(text, pattern):
+                self._pause()
                 covered[start:end] = b"\1" * (end - start)
         return covered
 
@@ -117,6 +126,7 @@ class Masker:
         """From where the last call stopped. A secret that is known to be one is not held back."""
         shown, position, in_mask = bytearray(), self.progress.passed, self.progress.in_mask
         while position < len(text) and (position < until or covered[position]):
+            self._pause()
             if covered[position]:
                 end = _find(covered, 0, position)
                 masked = _LINE_TEXT.sub(MASK, text[position:end])
@@ -160,12 +170,13 @@ def _end_of_repeats(text: bytes, period: bytes, start: int) -> int:
     return start
 
 
-def _overlap(text: bytes, pattern: bytes) -> int:
+def _overlap(text: bytes, pattern: bytes, pause: Pause) -> int:
     """The size of the longest end of the text that begins the pattern, short of all of it."""
     view, start = memoryview(text), max(0, len(text) - len(pattern) + 1)
     while (start := text.find(pattern[0], start)) >= 0:
         if pattern.startswith(view[start:]):
             return len(text) - start
+        pause()
         start += 1
     return 0
 

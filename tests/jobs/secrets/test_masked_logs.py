@@ -4,13 +4,14 @@ import json
 
 import pytest
 
-from jobs import state
-from jobs.execution import collector
+from jobs import controller_tokens, state
+from jobs.execution import collector, masking_time
 from jobs.execution.assignments import load_assignments
 from jobs.execution.collector import Collector
 from jobs.execution.containers import container_spec
 from jobs.execution.reporter import OutdatedError
-from jobs.models import LogMask, Secret
+from jobs.models import Attempt, Job, LogMask, Secret
+from jobs.models import LogChunk as StoredChunk
 from jobs.rollouts.pools.scaler import scale_pools
 from jobs.scheduling.admission import admit_waiting_jobs
 from jobs.secrets import masks
@@ -19,9 +20,11 @@ from plugins.errors import CannotRunError
 from plugins.values import LogChunk
 from tests.support.engine import await_job, await_output, output_of, run_script, running_crew
 from tests.support.flows import flow_queue, make_flow, op_output, operation_of, run_inside, run_op
+from tests.support.migrations import before_migration
 from tests.support.paper import finish, latest_attempt, paper_queue, report
 from tests.support.pools import make_pool, runner_jobs
 from tests.support.records import make_job, make_secret, make_user
+from tests.support.waiting import wait_for
 
 KEY = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq\n-----END KEY-----"
 
@@ -40,9 +43,10 @@ class StandInEngine:
 class Running:
     """A job on paper that has the secret hunter2. Each collector is a new one, as after a crash."""
 
-    def __init__(self, value="hunter2", **request):
-        self.owner, self.engine = make_user(), StandInEngine()
-        make_secret(self.owner, "key", value)
+    def __init__(self, value="hunter2", owner=None, **request):
+        self.owner, self.engine = owner or make_user(), StandInEngine()
+        if not owner:
+            make_secret(self.owner, "key", value)
         self.job = make_job(self.owner, paper_queue(), **{"secret_env": {"KEY": "key"}, **request})
         admit_waiting_jobs()
 
@@ -160,6 +164,63 @@ def test_new_keys_keep_the_masks_and_a_lost_key_shows_no_output(db, settings):
 def test_too_many_lines_are_refused(db):
     with pytest.raises(CannotRunError, match="its secrets have 10,001 lines in all, and the most is 10,000"):
         Running("line\n" * 10_001).create()
+
+
+def test_one_thread_at_a_time_masks_an_owners_slow_output_and_nothing_is_lost(db, monkeypatch):
+    monkeypatch.setattr(masking_time, "FREE_SECONDS", -1)
+    first, another_owners = Running().create(), Running().create()
+    second = Running(owner=first.owner).create()
+
+    def logs(container_id, cursor):
+        yield LogChunk(data=b"hunter2\n", cursor="1")
+        with pytest.raises(masking_time.MaskingBusyError):
+            second.prints(b"a hunter2\n", to_the_end=True)
+        assert another_owners.prints(b"b hunter2\n") == b"b ***\n"
+
+    first.engine.logs = logs
+    assert (first.prints(), second.prints(to_the_end=True)) == (b"***\n", b"a ***\n")
+
+
+def test_output_that_takes_too_long_to_mask_is_given_up_in_the_middle_of_a_read(db, monkeypatch):
+    monkeypatch.setattr(masking_time, "MAX_SECONDS", 0.1)
+    running = Running("a" * 30_000 + "b" + "a" * 30_000).create()
+    made, note = running.collector(), b"\n[resman: the rest of the output is left out, as masking its secrets took more"
+    running.engine.pieces += [b"hello\n", (b"a" * 16_000 + b"c") * 4_000]
+    made.collect(running.assignment.attempt, to_the_end=False)
+    assert output_of(running.job) == b"hello\n"
+    made.collect(running.assignment.attempt, to_the_end=True)
+    assert output_of(running.job) == b"hello\n" + note + b" than 0.1 s]\n"
+
+
+def test_an_op_that_waits_for_its_owners_turn_keeps_its_output_and_results(docker_plugin, crew, monkeypatch):
+    monkeypatch.setattr(masking_time, "FREE_SECONDS", -1)
+    monkeypatch.setattr("jobs.execution.roster.RETRY_SECONDS", (0.05, 0.1))
+    owner, refusals = make_user(), []
+    make_secret(owner, "key", "hunter2")
+    monkeypatch.setattr(masking_time.MaskingBusyError, "__init__", lambda _: refusals.append(True))
+    op, secrets = run_op("a", "echo got $KEY", results={"got": "got .*"}), {"KEY": "key"}
+    with masking_time.MaskingTime(str(owner.pk)).turn():
+        flow = make_flow(flow_queue(docker_plugin), op, owner=owner, secret_env=secrets)
+        wait_for(lambda: len(refusals) > 3 * collector.FINAL_LOG_TRIES, "more refusals than a log has tries")
+    assert (await_job(flow).status, op_output(flow, "a")) == ("succeeded", b"got ***\n")
+    assert operation_of(flow, "a").results == {"got": ["got ***"]}
+
+
+def test_the_upgrade_overwrites_a_live_token_in_stored_logs_and_names_its_job(db, caplog):
+    controller = make_job(queue=paper_queue())
+    child = make_job(controller.owner, paper_queue(), parent_job_id=controller.pk)
+    Job.objects.filter(pk=controller.pk).update(is_controller=True)
+    admit_waiting_jobs()
+    token = controller_tokens.issue(controller.pk, controller.internal_id).encode()
+    log = b"\xff is " + token + b"\n"
+    for attempt in Attempt.objects.all():
+        StoredChunk.objects.create(attempt=attempt, position=0, data=log[:30])
+        StoredChunk.objects.create(attempt=attempt, position=30, data=log[30:])
+    Attempt.objects.update(log_bytes=len(log))
+    with before_migration("tokens_in_logs"):
+        assert output_of(controller) == log
+    assert output_of(controller) == output_of(child) == log.replace(token, b"*" * len(token))
+    assert f"a copy works until its job ends: {controller.pk}" in caplog.text
 
 
 def test_a_runtimes_words_are_masked(db):
