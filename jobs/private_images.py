@@ -6,6 +6,9 @@ A runtime cannot be relied on to delete it, so whoever runs it must get the regi
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
+
+from django.utils import timezone
 
 from jobs import sql
 from jobs.models import PrivateImage, RequiredKind, RequiredResource, Secret
@@ -14,7 +17,13 @@ from plugins.image_names import registry_of, repository_of
 from plugins.values import PullPolicy, Workload, registry_key
 
 IMAGE_ID = re.compile(r"(sha256:)?[0-9a-f]+")  # Docker takes any start of an id for the image that has it
-IS_PRIVATE = "SELECT 1 FROM jobs_privateimage WHERE repository = %(repository)s AND (pulled OR %(any)s) LIMIT 1"
+ANSWER_TIME = timedelta(seconds=60)  # within which a registry refuses a wrong login
+IS_PRIVATE = """
+    SELECT 1 FROM jobs_privateimage WHERE {} AND (
+        pulled OR created_at <= %(begun_by)s::timestamptz AND owner_id IS DISTINCT FROM %(owner)s::bigint
+    ) LIMIT 1
+"""
+IS_PRIVATE_REPOSITORY, IS_ANY_PRIVATE = IS_PRIVATE.format("repository = %(repository)s"), IS_PRIVATE.format("true")
 
 
 def is_from(image: str | None, server: str) -> bool:
@@ -41,22 +50,49 @@ def unmark(mark_id: int) -> None:
     PrivateImage.objects.filter(pk=mark_id, pulled=False).delete()
 
 
-def guarded(
-    workload: Workload, queue_id: int | None = None, *, is_configured: bool = False, secrets: Sequence[Reference] = ()
-) -> Workload:
-    """`is_configured` says that a runtime config chose the image, and not a submitter."""
-    pulled = replace(workload, pull_policy=PullPolicy.ALWAYS, prefers_local_build=False)
-    if not (image := workload.image) or workload == pulled or not _may_be_private(image, is_configured):
+def unmark_since(image: str, owner_id: int, moment: datetime) -> None:
+    """As `unmark`. An older mark stands for another pull, which may have succeeded."""
+    marks = PrivateImage.objects.filter(repository=repository_of(image), owner_id=owner_id, created_at__gte=moment)
+    marks.filter(pulled=False).delete()
+
+
+def is_confirmed(image: str) -> bool:
+    return PrivateImage.objects.filter(repository=repository_of(image), pulled=True).exists()
+
+
+def pulling(workload: Workload) -> Workload:
+    """Made to ask the registry. A build on the engine came with no login, but only a tag shows that it is one."""
+    if not workload.image or (workload.pull_policy == PullPolicy.ALWAYS and not workload.prefers_local_build):
         return workload
-    is_provided = _is_required(image, queue_id) or (is_configured and _has_configured_login(image, secrets))
+    has_tag = "@" not in workload.image and not IMAGE_ID.fullmatch(workload.image)
+    return replace(workload, pull_policy=PullPolicy.ALWAYS, prefers_local_build=False, prefers_known_build=has_tag)
+
+
+def guarded(
+    workload: Workload,
+    queue_id: int | None = None,
+    *,
+    is_configured: bool = False,
+    secrets: Sequence[Reference] = (),
+    owner_id: int = 0,
+    begun_by: datetime | None = None,
+) -> Workload:
+    """The same object, unless it must pull. `is_configured` says that a runtime config chose the image.
+
+    A pull whose outcome is not known counts if it was begun by that time, and not by the workload's own owner.
+    """
+    if not (image := workload.image) or (pulled := pulling(workload)) is workload:
+        return workload
+    is_id = IMAGE_ID.fullmatch(image)
+    if is_configured and is_id:
+        return workload
+    # Anyone can begin a pull, so one that has not succeeded has no effect on an administrator's choice.
+    begun_by = None if is_configured else begun_by or timezone.now()
+    statement = IS_ANY_PRIVATE if is_id else IS_PRIVATE_REPOSITORY
+    if not sql.run(statement, repository=repository_of(image), begun_by=begun_by, owner=owner_id):
+        return workload
+    is_provided = _is_required(image, queue_id) or (is_configured and has_configured_login(image, secrets))
     return workload if is_provided else pulled
-
-
-def _may_be_private(image: str, is_configured: bool) -> bool:
-    """Anyone can begin a pull, so one that has not succeeded has no effect on an administrator's choice."""
-    if IMAGE_ID.fullmatch(image):
-        return not is_configured and PrivateImage.objects.exists()
-    return bool(sql.run(IS_PRIVATE, repository=repository_of(image), any=not is_configured))
 
 
 def _is_required(image: str, queue_id: int | None) -> bool:
@@ -65,7 +101,7 @@ def _is_required(image: str, queue_id: int | None) -> bool:
     return of_queue.filter(name=image, definition__has_key="username").exists()
 
 
-def _has_configured_login(image: str, secrets: Sequence[Reference]) -> bool:
+def has_configured_login(image: str, secrets: Sequence[Reference]) -> bool:
     for each in secrets:
         if not each.variable and each.queue_id and not each.must_be_shared:
             server = Secret.objects.filter(queue=each.queue_id, name=each.name).values_list("server", flat=True).first()

@@ -78,6 +78,7 @@ class Workload:
     image: str | None = None
     pull_policy: PullPolicy = PullPolicy.IF_MISSING
     prefers_local_build: bool = False  # `Engine.pull` then leaves an image that was built on the engine as it is
+    prefers_known_build: bool = False  # likewise, but only if the engine is sure that no registry gave the image
     command: tuple[str, ...] = ()  # replaces the image's entrypoint, unless empty
     arguments: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict, repr=False)  # secrets join it for `Engine.create`

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from jobs import private_images, sql
-from jobs.models import Attempt, AttemptState
+from jobs.models import Attempt
 from jobs.models.attempt import LIVE_SQL
 from jobs.models.job import WORKLOAD
 from jobs.secrets.references import REFERENCES, Reference
@@ -15,13 +16,14 @@ from plugins.values import Link, Workload
 ATTEMPTS = sql.Loader(Attempt)
 UNSETTLED = f"id = ANY(%(ids)s::bigint[]) AND ({LIVE_SQL} OR remove_requested AND NOT removed) ORDER BY id"
 STEPS = """
-    SELECT step.id, EXISTS (SELECT FROM jobs_privateimage), step.specification, step.secret_references,
+    SELECT step.id, step.specification, step.secret_references,
            job.replica_count, job.parallelism IS NULL,
            CASE WHEN job.is_flow THEN op.timeout_seconds ELSE job.timeout_seconds END,
            CASE WHEN job.is_controller THEN job.internal_id END,
            CASE WHEN EXISTS (SELECT FROM jobs_runner WHERE job_id = job.id) THEN job.internal_id END, job.is_flow,
            EXISTS (SELECT FROM jobs_engine WHERE plugin_id = job.plugin_id AND places_containers), step.pinned_image,
-           job.owner_id::text, job.queue_id, job.is_flow OR job.attributes ->> 'image' IS NOT NULL
+           job.owner_id::text, job.queue_id, job.is_flow OR job.attributes ->> 'image' IS NOT NULL,
+           EXISTS (SELECT FROM jobs_privateimage)
     FROM jobs_step AS step JOIN jobs_job AS job ON job.id = step.job_id
     LEFT JOIN jobs_operation AS op ON op.step_id = step.id WHERE step.id = ANY(%(ids)s::bigint[])
 """
@@ -43,14 +45,21 @@ class Assignment:
     owner: str = ""
     queue_id: int | None = None
     names_image: bool = False  # its submitter chose the image
+    knows_private_images: bool = False  # any at all, when it was loaded
     link: Link | None = None
     hidden: frozenset[str] = frozenset()  # variables to hide, beside those of its secrets
     loaded_at: float = field(default_factory=time.monotonic)
 
-    def guarded(self) -> Workload:
+    def guarded(self, begun_by: datetime | None = None) -> Workload:
         """Its workload, made to pull an image that others have pulled with a login."""
-        is_configured = not self.names_image
-        return private_images.guarded(self.workload, self.queue_id, is_configured=is_configured, secrets=self.secrets)
+        return private_images.guarded(
+            self.workload,
+            self.queue_id,
+            is_configured=not self.names_image,
+            secrets=self.secrets,
+            owner_id=int(self.owner),
+            begun_by=begun_by,
+        )
 
 
 def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
@@ -59,12 +68,6 @@ def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
     rows = sql.run(STEPS, ids=sql.id_array({attempt.step_id for attempt in attempts}))
     steps: dict[int, tuple[Any, ...]] = {
         pk: (WORKLOAD.validate_python(specification), REFERENCES.validate_python(secrets), *rest)
-        for pk, _, specification, secrets, *rest in rows
+        for pk, specification, secrets, *rest in rows
     }
-    assignments = [Assignment(attempt, *steps[attempt.step_id]) for attempt in attempts]
-    if not any(has_private_images for _, has_private_images, *_ in rows):
-        return assignments
-    # An op is guarded once it is resolved.
-    to_start = {each.attempt.step_id: each for each in assignments if each.attempt.state == AttemptState.ASSIGNED}
-    guarded = {step_id: each.guarded() for step_id, each in to_start.items() if not each.is_operation}
-    return [replace(each, workload=guarded.get(each.attempt.step_id, each.workload)) for each in assignments]
+    return [Assignment(attempt, *steps[attempt.step_id]) for attempt in attempts]

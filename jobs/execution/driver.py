@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import TypeVar
 
 from django.conf import settings
@@ -12,11 +13,12 @@ from django.utils import timezone
 
 from jobs.access.starts import why_barred
 from jobs.database import borrowed_connection
-from jobs.execution import logins, pins
+from jobs.execution import pins
 from jobs.execution.assignments import Assignment
 from jobs.execution.collector import Collector
 from jobs.execution.containers import container_spec, failed, judge, revealed_workload
 from jobs.execution.election import DeposedError
+from jobs.execution.image_guard import ImageGuard, RuntimePull
 from jobs.execution.keeper import Keeper
 from jobs.execution.landing import barred_at_start
 from jobs.execution.puller import Puller
@@ -34,7 +36,7 @@ LOOK_AGAIN_SECONDS = 10.0  # at an attempt that is on its way, in case no event 
 FIRST_LOOK_SECONDS = 0.5  # a short job has ended by then, which saves looking and committing twice
 FIRST_REPLICA_SECONDS = 0.5  # between looks at whether a job's first replica runs, at the least
 LATE_START_SECONDS = 3.0  # a start that got no answer may yet arrive
-GUARD_SECONDS = 0.5  # for which it holds that an image is not private
+PULL_LOOK_SECONDS = 1.0  # no event tells that a runtime has begun a pull
 PREPARING = "preparing its workspace"
 
 
@@ -62,7 +64,7 @@ class Driver:
         self._engine = site.engine
         self._pull: Future[None] | None = None
         self._pull_trouble = ""
-        self._runtime_pull = logins.RuntimePull(int(assignment.owner))
+        self._guard = ImageGuard()
         self._is_pinned = False
         self._preparing: dict[str, Future[None]] = {}  # by workspace
         self._collector = Collector(site.engine, assignment, self._other_secrets)
@@ -89,6 +91,14 @@ class Driver:
         """What to mask beside named secrets and tokens."""
         return ()
 
+    @cached_property
+    def _runtime_pull(self) -> RuntimePull | None:
+        return None if self.attempt.running_since else RuntimePull.of(self._resolved_assignment())
+
+    def _resolved_assignment(self) -> Assignment:
+        """With the workload that its container was made from."""
+        return self._assignment
+
     def _launch(self) -> float | None:
         if self._awaits_first_replica():
             return min(max(FIRST_REPLICA_SECONDS, _seconds_since(self.attempt.created_at) / 10), LOOK_AGAIN_SECONDS)
@@ -113,15 +123,19 @@ class Driver:
         if container_id is None:
             return LOOK_AGAIN_SECONDS
         self._report(Launched(self.attempt, container_id))
+        if self._runtime_pull:
+            self._runtime_pull.mark()
         try:
             self._keep_off_barred_hosts(container_id)
             self._engine.start(container_id)
         except CannotRunError as error:
+            if self._runtime_pull:
+                self._runtime_pull.unmark()
             self._discard(failed(self.attempt, error.failure, str(error), removed=True))
             return None
         self._start_confirmed = True
         if self._assignment.runtime_places:  # a cluster takes longer than that, and its watch tells when
-            return min(LOOK_AGAIN_SECONDS, self._start_deadline)
+            return min(PULL_LOOK_SECONDS if self._runtime_pull else LOOK_AGAIN_SECONDS, self._start_deadline)
         self._started_at = timezone.now()
         return FIRST_LOOK_SECONDS
 
@@ -136,8 +150,6 @@ class Driver:
         return must_wait and not pinned_image
 
     def _pin(self, digest: str) -> None:
-        if digest:
-            self._runtime_pull.succeed()
         if digest and pins.is_unpinned(self.workload):
             self._use_image(pins.pin(self.attempt, self.workload, digest))
 
@@ -147,17 +159,9 @@ class Driver:
             self._assignment, self._is_pinned = replace(self._assignment, workload=workload), True
 
     def _guard_image(self) -> None:
-        """Someone may have pulled it with a login since the attempt was loaded."""
-        assignment = self._assignment
-        if self._is_pinned or not self.workload.image or (self._pull and not assignment.runtime_places):
-            return
-        has_login = self.workload.registry_login or any(not each.variable for each in assignment.secrets)
-        if may_mark := has_login and assignment.runtime_places:
-            self._runtime_pull.begin(revealed_workload(assignment))
-        if may_mark or assignment.is_operation or time.monotonic() - assignment.loaded_at > GUARD_SECONDS:
-            with borrowed_connection():
-                self.workload = assignment.guarded()
-            self._assignment = replace(assignment, workload=self.workload)
+        if self.workload.image and not self._is_pinned and (not self._pull or self._assignment.runtime_places):
+            self.workload = self._guard.workload_of(self._assignment)
+            self._assignment = replace(self._assignment, workload=self.workload)
 
     def _keep_off_barred_hosts(self, container_id: str) -> None:
         if self._assignment.runtime_places:
@@ -181,8 +185,8 @@ class Driver:
         """Return None while the image or the workspace is on its way."""
         if self.workload.workspace and not self._has_workspace(self.workload.workspace):
             return None
-        self._use_image(self._assignment.pinned_image)
         self._guard_image()
+        self._use_image(self._assignment.pinned_image)
         puller, owner_id = self._site.puller, None if self._assignment.runtime_places else int(self._assignment.owner)
         if self._pull is None and self.workload.pull_policy == PullPolicy.ALWAYS:
             pull = puller.pull_once_for(self.attempt.step_id, revealed_workload(self._assignment), owner_id)
@@ -248,6 +252,8 @@ class Driver:
         if container is None:
             self._lose()
             return None
+        if self._runtime_pull and not self._runtime_pull.follow(container):
+            self._runtime_pull = None
         self._pin(container.registry_digest)  # before its start is stored, which lets the other replicas go on
         if container.phase != Phase.ENDED and self._has_forgotten_its_start(container):
             self._discard(failed(self.attempt, Failure.LOST, "its runtime forgot that it had started", removed=True))
@@ -287,14 +293,21 @@ class Driver:
         self._started_at = None
         waited = _seconds_since(self.attempt.launched_at or self.attempt.created_at)
         if self.stop_requested or waited >= self._start_deadline:
+            if self._runtime_pull and self._runtime_pull.awaits_answer:
+                return PULL_LOOK_SECONDS
             cause = f"{container.message or 'the runtime gave no reason'} (after waiting {waited:.0f} s)"
             self._discard(failed(self.attempt, container.failure or Failure.START_FAILED, cause, removed=True))
+            return None
+        if self._start_confirmed and not self._is_pinned and self._guard.is_overtaken(self._assignment, container):
+            words = "was replaced, as its image has been pulled with a login since"
+            self._discard(Ended(self.attempt, Reason.START_UNCONFIRMED, words, removed=True))
             return None
         if container.host and not self.attempt.host_confirmed:
             placed = ContainerState(id=container.id, phase=Phase.STARTING, host=container.host)
             self._report(Progressed(self.attempt, placed, waits_for=self.attempt.message))
         self._note_wait(container.message)
-        return min(LOOK_AGAIN_SECONDS, self._start_deadline - waited)
+        is_about_a_pull = self._runtime_pull or container.failure == Failure.IMAGE_PULL
+        return min(PULL_LOOK_SECONDS if is_about_a_pull else LOOK_AGAIN_SECONDS, self._start_deadline - waited)
 
     def _mind_timeout(self) -> float | None:
         timeout, since = self._assignment.timeout_seconds, self.attempt.running_since
@@ -338,8 +351,6 @@ class Driver:
 
     def _report(self, report: Report) -> None:
         if isinstance(report, Ended):
-            if report.reason == Reason.IMAGE_PULL:
-                self._runtime_pull.fail()
             report = replace(report, message=self._collector.masked_words(self.attempt, report.message))
         self.attempt = self._site.reporter.report(report)
 

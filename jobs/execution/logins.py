@@ -41,34 +41,8 @@ def recorded(workload: Workload, owner_id: int | None) -> Iterator[None]:
         private_images.confirm(workload.image, owner_id)
 
 
-class RuntimePull:
-    """For one attempt on a runtime that pulls as part of starting."""
-
-    def __init__(self, owner_id: int) -> None:
-        self._owner_id = owner_id
-        self._image = ""  # while its mark awaits the outcome
-        self._mark_id: int | None = None
-
-    def begin(self, revealed: Workload) -> None:
-        if revealed.image and not self._image and private_images.uses_login(revealed):
-            with borrowed_connection():
-                self._mark_id = private_images.mark(revealed.image, self._owner_id)
-            self._image = revealed.image
-
-    def succeed(self) -> None:
-        if self._image:
-            with borrowed_connection():
-                private_images.confirm(self._image, self._owner_id)
-            self._image = ""
-
-    def fail(self) -> None:
-        if self._image and self._mark_id:
-            with borrowed_connection():
-                private_images.unmark(self._mark_id)
-
-
 def _may_be_local_build(engine: Engine, workload: Workload) -> bool:
     try:
-        return workload.prefers_local_build and not engine.registry_digest(workload)
+        return (workload.prefers_local_build or workload.prefers_known_build) and not engine.registry_digest(workload)
     except ImageMissingError:
         return False

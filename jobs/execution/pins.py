@@ -44,4 +44,6 @@ def pinned(workload: Workload, pinned_image: str) -> Workload:
         return workload
     # The registry has agreed for this job already, and a digest cannot have changed.
     policy = PullPolicy.NEVER if workload.pull_policy == PullPolicy.NEVER else PullPolicy.IF_MISSING
-    return replace(workload, image=pinned_image, pull_policy=policy, prefers_local_build=False)
+    return replace(
+        workload, image=pinned_image, pull_policy=policy, prefers_local_build=False, prefers_known_build=False
+    )

@@ -65,4 +65,4 @@ class Puller:
 
 
 def _key(workload: Workload) -> Hashable:
-    return workload.image, workload.registry_login, workload.prefers_local_build
+    return workload.image, workload.registry_login, workload.prefers_local_build, workload.prefers_known_build

@@ -86,7 +86,8 @@ class DockerEngine(Engine):
     def pull(self, workload: Workload) -> None:
         assert workload.image
         with suppress(ImageMissingError):
-            if workload.prefers_local_build and self._origin(workload).is_local:
+            prefers_build = workload.prefers_local_build or workload.prefers_known_build
+            if prefers_build and self._origin(workload).spares_pull(workload):
                 return
         logins = images.logins(workload, self._attributes.registries)
         with self._calling() as client:

@@ -14,7 +14,7 @@ from plugins.docker.client import Client
 from plugins.docker.images import login_headers
 from plugins.errors import ImageMissingError
 from plugins.image_names import digest_in, repository_of
-from plugins.values import DOCKER_HUB
+from plugins.values import DOCKER_HUB, Workload
 
 ANSWER_SECONDS = 5
 REMEMBERED_SECONDS = 600
@@ -26,6 +26,10 @@ class Origin:
 
     digest: str = ""  # by which its registry gives it
     is_local: bool = False
+    is_guess: bool = False  # a registry may say that it lacks what it only hides
+
+    def spares_pull(self, workload: Workload) -> bool:
+        return self.is_local and (workload.prefers_local_build or (workload.prefers_known_build and not self.is_guess))
 
 
 class Origins:
@@ -56,7 +60,9 @@ class Origins:
             return Origin(digest)
         # A refusal may mean another user's private image, which no name of Docker Hub's own library can be.
         registry, _, path = repository_of(image).partition("/")
-        return Origin(is_local=status == HTTPStatus.NOT_FOUND or (registry == DOCKER_HUB and "/" not in path))
+        if registry == DOCKER_HUB and "/" not in path:
+            return Origin(is_local=True)
+        return Origin(is_local=status == HTTPStatus.NOT_FOUND, is_guess=True)
 
     def _ask_registry(self, named: str, headers: tuple[tuple[str, str], ...], _period: float) -> int | None:
         path = f"/distribution/{named}/json"

@@ -157,4 +157,4 @@ def test_a_plain_job_that_was_already_waiting_must_pull_a_private_image():
     private_images.mark("app:1", make_user().pk)
     admit_waiting_jobs()
     [assignment] = load_assignments([job.attempts.get().pk])
-    assert assignment.workload.pull_policy == "always"
+    assert assignment.guarded().pull_policy == "always"

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 import pytest
 from django.db.models import Q
+from django.utils import timezone
 from docker.errors import NotFound
 
-from jobs import private_images
+from jobs import control, private_images
 from jobs.execution.assignments import load_assignments
 from jobs.models import Attempt, PrivateImage, Step
 from jobs.scheduling.admission import admit_waiting_jobs
@@ -47,6 +48,22 @@ def is_refused(job):
 
 def open_queue(like):
     return make_queue(like.plugin, attributes={**like.attributes, **ANY_IMAGE})
+
+
+def unplaced_job(queue, image, **attributes):
+    """Its Pod finds no node."""
+    nowhere = {**queue.attributes, **ANY_IMAGE, "node_selector": {"absent": "label"}}
+    job = own_image_job(make_queue(queue.plugin, attributes=nowhere), image, **attributes)
+    wait_for(job.attempts.filter(message__contains="Unschedulable").exists, "the scheduler")
+    return job
+
+
+@pytest.fixture
+def pulls(monkeypatch):
+    """The images that a stand-in for Docker's pull is asked for."""
+    asked = []
+    monkeypatch.setattr("plugins.docker.engine.DockerEngine.pull", lambda _, workload: asked.append(workload.image))
+    return asked
 
 
 def test_no_spelling_runs_what_anothers_login_pulled(docker_plugin, docker_lab, private_image, registry, crew):
@@ -101,20 +118,18 @@ def test_a_login_that_pulled_nothing_marks_nothing(docker_plugin, docker_lab, re
     assert (reasons(job), PrivateImage.objects.exists()) == ([None], False)
 
 
-def test_a_job_that_waited_to_start_is_guarded_anew(docker_plugin, crew, monkeypatch):
+def test_a_job_that_waited_to_start_is_guarded_anew(docker_plugin, crew, monkeypatch, pulls):
     """The image becomes private after the attempt was loaded."""
-    monkeypatch.setattr("jobs.execution.driver.GUARD_SECONDS", 0)
+    monkeypatch.setattr("jobs.execution.image_guard.GUARD_SECONDS", 0)
     puller = make_user()
 
     def mark_first(driver):
-        private_images.mark("lab.invalid/app", puller.pk)
+        private_images.confirm("lab.invalid/app", puller.pk)
         return False
 
     monkeypatch.setattr("jobs.execution.driver.Driver._awaits_first_replica", mark_first)
-    pulled = []
-    monkeypatch.setattr("plugins.docker.engine.DockerEngine.pull", lambda _, workload: pulled.append(workload.image))
     await_job(own_image_job(flow_queue(docker_plugin), "lab.invalid/app:1", pull_policy="never"))
-    assert pulled == ["lab.invalid/app:1"]
+    assert pulls == ["lab.invalid/app:1"]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +144,7 @@ def test_a_configured_image_is_pulled_unless_its_login_is_configured_too(db, pul
     job = run_script(queue, "true", runtime=runtime)
     admit_waiting_jobs()
     [assignment] = load_assignments([job.attempts.get().pk])
-    assert assignment.workload.pull_policy == policy
+    assert assignment.guarded().pull_policy == policy
 
 
 def test_the_upgrade_marks_what_stored_jobs_and_queues_have_pulled(db):
@@ -155,3 +170,53 @@ def test_the_upgrade_marks_what_stored_jobs_and_queues_have_pulled(db):
         ("a.test/unsure", owner_id, False),
         ("a.test/required", None, False),
     }
+
+
+def test_a_local_build_runs_although_another_tag_of_its_repository_is_private(
+    docker_plugin, docker_lab, repository, crew
+):
+    queue, local = flow_queue(docker_plugin), f"{repository.name}:local"
+    repository.build("mine", local)
+    PrivateImage.objects.create(repository=repository.name, owner=make_user(), pulled=True)
+    jobs = [own_image_job(queue, local), run_script(queue, "true", runtime={"image": local})]
+    assert reasons(*jobs, make_flow(queue, run_op("a", "true", image=local))) == [None] * 3
+
+
+def test_a_job_waits_for_the_answer_to_anothers_login_and_not_for_later_ones(runtime_queue, docker_lab, crew):
+    first = private_images.mark(docker_lab.image, make_user().pk)
+    job = own_image_job(open_queue(runtime_queue), docker_lab.image)
+    wait_for(job.attempts.filter(message__contains="with a login").exists, "the wait")
+    private_images.mark(docker_lab.image, make_user().pk)
+    private_images.unmark(first)
+    assert reasons(job) == [None]
+
+
+def test_a_pull_that_got_no_answer_counts_as_one_that_succeeded(docker_plugin, crew, pulls):
+    long_ago = timezone.now() - private_images.ANSWER_TIME
+    PrivateImage.objects.create(repository="lab.invalid/app", owner=make_user(), created_at=long_ago)
+    await_job(own_image_job(flow_queue(docker_plugin), "lab.invalid/app:1", pull_policy="never"))
+    assert pulls == ["lab.invalid/app:1"]
+
+
+def test_a_wrong_login_leaves_no_mark_when_its_pod_is_cancelled(private_image, registry, kubernetes_queue, crew):
+    job = own_image_job(open_queue(kubernetes_queue), private_image.name, **with_login(registry.server, password="x"))
+    wait_for(job.attempts.filter(host_confirmed=True).exists, "the Pod's node")
+    control.cancel([job.pk], by="admin")
+    assert (reasons(job), PrivateImage.objects.exists()) == (["cancelled"], False)
+
+
+def test_a_pod_that_has_no_node_marks_nothing(kubernetes_queue, crew):
+    job = unplaced_job(kubernetes_queue, "lab.invalid/app:1", **with_login("lab.invalid"))
+    assert not PrivateImage.objects.exists()
+    control.cancel([job.pk], by="admin")
+    assert (reasons(job), PrivateImage.objects.exists()) == (["cancelled"], False)
+
+
+def test_a_pod_that_waited_before_the_first_pull_is_replaced(kubernetes_queue, crew, monkeypatch):
+    monkeypatch.setattr("jobs.execution.driver.LOOK_AGAIN_SECONDS", 0.3)
+    job = unplaced_job(kubernetes_queue, "lab.invalid/app:1")
+    private_images.confirm("lab.invalid/app", make_user().pk)
+    wait_for(job.attempts.filter(number=2, launched_at__isnull=False).exists, "another Pod")
+    assert job.attempts.get(number=1).reason_code == "start_unconfirmed"
+    control.cancel([job.pk], by="admin")
+    assert (reasons(job), job.attempts.count()) == (["cancelled"], 2)
