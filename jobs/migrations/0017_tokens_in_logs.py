@@ -43,6 +43,6 @@ def overwrite_tokens(apps: Apps, schema_editor: object) -> None:
 
 
 class Migration(migrations.Migration):
-    dependencies = [("jobs", "0015_allowances_and_shapes")]
+    dependencies = [("jobs", "0016_webhook_tokens_and_stopped_benchmarks")]
 
     operations = [migrations.RunPython(overwrite_tokens, migrations.RunPython.noop)]
