@@ -23,7 +23,7 @@ def save(
     statuses: Sequence[str],
 ) -> str | None:
     """Return the secret if one was made here, as for a new webhook that was given none."""
-    if problems := list(_problems(caller, url, secret, queue_id)):
+    if problems := list(_problems(caller, webhook, url, secret, queue_id)):
         raise InvalidError(problems)
     is_new = webhook.pk is None
     made = signing.new_secret() if is_new and secret is None else None
@@ -58,7 +58,9 @@ def _stored_secret(webhook: Webhook) -> str:
         raise InvalidError.at("secret", message=f"Send the secret again: {error}.") from None
 
 
-def _problems(caller: access.Caller, url: str, secret: str | None, queue_id: int | None) -> Iterator[Problem]:
+def _problems(
+    caller: access.Caller, webhook: Webhook, url: str, secret: str | None, queue_id: int | None
+) -> Iterator[Problem]:
     try:
         outbound.check_url(url)
     except outbound.OutboundError as error:
@@ -66,7 +68,8 @@ def _problems(caller: access.Caller, url: str, secret: str | None, queue_id: int
     if secret is not None and not signing.is_secret(secret):
         size = f"{signing.MIN_KEY_BYTES} to {signing.MAX_KEY_BYTES} bytes"
         yield Problem(("secret",), f"A secret is {signing.PREFIX} and then {size} in base64. Leave it out to get one.")
-    if queue_id is not None and not access.visible_queues(caller).filter(pk=queue_id).exists():
+    # A webhook may keep a queue that its owner no longer sees, since their jobs there stay theirs.
+    if queue_id not in (None, webhook.queue_id) and not access.visible_queues(caller).filter(pk=queue_id).exists():
         yield Problem(("queue_id",), f"There is no queue {queue_id}.")
     elif not access.scope_of(caller).reaches(queue_id):
         yield Problem(("queue_id",), "This token is narrowed to queues, so name one of them.")

@@ -17,7 +17,7 @@ from resman.accounts import tokens
 from resman.cli import main
 from tests.admin.support import act, messages, url
 from tests.support import node
-from tests.support.api import Api, exits, ok, prints, refused, serving, start
+from tests.support.api import Api, exits, faults, ok, prints, refused, serving, start
 from tests.support.closed_queue import MARK
 from tests.support.records import make_job, make_queue, make_user
 from tests.support.reservations import let_pass, machine, queue_over
@@ -81,6 +81,15 @@ def test_the_command_line_shows_access_and_a_former_submitter_s_jobs(former):
         for queue in ("team", former.held.queue_id):
             assert former.held.name in run(former.user, f"jobs -q {queue}")
         assert "no queue named team" in run(make_user(), "jobs -q team")
+
+
+def test_a_former_submitter_changes_their_webhook_on_the_queue_and_adds_none():
+    queue = make_queue()
+    api, body = with_role(queue, "submitter"), {"url": "https://hooks.test/old", "queue_id": queue.pk}
+    webhook = ok(api.post("/webhooks", body))
+    queue.grants.all().delete()
+    ok(api.put(f"/webhooks/{webhook['id']}", body | {"url": "https://hooks.test/new"}))
+    assert faults(api.post("/webhooks", body)) == [["body", "queue_id"]]
 
 
 def test_a_former_submitter_starts_nothing(former):
