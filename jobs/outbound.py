@@ -5,6 +5,7 @@ its answer gains nothing. It uses no proxy, follows no redirect and unpacks noth
 message quotes more of one than its host. That is also why it speaks through httpcore: httpx's client logs each URL.
 """
 
+import re
 import socket
 import ssl
 import time
@@ -110,6 +111,25 @@ def fetch(
         raise OutboundError(f"the connection to {parts.host} failed: {error}") from None
     except httpcore.ProtocolError:  # its words may quote the request
         raise OutboundError(f"{parts.host} gave no whole HTTP answer") from None
+
+
+@contextmanager
+def fetch_secret(method: str, url: str, **options: Any) -> Iterator[Reply]:
+    """`fetch`, with errors that do not name even the host. They are stored in clear, and it may hold the secret."""
+    try:
+        with fetch(method, url, **options) as reply:
+            yield reply
+    except OutboundError as error:
+        raise OutboundError(_without_host(str(error), url)) from None
+
+
+def _without_host(message: str, url: str) -> str:
+    try:
+        parts = httpx.URL(url)
+        spellings = "|".join(map(re.escape, (parts.host, parts.raw_host.decode())))
+    except (httpx.InvalidURL, ValueError):  # then the message says only that
+        return message
+    return re.sub(rf"(the name )?(?<![\w.-])({spellings})(?![\w-])", "the host", message) if parts.host else message
 
 
 @cache

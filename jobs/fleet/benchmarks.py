@@ -25,7 +25,7 @@ MAX_RETRY_MINUTES = limits.MAX_SECONDS // 60
 LABEL = "resman.benchmark"  # of each of its jobs, with its name
 
 _HIDDEN = re.escape(redaction.HIDDEN)
-_HIDDEN_PART = re.compile(f'["?]{_HIDDEN}"|://{_HIDDEN}@')
+_HIDDEN_PART = re.compile(f'["?]{_HIDDEN}"|://{_HIDDEN}[@"]')
 
 
 class BenchmarkFields(BaseModel):

@@ -71,7 +71,7 @@ def _post_results(errand: Errand) -> None:
 def _call(errand: Errand, method: str, *, content: bytes | None = None, max_bytes: int = 0) -> bytes:
     headers = {"Authorization": node_key.signed_header(errand.flow.job.address), "Content-Type": "application/json"}
     url = crypto.decrypt(errand.encrypted_url)
-    with outbound.fetch(
+    with outbound.fetch_secret(
         method, url, headers=headers, content=content, seconds=TIMEOUT_SECONDS, max_bytes=max_bytes
     ) as reply:
         if reply.status // 100 != 2:

@@ -10,17 +10,17 @@ from jobs.flows.syntax import LITERAL, PAIRS, SPREAD, VARIABLES
 from jobs.secret_names import SECRET_NAME
 
 HIDDEN = "***"
+HIDDEN_URL = f"https://{HIDDEN}"  # still a URL, so that the copy is a valid definition
 
 _CREDENTIALS = {"username", "password", "email", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "accessToken", "headers", "body"}
 _NAMED_BY_USER = {"env", "variables"}
 _JSON_SOURCES = {SPREAD, PAIRS, "resources", "expose"}  # what a literal gives these may have credentials inside
-_URLS = {"url", "endpoint"}
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def hide_credentials(data: Mapping[str, Any]) -> dict[str, Any]:
-    """Hide logins, keys, tokens, what health checks send, the logins and queries of URLs, variables with names such
-    as `API_KEY`, and each of `global.variables` that any of those uses."""
+    """Hide logins, keys, tokens, what health checks send, the logins and queries of URLs, the logistics' whole URLs,
+    variables with names such as `API_KEY`, and each of `global.variables` that any of those uses."""
     hider = _Hider()
     shown = {key: value if key == "meta" else hider.visit(key, value) for key, value in data.items()}
     variables = shown.get("global", {}).get("variables", {})
@@ -29,8 +29,7 @@ def hide_credentials(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def for_onlookers(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """From the copy without credentials, also hide the values of `env`, each of `global.variables` that they use, and
-    the logistics' URLs, which like a webhook's often are the secret."""
+    """From the copy without credentials, also hide the values of `env`, and each of `global.variables` they use."""
     shown = deepcopy(dict(stored))
     defaults, used = shown.get("global", {}), set[str]()
     for part in (defaults, *(op["args"] for op in shown.get("ops", ()))):
@@ -39,9 +38,6 @@ def for_onlookers(stored: Mapping[str, Any]) -> dict[str, Any]:
             part["env"] = env_values.hide_values(env, but={name for name in env if LITERAL.fullmatch(env[name])})
     if variables := defaults.get("variables"):
         defaults["variables"] = env_values.hide_values(variables, but=variables.keys() - used)
-    for logistic in filter(None, (shown.get("logistics") or {}).values()):
-        if logistic["args"].get("endpoint"):
-            logistic["args"]["endpoint"] = env_values.HIDDEN
     return shown
 
 
@@ -64,9 +60,11 @@ class _Hider:
             return {name: visit(name, item) for name, item in value.items()}
         if not isinstance(value, str):
             return value
-        if key in _JSON_SOURCES or key in _URLS:
+        if key in _JSON_SOURCES or key in ("url", "endpoint"):
             self.variables.update(_variables_in(value))
-        if key in _URLS and "?" in value:
+        if key == "endpoint" and value:  # like a webhook's, it often is the secret
+            return HIDDEN_URL
+        if key == "url" and "?" in value:
             value = f"{value.partition('?')[0]}?{HIDDEN}"
         return self._without_logins(value)
 

@@ -54,6 +54,7 @@ def resolve_flow(caller: access.Submitter, request: FlowRequest, continues: Job 
         raise InvalidError.at("queue_id", message=f"The plugin of queue {sources.queue} cannot run flows")
     check_job(request.attributes, sources.plugin, FlowRequest.model_fields)
     parsed = _parse(request.definition)
+    _check_written_out(parsed.logistics)
     policy = draft_policy(request, sources)
     options = resolve_options(holdings, plain, sources.queue, policy.template.resources)
     job = new_job(access.user_behind(caller), plain, holdings, policy.template, options)
@@ -109,6 +110,14 @@ def _parse(data: object) -> Definition:
         return parse(data)
     except InvalidError as error:
         raise InvalidError([replace(each, path=("definition", *each.path)) for each in error.problems]) from None
+
+
+def _check_written_out(logistics: Logistics) -> None:
+    """Or a copy of someone else's definition would run to its end, and only then fail to post its results."""
+    for way, logistic in (("send", logistics.send), ("receive", logistics.receive)):
+        if logistic and logistic.args.endpoint == redaction.HIDDEN_URL:
+            message = f"{redaction.HIDDEN_URL} stands for a URL that is not shown. Send the URL itself"
+            raise InvalidError.at("definition", "logistics", way, "args", "endpoint", message=message)
 
 
 def _definition_columns(data: dict[str, Any]) -> dict[str, Any]:

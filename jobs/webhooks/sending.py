@@ -1,10 +1,7 @@
 """One attempt at a delivery."""
 
 import json
-import re
 import time
-
-import httpx
 
 from jobs import crypto, outbound
 from jobs.webhooks.outbox import Claim
@@ -23,18 +20,14 @@ def send(claim: Claim) -> tuple[int | None, str | None]:
     headers = signed_headers(secret, str(claim.message_id), int(time.time()), body)
     headers["Content-Type"] = "application/json"
     try:
-        with outbound.fetch("POST", url, headers=headers, content=body, seconds=TIMEOUT_SECONDS, max_bytes=0) as reply:
+        with outbound.fetch_secret(
+            "POST", url, headers=headers, content=body, seconds=TIMEOUT_SECONDS, max_bytes=0
+        ) as reply:
             status = reply.status
     except outbound.OutboundError as error:
-        return None, _without_host(str(error), httpx.URL(url))
+        return None, str(error)
     if 200 <= status < 300:
         return status, None
     return status, f"the endpoint answered {status}" + (
         ", and redirects are not followed" if status // 100 == 3 else ""
     )
-
-
-def _without_host(message: str, url: httpx.URL) -> str:
-    """The error is stored in clear, and some services put the secret in the host's name."""
-    spellings = "|".join(map(re.escape, (url.host, url.raw_host.decode())))
-    return re.sub(rf"(the name )?(?<![\w.-])({spellings})(?![\w-])", "the host", message)

@@ -17,6 +17,7 @@ MAY_DIFFER = {
     "/queues/*/usage *this_month.*": "a reservation is charged as time passes",
     "/queues/*/usage *used.*": "a reservation's hosts count as used",
     "*/endpoints urls": "a public endpoint gets a URL that its viewers cannot work out",
+    "*/job-definition logistics.*.args.endpoint": "only the flow's owner reads it",
     "/jobs* *pending_reason": "it is worded when it is read",
 }
 # Lists that go on growing, at their end.
