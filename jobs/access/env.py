@@ -5,12 +5,16 @@ from collections.abc import Container, Iterable, Sequence
 from copy import copy
 from typing import Any, TypeVar
 
+from django.db.models import Exists, OuterRef, Q, QuerySet, TextField
+from django.db.models.functions import Cast
+
 from jobs.access.callers import Caller, account_of, is_administrator
-from jobs.access.jobs import controllable_jobs
+from jobs.access.jobs import startable_jobs
 from jobs.access.queues import submittable_queues
+from jobs.access.workspaces import writable_workspaces
 from jobs.adhoc import ADHOC_NAME, ADHOC_VERSION
 from jobs.env_values import hide_values
-from jobs.flows.redaction import for_onlookers
+from jobs.flows.redaction import HIDDEN, for_onlookers
 from jobs.models import Application, Flow, Job, Queue, RuntimeConfig
 
 Holder = TypeVar("Holder", Job, Queue, Application, RuntimeConfig)
@@ -19,7 +23,7 @@ Inheritance = dict[int, dict[int, set[str]]]
 
 
 def sees_env(caller: Caller, job: Job) -> bool:
-    """Its own, its steps' and its definition's. Whoever controls a job can rerun it as theirs."""
+    """Its own, its steps' and its definition's. A rerun has them too, and belongs to whoever asked for it."""
     return not _hidden_among(caller, [job])
 
 
@@ -65,7 +69,15 @@ def _hidden_among(caller: Caller, jobs: Sequence[Job]) -> set[int]:
     foreign = {job.pk for job in jobs if job.owner_id != account_of(caller).pk}
     if not foreign or is_administrator(caller):
         return set()
-    return foreign.difference(controllable_jobs(caller).filter(pk__in=foreign).values_list("pk", flat=True))
+    return foreign.difference(_rerunnable(caller).filter(pk__in=foreign).values_list("pk", flat=True))
+
+
+def _rerunnable(caller: Caller) -> QuerySet[Job]:
+    """Of other users' jobs, those that `jobs.reruns` does not keep for their owners."""
+    is_personal = Q(written__contains=HIDDEN) | Q(definition__ssh__public_keys__0__isnull=False)
+    personal = Flow.objects.alias(written=Cast("definition", TextField())).filter(is_personal, pk=OuterRef("pk"))
+    writable = writable_workspaces(caller).filter(pk=OuterRef("workspace"))
+    return startable_jobs(caller).filter(Q(workspace=None) | Exists(writable), ~Exists(personal), is_controller=False)
 
 
 def _usable(caller: Caller, queue_ids: Iterable[int]) -> set[int]:

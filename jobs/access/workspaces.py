@@ -12,6 +12,10 @@ def visible_workspaces(caller: Caller) -> QuerySet[Workspace]:
     return _workspaces(caller, seen_by(caller))
 
 
+def writable_workspaces(caller: Caller) -> QuerySet[Workspace]:
+    return _workspaces(caller, controlled_by(caller))
+
+
 def can_read_files(caller: Caller, job: Job) -> bool:
     """Of a job that the caller sees."""
     return _is_among(visible_workspaces(caller), caller, job)
@@ -24,7 +28,7 @@ def check_read_files(caller: Caller, job: Job) -> None:
 
 def can_write_files(caller: Caller, job: Job) -> bool:
     """Whether the caller, who controls the job, may upload to its workspace or hand it to another job."""
-    return _is_among(_workspaces(caller, controlled_by(caller)), caller, job)
+    return _is_among(writable_workspaces(caller), caller, job)
 
 
 def check_write_files(caller: Caller, job: Job) -> None:

@@ -1,13 +1,16 @@
 """Who gets the values of `env`, beyond what the walk of fields asks."""
 
+from functools import partial
+
 import pytest
 
 from jobs import control, grants
-from jobs.models import Application, Job, Step
+from jobs.models import Application, Job, Plugin, Step
 from tests.access.test_every_admin_page import client_of
 from tests.admin.support import url
 from tests.support.api import Api, faults, ok
 from tests.support.flows import definition, flow_queue, make_flow, run_op
+from tests.support.inside import public_line
 from tests.support.node import BASE as NODE
 from tests.support.records import make_application, make_job, make_queue, make_runtime_config, make_user
 
@@ -113,3 +116,45 @@ def test_no_filter_ordering_or_search_tells_a_right_guess_from_a_wrong_one():
         assert browser.get(url(model, "changelist")).context["cl"].result_list
         assert browser.get(url(model, "changelist"), {"env__id": "hunter2"}).status_code == 400
         assert not browser.get(url(model, "changelist"), {"q": "hunter2"}).context["cl"].result_list
+
+
+def _controller(queue, owner):
+    application = make_application()
+    make_runtime_config(queue, application, attributes={"image": "busybox", "api_access": True})
+    return make_job(owner, queue, application, env=ENV)
+
+
+def _child_of_a_closed_parent(queue, owner):
+    closed = make_queue(queue.plugin)
+    grants.give(closed, "submitter", user=owner)
+    parent = make_job(owner, closed, workspace=True, hold=True)
+    return make_job(owner, queue, parent_job_id=parent.pk, env=ENV)
+
+
+def _flow(queue, owner, args=None, **more):
+    return make_flow(queue, owner=owner, env=ENV, definition=definition(run_op("a", env=ENV, **args or {}), **more))
+
+
+@pytest.mark.parametrize(
+    ("make", "may_rerun"),
+    [
+        (partial(_flow, ssh={"public_keys": []}), True),
+        (lambda queue, owner: make_job(owner, queue, env=ENV, workspace=True), True),
+        (_controller, False),
+        (_child_of_a_closed_parent, False),
+        (partial(_flow, args={"authentication": {"docker": {"username": "me", "password": "mine"}}}), False),
+        (partial(_flow, logistics={"receive": {"type": "api", "args": {"endpoint": "https://hooks.test/a"}}}), False),
+        (lambda queue, owner: _flow(queue, owner, ssh={"public_keys": [public_line()]}), False),
+    ],
+    ids=["flow", "own workspace", "controller", "closed workspace", "login", "logistics", "SSH key"],
+)
+def test_an_operator_reads_the_values_only_where_their_rerun_is_taken(make, may_rerun):
+    queue = flow_queue()
+    Plugin.objects.update(attributes=queue.plugin.attributes | {"api_url": "http://127.0.0.1:1"})
+    owner, operator = grantee(queue, "submitter"), grantee(queue, "operator")
+    job = make(queue, owner.user)
+    control.cancel([job.pk], by="a test")
+    assert operator.post(f"/jobs/{job.pk}/rerun").status_code == (200 if may_rerun else 403)
+    for reader, env in ((owner, ENV), (operator, ENV if may_rerun else NAMES)):
+        assert ok(reader.get(f"/jobs/{job.pk}"))["env"] == env
+        assert ok(reader.client.get(f"{NODE}/job/{job.pk}/job-definition"))["ops"][0]["args"]["env"] == env
