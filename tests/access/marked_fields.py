@@ -33,7 +33,7 @@ class _Markers(dict):
 
 
 def mark_fields(world):
-    """`world` is from `make_closed_queue`. Its stranger becomes a viewer of the queue on which a child runs."""
+    """`world` is from `make_closed_queue`. Its stranger and its viewer get to view the queue on which a child runs."""
     mark, owner = _Markers(), world.users["owner"]
     queue = flow_queue(env={"OF_QUEUE": mark["queue env"]})
     for grant in world.queue.grants.all():
@@ -42,7 +42,7 @@ def mark_fields(world):
     application = make_application(parent=base, env={"OF_APPLICATION": mark["application env"]})
     config = make_runtime_config(queue, application, env={"SET_ANEW": mark["config env"]})
     job = make_job(owner, queue, application, env={"OF_JOB": mark["job env"]})
-    flow, ended_flow = _flow(queue, owner, mark), _flow(queue, owner, mark)
+    flow, ended_flow = _flow(queue, owner, mark), _flow(queue, owner, mark, with_credentials=True)
     control.cancel([ended_flow.pk], by="a test")
     admit_waiting_jobs()
     resolve_launch(attempt_of(flow, OP))
@@ -55,16 +55,21 @@ def mark_fields(world):
         owner, webhook, url=f"https://hooks.test/{mark['webhook']}", secret=None, queue_id=None, statuses=[]
     )
     models.RunnerPool.objects.update(env={"OF_POOL": mark["pool env"]})
-    rows = [queue, base, application, config, job, flow, ended_flow, flow.flow, *job.steps.all(), *flow.steps.all()]
+    rows = [queue, base, application, config, job, flow, ended_flow, flow.flow, ended_flow.flow]
+    rows += [*job.steps.all(), *flow.steps.all()]
     rows += [models.Exposure.objects.get(operation__flow=flow.pk), flow.flow.operations.get(), webhook]
     rows += [*_family(world, queue, mark), _grant_in_the_admin(world, queue, mark)]
     return Marked(dict(mark), rows)
 
 
-def _flow(queue, owner, mark):
-    env = {"OF_OP": mark["op env"], "BUILT": "a-%%global.variables.word%%", "API_KEY": mark["credential"]}
+def _flow(queue, owner, mark, with_credentials=False):
+    """Credentials keep an operator from rerunning it, and so from reading its `env`."""
+    env = {"OF_OP": mark["op env"], "BUILT": "a-%%global.variables.word%%"}
     defaults = {"env": {"OF_ALL": mark["global env"]}, "variables": {"word": mark["variable"]}}
-    logistics = {"receive": {"type": "api", "args": {"endpoint": f"https://hooks.test/{mark['logistics']}"}}}
+    logistics = {}
+    if with_credentials:
+        env |= {"API_KEY": mark["credential"], "OF_OP": mark["env beside credentials"]}
+        logistics["receive"] = {"type": "api", "args": {"endpoint": f"https://{mark['logistics']}.hooks.test/"}}
     op = run_op(OP, env=env, expose=80, execution={"group": OP})
     whole = definition(op, logistics=logistics, **{"global": defaults})
     return make_flow(queue, owner=owner, definition=whole, env={"OF_FLOW": mark["flow env"]})
@@ -74,7 +79,8 @@ def _family(world, queue, mark):
     """The parent is on hold, so its files are in the database and no worker need fetch them."""
     owner, other = world.users["owner"], make_queue(queue.plugin)
     grants.give(other, "submitter", user=owner)
-    grants.give(other, "viewer", user=world.users["stranger"])
+    for name in ("stranger", "viewer"):
+        grants.give(other, "viewer", user=world.users[name])
     parent = make_job(owner, queue, workspace=True, hold=True)
     for path in (FILE, mark["file name"]):
         upload = Upload(parent, path, 0)

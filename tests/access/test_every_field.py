@@ -31,7 +31,10 @@ ADMINS = {"admin", "reader"}
 OWNER = {"owner", "owner reading"}
 SUBMITTERS = ADMINS | {"submitter", "owner", "operator"}
 RERUNNERS = ADMINS | OWNER | {"operator"}
-VIEWERS = SUBMITTERS | OWNER | {"viewer"}
+OF_BOTH_QUEUES = ADMINS | OWNER | {"viewer"}  # who see the parent and the child
+# They visit every path. An administrator alone would miss the owner's credentials, the admin's read-only pages, and
+# whatever a refusal says.
+FIRST = {"admin", "owner", "viewer"}
 
 JOB, DEFINITION = f"{BASE}/jobs/{{job_id}}", f"{NODE}/job/{{reference}}/job-definition"
 JOB_PAGE = "/admin/jobs/job/{object_id}/change/"
@@ -41,8 +44,9 @@ OF_AN_APPLICATION = (f"{BASE}/applications", f"{BASE}/export", "/admin/jobs/appl
 FIELDS = {
     "job env": (RERUNNERS, JOB, f"{BASE}/jobs", f"{JOB}/wait", DEFINITION, JOB_PAGE),
     "flow env": (RERUNNERS, JOB, JOB_PAGE),
-    **dict.fromkeys(["op env", "global env", "variable", "logistics"], OF_A_DEFINITION),
-    "credential": ({"owner"}, DEFINITION),
+    **dict.fromkeys(["op env", "global env", "variable"], OF_A_DEFINITION),
+    "env beside credentials": (ADMINS | OWNER, *OF_A_DEFINITION[1:]),
+    **dict.fromkeys(["credential", "logistics"], ({"owner"}, DEFINITION)),
     "queue env": (SUBMITTERS, f"{BASE}/queues", "/admin/jobs/queue/{object_id}/change/"),
     "config env": (SUBMITTERS, f"{BASE}/app-runtime-config", "/admin/jobs/step/{object_id}/change/"),
     **dict.fromkeys(["application env", "inherited env"], (SUBMITTERS, *OF_AN_APPLICATION)),
@@ -51,8 +55,8 @@ FIELDS = {
     "endpoint": ({"admin", "owner", "operator"}, *(f"{NODE}/job/{{reference}}/{it}" for it in ("endpoints", "info"))),
     "webhook": (ADMINS | OWNER, f"{BASE}/webhooks", f"{BASE}/webhooks/{{webhook_id}}"),
     "grant": (ADMINS | {"operator"}, f"{BASE}/queues/{{queue_id}}/grants", "/admin/jobs/queue/{object_id}/history/"),
-    "file name": (VIEWERS, f"{JOB}/files", "/admin/jobs/job/{object_id}/files/"),
-    "file content": (VIEWERS, f"{JOB}/files/{{path}}", "/admin/jobs/job/{object_id}/file/"),
+    "file name": (OF_BOTH_QUEUES, f"{JOB}/files", "/admin/jobs/job/{object_id}/files/"),
+    "file content": (OF_BOTH_QUEUES, f"{JOB}/files/{{path}}", "/admin/jobs/job/{object_id}/file/"),
 }
 # Routes that give no one a page: redirects, refusals, and patterns for paths that do not exist.
 NO_PAGE = re.compile(r"/|/api/(docs/|schema/|fleet/v1/)?|/admin/(login|logout|unknown|r/.*|.*/(add|delete|test))/")
@@ -91,14 +95,14 @@ class Walk:
     def visit(self, client, route):
         """Yields each caller, the status that they got, and the fields whose markers they were sent.
 
-        The administrator goes first. Where even they find no marker, the others are spared the request.
+        Where none of `FIRST` finds a marker, the others are spared the request, which halves the walk's time.
         """
         callers = self.sessions if route.startswith("/admin/") else self.tokens
         for path in self._paths(route):
-            status, fields = self._get(client, path, callers["admin"])
-            yield "admin", status, fields
-            if fields:
-                yield from ((name, *self._get(client, path, callers[name])) for name in callers.keys() - {"admin"})
+            replies = [(name, *self._get(client, path, callers[name])) for name in FIRST]
+            yield from replies
+            if any(fields for _, _, fields in replies):
+                yield from ((name, *self._get(client, path, callers[name])) for name in callers.keys() - FIRST)
 
     def _get(self, client, path, headers):
         with client.stream("GET", path, headers=headers) as reply:
