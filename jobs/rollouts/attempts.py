@@ -82,6 +82,14 @@ def abandon(ledger: Ledger, rollout: Rollout, attempt: RolloutAttempt) -> None:
         _move_worker(ledger, rollout, attempt)
 
 
+def give_back(ledger: Ledger, rollout: Rollout, attempt: RolloutAttempt) -> None:
+    """No runner got it, so the rollout is retried whatever its `config` says. A span would withdraw that retry."""
+    if rules.is_latest(rollout, attempt) and attempt.status == rollout.status == "preparing":
+        rules.set_attempt_status(attempt, "unresponsive", ledger.now())
+        move_rollout(ledger, rollout, "requeuing")
+        _move_worker(ledger, rollout, attempt)
+
+
 def move_rollout(ledger: Ledger, rollout: Rollout, status: str) -> None:
     rules.set_rollout_status(rollout, status, ledger.now())
     if status in WAITING:

@@ -7,7 +7,7 @@ from typing import Any
 from jobs import sql
 from jobs.database import reserve_ids
 from jobs.errors import ConflictError
-from jobs.models import Rollout, RolloutWorker
+from jobs.models import Rollout, RolloutAttempt, RolloutWorker
 from jobs.models.exact_text import decode
 from jobs.rollouts import attempts, rules, watchdog
 from jobs.rollouts.attempts import Attempted
@@ -63,6 +63,16 @@ def dequeue_in_slices(
         ledger.flush()
         taken = ledger.take_from_queue(min(left, SLICE_ROWS), LATER_INLINE_BYTES)
         yield (claimed := attempts.begin(ledger, taken, worker_id, runner_job_id))
+
+
+def give_back(ledger: Ledger, attempt_ids: Sequence[int]) -> None:
+    """Queue again the rollouts of a dequeue that did not reach its caller."""
+    claimed = RolloutAttempt.objects.filter(pk__in=list(attempt_ids)).order_by("pk")
+    found = list(claimed.values_list("rollout__public_id", "public_id"))
+    ledger.read_rollouts(rollout_id for rollout_id, _ in found)
+    for rollout_id, attempt_id in found:
+        if attempt := ledger.find_attempt(rollout_id, attempt_id):
+            attempts.give_back(ledger, ledger.rollout(rollout_id), attempt)
 
 
 def start_rollout(ledger: Ledger, wanted: Columns, worker_id: str | None, runner_job_id: int | None) -> Attempted:

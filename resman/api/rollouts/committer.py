@@ -10,21 +10,23 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from django.db import connection
+from starlette.requests import ClientDisconnect
 
 from jobs.rollouts import batches
 from jobs.rollouts.batches import Change, Result
 from jobs.rollouts.errors import StoreBusyError
-from jobs.rollouts.ledger import LONGEST_WAIT_SECONDS
+from jobs.rollouts.ledger import Ledger
 from jobs.workspaces.files import UnavailableError
 from resman.api.rollouts.routing import Call
 from resman.api.sharing import callers
 from resman.api.sharing.shares import Shares
+from resman.api.streaming.bridge import until_client_leaves
 from resman.api.streaming.threads import DatabaseThreads
 from resman.postgresql.base import note_transfer
 
@@ -33,7 +35,6 @@ ROW_WEIGHT = 2 * 1024
 SMALL_WEIGHT = 256 * ROW_WEIGHT  # also the most in one batch
 TOTAL_WEIGHT, USER_WEIGHT = 24 * SMALL_WEIGHT, 8 * SMALL_WEIGHT  # of small writes that are parsed and not committed
 MOST_WAITING = 4096  # of one user, for each thread
-WAIT_SECONDS = 25  # the client gives up after 30
 # Another web process may have a store for seconds, and the thread of small writes must not wait for that.
 LOCK_SECONDS, PAUSE_SECONDS = 0.02, 0.1
 
@@ -62,35 +63,50 @@ class Committer:
         weight = max(weight, len(call.body), ROW_WEIGHT)
         if weight > SMALL_WEIGHT:
             return await self._commit_large(call, prepare)
-        async with self._small.hold(callers.current(), weight, seconds=WAIT_SECONDS):
+        async with self._small.hold(callers.current(), weight, seconds=call.gives_up_at - time.monotonic()):
             change = prepare()
             if (weight := max(weight, change.rows * ROW_WEIGHT)) <= SMALL_WEIGHT:
-                return _unless_failed(await self._gather(call.store_id, change, weight))
+                return _unless_failed(await self._gather(call, change, weight))
         del change  # parsed, it may take far more memory than its body while it waits
         return await self._commit_large(call, prepare)
 
     async def _commit_large(self, call: Call, prepare: Callable[[], Change[Result]]) -> Result:
+        """Nothing is stored for a client who leaves before the commit, since it will send the write again."""
+
+        def apply(change: Change[Result], ledger: Ledger) -> Result:
+            result = change.apply(ledger)
+            ledger.flush()
+            if leaving.done():
+                raise ClientDisconnect
+            return result
+
         def commit(change: Change[Result]) -> Any:
-            (outcome,) = batches.commit(call.store_id, [change])
+            (outcome,) = batches.commit(call.store_id, [replace(change, apply=partial(apply, change))])
             note_transfer(max(len(call.body), change.size))
             return outcome
 
-        async with self._large.hold(callers.current(), seconds=WAIT_SECONDS):
-            change = await self._large_thread.run(prepare)
-            async with self._lock_of(call.store_id):
-                return _unless_failed(await self._large_thread.run(partial(commit, change)))
+        leaving = asyncio.create_task(until_client_leaves(call.request))
+        try:
+            async with self._large.hold(callers.current(), seconds=call.gives_up_at - time.monotonic()):
+                if leaving.done():
+                    raise ClientDisconnect
+                change = await self._large_thread.run(prepare)
+                async with self._lock_of(call.store_id):
+                    return _unless_failed(await self._large_thread.run(partial(commit, change)))
+        finally:
+            leaving.cancel()
 
     def _lock_of(self, store_id: int) -> asyncio.Lock:
         """A store's transactions wait here, where that holds no thread."""
         return self._store_locks.setdefault(store_id, asyncio.Lock())
 
-    def _gather(self, store_id: int, change: Change[Any], weight: int) -> asyncio.Future[Any]:
-        if store_id not in self._gathered:
+    def _gather(self, call: Call, change: Change[Any], weight: int) -> asyncio.Future[Any]:
+        if (store_id := call.store_id) not in self._gathered:
             self._gathered[store_id] = deque()
             task = asyncio.create_task(self._drain(store_id), context=Context())  # it is no one request's
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        write = Write(change, weight, time.monotonic() + LONGEST_WAIT_SECONDS, asyncio.Future())
+        write = Write(change, weight, call.gives_up_at, asyncio.Future())
         self._gathered[store_id].append(write)
         return write.outcome
 

@@ -1,9 +1,10 @@
 """Serves the protocol's operations under /v1 and /stores/{name}/v1, without Django's middleware or threads."""
 
 import re
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
@@ -23,6 +24,12 @@ from resman.api.sharing import callers
 from resman.api.sharing.bodies import Bodies
 
 MOUNT = re.compile(r"(?:/stores/(?P<store>[^/]+))?(?P<path>/v1/.*)", re.DOTALL)
+# All of a request's waits together. After 30 s the client gives up and repeats a write, so it must be answered by then.
+WAIT_SECONDS = 20
+
+
+def _deadline() -> float:
+    return time.monotonic() + WAIT_SECONDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +43,7 @@ class Call:
     path: dict[str, str]
     body: bytes
     may_write: bool = False
+    gives_up_at: float = field(default_factory=_deadline)  # by `time.monotonic`: it then waits for no more turns
 
     def json(self) -> Any:
         return read_json(self.body)
@@ -107,10 +115,14 @@ class StoreRoutes:
         self, operation: Operation, request: Request, store_name: str, path: dict[str, str], until_sent: AsyncExitStack
     ) -> ASGIApp:
         """The token comes first, so that a stranger cannot make us hold a body."""
+        gives_up_at = _deadline()
         admitted = await admit(request, store_name)
         if operation.needs is Needs.WRITING and not admitted.may_write:
             raise ForbiddenError("This token may read the store, but not write to it.")
         until_sent.enter_context(callers.serving(admitted.user_id))
-        body = await until_sent.enter_async_context(self._bodies.read(request.scope, request.receive, MAX_BODY_BYTES))
-        call = Call(request, store_name, admitted.store_id, admitted.runner_job_id, path, body, admitted.may_write)
+        reading = self._bodies.read(request.scope, request.receive, MAX_BODY_BYTES, WAIT_SECONDS)
+        body = await until_sent.enter_async_context(reading)
+        call = Call(
+            request, store_name, admitted.store_id, admitted.runner_job_id, path, body, admitted.may_write, gives_up_at
+        )
         return await operation.handle(call)

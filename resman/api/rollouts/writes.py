@@ -5,12 +5,13 @@ alters the same rows.
 """
 
 import time
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterator, MutableSequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from jobs.errors import DomainError
 from jobs.rollouts import attempts, documents, spans, work
@@ -20,6 +21,7 @@ from resman.api.errors import InvalidRequestError
 from resman.api.parsing import parse
 from resman.api.rollouts import rendering
 from resman.api.rollouts import write_shapes as shapes
+from resman.api.rollouts.claims import ClaimsReply
 from resman.api.rollouts.committer import ROW_WEIGHT, Committer
 from resman.api.rollouts.replies import Replies, packed_array
 from resman.api.rollouts.routing import Call, Needs, Operation
@@ -39,14 +41,18 @@ def enqueue(call: Call) -> Change[Reply]:
     return Change(apply, rows=len(wanted))
 
 
-def dequeue(call: Call) -> Change[Reply]:
+def dequeue(call: Call, attempt_ids: MutableSequence[int] | None = None) -> Change[Reply]:
+    """It notes in `attempt_ids` the attempts that it begins."""
     body = call.parse(shapes.Dequeue, optional=True)
+    begun = [] if attempt_ids is None else attempt_ids
 
-    def apply(ledger: Ledger) -> Reply:
-        slices = work.dequeue_in_slices(ledger, body.limit, body.worker_id, call.runner_job_id)
-        return packed_array((rendering.rollout(*attempted) for attempted in claimed) for claimed in slices)
+    def slices(ledger: Ledger) -> Iterator[list[str]]:
+        del begun[:]  # those of a transaction that was undone
+        for claimed in work.dequeue_in_slices(ledger, body.limit, body.worker_id, call.runner_job_id):
+            begun.extend(attempt.pk for _, attempt in claimed)
+            yield [rendering.rollout(*attempted) for attempted in claimed]
 
-    return Change(apply, rows=body.limit)
+    return Change(lambda ledger: packed_array(slices(ledger)), rows=body.limit)
 
 
 def start_rollout(call: Call) -> Change[Reply]:
@@ -140,10 +146,17 @@ class Writes:
             for prepare, (path, status) in ROUTES.items()
         ]
 
-    async def _serve(self, prepare: Prepare, status: int, call: Call) -> Response:
+    async def _serve(self, prepare: Prepare, status: int, call: Call) -> ASGIApp:
+        if prepare is dequeue:
+            return await self._dequeue(call, status)
         rows = call.body.count(b'"input"') if prepare is enqueue else 0  # a guess, made without parsing
         reply = await self._committer.commit(call, partial(prepare, call), rows * ROW_WEIGHT)
         return self._replies.written(reply, status)
+
+    async def _dequeue(self, call: Call, status: int) -> ASGIApp:
+        attempt_ids = array("q")
+        reply = self._replies.written(await self._committer.commit(call, partial(dequeue, call, attempt_ids)), status)
+        return ClaimsReply(reply, self._committer, call, attempt_ids) if attempt_ids else reply
 
 
 def _wanted_rollouts(call: Call) -> list[work.Columns]:

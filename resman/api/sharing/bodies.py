@@ -37,7 +37,9 @@ class Bodies:
         self._strangers = Shares(STRANGERS_BYTES, ADDRESS_BYTES, most_waiting=ADDRESS_WAITING)
 
     @asynccontextmanager
-    async def read(self, scope: Scope, receive: Receive, limit: int) -> AsyncIterator[bytes]:
+    async def read(
+        self, scope: Scope, receive: Receive, limit: int, wait_seconds: float | None = None
+    ) -> AsyncIterator[bytes]:
         """The body, which counts against the current caller's share until the block ends.
 
         Raises `ClientDisconnect`, or what `resman.api.errors.reply_to` words as 408, 413 or 429.
@@ -48,7 +50,7 @@ class Bodies:
         # All of it is set aside first: bodies that were each half read could wait for one another for ever.
         if (reserved := announced_size(scope, limit)) > limit:
             raise _too_large(limit)
-        await shares.take(caller, reserved, seconds=WAIT_SECONDS)
+        await shares.take(caller, reserved, seconds=wait_seconds or WAIT_SECONDS)
         try:
             body = await _receive_all(receive, reserved)
             shares.give_back(caller, reserved - len(body))

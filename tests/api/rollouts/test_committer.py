@@ -7,6 +7,7 @@ from threading import Event
 
 import pytest
 from django.db import transaction
+from starlette.requests import Request
 
 from jobs.models import Store
 from jobs.rollouts import batches, work
@@ -25,11 +26,11 @@ LARGE = committer.SMALL_WEIGHT + 1
 
 @pytest.fixture
 def committed(monkeypatch):
-    """What a stand-in for the database was given. A change's `apply` is its name and its outcome."""
+    """What a stand-in for the database was given. A change's one rollout id is its name and its outcome."""
     noted = []
 
     def stand_in_commit(store_id, changes, *_):
-        noted.append((store_id, names := [change.apply for change in changes]))
+        noted.append((store_id, names := [change.rollout_ids[0] for change in changes]))
         return names
 
     monkeypatch.setattr(batches, "commit", stand_in_commit)
@@ -41,7 +42,8 @@ def at_once(*writes):
 
     async def write(writer, name, user, store_id, weight):
         with callers.serving(user):
-            return await writer.commit(Call(None, "", store_id, None, {}, b""), lambda: Change(name), weight)
+            call = Call(Request({"type": "http"}, asyncio.Future), "", store_id, None, {}, b"")
+            return await writer.commit(call, lambda: Change(pytest.fail, [name]), weight)
 
     async def run():
         writer = committer.Committer()
