@@ -1,4 +1,6 @@
+import logging
 from typing import Any
+from weakref import WeakSet
 
 import psycopg
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -12,6 +14,8 @@ MOST_BUFFERED_BYTES = 2 * 1024**2
 # Estimated costs grow with the tables, until PostgreSQL spends longer compiling a query than running it. And the rows
 # that resman reads are recent, so in memory: at the price of a disk's seek, a scan of the history looks cheaper.
 PLANNER_SETTINGS = "SET jit = off; SET random_page_cost = 1.1"
+
+_closed_on_purpose: WeakSet[psycopg.Connection[Any]] = WeakSet()
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -45,6 +49,20 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
 
 def note_transfer(size: int) -> None:
-    """libpq's buffers never shrink, so this thread's connection is not used again if it carried a very large value."""
-    if size > MOST_BUFFERED_BYTES and (raw := connections[DEFAULT_DB_ALIAS].connection) is not None:
-        raw._expire_at = 0.0  # the pool has no public way to replace just one without a warning
+    """libpq's buffers never shrink, so this thread's connection is replaced if it carried a very large value.
+
+    Call it outside any transaction.
+    """
+    wrapper = connections[DEFAULT_DB_ALIAS]
+    if size > MOST_BUFFERED_BYTES and (raw := wrapper.connection) is not None:
+        _closed_on_purpose.add(raw)
+        raw.close()
+        wrapper.close()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The pool warns of each connection that comes back closed."""
+    return not any(isinstance(each, psycopg.Connection) and each in _closed_on_purpose for each in record.args or ())
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_news)

@@ -16,7 +16,6 @@ from resman.api.streaming.threads import DatabaseThreads
 from resman.postgresql import base
 from tests.support.store_client import AWKWARD
 from tests.support.store_writes import Writer, span_of
-from tests.support.waiting import wait_for
 
 MIB = 1024**2
 LARGE = {"text": f"{AWKWARD}{references.MARK}jobs_rollout input 1 1{references.MARK}" + "é" * replies.SMALL_BYTES}
@@ -138,7 +137,7 @@ def test_readers_who_stall_hold_only_their_user_s_share_until_they_are_cut_off(m
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_connection_that_carried_a_very_large_value_leaves_the_pool():
+def test_a_connection_that_carried_a_very_large_value_leaves_the_pool(caplog):
     def after_carrying(size):
         connection.ensure_connection()
         raw = connection.connection
@@ -147,5 +146,5 @@ def test_a_connection_that_carried_a_very_large_value_leaves_the_pool():
         return raw
 
     assert not after_carrying(MIB).closed
-    raw = after_carrying(16 * MIB)
-    wait_for(lambda: raw.closed, "the pool to close it")
+    assert all(after_carrying(16 * MIB).closed for _ in range(connection.pool.max_size + 1))
+    assert not caplog.records
