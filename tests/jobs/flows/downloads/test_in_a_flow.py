@@ -10,7 +10,7 @@ from jobs import control
 from jobs.flows.downloads.cache import evict_idle
 from jobs.models import Download, Workspace
 from tests.support.engine import await_job
-from tests.support.flows import attempt_of, await_op, flow_queue, make_flow, op_output, run_op
+from tests.support.flows import attempt_of, await_op, flow_queue, make_flow, op_output, operation_of, run_op, volume_op
 from tests.support.records import make_user
 from tests.support.waiting import wait_for
 from tests.support.workspaces import new_storage
@@ -74,12 +74,17 @@ def test_a_full_cache_evicts_a_copy_that_an_ended_container_has(hub, docker_lab,
 
     def read(name):
         resource = BUCKET | {"url": f"s3://bucket/{name}"}
-        return await_job(make_flow(queue, run_op("op", "cat /data/a", resources=[resource])))
+        mounts = {"resources": [resource], "volumes": [{"name": "own", "dest": "/own"}]}
+        op = run_op("op", "tee /own/a </data/a", results={"word": r"\w+"}, **mounts)
+        return await_job(make_flow(queue, volume_op("make", "own"), op))
 
-    first, volume = read("old"), Workspace.objects.get().name
+    first, volume = read("old"), Download.objects.get().workspace.name
     assert op_output(read("new"), "op") == b"new\n"
     wait_for(lambda: not docker_lab.client.volumes.list(filters={"name": volume}), "the old volume to go")
-    assert op_output(first, "op") == b"old\n"
+    assert (op_output(first, "op"), operation_of(first, "op").results) == (b"old\n", {"word": ["old"]})
+    own = Workspace.objects.get(made_by=first.pk, remove_requested=False).name
+    kept = docker_lab.client.containers.run(docker_lab.image, "cat /own/a", volumes=[f"{own}:/own"], remove=True)
+    assert kept == b"old\n"
 
 
 def test_a_download_that_breaks_off_fails_its_op_alone(hub, docker_plugin, crew):
