@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Count, Q, QuerySet, Sum
-from django.db.models.functions import Now
+from django.db.models import BinaryField, Count, Q, QuerySet, Sum
+from django.db.models.functions import Length, Now, Substr
 
 from jobs import hints, sql
 from jobs.database import bounded_transaction
@@ -15,8 +15,8 @@ from jobs.errors import ConflictError, DomainError
 from jobs.execution.health import working_engines
 from jobs.models import Job, Transfer, TransferBlock, Workspace
 from jobs.workspaces import uploads
-from jobs.workspaces.relay import SILENCE_SECONDS, State, discard, read_block
-from plugins.workspaces import FileInfo, NoSuchFileError, NotAFileError
+from jobs.workspaces.relay import SILENCE_SECONDS, State, discard
+from plugins.workspaces import BLOCK_BYTES, FileInfo, NoSuchFileError, NotAFileError
 
 MAX_FILE_BYTES = 1024**3
 MAX_HELD_BYTES = 4 * 1024**3  # of one workspace's uploads in the database
@@ -192,7 +192,7 @@ class Download(Errand):
     def __init__(self, job: Job, path: str) -> None:
         super().__init__(job)
         self._size: int | None = None
-        self._offset = 0
+        self._offset = self._block_offset = 0
         with transaction.atomic():
             if self._lock_workspace().ready:
                 self._ask(Transfer.Kind.DOWNLOAD, path)
@@ -210,14 +210,19 @@ class Download(Errand):
         self._size = self._look().size
         return self._size
 
-    def read(self) -> bytes | None:
-        """The next block, if it has come."""
-        assert self._transfer_id
-        block = read_block(self._look(self._offset).content_id, self._offset)
-        if block and not self._is_staged:  # which makes room for the worker's next
-            TransferBlock.objects.filter(transfer=self._transfer_id, offset=self._offset).delete()
-        self._offset += len(block)
-        return block or None
+    def read(self, most: int = 2 * BLOCK_BYTES) -> bytes | None:
+        """The next bytes, if they have come."""
+        block = TransferBlock.objects.filter(transfer=self._look(self._offset).content_id, offset=self._block_offset)
+        wanted = Substr("data", self._offset - self._block_offset + 1, most, output_field=BinaryField())
+        if (found := block.values_list(wanted, Length("data")).first()) is None:
+            return None
+        data, length = found
+        self._offset += len(data)
+        if self._offset == self._block_offset + length:
+            self._block_offset = self._offset
+            if not self._is_staged:  # which makes room for the worker's next
+                block.delete()
+        return bytes(data)
 
 
 class Listing(Errand):

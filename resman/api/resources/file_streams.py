@@ -17,6 +17,8 @@ from jobs.workspaces.relay import pauses
 from plugins.workspaces import BLOCK_BYTES
 from resman.api.errors import DATABASE_ERRORS, refusal, reply_to
 from resman.api.resources import files
+from resman.api.sharing import callers
+from resman.api.sharing.shares import Shares
 from resman.api.streaming.bridge import BODY_SILENCE_SECONDS, Stream, django_request, starlette_response
 from resman.api.streaming.threads import DatabaseThreads
 
@@ -26,6 +28,9 @@ Handler = Callable[[Request, HttpRequest], Awaitable[Response]]
 FLUSH_SECONDS = 20  # storing a block also shows that a slow upload is alive
 GATHERED_BYTES = 16 * BLOCK_BYTES  # of all uploads: the more there are, the smaller their blocks
 LEAST_BLOCK_BYTES = 32 * 1024
+# What is read for a slow reader stays in memory, so only this many downloads read whole blocks, and the rest pieces.
+WHOLE_READERS, USER_WHOLE_READERS = 16, 8
+PIECE_BYTES = 64 * 1024
 
 
 class FilePathConvertor(PathConvertor):
@@ -39,6 +44,7 @@ class FileStreams:
     def __init__(self, threads: DatabaseThreads) -> None:
         self._threads = threads
         self._receiving = 0
+        self._whole_readers = Shares(WHOLE_READERS, USER_WHOLE_READERS)
 
     def routes(self, base: str) -> list[Route]:
         """They read their own bodies."""
@@ -68,9 +74,12 @@ class FileStreams:
         return Stream(self._blocks(download), headers)
 
     async def _blocks(self, download: Download) -> AsyncGenerator[bytes, None]:
-        async with self._closing(download):
+        caller, reads_whole = callers.current(), False
+        async with self._closing(download) as stack:
             while not download.finished:
-                yield await self._await(download.read)
+                if not reads_whole and (reads_whole := self._whole_readers.try_take(caller)):
+                    stack.callback(self._whole_readers.give_back, caller)
+                yield await self._await(download.read if reads_whole else partial(download.read, PIECE_BYTES))
 
     async def _upload(self, request: Request, asked: HttpRequest) -> Response:
         upload = await self._threads.run(

@@ -46,10 +46,7 @@ class Shares:
 
     async def take(self, caller: Hashable, amount: int = 1, *, seconds: float | None = None) -> None:
         """Raises `BusyError` after waiting for `seconds`, or at once if the caller has `most_waiting` in line."""
-        if not amount:
-            return
-        if caller not in self._lines and self._fits(caller, amount):
-            self._lend(caller, amount)
+        if not amount or self.try_take(caller, amount):
             return
         if self._most_waiting is not None and self.waiting(caller) >= self._most_waiting:
             raise BusyError
@@ -64,6 +61,13 @@ class Shares:
         except asyncio.CancelledError:
             self._withdraw(caller, waiter)
             raise
+
+    def try_take(self, caller: Hashable, amount: int = 1) -> bool:
+        """False if the caller would have to wait."""
+        if caller in self._lines or not self._fits(caller, amount):
+            return False
+        self._lend(caller, amount)
+        return True
 
     def give_back(self, caller: Hashable, amount: int = 1) -> None:
         self._lend(caller, -amount)

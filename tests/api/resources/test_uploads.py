@@ -1,8 +1,14 @@
-"""What bounds uploads over HTTP, in the database and in memory."""
+"""What bounds uploads and downloads over HTTP, in the database and in memory."""
+
+import random
+from collections import defaultdict
+from contextlib import ExitStack
 
 import pytest
 
 from jobs.models import Transfer, TransferBlock
+from jobs.workspaces.files import Download
+from plugins.workspaces import BLOCK_BYTES
 from resman.api.resources import file_streams
 from tests.support.records import make_job
 from tests.support.waiting import wait_for
@@ -37,3 +43,26 @@ def test_uploads_in_parallel_gather_smaller_blocks(http, monkeypatch):
 
     put("first", lambda: b"12345678", lambda: once_a_block_of("first", second))
     assert http.get(f"/jobs/{job.pk}/files/second").content == b"12345"
+
+
+def test_downloads_past_a_user_s_share_are_read_in_pieces(http, monkeypatch):
+    job, data, sizes = make_job(workspace=True), random.randbytes(24 * BLOCK_BYTES), defaultdict(set)
+    small, read = data[: 2 * BLOCK_BYTES + 5], Download.read
+    for name, content in (("large", data), ("small", small)):
+        http.put(f"/jobs/{job.pk}/files/{name}", content=content).raise_for_status()
+
+    def noting(download, *most):
+        sizes[download].add(len(piece := read(download, *most)))
+        return piece
+
+    def largest_read_of_small():
+        assert http.get(f"/jobs/{job.pk}/files/small").content == small
+        return max(list(sizes.values())[-1])
+
+    monkeypatch.setattr(Download, "read", noting)
+    with ExitStack() as slow_readers:
+        for _ in range(file_streams.USER_WHOLE_READERS):
+            slow_readers.enter_context(http.stream("GET", f"/jobs/{job.pk}/files/large"))
+        wait_for(lambda: len(sizes) == file_streams.USER_WHOLE_READERS, "each to have begun")
+        assert largest_read_of_small() == file_streams.PIECE_BYTES
+    wait_for(lambda: largest_read_of_small() >= BLOCK_BYTES, "their share to come back")
