@@ -10,7 +10,7 @@ x-resman: &resman
   <<: *service
   image: ${RESMAN_IMAGE:-resman:local}
   env_file: .env # so any setting of docs/configuration.md can go there
-  environment:
+  environment: &settings
     RESMAN_DATABASE_URL: postgresql://resman:${POSTGRES_PASSWORD:?run compose-env to write .env}@postgres/resman
     RESMAN_REDIS_URL: redis://:${REDIS_PASSWORD:?run compose-env to write .env}@redis/0
     RESMAN_SECRET_KEY: ${RESMAN_SECRET_KEY:?run compose-env to write .env}
@@ -68,6 +68,11 @@ services:
   web:
     <<: *resman
     command: [web, --host, 0.0.0.0, --port, "8000"]
+    # Web only asks how full this disk is, so that uploads leave room on it. Its user may not open the folder.
+    volumes: ["postgres:/database:ro"]
+    environment:
+      <<: *settings
+      RESMAN_DATABASE_DIR: /database
     ports: ["${RESMAN_PUBLISH:-127.0.0.1:8000}:8000"]
     healthcheck:
       <<: *health

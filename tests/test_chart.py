@@ -106,6 +106,12 @@ def test_rendering_again_replaces_no_pod():
     assert Rendered().pods == Rendered().pods
 
 
+def test_a_user_s_uploads_start_with_little_room_on_a_disk_that_web_cannot_see():
+    name = "RESMAN_UPLOAD_BYTES_PER_USER"
+    assert Rendered(settings={"RESMAN_LOG_LEVEL": "DEBUG"}).env("web")[name] == str(5 * 1024**3)
+    assert Rendered(settings={name: 50 * 1024**3}).env("web")[name] == str(50 * 1024**3)
+
+
 def test_settings_arrive_as_written():
     settings = {"RESMAN_LOG_LIMIT_BYTES": 16777216, "RESMAN_HTTPS": True, "RESMAN_PROCESS_DIR": "/a/$(B)"}
     env = Rendered(settings=settings).env("worker")

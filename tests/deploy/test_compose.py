@@ -125,7 +125,7 @@ def test_jobs_run_and_outlive_a_restart(job_name, lab_deployment, docker_lab):
     origin = lab_deployment.up(workers=2)
     assert [worker.health for worker in lab_deployment.containers("worker")] == ["healthy"] * 2
     probe = httpx.get(f"{origin}/readyz", trust_env=False).json()
-    assert probe == {"status": "ok", "database": "ok", "redis": "ok", "workers": 2}
+    assert probe == {"status": "ok", "database": "ok", "redis": "ok", "workers": 2, "disk": "ok"}
     for page in ("/admin/login/", "/static/admin/css/base.css"):
         assert httpx.get(origin + page, trust_env=False).status_code == 200
 

@@ -17,7 +17,9 @@ allowedHosts: []
 clusterDomain: cluster.local
 # Other variables of docs/configuration.md, such as RESMAN_LOG_LEVEL: DEBUG.
 # With RESMAN_OIDC_ISSUER, also give RESMAN_OIDC_ALLOWED_GROUPS, or RESMAN_OIDC_REQUIRED_CLAIMS as a map.
-settings: {}
+settings:
+  # Web cannot see how full your database's disk is, so this starts low: 5 GiB. Raise it to fit the disk.
+  RESMAN_UPLOAD_BYTES_PER_USER: "5368709120"
 
 # For web, workers and the migration, as in a Pod.
 extraEnv: []
