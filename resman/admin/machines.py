@@ -28,6 +28,7 @@ from jobs.models import (
 )
 from resman.admin import display
 from resman.admin.base import AdministratorsAdmin, ReadOnlyAdmin
+from resman.admin.console import charts
 
 
 @admin.register(Worker)
@@ -133,9 +134,13 @@ class WorkspaceAdmin(ReadOnlyAdmin):
 
 @admin.register(Download)
 class DownloadAdmin(AdministratorsAdmin):
-    list_display = fields = ("source", "workspace", "size", "used_at", "keep")
+    list_display = fields = ("source", "workspace", "readable_size", "used_at", "keep")
     list_select_related = ("workspace",)
     ordering = ("-used_at",)
+
+    @admin.display(description="size", ordering="size")
+    def readable_size(self, download: Download) -> str:
+        return charts.size(download.size)
 
 
 @admin.register(Transfer)
