@@ -8,6 +8,9 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from typing import Any
 
+from django.db.models import QuerySet
+from django.db.models.expressions import RawSQL
+
 from jobs import sql
 from jobs.models import Queue
 from jobs.models.grant import ALLOWANCE_FIELDS
@@ -25,6 +28,11 @@ GIVEN = f"""
 """
 
 
+def annotated(queues: QuerySet[Queue]) -> QuerySet[Queue]:
+    """With `has_allowances`, which saves `for_owners` its query where no grant gives a figure."""
+    return queues.annotate(has_allowances=RawSQL(ANY_IN_QUEUE_SQL, ()))
+
+
 def for_owner(queue: Queue, owner_id: int) -> Queue:
     """The queue as it applies to that owner. It may be a copy with their figures in its fields, so never save it."""
     return for_owners(queue, [owner_id]).get(owner_id, queue)
@@ -32,6 +40,8 @@ def for_owner(queue: Queue, owner_id: int) -> Queue:
 
 def for_owners(queue: Queue, owner_ids: Collection[int]) -> dict[int, Queue]:
     """Such a copy for each of them to whom a grant gives any figure."""
+    if not owner_ids or not getattr(queue, "has_allowances", True):
+        return {}
     given: defaultdict[int, dict[bool, list[Any]]] = defaultdict(lambda: {True: [], False: []})
     for owner_id, is_own, *values in sql.run(GIVEN, queue=queue.pk, owners=sql.id_array(owner_ids)):
         given[owner_id][is_own].append(values)

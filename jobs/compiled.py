@@ -24,7 +24,7 @@ def parameter(name: str) -> Any:
 
 
 class Lookup(Generic[Row]):
-    """Reads whole rows, and with them the one relation that `joined` names. `suffix` may ask for a lock."""
+    """Reads whole rows, their annotations, and the one relation that `joined` names. `suffix` may ask for a lock."""
 
     def __init__(self, rows: QuerySet[Row], *, joined: str = "", suffix: str = "") -> None:
         self._rows, self._joined, self._suffix = rows.select_related(joined) if joined else rows, joined, suffix
@@ -36,6 +36,9 @@ class Lookup(Generic[Row]):
             return None
         model, width = self._rows.model, len(self._columns)
         row = model.from_db(connection.alias, self._columns, found[0][:width])
+        for name in self._rows.query.annotation_select:
+            setattr(row, name, found[0][width])
+            width += 1
         if self._joined:
             other: Any = model._meta.get_field(self._joined).related_model
             setattr(row, self._joined, other.from_db(connection.alias, sql.columns_of(other), found[0][width:]))

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from django.db.models import Model, QuerySet
 
+from jobs import allowances
 from jobs.compiled import Lookup, parameter
 from jobs.errors import InvalidError
 from jobs.limits import MAX_ID
@@ -35,4 +36,5 @@ def hold(model: type[Referred], pk: int | None, field: str) -> Referred:
 
 @cache
 def _held_by_id(model: Any) -> Lookup[Any]:
-    return Lookup(model.objects.current().filter(pk=parameter("pk")), suffix="FOR KEY SHARE")
+    rows = model.objects.current().filter(pk=parameter("pk"))
+    return Lookup(allowances.annotated(rows) if model is Queue else rows, suffix="FOR KEY SHARE")

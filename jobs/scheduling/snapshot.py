@@ -96,11 +96,9 @@ def read_queues(queue_ids: Collection[int], owner_ids: Collection[int] = ()) -> 
     """With what grants give to those owners."""
     views = {}
     for queue in QUEUES.where("id = ANY(%(ids)s::bigint[])", ids=sql.id_array(queue_ids)):
-        views[queue.pk] = view_of(queue)
-        if owner_ids and vars(queue)["has_allowances"]:
-            theirs = {pk: view_of(each) for pk, each in allowances.for_owners(queue, owner_ids).items()}
-            granted = {pk: (view.owner_limits, view.owner_budget) for pk, view in theirs.items()}
-            views[queue.pk] = replace(views[queue.pk], granted=granted)
+        theirs = {pk: view_of(each) for pk, each in allowances.for_owners(queue, owner_ids).items()}
+        granted = {pk: (view.owner_limits, view.owner_budget) for pk, view in theirs.items()}
+        views[queue.pk] = replace(view_of(queue), granted=granted) if granted else view_of(queue)
     return views
 
 

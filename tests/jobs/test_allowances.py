@@ -177,3 +177,17 @@ def test_grants_without_figures_cost_a_pass_no_query():
     assert queries() == usual
     granted(queue, owner, **{INSTANCES: 1})
     assert queries() == usual + 1
+
+
+def test_grants_without_figures_cost_a_submission_no_query():
+    queue = queue_with()
+    make_job(owner := granted(queue), queue)
+
+    def queries():
+        with CaptureQueriesContext(connection) as made:
+            make_job(owner, queue)
+        return len(made)
+
+    usual = queries()
+    granted(queue, **{INSTANCES: 1})
+    assert queries() == usual + 1
