@@ -20,6 +20,7 @@ from plugins.errors import RefusedError
 
 Result = Literal["created", "changed", "unchanged"]
 HIDDEN = "(hidden)"
+RESTRICTS = "Queue {} becomes restricted by its first grant. To keep it open, declare it with `access: open`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome
     limits.check_json(document)
     entries, problems = read_entries(document)
     grants = read_grants(document, problems)
+    declared_open = {entry.key[0] for entry in entries if entry.fields.get("access") == QueueAccess.OPEN}
     outcomes = []
     unstored = {(entry.kind.model, entry.key) for entry in entries}
     with transaction.atomic():
@@ -68,12 +70,12 @@ def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome
         for path, grant in grants.items():
             if len(problems) < limits.MAX_PROBLEMS and (Queue, (grant["queue"],)) not in unstored:
                 try:
-                    outcomes.append(_apply_grant(grant))
+                    outcomes.append(_apply_grant(grant, declared_open))
                 except InvalidError as error:
                     problems += under(path, error.problems)
         if problems:
             raise InvalidError(problems)
-        _keep_open(entries)
+        _keep_open(declared_open)
         transaction.set_rollback(dry_run)
     return outcomes
 
@@ -100,16 +102,16 @@ def _apply_entry(entry: Entry, unstored: set[tuple[type[Record], Key]]) -> Outco
     return Outcome(str(kind.model._meta.verbose_name), str(record), result, changes, warnings)
 
 
-def _apply_grant(grant: DeclaredGrant) -> Outcome:
-    before, after = store_grant(grant)
+def _apply_grant(grant: DeclaredGrant, declared_open: set[str]) -> Outcome:
+    before, after, restricts = store_grant(grant)
     changes = list(_changes(before or {}, after))
     result: Result = "created" if before is None else "changed" if changes else "unchanged"
-    return Outcome("grant", name_of_grant(grant), result, changes, [])
+    warnings = [RESTRICTS.format(grant["queue"])] if restricts and grant["queue"] not in declared_open else []
+    return Outcome("grant", name_of_grant(grant), result, changes, warnings)
 
 
-def _keep_open(entries: list[Entry]) -> None:
+def _keep_open(names: set[str]) -> None:
     """A first grant restricts its queue, unless the same document says that the queue is open."""
-    names = [entry.key[0] for entry in entries if entry.fields.get("access") == QueueAccess.OPEN]
     for queue in Queue.objects.current().filter(name__in=names, access=QueueAccess.RESTRICTED):
         queue.access = QueueAccess.OPEN
         catalogue.save(queue)

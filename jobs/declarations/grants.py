@@ -38,16 +38,17 @@ def name_of_grant(declared: DeclaredGrant) -> str:
     return f"for {grantee} on {declared['queue']}"
 
 
-def store_grant(declared: DeclaredGrant) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    """Return its terms before, if it existed, and after. A figure that is left out is cleared."""
+def store_grant(declared: DeclaredGrant) -> tuple[dict[str, Any] | None, dict[str, Any], bool]:
+    """Return its terms before, if any, and after, and whether it restricted its queue. A figure left out is cleared."""
     queue = catalogue.locked(lambda: Queue.objects.current().filter(name=declared["queue"]).first())
     if queue is None:
         raise InvalidError.at("queue", message=f"There is no queue named {declared['queue']}")
     user, group = grants.grantee_named(declared.get("user"), declared.get("group"))
     stored = queue.grants.filter(user=user, group=group).first()
     figures = {name: declared.get(name) for name in ALLOWANCE_FIELDS}
+    access = queue.access
     given = grants.give(queue, declared["role"], user=user, group=group, **figures)
-    return _terms(stored) if stored else None, _terms(given)
+    return _terms(stored) if stored else None, _terms(given), given.queue.access != access
 
 
 def export_grants() -> list[dict[str, Any]]:

@@ -128,3 +128,23 @@ def test_the_admin_edits_a_grants_figures(admin_client, client, queue, user):
     assert client.post(page, form).status_code == 404
     assert "8 CPU, 3 live replicas, 50 GPU-hours a month" in admin_client.post(page, form, follow=True).text
     assert Grant.objects.values(*FIGURES).get(user=user) == FIGURES
+
+
+@pytest.mark.parametrize("more", [{}, {"grants": []}, {"grants": None}])
+def test_a_document_without_grants_leaves_them_and_the_restriction(admin, queue, user, more):
+    grants.give(queue, "submitter", user=user, **FIGURES)
+    exported = ok(admin.get("/export"))
+    ok(admin.post("/apply", {"queues": [{"name": "gpu", "plugin": queue.plugin.name}], **more}))
+    assert ok(admin.get("/export"))["grants"] == exported["grants"] != []
+    assert Queue.objects.get().access == "restricted"
+
+
+@pytest.mark.parametrize("access", [None, "open", "restricted"])
+def test_a_document_says_when_its_grant_restricts_a_queue_in_passing(admin, queue, user, access):
+    document = {
+        "queues": [{"name": "gpu", "plugin": queue.plugin.name, "access": access}],
+        "grants": [{"queue": "gpu", "user": who.username, "role": "submitter"} for who in (user, admin.user)],
+    }
+    _, first, second = ok(admin.post("/apply?dry_run=true", document))["records"]
+    warning = "Queue gpu becomes restricted by its first grant. To keep it open, declare it with `access: open`"
+    assert (first["warnings"], second["warnings"]) == ([] if access else [warning], [])
