@@ -62,6 +62,8 @@ MODELS = {
     **each((ADMINS, ADMINS, NOBODY, NOBODY), "auditentry identity tally download"),
     **each((ADMINS, ADMINS, ADMINS, ADMINS), "user group"),
 }
+# Where deleting differs from changing. A grant is removed on its queue's page.
+DELETES = {**each(NOBODY, "user host grant"), "signingkey": OWNER}
 PAGES = {
     **each(EVERYONE, "/admin/ /admin/password_change/ /admin/password_change/done/ /admin/jsi18n/"),
     "/admin/login/": REDIRECTS,
@@ -77,7 +79,7 @@ for name, (lists, sees, adds, changes) in MODELS.items():
     base = f"/admin/{label}/{name}/"
     PAGES |= {base: lists, f"{base}add/": adds, f"{base}{{}}/": REDIRECTS}
     PAGES |= {f"{base}{{}}/change/": sees, f"{base}{{}}/history/": ADMINS}
-    PAGES[f"{base}{{}}/delete/"] = {"user": NOBODY, "host": NOBODY, "signingkey": OWNER}.get(name, changes)
+    PAGES[f"{base}{{}}/delete/"] = DELETES.get(name, changes)
 # Patterns that stand for many paths. The walk takes one of each.
 PATTERNS = {"app_list": ("/admin/jobs/", EVERYONE), "catch_all_view": ("/admin/unknown/", (404,) * 5)}
 PATTERNS["shortcut"] = ("/admin/r/1/1/", (404,) * 5)
