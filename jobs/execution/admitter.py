@@ -33,7 +33,7 @@ class Admitter(Thread):
             began = time.monotonic()
             try:
                 with borrowed_connection():
-                    admitted = admit_waiting_jobs(at_a_glance=admitted < GLANCE)
+                    admitted = admit_waiting_jobs(at_a_glance=admitted < GLANCE, search=False)
             except Exception as error:
                 troubles.note(error)
             self._stopping.wait(pace.rest_after(began, time.monotonic()))

@@ -12,4 +12,4 @@ def admit() -> None:
     with borrowed_connection():
         hints.admission_begins()
         if not hints.offer_to_own_worker(hints.ADMISSION_TOPIC):  # a prefork child has none
-            admit_waiting_jobs()
+            admit_waiting_jobs(search=False)

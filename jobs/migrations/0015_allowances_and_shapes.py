@@ -1,6 +1,8 @@
-"""Grants carry caps and a budget, and ready jobs are indexed by their shape."""
+"""Grants carry caps and a budget, and ready jobs are indexed by their shape and by their owner's lines."""
 
 from django.db import migrations, models
+from django.db.models.expressions import RawSQL
+from django.db.models.functions import Coalesce
 
 SHAPE = """hash_array_extended(
     ARRAY[
@@ -10,11 +12,7 @@ SHAPE = """hash_array_extended(
     ]::bigint[],
     jsonb_hash_extended(resolved_requirements, 0)
 )"""
-INDEX = f"""
-    CREATE INDEX job_ready_by_shape ON jobs_job (
-        owner_id, queue_id, {SHAPE}, id, coalesce(cpu_millis, 0), coalesce(memory_bytes, 0), gpus
-    ) WHERE ready_replicas > 0
-"""
+READY = models.Q(ready_replicas__gt=0)
 
 
 class Migration(migrations.Migration):
@@ -24,5 +22,20 @@ class Migration(migrations.Migration):
         migrations.AddField("grant", "maximum_resources_per_owner", models.JSONField(blank=True, null=True)),
         migrations.AddField("grant", "maximum_worker_instances_per_owner", models.IntegerField(blank=True, null=True)),
         migrations.AddField("grant", "monthly_budget_per_owner", models.JSONField(blank=True, null=True)),
-        migrations.RunSQL(INDEX, "DROP INDEX job_ready_by_shape"),
+        migrations.AddIndex(
+            "job",
+            models.Index(
+                *("owner", "queue", RawSQL(SHAPE, ()), "id"),
+                *(Coalesce("cpu_millis", 0), Coalesce("memory_bytes", 0), "gpus"),
+                condition=READY,
+                name="job_ready_by_shape",
+            ),
+        ),
+        migrations.RemoveIndex("job", "job_ready_in_line"),
+        migrations.AddIndex(
+            "job",
+            models.Index(
+                fields=["queue", "owner", "spare", "priority", "id"], condition=READY, name="job_ready_in_line"
+            ),
+        ),
     ]

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from jobs.job_addresses import new_address
 from jobs.models.catalogue import NAME_LENGTH, Application, Queue
+from jobs.models.job_shape import shape_index
 from jobs.models.token_field import making_token
 from plugins.values import Workload
 
@@ -166,8 +167,9 @@ class Job(models.Model):
         indexes = [
             models.Index(fields=["queue", "id"], condition=READY, name="job_ready"),
             models.Index(
-                fields=["queue", "priority", "owner", "spare", "id"], condition=READY, name="job_ready_in_line"
+                fields=["queue", "owner", "spare", "priority", "id"], condition=READY, name="job_ready_in_line"
             ),
+            shape_index(condition=READY, name="job_ready_by_shape"),
             models.Index(fields=["wake_at"], condition=Q(wake_at__isnull=False), name="job_in_backoff"),
             # Not one index on status and id: for a page in order of id, the planner would pass it over for the primary
             # key, as it takes each status to be spread evenly. But the live jobs are all at one end.

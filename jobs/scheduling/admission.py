@@ -29,10 +29,11 @@ def await_admission_lock() -> None:
     sql.run(f"SELECT pg_advisory_xact_lock_shared({ADMISSION_LOCK})")
 
 
-def admit_waiting_jobs(*, at_a_glance: bool = False) -> int:
+def admit_waiting_jobs(*, at_a_glance: bool = False, search: bool = True) -> int:
     """Run a pass, and return how many jobs it admitted. What a glance misses, the timers' next pass finds.
 
     Where a full pass leaves room behind a long line, a search follows, and one more pass for what it finds.
+    Passes on hints leave that to the timers, since the next hint would wait for it.
     """
     with tallies.timed(tallies.SCHEDULER_PASS), admission_lock() as is_paused:
         if is_paused:
@@ -43,7 +44,7 @@ def admit_waiting_jobs(*, at_a_glance: bool = False) -> int:
         cut_short = candidates.cut_short(heads)
         windows = candidates.windows({queue_id for queue_id, _ in cut_short})
         snapshot, decided = _admit([*heads, *windows], candidates.LEAST_DEPTH, cut_short)
-    found = searching.find_fitting(snapshot, decided)
+    found = searching.find_fitting(snapshot, decided) if search else []
     return len(decided.admissions) + (_admit_found(found) if found else 0)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from jobs import sql
 from jobs.fleet.matching import Requirement
+from jobs.limits import MAX_PRIORITY
 from jobs.models import Job
 from jobs.scheduling.values import Candidate, Load, QueueOwner
 
@@ -17,6 +18,8 @@ MAX_LINES = 2000
 # Where there are many lines, they share this number of jobs, down to the least depth.
 ALL_HEADS = 1000
 LEAST_DEPTH = 20
+# An owner's highest in a queue. Without a bound, whoever gave each job a priority of its own would fill every pass.
+MAX_PRIORITIES = 50
 
 COLUMNS = """
     job.id, job.queue_id, job.plugin_id, job.cpu_millis, job.memory_bytes, job.gpus, job.ready_replicas, job.owner_id,
@@ -28,26 +31,32 @@ COLUMNS = """
 """
 # These statements name their queue in an array. Given a plain equality, the planner drops it from the order, finds the
 # rest in the primary key, and may walk that through the whole history.
-# HEADS steps through the index from one line to the next, highest priority first, without reading the jobs between.
+# HEADS steps through the index from one line to the next, each owner's highest priority first, without reading the jobs
+# between. Past `MAX_PRIORITIES` it steps to the next owner.
 HEADS = f"""
     WITH RECURSIVE line AS (
-        (SELECT queue_id, priority, owner_id, spare FROM jobs_job WHERE ready_replicas > 0
-         ORDER BY queue_id DESC, priority DESC, owner_id DESC, spare DESC LIMIT 1)
+        (SELECT queue_id, owner_id, spare, priority, 1 AS number FROM jobs_job WHERE ready_replicas > 0
+         ORDER BY queue_id DESC, owner_id DESC, spare DESC, priority DESC LIMIT 1)
         UNION ALL
-        SELECT next.* FROM line, LATERAL (
-            SELECT queue_id, priority, owner_id, spare FROM jobs_job
-            WHERE ready_replicas > 0
-                AND (queue_id, priority, owner_id, spare) < (line.queue_id, line.priority, line.owner_id, line.spare)
-            ORDER BY queue_id DESC, priority DESC, owner_id DESC, spare DESC LIMIT 1
+        SELECT next.*, CASE
+            WHEN (next.queue_id, next.owner_id, next.spare) = (line.queue_id, line.owner_id, line.spare)
+            THEN number + 1 ELSE 1
+        END FROM line, LATERAL (
+            SELECT queue_id, owner_id, spare, priority FROM jobs_job
+            WHERE ready_replicas > 0 AND (queue_id, owner_id, spare, priority) < (
+                line.queue_id, line.owner_id, line.spare,
+                CASE WHEN number < {MAX_PRIORITIES} THEN line.priority ELSE {-MAX_PRIORITY} END
+            )
+            ORDER BY queue_id DESC, owner_id DESC, spare DESC, priority DESC LIMIT 1
         ) AS next
     ), ranked AS (
-        SELECT *, row_number() OVER (PARTITION BY queue_id ORDER BY spare, priority DESC) AS place FROM line
+        SELECT *, row_number() OVER (PARTITION BY queue_id ORDER BY spare, number, priority DESC) AS place FROM line
     )
     SELECT {COLUMNS} FROM ranked AS line, LATERAL (
         SELECT * FROM jobs_job
         WHERE ready_replicas > 0 AND queue_id = ANY(ARRAY[line.queue_id])
-            AND (priority, owner_id, spare) = (line.priority, line.owner_id, line.spare)
-        ORDER BY queue_id, priority, owner_id, spare, id
+            AND (owner_id, spare, priority) = (line.owner_id, line.spare, line.priority)
+        ORDER BY queue_id, owner_id, spare, priority, id
         LIMIT (SELECT least(%(count)s::int, greatest({LEAST_DEPTH}, {ALL_HEADS} / greatest(count(*), 1))) FROM ranked)
     ) AS job WHERE line.place <= {MAX_LINES}
 """
@@ -80,8 +89,12 @@ def cut_short(seen: Collection[Candidate]) -> set[QueueOwner]:
     """The owners who may have more jobs than `heads` gave."""
     lines = Counter((job.queue_id, job.owner_id, job.priority, job.spare) for job in seen)
     depth = min(WINDOW, max(LEAST_DEPTH, ALL_HEADS // max(len(lines), 1)))
-    in_queue = Counter(line[0] for line in lines)
-    return {line[:2] for line, length in lines.items() if length >= depth or in_queue[line[0]] >= MAX_LINES}
+    in_queue, of_owner = Counter(line[0] for line in lines), Counter(line[:2] for line in lines)
+    return {
+        line[:2]
+        for line, length in lines.items()
+        if length >= depth or of_owner[line[:2]] >= MAX_PRIORITIES or in_queue[line[0]] >= MAX_LINES
+    }
 
 
 def windows(queue_ids: Collection[int]) -> list[Candidate]:

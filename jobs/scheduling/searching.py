@@ -9,6 +9,7 @@ from dataclasses import replace
 from django.utils import timezone
 
 from jobs.scheduling import candidates, shapes
+from jobs.scheduling.fruitless import FruitlessSearches
 from jobs.scheduling.policy import Planner
 from jobs.scheduling.snapshot import take_snapshot
 from jobs.scheduling.values import Candidate, Plan, Snapshot
@@ -17,16 +18,20 @@ from jobs.scheduling.values import Candidate, Plan, Snapshot
 MAX_SHAPES = 2500
 MAX_SHAPES_TIMES_HOSTS = 250_000
 
+_fruitless = FruitlessSearches()
+
 
 def find_fitting(snapshot: Snapshot, plan: Plan) -> list[int]:
     """The ids of jobs that could start once the plan is carried out."""
-    if not plan.room_left:
+    circumstances = _fruitless.read_circumstances(snapshot, plan.room_left)
+    bounds = {owner: most for owner, most in plan.room_left.items() if not _fruitless.skip(owner, circumstances)}
+    if not bounds:
         return []
     hosts = max(map(len, snapshot.hosts.values()))
-    samples = shapes.oldest_of_each(plan.room_left, min(MAX_SHAPES, MAX_SHAPES_TIMES_HOSTS // hosts))
-    if not (untried := [job for job in samples if job.shape not in plan.refused]):
-        return []
-    fitting = _may_start(untried)
+    samples = shapes.oldest_of_each(bounds, min(MAX_SHAPES, MAX_SHAPES_TIMES_HOSTS // hosts))
+    untried = [job for job in samples if job.shape not in plan.refused]
+    fitting = _may_start(untried) if untried else []
+    _fruitless.note(bounds, circumstances, samples, fitting)
     return shapes.jobs_like(fitting, candidates.WINDOW) if fitting else []
 
 

@@ -5,25 +5,19 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from typing import Any
+
+from django.db import transaction
 
 from jobs import sql
+from jobs.models.job_shape import SHAPE_SQL
 from jobs.scheduling.candidates import COLUMNS, candidate_from
 from jobs.scheduling.values import Candidate, Limits, QueueOwner
 
 LEAST_SHAPES = 20  # for each owner, however many share a search
 BEFORE_ALL = -(2**63)
 
-# All that decides whether a job fits, and its place in the order. The index `job_ready_by_shape` is on this very
-# expression, so a change needs a migration.
-SHAPE_SQL = """hash_array_extended(
-    ARRAY[
-        cpu_millis, memory_bytes, gpus, CASE WHEN parallelism IS NULL THEN ready_replicas END, timeout_seconds,
-        stop_grace_seconds, priority, preemptible::int, spare::int, budget_exempt::int, plugin_id, workspace_id,
-        reservation_id, only_host_id
-    ]::bigint[],
-    jsonb_hash_extended(resolved_requirements, 0)
-)"""
-# That index also holds the sizes, so a job that is too large is never read.
+# The conditions repeat the expressions of the index `job_ready_by_shape`.
 OLDEST_OF_EACH = f"""
     WITH RECURSIVE step AS (
         SELECT *, 0::bigint AS id, 0 AS number FROM jsonb_to_recordset(%(owners)s) AS first(
@@ -67,11 +61,16 @@ def oldest_of_each(bounds: Mapping[QueueOwner, Limits], count: int) -> list[Cand
             | {"shape": _unfinished.pop((queue_id, owner_id), BEFORE_ALL)}
         )
     jobs = []
-    for number, shape, *row in sql.run(OLDEST_OF_EACH, owners=json.dumps(owners), count=count):
+    for number, shape, *row in _run_by_index(OLDEST_OF_EACH, owners=json.dumps(owners), count=count):
         jobs.append(job := candidate_from(*row))
         if number == count:
             _unfinished[job.queue_id, job.owner_id] = shape
     return jobs
+
+
+def has_unread_shapes(owner: QueueOwner) -> bool:
+    """Whether `oldest_of_each` ran out of its count, and goes on from there the next time."""
+    return owner in _unfinished
 
 
 def jobs_like(samples: Iterable[Candidate], count: int) -> list[int]:
@@ -80,4 +79,13 @@ def jobs_like(samples: Iterable[Candidate], count: int) -> list[int]:
     for job in sorted(samples, key=lambda job: (job.spare, -job.priority, job.id)):
         by_owner[job.queue_id, job.owner_id].append(job.id)
     shares = {pk: max(1, count // len(ids)) for ids in by_owner.values() for pk in ids[:count]}
-    return [pk for (pk,) in sql.run(JOBS_LIKE, ids=sql.id_array(shares), counts=sql.id_array(shares.values()))]
+    return [pk for (pk,) in _run_by_index(JOBS_LIKE, ids=sql.id_array(shares), counts=sql.id_array(shares.values()))]
+
+
+@transaction.atomic(savepoint=False)
+def _run_by_index(statement: str, **parameters: Any) -> list[Any]:
+    """Until statistics catch up with a burst of jobs, the planner may prefer to sort the whole line for each shape."""
+    sql.run("SET LOCAL enable_sort = off")
+    rows = sql.run(statement, **parameters)
+    sql.run("SET LOCAL enable_sort TO DEFAULT")  # the transaction may be a caller's
+    return rows

@@ -8,9 +8,11 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs.fleet.reserving import Wish, reserve
-from jobs.models import Job
+from jobs.models import Host, Job, Queue
 from jobs.scheduling import candidates, searching, shapes
 from jobs.scheduling.admission import admit_waiting_jobs
+from jobs.scheduling.fruitless import FruitlessSearches
+from jobs.scheduling.values import Limits
 from tests.support.paper import finish, fresh
 from tests.support.records import make_job, make_user
 from tests.support.reservations import machine, queue_over
@@ -26,6 +28,7 @@ RAM_OF = """jsonb_build_array(jsonb_build_object('key', 'ram_gb', 'value', {}, '
 def _no_help_from_earlier_passes(monkeypatch):
     monkeypatch.setattr(candidates, "_window_starts", {})
     monkeypatch.setattr(shapes, "_unfinished", {})
+    monkeypatch.setattr(searching, "_fruitless", FruitlessSearches())
 
 
 class Backlog:
@@ -135,7 +138,7 @@ def test_only_room_behind_a_long_line_costs_a_query_and_that_reads_next_to_nothi
 
     connection.cursor().execute("ANALYZE jobs_job")
     queries, rows = cost_of_a_pass()
-    window, search = 1, 1
+    window, search = 1, 3  # the search is one query between two settings
     assert queries == usual + window + search
     assert rows < 2 * candidates.WINDOW + 20
 
@@ -146,3 +149,76 @@ def test_only_room_behind_a_long_line_costs_a_query_and_that_reads_next_to_nothi
     backlog.queue.maximum_allowed_worker_instances = 2
     backlog.queue.save()
     assert cost_of_a_pass()[0] == usual + window
+
+
+def test_one_owners_many_priorities_hide_no_job_of_anothers_and_cost_a_glance_little():
+    connection.cursor().execute("REINDEX TABLE jobs_job")
+    backlog = Backlog()
+    backlog.add(MANY + 100, cpu_millis="3000", priority="n")
+    connection.cursor().execute("ANALYZE jobs_job")
+    other = backlog.submit(owner=make_user())
+    rows = jobs_read_by(lambda: admit_waiting_jobs(at_a_glance=True))
+    assert fresh(other).status == "scheduled"
+    assert rows < 5 * candidates.MAX_PRIORITIES
+
+
+def unsuited_backlog():
+    """Of many shapes, which are all small enough and suit no host."""
+    backlog = Backlog()
+    backlog.add(300, resolved_requirements=RAM_OF.format("64 + n"))
+    return backlog
+
+
+def shapes_tried(monkeypatch, passes):
+    """By each of so many passes."""
+    tried, read = [], shapes.oldest_of_each
+
+    def counting(*arguments):
+        tried[-1] += len(samples := read(*arguments))
+        return samples
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shapes, "oldest_of_each", counting)
+        for _ in range(passes):
+            tried.append(0)
+            admit_waiting_jobs()
+    return tried
+
+
+@pytest.mark.parametrize(("most", "a_round"), [(2500, [300]), (200, [200, 100])])
+def test_a_long_search_that_found_nothing_is_seldom_repeated_while_nothing_changes(monkeypatch, most, a_round):
+    monkeypatch.setattr(searching, "MAX_SHAPES", most)
+    unsuited_backlog()
+    expected = [*a_round, *a_round, *[0] * 6, *a_round]
+    assert shapes_tried(monkeypatch, len(expected)) == expected
+
+
+@pytest.mark.parametrize("change", ["a submission", "an ending", "a raised total", "a larger host"])
+def test_a_change_brings_the_search_back_at_once(monkeypatch, change):
+    monkeypatch.setattr(candidates, "windows", lambda queue_ids: [])  # they would come upon it by chance
+    backlog = unsuited_backlog()
+    if change != "a submission":
+        job = backlog.submit(2 if change == "a raised total" else 4)
+    if change == "a raised total":
+        Queue.objects.update(maximum_allowed_resources={"cpu": 13})
+    assert shapes_tried(monkeypatch, 3)[-1] == 0
+
+    if change == "a submission":
+        job = backlog.submit()
+    elif change == "an ending":
+        finish(backlog.running[0])
+    elif change == "a raised total":
+        Queue.objects.update(maximum_allowed_resources={"cpu": 14})
+    else:
+        Host.objects.update(cpu_millis=10_000)
+    admit_waiting_jobs()
+    assert backlog.admitted() == [job]
+
+
+def test_a_search_keeps_to_its_index_while_the_statistics_know_of_no_ready_job():
+    backlog = Backlog()
+    backlog.add(1000, held="true", ready_replicas="0")
+    connection.cursor().execute("REINDEX TABLE jobs_job; ANALYZE jobs_job")
+    backlog.add(120, timeout_seconds="n")  # its index has just grown a level, and the narrower ones have not
+    bounds = {(backlog.queue.pk, backlog.owner.pk): Limits()}
+    assert jobs_read_by(lambda: shapes.jobs_like(shapes.oldest_of_each(bounds, MANY), MANY)) < 5 * 120
