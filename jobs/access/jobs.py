@@ -67,8 +67,8 @@ def totals_seen_by(user: Caller) -> Q:
     private = Q(owner=OuterRef("owner"), queue=OuterRef("queue"), private=True)
     spent = DailyUsage.objects.filter(private, day__gte=timezone.now().date().replace(day=1))
     held = Reservation.objects.active().filter(private)
-    hidden = Exists(Job.objects.live().filter(private)) | Exists(held) | Exists(spent)
-    return owned_by(user) | (with_role(user, "queue", Role.VIEWER) & ~hidden)
+    live = Job.objects.live().filter(private)
+    return owned_by(user) | Q(with_role(user, "queue", Role.VIEWER), ~Exists(live), ~Exists(held), ~Exists(spent))
 
 
 def visible_owners(caller: Caller, queue: Queue) -> QuerySet[User]:

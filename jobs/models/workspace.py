@@ -93,6 +93,8 @@ class Transfer(models.Model):
     copy_of = models.ForeignKey("self", models.PROTECT, null=True, related_name="copies")  # which has the blocks
     # Of an upload with blocks of its own: the job's owner, against whose limit its size counts.
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
+    # Of an upload through a job that has other viewers than the workspace: a rerun's copy is for its owner alone.
+    private = models.BooleanField(default=False, db_default=False)
     kind = models.CharField(max_length=16, choices=Kind)
     state = models.CharField(max_length=16, choices=State)
     path = models.TextField(blank=True)

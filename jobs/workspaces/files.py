@@ -121,11 +121,17 @@ class Upload(Errand):
     def __init__(self, job: Job, path: str, declared_size: int) -> None:
         super().__init__(job)
         self.size, self._path, self._owner_id, self._taken = 0, path, job.owner_id, declared_size
+        private = (job.queue_id, job.private) != (self._workspace.queue_id, self._workspace.private)
         _check_disk(declared_size)
         with bounded_transaction():
             self._check_room(declared_size)
             self._transfer_id = self._workspace.transfers.create(
-                kind=Transfer.Kind.UPLOAD, state=State.RECEIVING, path=path, size=declared_size, owner_id=job.owner_id
+                kind=Transfer.Kind.UPLOAD,
+                state=State.RECEIVING,
+                path=path,
+                size=declared_size,
+                owner_id=job.owner_id,
+                private=private,
             ).pk
 
     def add(self, block: bytes) -> None:

@@ -58,8 +58,11 @@ def copy(source_id: int, target_id: int) -> str | None:
         return NO_RECORD
     shared = {"workspace_id": target_id, "kind": Transfer.Kind.UPLOAD, "state": State.STAGED}
     Transfer.objects.bulk_create(
-        Transfer(path=each.path, size=each.size, copy_of_id=each.content_id, **shared) for each in latest.values()
+        Transfer(path=each.path, size=each.size, copy_of_id=each.content_id, private=each.private, **shared)
+        for each in latest.values()
     )
+    if any(each.private for each in latest.values()):
+        Workspace.objects.filter(pk=target_id).update(private=True)
     note_upload(target_id)
     return None
 

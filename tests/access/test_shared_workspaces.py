@@ -125,3 +125,24 @@ def test_retention_keeps_a_hidden_child_for_as_long_as_its_files(hidden_child, s
     control.clean([parent.pk], by="admin")
     retention.apply_retention()
     assert list(Job.objects.all()) == [parent]
+
+
+def test_a_rerun_does_not_show_what_was_uploaded_through_a_hidden_child(hidden_child):
+    owner, job_id = hidden_child.owner, hidden_child.parent.pk
+    for _ in ("the rerun", "its own rerun"):
+        control.cancel([job_id], by="admin")
+        job_id = ok(owner.post(f"/jobs/{job_id}/rerun"))
+        route = f"/jobs/{job_id}/files/{MARK}"
+        assert (owner.get(route).getvalue(), hidden_child.operator.get(route).status_code) == (b"content", 403)
+
+
+def test_a_rerun_shows_what_was_uploaded_through_the_parent():
+    owner, viewer, home = Api(make_user()), Api(make_user()), make_queue()
+    grants.give(home, "viewer", user=viewer.user)
+    grants.give(home, "submitter", user=owner.user)
+    parent = make_job(owner.user, home, workspace=True, hold=True)
+    make_job(owner.user, make_queue(home.plugin), parent_job_id=parent.pk, hold=True)
+    ok(owner.put(f"/jobs/{parent.pk}/files/input", b"content"))
+    control.cancel([parent.pk], by="admin")
+    again = ok(owner.post(f"/jobs/{parent.pk}/rerun"))
+    assert viewer.get(f"/jobs/{again}/files/input").getvalue() == b"content"
