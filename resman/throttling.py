@@ -6,6 +6,7 @@ import time
 import unicodedata
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from ipaddress import IPv6Address, IPv6Network, ip_address
 from threading import Lock
 from typing import Any
@@ -99,6 +100,7 @@ class LoginThrottleMiddleware:
         return response
 
 
+@lru_cache(maxsize=256)  # every request asks
 def network_of(text: str) -> str:
     """One IPv6 machine commonly has a whole /64."""
     try:
