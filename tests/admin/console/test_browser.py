@@ -148,3 +148,18 @@ def test_a_flows_graph_keeps_up_with_it_and_leads_to_each_ops_log(browse, admin_
         expect(page.locator("#flow pre")).to_have_text("42")
 
     browse(steps)
+
+
+def test_a_refresh_does_not_swallow_a_click(browse, admin_user):
+    job = make_job(queue=paper_queue(), hold=True)
+
+    def steps(page):
+        page.goto(url(Job, "change", job.pk))
+        page.get_by_role("button", name="Release job").hover()
+        page.mouse.down()
+        meanwhile(lambda: job.events.create(number=99, kind="held", message="Meanwhile"))
+        expect(page.locator("#history")).to_contain_text("Meanwhile")
+        page.mouse.up()
+        expect(page.get_by_role("button", name="Yes, release")).to_be_visible()
+
+    browse(steps)

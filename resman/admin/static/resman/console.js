@@ -37,14 +37,15 @@
     if (atEnd) log.scrollTop = log.scrollHeight;
   }
 
-  // A part that names what it shows stays while that name does. So does one whose text is being selected.
+  // A part that names what it shows stays while that name does. So does one whose text is being selected,
+  // and one that is being pressed, since the click would be lost.
   function replaceParts(fresh) {
     const selection = getSelection();
     let complete = true;
     for (const part of document.querySelectorAll("[data-live]")) {
       const next = fresh.getElementById(part.id);
       if (!next || (part.dataset.live && part.dataset.live === next.dataset.live)) continue;
-      if (!selection.isCollapsed && selection.containsNode(part, true)) {
+      if (part.matches(":active") || (!selection.isCollapsed && selection.containsNode(part, true))) {
         complete = false;
       } else if (!part.isEqualNode(next)) {
         const focused = [...part.querySelectorAll("a, button")].indexOf(document.activeElement);
