@@ -24,7 +24,14 @@ BY_STORE = ("store", CurrentOnlyFilter)
 
 def _shown(field: str, title: str, show: Callable[[Any], object]) -> Any:
     """A column of a list, or a line of a page."""
-    return staticmethod(admin.display(description=title)(lambda row: show(getattr(row, field))))
+
+    def shown(row: Any) -> object:
+        was_read, value = field in vars(row), getattr(row, field)
+        if not was_read:  # a list puts off large values, and must not end up with a page of them
+            vars(row).pop(field, None)
+        return show(value)
+
+    return staticmethod(admin.display(description=title)(shown))
 
 
 def _badge(status: str) -> str:

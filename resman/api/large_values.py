@@ -10,6 +10,7 @@ from typing import Any
 
 from django.db.models import BigIntegerField, BooleanField, Field, Func, JSONField, Model, QuerySet, TextField
 
+from jobs.models.exact_text import ExactTextField
 from jobs.workspaces.files import UnavailableError
 
 SMALL_BYTES = 2000
@@ -96,7 +97,7 @@ class SmallValues:
 
 def _unbounded(model: Any, joined: Mapping[str, Any] | bool, prefix: str = "") -> Iterator[tuple[str, Field]]:
     for field in model._meta.concrete_fields:
-        if isinstance(field, JSONField | TextField) and not field.primary_key:
+        if isinstance(field, JSONField | TextField | ExactTextField) and not field.primary_key:
             yield prefix + field.name, field
     if joined is True and prefix.count("__") < JOIN_DEPTH:  # `select_related()` follows every key that cannot be null
         joined = {field.name: True for field in model._meta.concrete_fields if field.is_relation and not field.null}

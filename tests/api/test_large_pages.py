@@ -4,10 +4,11 @@ import tracemalloc
 import pytest
 from django.test import Client
 
-from jobs.models import Job
+from jobs.models import Job, RolloutAttempt
 from jobs.workspaces.files import UnavailableError
 from tests.support.api import ok
 from tests.support.records import make_job, make_user
+from tests.support.store_rows import add_span, add_store_rows
 
 ARGUMENTS = ["x" * 100_000] * 6  # stored in a hundredth of that
 PAGE_BYTES = 30 * 600_000
@@ -60,5 +61,19 @@ def test_the_admins_lists_leave_large_values_unread(jobs, model):
 
     def read():
         assert jobs[-1].name in browser.get(f"/admin/jobs/{model}/").text
+
+    assert peak_bytes(read) < PAGE_BYTES / 3
+
+
+def test_a_column_that_shows_the_start_of_a_large_value_keeps_no_more(api):
+    add_store_rows("mine", api.user, "first")
+    attempt = RolloutAttempt.objects.get()
+    for number in range(30):
+        add_span(attempt, "x" * 600_000, span_id=str(number))
+    browser = Client()
+    browser.force_login(make_user(is_staff=True, is_superuser=True))
+
+    def read():
+        assert browser.get("/admin/jobs/span/").text.count("x" * 199) >= 30
 
     assert peak_bytes(read) < PAGE_BYTES / 3
