@@ -18,9 +18,10 @@ TOTAL_BYTES, USER_BYTES = 64 * MIB, 24 * MIB
 STRANGERS_BYTES, ADDRESS_BYTES, STRANGERS_LIMIT = 8 * MIB, 1 * MIB, 64 * KIB
 # The server has already read the first part of a body that waits, so the lines must be short too.
 USER_WAITING, ADDRESS_WAITING = 128, 16
+SMALL_BYTES = 4 * KIB  # less than its connection costs, so a login or a cancel need not wait behind large bodies
 WAIT_SECONDS = 30
 GRACE_SECONDS = 20
-SLOWEST_BYTES_PER_SECOND = 16 * KIB
+SLOWEST_BYTES_PER_SECOND = 1 * KIB  # a user's parallel uploads divide one link
 SILENCE_SECONDS = 60
 
 
@@ -50,6 +51,9 @@ class Bodies:
         # All of it is set aside first: bodies that were each half read could wait for one another for ever.
         if (reserved := announced_size(scope, limit)) > limit:
             raise _too_large(limit)
+        if reserved <= SMALL_BYTES:
+            yield await _receive_all(receive, reserved)
+            return
         await shares.take(caller, reserved, seconds=wait_seconds or WAIT_SECONDS)
         try:
             body = await _receive_all(receive, reserved)

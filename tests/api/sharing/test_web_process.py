@@ -105,7 +105,7 @@ def test_a_body_is_refused_unread_without_a_token_that_works(send):
                 assert (response.status_code, list(response.json())) == (401, [key])
 
 
-def test_a_stranger_may_send_only_small_forms_and_only_so_many(http, send, monkeypatch):
+def test_a_stranger_may_send_only_small_forms_and_only_so_many(http, send, monkeypatch, settings):
     assert reply(send("POST /admin/login/", {"Content-Length": bodies.STRANGERS_LIMIT + 1})).status_code == 413
     monkeypatch.setattr(bodies, "WAIT_SECONDS", 0)
     announced = {"Content-Length": bodies.STRANGERS_LIMIT, "Expect": "100-continue"}
@@ -113,6 +113,9 @@ def test_a_stranger_may_send_only_small_forms_and_only_so_many(http, send, monke
         assert send("POST /admin/login/", announced).recv(100).startswith(b"HTTP/1.1 100")
     assert reply(send("POST /admin/login/", announced)).status_code == 429
     assert ok(http.post("/applications", json={"name": "a", "version": "1"}))
+    form = f"username=admin&password=wrong&csrfmiddlewaretoken={'a' * 32}".encode()
+    headers = {"Content-Type": "application/x-www-form-urlencoded", "Cookie": f"{settings.CSRF_COOKIE_NAME}={'a' * 32}"}
+    assert reply(send("POST /admin/login/", headers | {"Content-Length": len(form)}, form)).status_code == 200
 
 
 def test_a_users_bodies_wait_past_their_share_of_bytes(in_line, http, send):
@@ -123,6 +126,9 @@ def test_a_users_bodies_wait_past_their_share_of_bytes(in_line, http, send):
     last = send(f"POST {BASE}/jobs", announced)
     wait_for(lambda: in_line(noisy) == 1, "the last to wait")
     assert ok(http.post("/applications", content=b'{"name": "a", "version": "1"}'.ljust(2 * MIB)))
+    cancel = b'{"filter_exp": "id eq 0"}'
+    ok(reply(send(f"POST {BASE}/jobs/cancel", bearer(noisy) | {"Content-Length": len(cancel)}, cancel)))
+    assert in_line(noisy) == 1
     held[0].close()
     assert last.recv(100).startswith(b"HTTP/1.1 100")
 
