@@ -16,6 +16,7 @@ from plugins import values
 
 CHUNK_BYTES = 64 * 1024
 PAGE_BYTES = 1024 * 1024
+SMALL_PAGE_BYTES = 2 * CHUNK_BYTES  # for readers who may be many and slow
 PAGE_CHUNKS = 1000
 UNREADABLE = b"\n[resman: the runtime would not give the rest of the output]\n"
 EXPIRED = b"[resman: retention has removed this log]\n"
@@ -81,7 +82,7 @@ class LogWriter:
         return True
 
 
-def read(attempt_id: int, position: int) -> LogPage:
+def read(attempt_id: int, position: int, page_bytes: int = PAGE_BYTES) -> LogPage:
     # The state comes first: logs are stored before an attempt ends, so what is read after its end is all there is.
     state, total, expired = Attempt.objects.values_list("state", "log_bytes", "log_expired").get(pk=attempt_id)
     if expired and position < total:
@@ -92,7 +93,7 @@ def read(attempt_id: int, position: int) -> LogPage:
         unread = chunks.alias(end=F("position") + Length("data")).filter(end__gt=position).order_by("position")
         first = unread.values_list("position", flat=True).first()
         if first is not None:
-            within_page = unread.filter(position__lte=first + PAGE_BYTES - CHUNK_BYTES)
+            within_page = unread.filter(position__lte=first + page_bytes - CHUNK_BYTES)
             for start, data in within_page.values_list("position", "data")[:PAGE_CHUNKS]:
                 if start > position:
                     page += f"\n[resman: {start - position:,} bytes are left out here]\n".encode()

@@ -62,7 +62,7 @@ def whole_log(request: HttpRequest, object_id: int) -> HttpResponseBase:
 
     def pieces() -> Iterator[bytes]:
         position = 0
-        while position < attempt.log_bytes and (page := logs.read(attempt.pk, position)).data:
+        while position < attempt.log_bytes and (page := logs.read(attempt.pk, position, logs.SMALL_PAGE_BYTES)).data:
             position = page.position
             yield page.data
 

@@ -105,7 +105,7 @@ class LogFeed:
         attempt = self._round[0]
         cursor, data = self._cursors[attempt.pk], b""
         if cursor.position < attempt.log_bytes and self._wanted.type in (None, "container"):
-            page = logs.read(attempt.pk, cursor.position)
+            page = logs.read(attempt.pk, cursor.position, logs.SMALL_PAGE_BYTES)
             cursor.position, data = page.position, page.data
         more_follows = bool(data) and cursor.position < attempt.log_bytes
         is_last = not more_follows and not attempt.is_live

@@ -58,9 +58,9 @@ class LogReader:
         self._length_at_first = chosen.log_bytes if chosen else 0
         self.finished = False
 
-    def read(self) -> bytes:
+    def read(self, page_bytes: int = logs.PAGE_BYTES) -> bytes:
         """The next piece. An empty one, while not `finished`, means that there is nothing new yet."""
-        data = self._read_bytes()
+        data = self._read_bytes(page_bytes)
         if not self.is_framed or (self._has_told_position and not data and not self.finished):
             return data
         # Counting bytes would not give the position: `tail`, gaps and retries all move it.
@@ -68,12 +68,12 @@ class LogReader:
         line = {"data": b64encode(data).decode(), "position": f"{self._number}:{self._position}", "done": self.finished}
         return f"{json.dumps(line)}\n".encode()
 
-    def _read_bytes(self) -> bytes:
+    def _read_bytes(self, page_bytes: int) -> bytes:
         self.finished |= self._between_attempts and not self.follows
         while not self.finished:
             if self._between_attempts and not self._move_on():
                 break
-            page = logs.read(self._attempt_id, self._position)
+            page = logs.read(self._attempt_id, self._position, page_bytes)
             self._position = page.position
             if not self.follows:
                 # A fast writer must not keep a plain read going for ever.

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
+from functools import partial
 
 from django.http import HttpRequest, StreamingHttpResponse
 from drf_spectacular.utils import OpenApiResponse
@@ -9,6 +11,7 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 from starlette import requests, responses
 
+from jobs import logs
 from jobs.access import Ability
 from resman.api.authentication import require_caller
 from resman.api.errors import DATABASE_ERRORS, reply_to
@@ -16,6 +19,8 @@ from resman.api.parsing import parse_query
 from resman.api.resources.jobs import find_job
 from resman.api.resources.log_reader import LogQuery, LogReader
 from resman.api.schema import operation
+from resman.api.sharing import callers
+from resman.api.sharing.shares import Shares
 from resman.api.streaming.bridge import Stream, django_request, starlette_response
 from resman.api.streaming.permits import Permits
 from resman.api.streaming.threads import DatabaseThreads
@@ -28,6 +33,8 @@ HEADERS = {
     "Cache-Control": "no-store",
     "X-Accel-Buffering": "no",  # or nginx would hold lines back
 }
+# A slow reader keeps its page in memory, so only this many at once get a whole one, and the rest small ones.
+WHOLE_READERS, USER_WHOLE_READERS = 16, 8
 
 
 class Logs(ApiViewSet):
@@ -61,6 +68,7 @@ class LogStreams:
         self._threads = threads
         self._wakeups = wakeups
         self._permits = Permits(threads)
+        self._whole_readers = Shares(WHOLE_READERS, USER_WHOLE_READERS)
 
     async def serve(self, request: requests.Request) -> responses.Response:
         try:
@@ -76,7 +84,21 @@ class LogStreams:
 
     async def _pieces(self, reader: LogReader) -> AsyncGenerator[bytes, None]:
         while not reader.finished:
-            yield await self._threads.run(reader.read)
+            async with aclosing(self._next_page(reader)) as pieces:
+                async for piece in pieces:
+                    yield piece
+
+    async def _next_page(self, reader: LogReader) -> AsyncGenerator[bytes, None]:
+        """In pieces, so that it counts until the client has taken it: the server buffers whatever it is given."""
+        caller = callers.current()
+        is_whole = self._whole_readers.try_take(caller)
+        try:
+            page = await self._threads.run(partial(reader.read, logs.PAGE_BYTES if is_whole else logs.SMALL_PAGE_BYTES))
+            for start in range(0, len(page), logs.CHUNK_BYTES):
+                yield page[start : start + logs.CHUNK_BYTES]
+        finally:
+            if is_whole:
+                self._whole_readers.give_back(caller)
 
     async def _follow(self, reader: LogReader, request: HttpRequest) -> AsyncGenerator[bytes, None]:
         with (
@@ -84,23 +106,23 @@ class LogStreams:
             self._permits.hold(request, reader.job_id, waiter.wake) as permit,
         ):
             while not reader.finished:
+                piece = b""
                 try:
                     if permit.in_doubt:
                         await self._threads.run(
                             lambda: find_job(require_caller(request, Ability.READ_JOBS), str(reader.job_id))
                         )
                         permit.in_doubt = False
-                    piece = await self._threads.run(reader.read)
+                    async with aclosing(self._next_page(reader)) as pieces:
+                        async for piece in pieces:
+                            yield piece
                 except APIException as error:
                     if not reader.is_framed:  # a program comes back for the rest, and is refused then
                         yield f"\n[resman: {error.detail}]\n".encode()
                     return
-                except DATABASE_ERRORS:
-                    piece = b""  # the job outlives a restart of the database, and so does its stream
+                except DATABASE_ERRORS:  # the job outlives a restart of the database, and so does its stream
                     waiter.wake_at_next_poll()
-                if piece:
-                    yield piece
-                elif not reader.finished:
+                if not piece and not reader.finished:
                     await waiter.wait()
 
 
