@@ -53,8 +53,9 @@ def charge(reservations: Sequence[Reservation], now: datetime) -> None:
     idle = []
     for each, until in owing.items():
         whole = (each.cpu_millis, each.memory_bytes, each.gpus)
-        left = (max(0.0, size - held) for size, held in zip(whole, by_jobs.get(each.pk, (0, 0, 0)), strict=True))
-        idle.append(Idling(each.queue_id, each.owner_id, each.charged_until, until, *left, private=each.private))
+        used = by_jobs.get(each.pk, (0, 0, 0))
+        cpu, memory, gpus = (max(0.0, size - held) for size, held in zip(whole, used, strict=True))
+        idle.append(Idling(each.queue_id, each.owner_id, each.charged_until, until, cpu, memory, gpus, each.private))
         each.charged_until = until
     shares.charge_idling(idle, now)
     accounting.account_idling(idle)
