@@ -35,6 +35,7 @@ class Records:
         wait_for(lambda: "runner" in self.outside.arrivals, "the pool's runner", PATIENCE)
         [self.runner] = [each["job_id"] for each in self.api.get("/stores/math/pool")["runners"]]
         self.api.await_log(self.runner, b"\n")
+        self.runner_token = self.api.log(self.runner).strip().decode()
         pending = f"/webhooks/{self.webhook['id']}/deliveries?limit=1&filter_exp=status eq 'pending'"
         wait_for(lambda: not self.api.get(pending), "the webhook's deliveries", PATIENCE)
         if "docker" in self.hosts:

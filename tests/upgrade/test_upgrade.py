@@ -244,7 +244,9 @@ def test_a_store_goes_on(upgrade):
 def test_a_pool_keeps_its_runner_whose_token_still_works(upgrade):
     api, runner = upgrade.api, upgrade.records.runner
     assert [each["job_id"] for each in api.get("/stores/math/pool")["runners"]] == [runner]
-    assert api.get(f"{STORE}/rollouts", token=api.log(runner).strip().decode()) == api.get(f"{STORE}/rollouts")
+    token = upgrade.records.runner_token
+    assert api.get(f"{STORE}/rollouts", token=token) == api.get(f"{STORE}/rollouts")
+    assert api.log(runner).strip() == b"*" * len(token)
 
 
 def test_no_process_met_an_unexpected_error(upgrade):
