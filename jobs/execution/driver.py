@@ -1,11 +1,12 @@
 """Takes one attempt from admitted to ended and removed, a short step at a time."""
 
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from django.conf import settings
@@ -67,7 +68,8 @@ class Driver:
         self._guard = ImageGuard()
         self._is_pinned = False
         self._preparing: dict[str, Future[None]] = {}  # by workspace
-        self._collector = Collector(site.engine, assignment, self._other_secrets)
+        driver = weakref.proxy(self)  # a cycle would keep ended attempts in memory until a full collection
+        self._collector = Collector(site.engine, assignment, partial(type(self)._other_secrets, driver))
         self._doubted_since: float | None = None
         self._start_confirmed = False
         self._started_at: datetime | None = None  # by this worker's clock, if its start took effect at once

@@ -11,8 +11,7 @@ from plugins.values import Workload
 
 
 def pull(engine: Engine, workload: Workload, owner_id: int) -> None:
-    assert workload.image
-    if not (private_images.uses_login(workload) and _may_be_local_build(engine, workload)):
+    if not (workload.image and private_images.uses_login(workload) and _may_be_local_build(engine, workload)):
         with recorded(workload, owner_id):
             engine.pull(workload)
         return
