@@ -18,12 +18,17 @@ MOST_IDS_SKIPPED = 1_000_000
 
 def unknown_containers(names: Collection[str]) -> set[str]:
     """Those of attempts that this database never had. An attempt is committed before its container is made."""
-    job_ids = {name: int(match["id"]) for name in names if (match := CONTAINER.fullmatch(name))}
-    known = Attempt.objects.filter(container_name__in=job_ids).values_list("container_name", flat=True)
-    if not (unknown := job_ids.keys() - set(known)):
+    known = Attempt.objects.filter(container_name__in=names).values_list("container_name", flat=True)
+    return unknown_among(set(names) - set(known))
+
+
+def unknown_among(without_attempts: Collection[str]) -> set[str]:
+    """Of containers whose name no attempt has, those that are not explained by a job's deletion."""
+    job_ids = {name: int(match["id"]) for name in without_attempts if (match := CONTAINER.fullmatch(name))}
+    if not job_ids:
         return set()
-    deleted = deleted_among({job_ids[name] for name in unknown})
-    return {name for name in unknown if job_ids[name] not in deleted} | recorded(unknown)
+    deleted = deleted_among(set(job_ids.values()))
+    return {name for name, job_id in job_ids.items() if job_id not in deleted} | recorded(job_ids)
 
 
 def unknown_workspaces(names: Collection[str]) -> set[str]:

@@ -69,23 +69,28 @@ class Lookout:
                 self._note(error)
             self._stopping.wait(LIST_SECONDS)
 
-    def _find_orphans(self) -> Iterator[Sighting]:
-        """An attempt is committed before its container is made, so one that no attempt claims now is an orphan."""
+    def _find_orphans(self) -> Iterator[tuple[Sighting, bool]]:
+        """An attempt is committed before its container is made, so one that no attempt claims now is an orphan.
+
+        With each comes whether an attempt had its name. A later look might find a new one that took a leftover's name.
+        """
         sightings = iter(self._engine.list(self._scope))
         while batch := list(islice(sightings, SWEEP_BATCH)):
             with borrowed_connection():
-                rows = Attempt.objects.filter(container_name__in=[seen.name for seen in batch], removed=False)
-                claims = {row[0]: row[1:] for row in rows.values_list("container_name", "container_id", "state")}
+                attempts = Attempt.objects.filter(container_name__in=[seen.name for seen in batch])
+                rows = list(attempts.values_list("container_name", "container_id", "state", "removed"))
+            names = {name for name, *_ in rows}
+            claims = {name: (container_id, state) for name, container_id, state, removed in rows if not removed}
             for seen in batch:
                 container_id, state = claims.get(seen.name, (None, None))
                 if container_id != seen.id and state != AttemptState.ASSIGNED:
-                    yield seen
+                    yield seen, seen.name in names
 
-    def _without_leftovers(self, orphans: Sequence[Sighting]) -> list[Sighting]:
+    def _without_leftovers(self, orphans: Sequence[tuple[Sighting, bool]]) -> list[Sighting]:
         with borrowed_connection():
-            unknown = leftovers.unknown_containers([orphan.name for orphan in orphans])
+            unknown = leftovers.unknown_among([orphan.name for orphan, had_attempt in orphans if not had_attempt])
             kept = leftovers.record(self._engine_id, self._scope, Leftover.Kind.CONTAINER, unknown)
-        return [orphan for orphan in orphans if orphan.name not in kept]
+        return [orphan for orphan, _ in orphans if orphan.name not in kept]
 
     def _remove(self, orphans: Sequence[Sighting]) -> None:
         for orphan in orphans:

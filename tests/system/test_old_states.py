@@ -12,7 +12,8 @@ from django.utils import timezone
 from jobs import control, installation, retention
 from jobs.catalogue import load_plugin
 from jobs.copies import standing
-from jobs.execution import keeper, lookout
+from jobs.database import borrowed_connection
+from jobs.execution import keeper, lookout, supervisor
 from jobs.execution.health import live_workers
 from jobs.execution.vetting import Vetting
 from jobs.models import Attempt, Engine, Installation, Job, Leftover, Workspace
@@ -95,6 +96,33 @@ def test_an_old_state_waits_and_after_adoption_keeps_what_it_does_not_know(copie
 
     with running_crew():
         assert "taken over" in wait_for(standing.doubt, "the original to give way")
+
+
+@pytest.mark.parametrize("queue", ["docker"], indirect=True)
+def test_a_leftover_stays_when_its_job_is_admitted_in_the_middle_of_a_sweep(copies, queue, monkeypatch):
+    with running_crew():
+        waiting = run_script(queue, "true", hold=True)
+        backup = copies.of_the_files()
+        control.release([waiting.pk], by="admin")
+        await_job(waiting)
+    leftover, find_orphans, sweeps = waiting.attempts.get(), lookout.Lookout._find_orphans, []
+
+    def with_an_admission_at_its_end(self):
+        yield from find_orphans(self)
+        if not sweeps:
+            with borrowed_connection():
+                control.release([waiting.pk], by="admin")
+                wait_for(waiting.attempts.exists, "an attempt with the leftover's name")
+        sweeps.append(None)
+
+    with copies.opened(backup).in_use():
+        manage("adopt", "--force")
+        monkeypatch.setattr(lookout.Lookout, "_find_orphans", with_an_admission_at_its_end)
+        monkeypatch.setattr(supervisor.Supervisor, "_reread", lambda self: self._look_out(scope))  # renames nothing
+        scope = scope_of(waiting)
+        with running_crew():
+            wait_for(lambda: len(sweeps) > 1, "the sweep to end")
+        assert engine_of(queue).inspect(leftover.container_id)
 
 
 @pytest.mark.parametrize("queue", ["docker"], indirect=True)
