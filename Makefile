@@ -17,7 +17,7 @@ demo: $(INSTALLED) ## Start a throwaway resman and run a job on it
 	@$(BIN)/resman demo
 
 test: $(INSTALLED) ## Run the tests, on a PostgreSQL and a Redis of their own
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-wheel: $(INSTALLED) ## Install the wheel with the newest dependencies, and try every kind of process
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(WHEEL)

@@ -103,6 +103,7 @@ def test_the_table_has_exactly_the_routes():
     assert found == PAGES.keys()
 
 
+@pytest.mark.long
 def test_each_page_answers_each_role_as_the_table_says():
     world = make_closed_queue()
     ids = {model._meta.model_name: row.pk for model, row in add_private_rows(world).items()}

@@ -162,6 +162,7 @@ class Walk:
 
 
 @pytest.mark.django_db(transaction=True)
+@pytest.mark.long
 def test_each_field_is_read_by_exactly_those_who_may(monkeypatch):
     menu = admin.site.get_app_list  # it shows no record, and would take much of each page's time
     monkeypatch.setattr(admin.site, "get_app_list", lambda request, app=None: menu(request, app) if app else [])

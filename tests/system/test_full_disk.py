@@ -91,6 +91,7 @@ def add_shell_queue(client):
     client.request("POST", f"/app-runtime-config/1/application/{application}", json=config)
 
 
+@pytest.mark.long
 def test_a_full_disk_is_named_and_work_goes_on_once_there_is_room(disks, tmp_path):
     disk, wal_disk = disks
     folder, gate = disk / "data", tmp_path / "gate"

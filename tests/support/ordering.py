@@ -1,0 +1,13 @@
+"""The order in which files go to parallel workers, so that none is left to run a long one alone at the end."""
+
+from collections import Counter
+
+import pytest
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        sizes = Counter(item.path for item in items)
+        long = {item.path for item in items if item.get_closest_marker("long")}
+        items.sort(key=lambda item: (item.path not in long, -sizes[item.path], item.path))
