@@ -7,41 +7,61 @@ import click
 
 from resman.cli.errors import in_one_line
 
-# Each command, and the module that has a function of its name, or else of the module's.
-_MODULES = {
-    "apply": "apply",
-    "cancel": "control",
-    "clean": "control",
-    "completion": "completion",
-    "cp": "cp",
-    "demo": "demo",
-    "describe": "jobs",
-    "doctor": "doctor",
-    "exec": "execute",
-    "export": "apply",
-    "flow": "flow",
-    "hosts": "hosts",
-    "inputs": "inputs",
-    "jobs": "jobs",
-    "login": "account",
-    "logs": "logs",
-    "manage": "manage",
-    "outputs": "outputs",
-    "ping": "ping",
-    "queues": "reports",
-    "release": "control",
-    "reservation": "reservations",
-    "reserve": "reservations",
-    "run": "run",
-    "ssh-gateway": "ssh_gateway",
-    "stores": "stores",
-    "token": "account",
-    "up": "up",
-    "usage": "reports",
-    "wait": "control",
-    "web": "web",
-    "worker": "worker",
+# The headings of `resman --help`, and under each its commands, in the order shown. With each command is the module
+# that has a function of its name, or else of the module's.
+COMMANDS_BY_TASK = {
+    "Get started": {
+        "demo": "demo",
+        "up": "up",
+        "login": "account",
+        "completion": "completion",
+    },
+    "Run jobs": {
+        "run": "run",
+        "flow": "flow",
+    },
+    "Watch jobs": {
+        "jobs": "jobs",
+        "describe": "describe",
+        "logs": "logs",
+        "wait": "control",
+    },
+    "Change jobs": {
+        "cancel": "control",
+        "release": "control",
+        "clean": "control",
+    },
+    "Work inside a job": {
+        "exec": "execute",
+        "cp": "cp",
+    },
+    "Data and results": {
+        "outputs": "outputs",
+        "inputs": "inputs",
+        "stores": "stores",
+    },
+    "Machines and their use": {
+        "queues": "reports",
+        "hosts": "hosts",
+        "usage": "reports",
+        "reserve": "reservations",
+        "reservation": "reservations",
+    },
+    "People and access": {
+        "token": "account",
+    },
+    "Run the service": {
+        "apply": "apply",
+        "export": "apply",
+        "doctor": "doctor",
+        "web": "web",
+        "worker": "worker",
+        "ssh-gateway": "ssh_gateway",
+        "ping": "ping",
+        "manage": "manage",
+    },
 }
+_MODULES = {name: module for commands in COMMANDS_BY_TASK.values() for name, module in commands.items()}
 
 
 class _Commands(click.Group):
@@ -49,10 +69,22 @@ class _Commands(click.Group):
         return sorted(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if (name := _MODULES.get(cmd_name)) is None:
-            return None
-        module = import_module(f"{__name__}.{name}")
-        return getattr(module, cmd_name, None) or getattr(module, name)
+        return _load(cmd_name) if cmd_name in _MODULES else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # click suggests only commands that are loaded
+            raise click.NoSuchCommand(error.command_name, possibilities=_MODULES, ctx=ctx) from None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        room = formatter.width - width - 4
+        for task, names in COMMANDS_BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(room)) for name in names])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with in_one_line():
@@ -61,6 +93,11 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with in_one_line():
             return super().invoke(ctx)
+
+
+def _load(name: str) -> click.Command:
+    module = import_module(f"{__name__}.{_MODULES[name]}")
+    return getattr(module, name.replace("-", "_"), None) or getattr(module, _MODULES[name])
 
 
 @click.group(cls=_Commands, context_settings={"max_content_width": 100})

@@ -9,7 +9,7 @@ import click
 from django.core.management import get_commands, load_command_class
 from django.core.management.base import CommandParser
 
-from resman.cli import main
+from resman.cli import COMMANDS_BY_TASK, main
 from scripts.docs import markdown
 
 INTRODUCTION = """
@@ -40,8 +40,12 @@ class Command:
 
 def page() -> str:
     commands = all_commands()
-    index = markdown.table(("Command", "What it does"), map(_index_row, commands))
-    return markdown.document([INTRODUCTION, index, *(block for each in commands for block in _section(each))])
+    blocks = [INTRODUCTION, markdown.table(("Task", "Commands"), map(_task_row, COMMANDS_BY_TASK))]
+    for task, names in COMMANDS_BY_TASK.items():
+        listed = [each for name in names for each in commands if each.name.split()[1] == name]
+        blocks += [f"## {task}", markdown.table(("Command", "What it does"), map(_index_row, listed))]
+        blocks += [block for each in listed for block in _section(each)]
+    return markdown.document(blocks)
 
 
 def all_commands() -> list[Command]:
@@ -56,13 +60,21 @@ def all_commands() -> list[Command]:
     return sorted(found, key=lambda each: each.name.split())
 
 
+def _task_row(task: str) -> tuple[str, str]:
+    return f"[{task}](#{_anchor(task)})", ", ".join(f"`{name}`" for name in COMMANDS_BY_TASK[task])
+
+
+def _anchor(heading: str) -> str:
+    return heading.lower().replace(" ", "-")
+
+
 def _index_row(command: Command) -> tuple[str, str]:
     summary = " ".join(command.help.partition("\n\n")[0].split()).partition(". ")[0].removesuffix(".")
-    return f"[`{command.name}`](#{command.name.replace(' ', '-')})", f"{summary}."
+    return f"[`{command.name}`](#{_anchor(command.name)})", f"{summary}."
 
 
 def _section(command: Command) -> Iterator[str]:
-    yield f"## {command.name}"
+    yield f"### {command.name}"
     yield f"```text\n{command.usage}\n```"
     yield from map(markdown.paragraph, command.help.split("\n\n"))
     yield markdown.table(("Option", "Meaning"), ((f"`{name}`", meaning) for name, meaning in command.options))

@@ -6,7 +6,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from resman.cli import inputs, main
+from resman.cli import COMMANDS_BY_TASK, inputs, main
 from resman.cli.parameters import CPU, MEMORY, SECONDS, Moment
 from resman.cli.run import run
 from resman.printable import printable
@@ -72,3 +72,17 @@ def test_an_input_is_a_local_path_and_perhaps_its_place(tmp_path, monkeypatch):
     for text in ("", ":a", "absent", "absent:a"):
         with pytest.raises(click.BadParameter, match="no file or folder"):
             inputs.sources(None, None, [text])
+
+
+def test_help_lists_each_command_once_under_its_task():
+    lines = CliRunner().invoke(main, ["--help"]).output.splitlines()
+    for task, names in COMMANDS_BY_TASK.items():
+        below = lines[lines.index(f"{task}:") + 1 :]
+        assert [line.split()[0] for line in below[: len(names)]] == list(names)
+    assert sorted(name for names in COMMANDS_BY_TASK.values() for name in names) == main.list_commands(None)
+
+
+def test_a_mistyped_command_suggests_the_near_one():
+    result = CliRunner().invoke(main, ["descibe", "7"])
+    assert result.exit_code == 2
+    assert "No such command 'descibe'. Did you mean 'describe'?" in result.stderr

@@ -1,0 +1,101 @@
+"""`resman describe`. A new line of its output is a new entry in `_facts`, which leaves out those with no value."""
+
+import shlex
+
+import click
+
+from resman.cli.connection import connect
+from resman.cli.output import duration, json_option, number, pairs, print_json, print_table
+from resman.cli.outputs import totals_in_words
+from resman.cli.parameters import job_argument
+from resman.client import Attempt, Client, ForbiddenError, Job, NotFoundError
+
+HISTORY_ROWS = 20
+
+
+@click.command()
+@job_argument
+@click.option("--op", metavar="ID", help="Show the attempts of only this op of a flow.")
+@json_option
+def describe(job: int | str, op: str | None, as_json: bool) -> None:
+    """Show a job: why it waits or failed, and its history."""
+    client = connect()
+    found = client.job(job)
+    attempts, events = list(client.attempts(found)), list(client.events(found))
+    attempts = [each for each in attempts if op in (None, each.step)]
+    if as_json:
+        print_json(found.model_dump(mode="json") | {"attempts": attempts, "events": events})
+        return
+    print_table(None, [(f"{label}:", value) for label, value in _facts(client, found).items() if value])
+    attempts.sort(key=lambda each: _status(each) != "failed")
+    _print_history(
+        ("OP" if found.is_flow else "REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
+        [(each.step if found.is_flow else each.replica, *_outcome(each)) for each in attempts[:HISTORY_ROWS]],
+        len(attempts),
+    )
+    rows = [(each.created_at, each.kind, each.replica, each.message) for each in events[-HISTORY_ROWS:]]
+    _print_history(("TIME", "EVENT", "REPLICA", "MESSAGE"), [*rows], len(events))
+
+
+def _status(attempt: Attempt) -> str:
+    """A stop that fails no job should not read as a failure."""
+    return "stopped" if attempt.reason_code in ("not_needed", "restarted") else attempt.status
+
+
+def _outcome(attempt: Attempt) -> tuple[object, ...]:
+    ran = duration(attempt.started_at, attempt.finished_at)
+    return attempt.attempt, _status(attempt), attempt.host, attempt.exit_code, ran, attempt.message
+
+
+def _facts(client: Client, job: Job) -> dict[str, object]:
+    try:
+        queue = client.queue(job.queue_id).name
+    except NotFoundError:
+        queue = f"{job.queue_id} (deleted, or not open to you)"
+    try:
+        application = "{0.name}:{0.version}".format(client.application(job.application_id))
+    except NotFoundError:
+        application = f"{job.application_id} (deleted)"
+    amounts = {"CPU": job.resources.cpu, "GiB of memory": job.resources.memory_gb, "GPU": job.resources.nvidia_gpu}
+    return {
+        "Job": f"{job.id} ({job.name})",
+        "Address": job.address,
+        "Status": job.status + (", cleaned" if job.cleaned else ""),
+        "Waits": job.pending_reason,
+        "Failed": job.failed_reason and f"{job.failed_reason} ({job.reason_code})",
+        "Owner": job.owner,
+        "Queue": queue,
+        "Application": not job.is_flow and application,
+        "Image": job.attributes.get("image"),
+        "Arguments": shlex.join(job.arguments),
+        "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
+        "Replicas": not job.is_flow and ", ".join(f"{count} {state}" for state, count in job.replicas if count),
+        "Parallelism": job.parallelism,
+        "Priority": job.priority,
+        "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",
+        "Parent": job.parent_job_id,
+        "Workspace": job.workspace and "yes",
+        "Inputs": ", ".join(f"{each['path'] or '.'} ({each['id']})" for each in job.inputs),
+        "Outputs": job.outputs and f"{', '.join(job.outputs)} ({_stored(client, job)})",
+        "Labels": pairs(job.labels),
+        "Environment": pairs(job.env),
+        "Submitted": job.created_at,
+        "Started": job.started_at,
+        "Ended": job.finished_at,
+        "Files expire": job.files_expire_at,
+    }
+
+
+def _stored(client: Client, job: Job) -> str:
+    try:
+        return totals_in_words(client.outputs(job).totals())
+    except ForbiddenError:
+        return "not open to you"
+
+
+def _print_history(header: tuple[str, ...], rows: list[tuple[object, ...]], total: int) -> None:
+    if rows:
+        click.echo()
+        print_table(header, rows)
+    if total > len(rows):
+        click.echo(f"--json has all {total}.")
