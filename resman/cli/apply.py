@@ -30,8 +30,8 @@ def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
     """
     from resman.cli.catalogue_files import CatalogueFiles
     from resman.cli.connection import connect
-    from resman.cli.yaml_files import MAX_BYTES
     from resman.client.errors import InvalidError
+    from resman.client.yaml_files import MAX_BYTES
 
     declared = CatalogueFiles()
     for file in files:
@@ -55,8 +55,8 @@ def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not YAML.")
 def export(as_json: bool) -> None:
     """Print the catalogue and its grants as `resman apply` reads it. Credentials and secrets are left out."""
-    from resman.cli import yaml_files
     from resman.cli.connection import connect
+    from resman.client import yaml_files
 
     with connect() as client:
         document = client.request("GET", "/export")

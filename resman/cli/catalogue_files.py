@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from resman.cli import yaml_files
-from resman.cli.yaml_files import Document, FileError, Path
+from resman.client import yaml_files
+from resman.client.yaml_files import Document, FileError, Path
 
 SECTIONS = ("plugins", "queues", "applications", "runtime_configs", "grants")
 # Within a record, where only text can be meant.

@@ -1,6 +1,5 @@
 """`resman flow validate` and `resman flow run`."""
 
-import math
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any, BinaryIO
@@ -12,8 +11,10 @@ from resman.cli.connection import connect
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.flow_file import FlowFile
-from resman.cli.run import NAME_LENGTH, job_options, queue_option, submit_and_follow
+from resman.cli.job_options import given, job_options, queue_option, whole_seconds
+from resman.cli.submitting import submit_and_follow
 from resman.client import InvalidError, Job
+from resman.client.submissions import NAME_LENGTH
 from resman.printable import printable
 
 _RESOURCES: dict[str, tuple[str, click.ParamType]] = {
@@ -83,16 +84,21 @@ def _op_resources(ctx: click.Context, param: click.Parameter, values: Iterable[s
     callback=_op_resources,
     help="Give one op other resources, as in train:cpu=8,memory=32Gi,gpu=2. May be repeated.",
 )
-@click.option("--timeout", type=parameters.SECONDS, help="The time limit of the whole flow, such as 90s, 10m or 2h.")
+@click.option(
+    "--timeout",
+    "timeout_seconds",
+    type=parameters.SECONDS,
+    callback=whole_seconds,
+    help="The time limit of the whole flow, such as 90s, 10m or 2h.",
+)
 @job_options
-def run(file: BinaryIO, queue: int | str, name: str | None, timeout: float | None, detach: bool, **fields: Any) -> None:
+def run(file: BinaryIO, queue: int | str, name: str | None, detach: bool, **fields: Any) -> None:
     """Run the flow that FILE defines, show its ops' logs, and exit with its exit code.
 
     Give - as FILE to read standard input. Signals and exit codes are the same as for `resman run`.
     """
     source = FlowFile(file)
-    fields["timeout_seconds"] = timeout and math.ceil(timeout)
-    fields = {key: value for key, value in fields.items() if value not in (None, {})}
+    fields = given(fields)
     _report(source.warnings)
     if source.faults:
         _report(source.faults)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from resman.cli import yaml_files
-from resman.cli.yaml_files import FileError, Path
+from resman.client import yaml_files
+from resman.client.yaml_files import FileError, Path
 
 # Where only text can be meant, so that YAML needs no quotes around 0.1 or true.
 TEXT = re.compile(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -10,33 +10,26 @@ from typing import Any
 import click
 
 from resman.cli.connection import connect
-from resman.client import Client, ResmanError
+from resman.client import Client, ResmanError, quantities
 
 COMPLETION_SECONDS = 2
 
 
 class Quantity(click.ParamType):
-    """A positive number with a unit, in either case."""
-
-    def __init__(self, name: str, units: Mapping[str, float], examples: str) -> None:
-        self.name, self._units, self._examples = name, units, examples
+    def __init__(self, name: str, kind: quantities.Quantity) -> None:
+        self.name, self._kind = name, kind
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        parts = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+) ?([a-z]*)", str(value).lower())
-        if not parts or parts[2] not in self._units or not float(parts[1]):
-            self.fail(f"{value!r} is not an amount above 0, such as {self._examples}.", param, ctx)
-        return round(float(parts[1]) * self._units[parts[2]], 12)
+        try:
+            return self._kind.parse(value)
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
 
 
-_GIBIBYTES = {"k": 2**-20, "m": 2**-10, "g": 1, "t": 2**10}
-
-CPU = Quantity("cpu", {"": 1, "m": 0.001}, "2, 0.5 or 500m")
-MEMORY = Quantity(
-    "size",
-    {unit + ending: size for unit, size in _GIBIBYTES.items() for ending in ("", "i", "b", "ib")},
-    "512Mi or 2Gi",
-)
-SECONDS = Quantity("duration", {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}, "90s, 10m or 2h")
+CPU = Quantity("cpu", quantities.CPU)
+MEMORY = Quantity("size", quantities.MEMORY)
+SECONDS = Quantity("duration", quantities.SECONDS)
+SECONDS_OR_ZERO = Quantity("duration", quantities.SECONDS_OR_ZERO)
 
 
 class Moment(click.ParamType):

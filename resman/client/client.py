@@ -17,7 +17,7 @@ from resman.client.progress import Progress, reporting
 from resman.client.records import Application, Attempt, Event, File, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
 from resman.client.stores import StoreCalls
-from resman.client.submissions import FlowFields, JobFields, as_list, check_keywords, fill, fill_field
+from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_list, check_keywords, fill, fill_field
 from resman.client.transport import Transport
 from resman.log_lines import LogPiece
 
@@ -125,7 +125,12 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
                 return Application.model_validate(found)
         raise NotFoundError(f"There is no application {application}.")
 
-    def submit(
+    def submit(self, name: str, *, idempotency_key: str | None = None, **keywords: Unpack[JobKeywords]) -> Job:
+        """`command` replaces the entrypoint, and `arguments` follow it. However often it is sent, one job is made."""
+        check_keywords(self.submit, JobKeywords, keywords)
+        return self.job(self._create("/jobs", self.job_body(name, **keywords), idempotency_key))
+
+    def job_body(
         self,
         name: str,
         *,
@@ -137,11 +142,10 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         cpu: float | None = None,
         memory_gb: float | None = None,
         gpus: int | None = None,
-        idempotency_key: str | None = None,
         **fields: Unpack[JobFields],
-    ) -> Job:
-        """`command` replaces the entrypoint, and `arguments` follow it. However often it is sent, one job is made."""
-        check_keywords(self.submit, JobFields, fields)
+    ) -> dict[str, Any]:
+        """What `submit` would send to `POST /jobs`. It stores the inputs, and submits nothing."""
+        check_keywords(self.job_body, JobFields, fields)
         body: dict[str, Any] = {"name": name, "arguments": as_list("arguments", arguments), **fields}
         fill_field(body, "attributes", image=image, command=None if command is None else as_list("command", command))
         fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
@@ -149,7 +153,7 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         application_id = self.application(application).id if isinstance(application, str) else application
         if "inputs" in fields:
             body["inputs"] = self._stored_inputs(fields["inputs"])
-        return self.job(self._create("/jobs", fill(body, application_id=application_id), idempotency_key))
+        return fill(body, application_id=application_id)
 
     def submit_flow(
         self,

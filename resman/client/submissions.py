@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, signature
-from typing import Any, TypedDict
+from typing import Any, Required, TypedDict
 
 from resman.client.inputs import InputLike
+
+NAME_LENGTH = 63
 
 
 class _CommonFields(TypedDict, total=False):
@@ -26,7 +28,7 @@ class _CommonFields(TypedDict, total=False):
 
 
 class JobFields(_CommonFields, total=False):
-    """The fields of `POST /jobs` for which `Client.submit` has no parameter of its own."""
+    """The fields of `POST /jobs` for which `Client.job_body` has no parameter of its own."""
 
     application_id: int
     inputs: Sequence[InputLike]
@@ -37,6 +39,19 @@ class JobFields(_CommonFields, total=False):
     replica_count: int
     retry: Mapping[str, Any] | None
     spare: bool
+
+
+class JobKeywords(JobFields, total=False):
+    """All that `Client.submit` hands to `Client.job_body`."""
+
+    application: int | str | None
+    arguments: Sequence[str]
+    command: Sequence[str] | None
+    cpu: float | None
+    gpus: int | None
+    image: str | None
+    memory_gb: float | None
+    queue: Required[int | str]
 
 
 class FlowFields(_CommonFields, total=False):
@@ -55,6 +70,11 @@ def check_keywords(method: Callable[..., object], shape: type, fields: Mapping[s
     known = Outline(dict, dict.fromkeys([*own, *shape.__annotations__], Outline()), closed=True)
     problem = next(unknown_names(known, dict(fields), noun="argument"))
     raise TypeError(f"{method.__name__}() cannot take {problem}")
+
+
+def default_name(image: str) -> str:
+    """The image's name, without its registry, folders, tag or digest."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0][:NAME_LENGTH] or "job"
 
 
 def as_list(name: str, words: Sequence[str]) -> list[str]:

@@ -17,7 +17,7 @@ from resman.api.odata.resources import JOBS
 from resman.api.resources.job_schemas import OPTIONS, JobRead
 from resman.cli import flow, jobs, run
 from resman.client import Client, records
-from resman.client.submissions import FlowFields, JobFields
+from resman.client.submissions import FlowFields, JobFields, JobKeywords
 from tests.support.api import Api, ok
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_secret, make_user
 
@@ -52,15 +52,13 @@ REFERENCES = {"queue_id", "application_id", "parent_job_id", "depends_on", "rese
 
 # The command line sets these fields through a parameter of another name.
 PARAMETERS = {
-    "application_id": "app",
+    "application_id": "application",
     "attributes": "image",
     "definition": "file",
     "queue_id": "queue",
     "resources_requested": "cpu",
-    "retry": "retries",
-    "timeout_seconds": "timeout",
 }
-WITHOUT_A_FLAG = {"depends_on", "on_failure", "parent_job_id", "preemptible", "stop_grace_seconds"}
+WITHOUT_A_FLAG = {"depends_on", "on_failure", "parent_job_id"}
 
 
 @pytest.fixture
@@ -127,12 +125,17 @@ def test_the_admins_form_has_each_field_and_requires_no_option(api):
 
 @pytest.mark.parametrize(
     ("method", "fields", "request_type"),
-    [(Client.submit, JobFields, JobRequest), (Client.submit_flow, FlowFields, FlowRequest)],
+    [(Client.job_body, JobFields, JobRequest), (Client.submit_flow, FlowFields, FlowRequest)],
 )
 def test_the_client_sends_exactly_the_servers_fields(method, fields, request_type):
     named = {"queue_id", *inspect.signature(method).parameters}
     advice = "Bring resman/client/submissions.py in step."
     assert fields.__annotations__.keys() == request_type.model_fields.keys() - named, advice
+
+
+def test_submit_takes_each_keyword_of_a_jobs_body():
+    named = inspect.signature(Client.job_body).parameters.keys() - {"self", "name", "fields"}
+    assert JobKeywords.__annotations__.keys() - JobFields.__annotations__.keys() == named
 
 
 def test_the_client_expects_no_field_that_the_server_lacks():

@@ -9,8 +9,9 @@ from jobs import catalogue
 from jobs.catalogue import credentials
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from resman.accounts import tokens
-from resman.cli import main, yaml_files
+from resman.cli import main
 from resman.cli.catalogue_files import CatalogueFiles
+from resman.client import yaml_files
 from tests.support.api import Api, faults, serving
 from tests.support.records import make_user
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from resman.cli import main, yaml_files
+from resman.cli import main
 from resman.cli.catalogue_files import CatalogueFiles
+from resman.client import yaml_files
 from tests.support.api import Api
 from tests.support.records import PROCESS, make_user
 

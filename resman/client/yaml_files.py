@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from resman.cli import syntax_causes
+from resman.client import syntax_causes
 
 Path = tuple[str | int, ...]
 

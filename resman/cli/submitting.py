@@ -1,0 +1,89 @@
+"""Submits a job, follows it to its end, and cancels it on a signal."""
+
+import signal
+import threading
+from collections.abc import Callable
+
+import click
+
+from resman.cli.console import Console
+from resman.cli.errors import SIGNALLED, CommandError
+from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
+from resman.cli.following import follow
+from resman.client import Client, InvalidError, Job, ResmanError
+
+# The options that are not named after the field of the API that they set.
+_OPTIONS = {
+    ("resources_requested", "cpu"): "--cpu",
+    ("resources_requested", "memory_gb"): "--memory",
+    ("resources_requested", "nvidia_gpu"): "--gpu",
+    ("attributes", "image"): "--image",
+    ("application_id",): "--app",
+    ("queue_id",): "--queue",
+    ("retry", "max_attempts"): "--retries, plus the first attempt",
+}
+_HOW_TO_ALLOW = (
+    ". To allow it, an administrator adds the image, or a pattern such as NAME:*, to the queue's"
+    " attributes.allowed_images: in the admin, or with `resman export` and `resman apply`."
+)
+
+
+def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool) -> int:
+    """Return the exit code."""
+    console = Console()
+    canceller = _Canceller(client, console)
+    try:
+        job = submit()
+    except InvalidError as error:
+        raise _refusal(error) from error
+    canceller.aim_at(job)
+    if detach and not canceller.signal:
+        click.echo(job.id)
+        return 0
+    console.say(f"job {job.id} is submitted")
+    job = follow(client, job, console)
+    if not job.succeeded:
+        console.say(f"job {job.id} failed: {job.failed_reason}")
+    elif console.misses_output:
+        console.say(f"job {job.id} succeeded, but not all of its output could be shown")
+    if canceller.signal:
+        return SIGNALLED + canceller.signal
+    return exit_code_of(client, job) or (RESMAN_FAILED if console.misses_output else 0)
+
+
+def _refusal(error: InvalidError) -> CommandError:
+    own = [each for each in click.get_current_context().command.params if isinstance(each, click.Option)]
+    flags = {(each.name,): each.opts[-1] for each in own} | _OPTIONS
+    options = [(flags.get(problem.location[1:]), problem) for problem in error.problems]  # type: ignore[arg-type]
+    message = "; ".join(f"{option}: {problem.message}" if option else str(problem) for option, problem in options)
+    advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
+    return CommandError((message or str(error)) + advice, RESMAN_FAILED)
+
+
+class _Canceller:
+    """The first signal cancels the job, even one whose submission is under way. The second gives up waiting."""
+
+    def __init__(self, client: Client, console: Console) -> None:
+        self.signal = 0
+        self._client, self._console = client, console
+        self._signalled = threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._handle)
+
+    def aim_at(self, job: Job) -> None:
+        threading.Thread(target=self._cancel_when_signalled, args=[job], daemon=True).start()
+
+    def _handle(self, number: int, _: object) -> None:
+        if self.signal:
+            raise SystemExit(SIGNALLED + number)
+        self.signal = number
+        self._signalled.set()
+
+    def _cancel_when_signalled(self, job: Job) -> None:
+        self._signalled.wait()
+        try:
+            self._client.cancel(job)
+        except ResmanError as error:
+            self._console.say(f"job {job.id} could not be cancelled: {error} Interrupt again to leave it running.")
+        else:
+            self._console.say(f"job {job.id} is being cancelled; interrupt again to stop waiting for it")
