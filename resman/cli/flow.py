@@ -92,7 +92,7 @@ def _op_resources(ctx: click.Context, param: click.Parameter, values: Iterable[s
     help="The time limit of the whole flow, such as 90s, 10m or 2h.",
 )
 @job_options
-def run(file: BinaryIO, queue: int | str, name: str | None, detach: bool, **fields: Any) -> None:
+def run(file: BinaryIO, queue: int | str | None, name: str | None, detach: bool, **fields: Any) -> None:
     """Run the flow that FILE defines, show its ops' logs, and exit with its exit code.
 
     Give - as FILE to read standard input. Signals and exit codes are the same as for `resman run`.

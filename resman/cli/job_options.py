@@ -37,14 +37,13 @@ def together(*options: Decorator) -> Decorator:
 queue_option = click.option(
     "-q",
     "--queue",
-    required=True,
     #: The queue that `resman run`, `resman flow run` and `resman reserve` use if they are given no `--queue`.
     envvar="RESMAN_QUEUE",
     show_envvar=True,
     type=id_or_name,
     metavar="QUEUE",
     shell_complete=parameters.complete_queue,
-    help="The queue to submit to.",
+    help="The queue to submit to. By default it is the one named `default`, or your only one.",
 )
 resource_options = together(
     click.option("--cpu", type=parameters.CPU, help="The CPUs for each replica, such as 2, 0.5 or 500m."),

@@ -21,11 +21,10 @@ id_argument = click.argument("reservation_id", metavar="ID", type=click.IntRange
     "-q",
     "--queue",
     envvar="RESMAN_QUEUE",
-    required=True,
     type=id_or_name,
     shell_complete=complete_queue,
     show_envvar=True,
-    help="The queue whose hosts to reserve.",
+    help="The queue whose hosts to reserve. By default it is the one named `default`, or your only one.",
 )
 @click.option(
     "-n", "--count", type=click.IntRange(min=1), default=1, metavar="N", show_default=True, help="How many hosts."
@@ -47,24 +46,27 @@ id_argument = click.argument("reservation_id", metavar="ID", type=click.IntRange
 @click.option("--dry-run", is_flag=True, help="List the hosts that could be reserved, and reserve none.")
 @json_option
 def reserve(
-    queue: int | str, count: int, required: dict[str, Any], seconds: float | None, dry_run: bool, as_json: bool
+    queue: int | str | None, count: int, required: dict[str, Any], seconds: float | None, dry_run: bool, as_json: bool
 ) -> None:
     """Reserve idle hosts for your own jobs, and print the reservation's id.
 
     If fewer hosts are free than you ask for, it reserves those and says so. If none is free, it exits with 1.
     """
     client = connect()
+    chosen = client.default_queue() if queue is None else client.queue(queue)
     if dry_run:
-        nodes = client.available_hosts(queue, requirements=required)
+        nodes = client.available_hosts(chosen.id, requirements=required)
         if as_json:
             print_json(nodes)
         else:
             print_table(("HOST",), [(node.node_address,) for node in nodes])
         return
-    made = client.reserve(queue, count=count, requirements=required, seconds=math.ceil(seconds) if seconds else None)
+    made = client.reserve(
+        chosen.id, count=count, requirements=required, seconds=math.ceil(seconds) if seconds else None
+    )
     if made is None:
         meeting = " that meets the requirements" if required else ""
-        raise click.ClickException(f"Queue {queue} has no free host{meeting}.")
+        raise click.ClickException(f"Queue {chosen.name} has no free host{meeting}.")
     if as_json:
         print_json(made)
         return

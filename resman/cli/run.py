@@ -99,7 +99,8 @@ def run(detach: bool, **flags: Any) -> None:
 
 def prepared(client: Client, keywords: dict[str, Any]) -> dict[str, Any]:
     """Looks up names, so that a wrong one is refused first, and then sends local files, showing the progress."""
-    keywords = keywords | {"queue": client.queue(keywords["queue"]).id}
+    queue = keywords.get("queue")
+    keywords = keywords | {"queue": (client.default_queue() if queue is None else client.queue(queue)).id}
     if "application" in keywords:
         application = client.application(keywords["application"])
         keywords["application"] = application.id

@@ -87,6 +87,10 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         names = ", ".join(each.name for each in islice(self.queues(), 20))
         raise NotFoundError(f"There is no queue named {queue}. The queues include: {names or 'none yet'}.")
 
+    def default_queue(self) -> Queue:
+        """Of the queues that you may submit to, the one named `default`, or the only one."""
+        return Queue.model_validate(self.request("GET", "/default-queue"))
+
     def hosts(self, where: str | None = None, *, queue: int | str | None = None) -> Iterator[Host]:
         only = {} if queue is None else {"queue_id": self.queue(queue).id}
         return map(Host.model_validate, self._pages("/hosts", where, params=only))
@@ -134,7 +138,7 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         self,
         name: str,
         *,
-        queue: int | str,
+        queue: int | str | None = None,
         application: int | str | None = None,
         image: str | None = None,
         command: Sequence[str] | None = None,
@@ -149,7 +153,7 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         body: dict[str, Any] = {"name": name, "arguments": as_list("arguments", arguments), **fields}
         fill_field(body, "attributes", image=image, command=None if command is None else as_list("command", command))
         fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
-        body["queue_id"] = queue if isinstance(queue, int) else self.queue(queue).id
+        body["queue_id"] = self._queue_id(queue)
         application_id = self.application(application).id if isinstance(application, str) else application
         if "inputs" in fields:
             body["inputs"] = self._stored_inputs(fields["inputs"])
@@ -159,7 +163,7 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         self,
         name: str,
         *,
-        queue: int | str,
+        queue: int | str | None = None,
         definition: Mapping[str, Any],
         cpu: float | None = None,
         memory_gb: float | None = None,
@@ -171,7 +175,7 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         check_keywords(self.submit_flow, FlowFields, fields)
         body: dict[str, Any] = {"name": name, "definition": dict(definition), **fields}
         fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
-        body["queue_id"] = queue if isinstance(queue, int) else self.queue(queue).id
+        body["queue_id"] = self._queue_id(queue)
         return self.job(self._create("/flows", body, idempotency_key))
 
     def submit_batch(self, jobs: Sequence[Mapping[str, Any]], *, idempotency_key: str | None = None) -> list[int]:
@@ -279,6 +283,11 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         if isinstance(job, str):
             job = self.job(job, unique=unique)
         return job if isinstance(job, int) else job.id
+
+    def _queue_id(self, queue: int | str | None) -> int:
+        if queue is None:
+            return self.default_queue().id
+        return queue if isinstance(queue, int) else self.queue(queue).id
 
     def _control(self, job: JobLike, action: str) -> None:
         self.request("POST", f"/jobs/{self._id(job, unique=True)}/{action}", repeatable=True)

@@ -10,7 +10,7 @@ from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
 from resman.client.errors import ConflictError
-from resman.client.records import Record
+from resman.client.records import Queue, Record
 from resman.client.transport import FLEET_PATH, Patience, Transport
 
 ROUTE = f"{FLEET_PATH}/reservations"
@@ -52,9 +52,12 @@ class ReservationCalls(ABC):
         self, path: str, where: str | None = None, *, newest_first: bool = False
     ) -> Iterator[dict[str, Any]]: ...
 
+    @abstractmethod
+    def default_queue(self) -> Queue: ...
+
     def reserve(
         self,
-        queue: int | str,
+        queue: int | str | None = None,
         *,
         count: int = 1,
         requirements: Mapping[str, Any] | None = None,
@@ -62,6 +65,7 @@ class ReservationCalls(ABC):
         idempotency_key: str | None = None,
     ) -> Reservation | None:
         """Holds up to `count` hosts, or returns None if none is free. However often it is sent, one is made."""
+        queue = self.default_queue().id if queue is None else queue
         body = {"market": queue, "count": count, "requirements": dict(requirements or {}), "durationSeconds": seconds}
         body["idempotencyKey"] = idempotency_key or str(uuid.uuid4())
         patience = Patience(self._transport.retry_seconds)

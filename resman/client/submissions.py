@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter, signature
-from typing import Any, Required, TypedDict
+from typing import Any, TypedDict
 
 from resman.client.inputs import InputLike
 
@@ -51,7 +51,7 @@ class JobKeywords(JobFields, total=False):
     gpus: int | None
     image: str | None
     memory_gb: float | None
-    queue: Required[int | str]
+    queue: int | str | None
 
 
 class FlowFields(_CommonFields, total=False):

@@ -83,6 +83,7 @@ TABLE = {
     "GET hosts/{host_id}": Rule(GRANTEES_NOT_JOBS),
     "PUT hosts/{host_id}": Rule(CHANGES_HOSTS, 422),
     **each(Rule(CHANGES_HOSTS), *(f"POST hosts/{{host_id}}/{verb}" for verb in ("cordon", "drain", "uncordon"))),
+    "GET default-queue": Rule((OK, OK, 409, 409, 409, 409, 403, OK, OK)),  # all may submit to the open queue
     "GET queues/{queue_id}/usage": Rule(GRANTEES_NOT_JOBS),
     **each(Rule(OPERATES), *(f"POST queues/{{queue_id}}/{verb}" for verb in ("pause", "drain", "resume"))),
     "GET queues/{queue_id}/grants": Rule(READS_GRANTS, query="limit=100"),

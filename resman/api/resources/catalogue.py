@@ -19,6 +19,7 @@ from jobs.catalogue import credentials
 from jobs.catalogue.attributes.records import check_removals
 from jobs.catalogue.fields import Record
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
+from jobs.submission.default_queue import default_queue
 from jobs.util.errors import InvalidError
 from resman.api.merge_patch import patch_shape, patched
 from resman.api.odata.resources import APPLICATIONS, QUEUES, RUNTIME_CONFIGS
@@ -47,7 +48,7 @@ patching = partial(changing, gives_etag=True)
 
 class CatalogueViewSet(ApiViewSet):
     permission_classes = [IsAuthenticated, AdministratorsWrite]
-    abilities = dict.fromkeys(["list", "retrieve", "look_up"], Ability.READ_CATALOGUE)
+    abilities = dict.fromkeys(["list", "retrieve", "look_up", "default"], Ability.READ_CATALOGUE)
 
     def shown(self, record: Any) -> BaseModel:
         """The record as the caller reads it."""
@@ -157,6 +158,13 @@ class Queues(CatalogueViewSet):
     @reading("queues-get_queue", "Read a queue", reply=QueueRead)
     def retrieve(self, request: Request, queue_id: str) -> Response:
         return self.show(find_queue(self.user, queue_id))
+
+    @operation(
+        "queues-get_default_queue", "Read the queue for jobs that name none", reply=QueueRead, refusals=(403, 404, 409)
+    )
+    def default(self, request: Request) -> Response:
+        """Of the queues that the caller may submit to, it is the one named `default`, or the only one."""
+        return Response(self.shown(default_queue(self.user)))
 
     @creating("queues-create_queue", "Create a queue", body=QueueCreate, read_as=QueueRead, reply=NEW_ID)
     def create(self, request: Request) -> Response:

@@ -71,6 +71,7 @@ operations = [
     path("plugins", Plugins.as_view({**COLLECTION})),
     path("plugins/<str:name>", Plugins.as_view({**CATALOGUE_RECORD, "put": "update_named"})),
     path("queues", Queues.as_view({**COLLECTION})),
+    path("default-queue", Queues.as_view({"get": "default"})),
     path("queues/<id:queue_id>", Queues.as_view({**CATALOGUE_RECORD})),
     path("queues/<id:queue_id>/usage", QueueOperations.as_view({"get": "usage"})),
     path("queues/<id:queue_id>/pause", QueueOperations.as_view({"post": "pause"})),
