@@ -13,7 +13,8 @@ from threading import Event
 from typing import Any
 
 from jobs.execution import log_collector
-from jobs.execution.attempt_runner import FIRST_LOOK_SECONDS, AttemptRunner
+from jobs.execution.attempt_runner import AttemptRunner
+from jobs.execution.delays import FIRST_LOOK_SECONDS
 from jobs.execution.election import LeaseLostError
 from jobs.execution.engine_context import NeedsSupervisorError
 from jobs.execution.masking_throttle import MaskingBusyError

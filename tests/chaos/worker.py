@@ -15,10 +15,10 @@ def sweep_often():
 
 def sabotage():
     """Three faults that leave resman's own records in perfect order."""
-    from jobs.execution import attempt_runner
+    from jobs.execution import observing
     from plugins.docker.engine import DockerEngine
 
-    judge, create, inspect, restarted = attempt_runner.judge, DockerEngine.create, DockerEngine.inspect, set()
+    judge, create, inspect, restarted = observing.judge, DockerEngine.create, DockerEngine.inspect, set()
 
     def call_exit_3_success(attempt, container):
         return judge(attempt, replace(container, exit_code=0) if container.exit_code == 3 else container)
@@ -33,7 +33,7 @@ def sabotage():
             engine.start(container_id)
         return inspect(engine, container_id)
 
-    attempt_runner.judge = call_exit_3_success
+    observing.judge = call_exit_3_success
     DockerEngine.create, DockerEngine.inspect = give_everyone_gpu_0, run_again_after_exit_1
 
 

@@ -10,7 +10,7 @@ from subprocess import PIPE
 import pytest
 
 from jobs import control, installation
-from jobs.execution import attempt_runner
+from jobs.execution import delays
 from jobs.hosts.liveness import seconds_ago
 from jobs.models import Attempt, Lease
 from tests.support.dispatch import starters, supervising
@@ -47,7 +47,7 @@ def expire_claims():
 @pytest.fixture
 def doomed_worker(victims, docker_plugin, quick_timers, monkeypatch):
     """Runs a worker until it has died at the boundary. No time is then spent on waiting for the dead."""
-    monkeypatch.setattr(attempt_runner, "LATE_START_SECONDS", 0.1)
+    monkeypatch.setattr(delays, "LATE_START_SECONDS", 0.1)
 
     @contextmanager
     def run(boundary, *, was_elected=True):

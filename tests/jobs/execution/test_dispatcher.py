@@ -12,7 +12,7 @@ from django.utils import timezone
 from benchmarks.instant.shared import SharedEngine, starts_in
 from jobs import control, state, wakeups
 from jobs.database_copies import status
-from jobs.execution import attempt_runner, dispatcher, engine_manager, lost_dispatches, supervisor, watcher
+from jobs.execution import delays, dispatcher, engine_manager, lost_dispatches, supervisor, watcher
 from jobs.execution.claims import Claims
 from jobs.execution.lost_dispatches import LostDispatches
 from jobs.models import Attempt, Installation, Lease, Plugin, Reason, Worker
@@ -94,7 +94,7 @@ def test_repeated_messages_start_each_attempt_once(plugin, submit, journal):
 
 def test_a_start_under_way_is_not_doubted_however_long_it_takes(plugin, submit, stall, settings, monkeypatch):
     settings.RESMAN_LEASE_SECONDS = 2
-    monkeypatch.setattr(attempt_runner, "LATE_START_SECONDS", 0)
+    monkeypatch.setattr(delays, "LATE_START_SECONDS", 0)
     reached, gate = stall("start")
     with starting_elsewhere(plugin):
         job = submit()
@@ -114,7 +114,7 @@ def test_a_start_that_got_no_answer_is_not_repeated(plugin, submit, journal, mon
         start(engine, container_id)
 
     monkeypatch.setattr(SharedEngine, "start", unanswered_once)
-    monkeypatch.setattr(attempt_runner, "LATE_START_SECONDS", 0.05)
+    monkeypatch.setattr(delays, "LATE_START_SECONDS", 0.05)
     with starting_elsewhere(plugin):
         job = submit()
         assert reasons(job) == ["start_unconfirmed", None]
@@ -217,7 +217,7 @@ def listeners():
 
 def test_a_start_that_outlasts_its_supervisor_is_not_doubted(plugin, submit, stall, settings, monkeypatch):
     settings.RESMAN_LEASE_SECONDS = 2
-    monkeypatch.setattr(attempt_runner, "LATE_START_SECONDS", 0)
+    monkeypatch.setattr(delays, "LATE_START_SECONDS", 0)
     monkeypatch.setattr(dispatcher, "SHUTDOWN_PATIENCE_SECONDS", 0)
     reached, gate = stall("start")
     with running_worker("first"):

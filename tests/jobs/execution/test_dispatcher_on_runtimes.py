@@ -1,7 +1,7 @@
 """What a real container needs is still right when one worker starts it and another supervises it."""
 
 from jobs import private_images
-from jobs.execution import attempt_runner
+from jobs.execution import delays
 from jobs.models import PrivateImage
 from tests.jobs.secrets.test_private_images import open_queue, own_image_job, unplaced_job, with_login
 from tests.support.dispatch import starters, starting_elsewhere
@@ -47,7 +47,7 @@ def test_a_pull_with_a_login_is_confirmed_by_the_supervisor(private_image, regis
 
 
 def test_a_waiting_pod_is_replaced_once_when_its_image_becomes_private(kubernetes_queue, quick_timers, monkeypatch):
-    monkeypatch.setattr(attempt_runner, "LOOK_AGAIN_SECONDS", 0.3)
+    monkeypatch.setattr(delays, "LOOK_AGAIN_SECONDS", 0.3)
     with starting_elsewhere(kubernetes_queue.plugin):
         job = unplaced_job(kubernetes_queue, "lab.invalid/app:1")
         private_images.confirm("lab.invalid/app", make_user().pk)

@@ -127,7 +127,7 @@ def test_slow_pulls_hold_up_no_other_job_and_can_be_cancelled(docker_plugin):
 
 @pytest.mark.usefixtures("endless_pulls", "worker_service")
 def test_a_pull_that_never_ends_meets_the_start_deadline(docker_plugin, settings, monkeypatch):
-    monkeypatch.setattr("jobs.execution.attempt_runner.LOOK_AGAIN_SECONDS", 0.1)
+    monkeypatch.setattr("jobs.execution.delays.LOOK_AGAIN_SECONDS", 0.1)
     settings.RESMAN_START_DEADLINE_SECONDS = 1
     job = await_job(run_script(docker_plugin, "true", runtime={"image": "slow:1"}))
     assert (job.reason_code, "more than 1 s" in job.failed_reason) == ("image_pull", True)

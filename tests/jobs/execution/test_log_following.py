@@ -215,8 +215,8 @@ def test_a_pod_that_is_cancelled_before_its_node_reports_keeps_its_log(
         return replace(state, phase=Phase.STARTING, started_at=None, message="")
 
     monkeypatch.setattr(KubernetesEngine, "inspect", lagging)
-    monkeypatch.setattr("jobs.execution.attempt_runner.LOOK_AGAIN_SECONDS", 0.5)
-    monkeypatch.setattr("jobs.execution.attempt_runner.LATE_REPORT_SECONDS", 600 * ever_reports)
+    monkeypatch.setattr("jobs.execution.delays.LOOK_AGAIN_SECONDS", 0.5)
+    monkeypatch.setattr("jobs.execution.delays.LATE_REPORT_SECONDS", 600 * ever_reports)
     job = run_script(kubernetes_queue, "echo hi; sleep 600")
     wait_for(has_printed.is_set, "the Pod to print")
     control.cancel([job.pk], "a test")

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from jobs import control
 from jobs.db.transactions import borrowed_connection
-from jobs.execution import attempt_runner
+from jobs.execution import delays
 from jobs.fleet import reservations
 from jobs.models import Host, Reservation
 from jobs.scheduling.pending_reasons import pending_reasons
@@ -26,7 +26,7 @@ ONE_GPU = {"nvidia_gpu": 1}
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    monkeypatch.setattr(attempt_runner, "LOOK_AGAIN_SECONDS", 0.5)
+    monkeypatch.setattr(delays, "LOOK_AGAIN_SECONDS", 0.5)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 from docker.errors import NotFound
 
 from jobs.control import set_queue_state
-from jobs.execution import attempt_runner
+from jobs.execution import delays
 from jobs.models import Attempt, QueueState
 from plugins.docker.engine import DockerEngine
 from plugins.errors import UnreachableError
@@ -183,7 +183,7 @@ def test_a_start_in_doubt_across_a_restart_is_lost(own_engine, second_docker_lab
 
     with monkeypatch.context() as patch:
         patch.setattr(DockerEngine, "start", unanswered)
-        patch.setattr(attempt_runner, "LATE_START_SECONDS", 600)
+        patch.setattr(delays, "LATE_START_SECONDS", 600)
         with running_worker():
             job = run_script(own_engine, "true")
             wait_for(Attempt.objects.filter(job=job, state="starting").exists, "its container to be recorded")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs.execution.attempt_runner import AWAITING_STORAGE
+from jobs.execution.launching import AWAITING_STORAGE
 from jobs.filesets import inputs
 from jobs.filesets.sent_pages import parse_pages
 from jobs.models import Blob

@@ -217,7 +217,7 @@ def test_a_pod_that_has_no_node_marks_nothing(kubernetes_queue, worker_service):
 
 
 def test_a_pod_that_waited_before_the_first_pull_is_replaced(kubernetes_queue, worker_service, monkeypatch):
-    monkeypatch.setattr("jobs.execution.attempt_runner.LOOK_AGAIN_SECONDS", 0.3)
+    monkeypatch.setattr("jobs.execution.delays.LOOK_AGAIN_SECONDS", 0.3)
     job = unplaced_job(kubernetes_queue, "lab.invalid/app:1")
     private_images.confirm("lab.invalid/app", make_user().pk)
     wait_for(job.attempts.filter(number=2, launched_at__isnull=False).exists, "another Pod")

@@ -10,7 +10,7 @@ import pytest
 from django.db.models import F
 
 from jobs.execution import transfer_turns, transfer_worker, workspace_manager
-from jobs.execution.attempt_runner import AWAITING_STORAGE
+from jobs.execution.launching import AWAITING_STORAGE
 from jobs.execution.transfer_turns import Turns
 from jobs.hosts.liveness import seconds_ago
 from jobs.models import Attempt, Blob, BlobContent, Transfer, TransferPart
