@@ -1,6 +1,5 @@
 """What one job uses, what everyone has used, and what an application should ask for."""
 
-import csv
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
@@ -30,8 +29,8 @@ from resman.api.resources.usage_schemas import (
     UsageReport,
 )
 from resman.api.views import ApiViewSet, find
+from resman.csv_text import csv_lines
 
-FORMULA_SIGNS = ("=", "+", "-", "@")
 CSV_HEADERS = {"Content-Type": "text/csv; charset=utf-8", "Content-Disposition": 'attachment; filename="usage.csv"'}
 
 
@@ -80,15 +79,4 @@ class Usage(ApiViewSet):
 
 
 def _as_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> HttpResponse:
-    response = HttpResponse(headers=CSV_HEADERS)
-    writer = csv.writer(response)
-    writer.writerow(columns)
-    writer.writerows([_as_cell(row[name]) for name in columns] for row in rows)
-    return response
-
-
-def _as_cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, str) and (value.lstrip().startswith(FORMULA_SIGNS) or value.startswith(("\t", "\r", "\n"))):
-        return f"'{value}"
-    return value
+    return HttpResponse(csv_lines(columns, ([row[name] for name in columns] for row in rows)), headers=CSV_HEADERS)

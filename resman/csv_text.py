@@ -1,0 +1,25 @@
+"""Writes CSV in which a spreadsheet finds no formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+FORMULA_SIGNS = ("=", "+", "-", "@")
+NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def csv_lines(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    """Each with its CR LF. None is an empty cell."""
+    for row in chain([header], rows):
+        line = io.StringIO()
+        csv.writer(line).writerow(map(_cell, row))
+        yield line.getvalue()
+
+
+def _cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str) or NEGATIVE_NUMBER.fullmatch(value):
+        return value
+    return f"'{value}" if value.lstrip().startswith(FORMULA_SIGNS) or value.startswith(("\t", "\r", "\n")) else value
