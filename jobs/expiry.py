@@ -16,12 +16,17 @@ LONGEST_SECONDS = 100 * 365 * DAY_SECONDS
 
 # Each step is a look-up by index: as a join, it would be planned as a scan of all history.
 NEEDED = """
-    WITH RECURSIVE live AS (SELECT id, depends_on, workspace_id FROM jobs_job WHERE finished_at IS NULL),
+    WITH RECURSIVE live AS (SELECT id, depends_on, workspace_id, pipeline_id FROM jobs_job WHERE finished_at IS NULL),
     above(id) AS (
         SELECT id FROM live
         UNION SELECT (needs ->> 'job_id')::bigint FROM live, jsonb_array_elements(depends_on) AS needs
         UNION SELECT (SELECT made_by FROM jobs_workspace WHERE id = live.workspace_id) FROM live
-        UNION SELECT (SELECT parent_job_id FROM jobs_job WHERE id = above.id) FROM above
+        UNION SELECT unnest(ARRAY(SELECT id FROM jobs_job WHERE pipeline_id = each.pipeline_id))
+            FROM (SELECT DISTINCT pipeline_id FROM live WHERE pipeline_id IS NOT NULL) AS each
+        UNION SELECT unnest((
+            SELECT ARRAY[parent_job_id, CASE WHEN only_replicas IS NOT NULL THEN rerun_of END]
+            FROM jobs_job WHERE id = above.id
+        )) FROM above
     ),
     family(id) AS (
         SELECT id FROM above WHERE id IS NOT NULL
@@ -70,7 +75,10 @@ def periods_by_queue() -> dict[int, Periods]:
 
 
 def needed_jobs() -> list[int]:
-    """Live jobs, their prerequisites, the jobs whose workspaces they share, and the whole families of all these."""
+    """Live jobs, their prerequisites and pipelines, and the jobs whose workspaces they share.
+
+    With each of these come its whole family, and the jobs that it continues, which have a part of its outputs.
+    """
     return [pk for (pk,) in sql.run(NEEDED)]
 
 

@@ -22,6 +22,7 @@ from jobs.models import (
     LogChunk,
     LogLoss,
     Output,
+    Pipeline,
     Reservation,
     Resources,
     Rollout,
@@ -134,8 +135,10 @@ def delete_jobs() -> bool:
         with bounded_transaction():
             locked = Job.objects.filter(pk__in=job_ids).order_by("pk").select_for_update()
             workspaces = [pk for pk in locked.values_list("workspace", flat=True) if pk]
+            pipelines = list(Job.objects.filter(pk__in=job_ids).exclude(pipeline=None).values_list("pipeline"))
             _close_outputs(old.filter(pk__in=job_ids))
             old.filter(pk__in=job_ids).only("pk").delete()
+            Pipeline.objects.filter(pk__in=[pk for (pk,) in pipelines], jobs=None).delete()
             volumes = Q(made_by__in=job_ids, removed=True)
             Workspace.objects.filter(Q(pk__in=workspaces) | volumes, jobs=None).delete()
     return True

@@ -39,6 +39,13 @@ from jobs.access.jobs import (
     visible_owners,
     visible_usage,
 )
+from jobs.access.pipelines import (
+    can_continue_pipeline,
+    can_control_pipeline,
+    check_continue_pipeline,
+    check_control_pipeline,
+    visible_pipelines,
+)
 from jobs.access.queues import (
     can_operate,
     can_submit,
@@ -81,7 +88,9 @@ __all__ = [
     "Controller",
     "Scope",
     "Submitter",
+    "can_continue_pipeline",
     "can_control",
+    "can_control_pipeline",
     "can_manage_secret",
     "can_manage_store",
     "can_operate",
@@ -92,7 +101,9 @@ __all__ = [
     "can_write_files",
     "check_ability",
     "check_administrator",
+    "check_continue_pipeline",
     "check_control",
+    "check_control_pipeline",
     "check_define",
     "check_enter",
     "check_extend",
@@ -138,6 +149,7 @@ __all__ = [
     "visible_hosts",
     "visible_jobs",
     "visible_owners",
+    "visible_pipelines",
     "visible_plugins",
     "visible_queues",
     "visible_reservations",

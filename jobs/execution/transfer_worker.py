@@ -13,6 +13,7 @@ from django.db.models import F
 
 from jobs.db.transactions import borrowed_connection, storable
 from jobs.execution.input_unpacker import unpack_inputs
+from jobs.execution.output_unpacker import unpack_outputs
 from jobs.models import Transfer, Workspace
 from jobs.storage import BlobLostError, StorageAwayError
 from jobs.workspaces import listings, uploads
@@ -42,6 +43,8 @@ class TransferWorker:
         """Make the folder, and copy in its inputs and uploads. Repeatable. May raise `StorageAwayError`."""
         self._workspaces.create(workspace.workload)
         unpack_inputs(workspace, partial(self._unpack, workspace), BLOCKS.block_bytes)
+        if workspace.awaits_outputs:
+            unpack_outputs(workspace, partial(self._unpack, workspace), BLOCKS.block_bytes)
         while upload := self._next_staged(workspace):
             try:
                 self._copy_in(workspace, upload)

@@ -44,7 +44,7 @@ def _movable() -> QuerySet[Job]:
     has_results_there = Q(Exists(attempts.filter(state=AttemptState.SUCCEEDED)), Q(outputs=[]) | shares_outputs)
     has_results_there |= Q(Exists(attempts.filter(reason_code=Reason.OUTPUTS_NOT_STORED)))
     return Job.objects.live().filter(
-        Exists(WorkspaceInput.objects.filter(workspace=OuterRef("workspace"))),
+        Exists(WorkspaceInput.objects.filter(workspace=OuterRef("workspace"))) | ~Q(after=[]),
         ~Exists(Job.objects.filter(workspace=OuterRef("workspace")).exclude(pk=OuterRef("pk"))),
         ~Exists(attempts.filter(LIVE | STORING)),
         ~has_results_there,

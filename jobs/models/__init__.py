@@ -16,6 +16,7 @@ from jobs.models.log import LogChunk, LogLoss, LogMask, UnfinishedLine
 from jobs.models.market import Prefetch, PrefetchState, QueueMetadata, RequiredKind, RequiredResource
 from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, MetricValue
 from jobs.models.output import Output, OutputState
+from jobs.models.pipeline import Pipeline
 from jobs.models.pool import Runner, RunnerPool
 from jobs.models.private_image import PrivateImage
 from jobs.models.reservation import Hold, Reservation
@@ -89,6 +90,7 @@ __all__ = [
     "OutputState",
     "Pack",
     "Page",
+    "Pipeline",
     "Plugin",
     "Prefetch",
     "PrefetchState",

@@ -112,6 +112,8 @@ class Job(models.Model):
     inputs = models.JSONField(default=list, db_default=[], blank=True)  # [{id, path}], which its workspace holds
     outputs = models.JSONField(default=list, db_default=[], blank=True)  # paths in its workspace
     depends_on = models.JSONField(default=list)  # [{job_id, condition}]
+    after = models.JSONField(default=list, db_default=[], blank=True)  # ids in `depends_on`, whose outputs it gets
+    pipeline = models.ForeignKey("jobs.Pipeline", models.PROTECT, null=True, related_name="jobs", db_index=False)
     only_replicas = models.JSONField(null=True)  # the indexes to run, for a rerun of those that failed
     rerun_of = models.BigIntegerField(null=True)
     created_at = models.DateTimeField(default=timezone.now)
@@ -185,6 +187,7 @@ class Job(models.Model):
             models.Index(fields=["owner", "id"], condition=Q(status=JobStatus.PENDING), name="job_pending_by_owner"),
             models.Index(fields=["parent_job"], condition=Q(parent_job__isnull=False), name="job_by_parent"),
             models.Index(fields=["workspace"], condition=Q(workspace__isnull=False), name="job_by_workspace"),
+            models.Index(fields=["pipeline"], condition=Q(pipeline__isnull=False), name="job_by_pipeline"),
             models.Index(fields=["reservation"], condition=Q(reservation__isnull=False), name="job_by_reservation"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),

@@ -48,6 +48,7 @@ class Workspace(models.Model):
     # Set under the admission lock, by whatever first needs the folder. The family then runs there.
     engine = models.ForeignKey(Engine, models.PROTECT, null=True, related_name="workspaces")
     ready = models.BooleanField(default=False)  # the folder exists, and holds what was uploaded before it did
+    awaits_outputs = models.BooleanField(default=False, db_default=False)  # of the jobs in its maker's `after`
     remove_requested = models.BooleanField(default=False)
     removed = models.BooleanField(default=False)
     uploads = models.CharField(max_length=16, choices=Uploads, default=Uploads.NONE, db_default=Uploads.UNKNOWN)

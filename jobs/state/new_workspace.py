@@ -6,6 +6,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from jobs.models import Job, Step, Workspace
+from jobs.outputs.needed import sources_of
 from jobs.state.unit_of_work import open_unit
 from jobs.workspaces import uploads
 from jobs.workspaces.choosing import new_workspace
@@ -24,6 +25,7 @@ def replace_workspace(job_id: int, among: QuerySet[Job]) -> None:
         old = Workspace.objects.select_related("engine").get(jobs=job_id)
         new = new_workspace(old.workload)
         new.made_by, new.owner_id, new.queue_id, new.private = job_id, old.owner_id, old.queue_id, old.private
+        new.awaits_outputs = bool(sources_of(job.after))
         with transaction.atomic():
             new.save()
             if uploads.copy(old.pk, new.pk):

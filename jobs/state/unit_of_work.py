@@ -54,6 +54,7 @@ SUBMITTED_COLUMNS = (
     "attributes",
     "resources_requested",
     "depends_on",
+    "after",
     "inputs",
     "only_replicas",
     "requirements",

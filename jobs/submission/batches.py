@@ -36,7 +36,7 @@ def submit_batch(caller: access.Submitter, requests: Sequence[JobRequest]) -> li
     if not requests:
         return []
     with transaction.atomic():
-        _lock_named_jobs(caller, requests)
+        lock_named_jobs(caller, requests)
         lookups = Lookups(caller)
         submissions = _each(requests, lambda request: resolve(caller, request, lookups))
         state.open_jobs(submissions)
@@ -44,10 +44,10 @@ def submit_batch(caller: access.Submitter, requests: Sequence[JobRequest]) -> li
     return [job for job, _ in submissions]
 
 
-def _lock_named_jobs(caller: access.Submitter, requests: Sequence[JobRequest]) -> None:
+def lock_named_jobs(caller: access.Submitter, requests: Sequence[JobRequest]) -> None:
     """In id order, as a cancel does. Taken one request at a time, the locks could deadlock with it."""
     parents = {access.default_parent_id(caller), *(request.parent_job_id for request in requests)}
-    prerequisites = {each.job_id for request in requests for each in request.depends_on}
+    prerequisites = {each.job_id for request in requests for each in request.prerequisites}
     if named := prerequisites.union(filter(None, parents)):
         LOCK.tuples(ids=named)
 

@@ -25,7 +25,8 @@ def resolve_options(lookups: Lookups, request: JobRequest, queue: Queue, resourc
     if problems:
         raise InvalidError(problems[: limits.MAX_PROBLEMS])
     return {
-        "depends_on": [each.model_dump() for each in dict.fromkeys(request.depends_on)],
+        "depends_on": [each.model_dump() for each in request.prerequisites],
+        "after": list(dict.fromkeys(request.after)),
         "inputs": [each.model_dump() for each in request.inputs],
         "retry": retry.model_dump() if retry else None,
         "memory_ceiling_bytes": memory_ceiling(request.together, queue) if grows else None,

@@ -103,6 +103,14 @@ class JobRequest(CommonRequest):
     outputs: OutputPaths = Field(
         [], description="Paths in its workspace to store when an attempt ends. `{replica}` stands for its index."
     )
+    after: Annotated[list[Id], Field(max_length=limits.MAX_DEPENDENCIES)] = Field(
+        [], description="The ids of jobs that must succeed first. Its workspace starts with their stored outputs."
+    )
+
+    @property
+    def prerequisites(self) -> list[Prerequisite]:
+        """All that it waits for, each once."""
+        return list(dict.fromkeys([*self.depends_on, *(Prerequisite(job_id=pk) for pk in self.after)]))
 
     @property
     def together(self) -> int:
@@ -126,6 +134,12 @@ COLUMNS = {each.attname: each for each in Job._meta.fields if each.attname in Jo
 def parse_request(data: Mapping[str, Any]) -> JobRequest:
     """Raises `InvalidError`. The API has refused unknown fields, so those that are left are read-only ones."""
     request = schemas.parse(_REQUEST, dict(data) if isinstance(data, Mapping) else data)
+    if problems := problems_across_fields(request):
+        raise InvalidError(problems)
+    return request
+
+
+def problems_across_fields(request: JobRequest) -> list[Problem]:
     problems = []
     if request.application_id is None and "image" not in request.attributes:
         problems.append(Problem(("application_id",), "Field required, unless attributes.image is given", "missing"))
@@ -146,9 +160,9 @@ def parse_request(data: Mapping[str, Any]) -> JobRequest:
         problems.append(Problem(("inputs",), "Inputs are files in a workspace: leave out `workspace: false`"))
     if request.outputs and request.workspace is False:
         problems.append(Problem(("outputs",), "Outputs are files in a workspace: leave out `workspace: false`"))
-    if problems := problems + chosen_gpus(request):
-        raise InvalidError(problems)
-    return request
+    if request.after and len(request.prerequisites) > limits.MAX_DEPENDENCIES:
+        problems.append(Problem(("after",), f"A job waits for at most {limits.MAX_DEPENDENCIES:,} jobs in all"))
+    return problems + chosen_gpus(request)
 
 
 def chosen_gpus(request: CommonRequest) -> list[Problem]:

@@ -11,10 +11,11 @@ from jobs import access, state
 from jobs.catalogue.amounts import Amounts
 from jobs.catalogue.attributes.mistakes import check_job
 from jobs.catalogue.rules import refusals_at
-from jobs.models import Job, Step
+from jobs.models import Job, Pipeline, Step
 from jobs.scheduling.defaults import with_defaults
 from jobs.submission.controllers import is_controller
 from jobs.submission.derived_columns import check_takes_jobs, resolve_options
+from jobs.submission.earlier_jobs import check_earlier_jobs, gives_outputs
 from jobs.submission.inputs import resolve_inputs
 from jobs.submission.job_options import COLUMNS, JobRequest
 from jobs.submission.lookups import Lookups
@@ -43,10 +44,13 @@ def resolve(
     *,
     repeats: Job | None = None,
     continues: Job | None = None,
+    pipeline: Pipeline | None = None,
+    needs_outputs: bool = False,
 ) -> tuple[Job, list[Step]]:
     """Apply every rule, and return the job and its steps unsaved. To store them, do so in the same transaction.
 
     A rerun `repeats` its original. One of only the failed replicas also `continues` in its workspace.
+    A step of a `pipeline` that `needs_outputs` gets those of other steps, whose ids are not known yet.
     """
     owner, lookups = access.user_behind(caller), lookups or Lookups(caller)
     sources = lookups.sources(request)
@@ -58,14 +62,17 @@ def resolve(
     [resources] = with_defaults([named], queue, hosts, replicas=request.together, may_borrow=may_borrow)
     workload = resolve_workload(request, sources, resources)
     check_fit(resources, request.together, queue, may_borrow=may_borrow)
+    check_earlier_jobs(lookups, request)
     options = resolve_options(lookups, request, queue, resources)
     with refusals_at():
         workload = sources.plugin.prepare(workload, queue.attributes)
 
     job = new_job(owner, request, lookups, workload, options)
     inputs = [] if continues else resolve_inputs(lookups, request, repeats)
-    wanted = bool(request.outputs) or request.workspace
-    workload = give_workspace(job, wanted, sources.plugin, workload, continues, inputs)
+    may_get_outputs = request.workspace is not False and not continues
+    gets_outputs = may_get_outputs and (gives_outputs(caller, request) or needs_outputs)
+    wanted, job.pipeline = bool(request.outputs) or request.workspace, pipeline
+    workload = give_workspace(job, wanted, sources.plugin, workload, continues, inputs, gets_outputs=gets_outputs)
     secrets = [asdict(each) for each in resolve_secrets(lookups, request, sources, workload.image)]
     step = Step(job=job, name=sources.application.name, specification=Step.freeze(workload), secret_references=secrets)
     return job, [step]

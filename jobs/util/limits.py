@@ -20,6 +20,7 @@ MAX_GPUS = 100_000
 MAX_WORKER_INSTANCES = 2**31 - 1
 MAX_REPLICAS = 100_000
 MAX_BATCH = 1_000  # jobs in one submission
+MAX_STEPS = 500  # of a pipeline
 MAX_GANG = 1_000  # replicas that are admitted together
 MAX_SECONDS = 366 * 24 * 3600
 MAX_STOP_GRACE_SECONDS = 3600

@@ -18,10 +18,13 @@ def give_workspace(
     workload: Workload,
     continues: Job | None = None,
     inputs: Sequence[WorkspaceInput] = (),
+    *,
+    gets_outputs: bool = False,
 ) -> Workload:
     """Set the unsaved job's workspace, and return its prepared workload with it.
 
-    None inherits the parent's. A rerun that `continues` a job has that job's. A job with `inputs` has a new one.
+    None inherits the parent's. A rerun that `continues` a job has that job's. A job with `inputs` has a new one,
+    as has one that `gets_outputs` of other jobs. A step of a pipeline inherits none.
     """
     if continues and (workspace := continues.workspace):
         job.workspace = workspace
@@ -31,7 +34,7 @@ def give_workspace(
                 "changed. Rerun the whole job."
             )
         return replace(workload, workspace=workspace.name)
-    parent = job.parent_job
+    parent = None if gets_outputs or job.pipeline else job.parent_job
     if parent and wanted is not False and not inputs and (workspace := parent.workspace):  # read once for a whole batch
         job.workspace = workspace
         if workspace.is_gone:
@@ -44,14 +47,14 @@ def give_workspace(
             )
             raise InvalidError.at("workspace", message=message)
         return replace(workload, workspace=workspace.name)
-    if not (wanted or inputs):
+    if not (wanted or inputs or gets_outputs):
         return workload
     if not plugin.has_workspaces:
         raise InvalidError.at(
             "inputs" if inputs else "workspace", message=f"The plugin of queue {job.queue} has no workspaces"
         )
     job.workspace = workspace = new_workspace(workload)
-    workspace.unsaved_inputs = inputs
+    workspace.unsaved_inputs, workspace.awaits_outputs = inputs, gets_outputs
     return replace(workload, workspace=workspace.name)
 
 

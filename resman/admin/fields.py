@@ -106,6 +106,20 @@ class LinesField(ValueField):
         return _numbered("Line", problem)
 
 
+class IdsField(ValueField):
+    def show(self, value: Any) -> str:
+        return _shown(value)
+
+    def to_python(self, value: Any) -> list[float] | None:
+        try:
+            return _numbers(_text(value)) or None
+        except ValueError:
+            raise ValidationError("Give ids, with commas between them.") from None
+
+    def describe(self, problem: Problem) -> str:
+        return problem.message
+
+
 def _numbered(thing: str, problem: Problem) -> str:
     first = problem.path[0] if problem.path else None
     return f"{thing} {first + 1}: {problem.message}" if isinstance(first, int) else str(problem)

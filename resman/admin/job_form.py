@@ -15,7 +15,7 @@ from resman.admin import fields
 from resman.admin.forms import COMMAND_HELP, DomainForm, image, other_attributes, pull_policy
 
 REFERENCES = ("queue", "application")
-OPTIONS = ("priority", "depends_on", "parallelism", "on_failure", "retry", "timeout_seconds", "preemptible")
+OPTIONS = ("priority", "depends_on", "after", "parallelism", "on_failure", "retry", "timeout_seconds", "preemptible")
 MAIN = ("queue", "application", "image", "command", "arguments", "name")
 SIZE = ("resources_requested", "replica_count")
 FOLDED: dict[str, tuple[str, ...]] = {
@@ -61,6 +61,7 @@ class JobForm(DomainForm):
     spare = forms.BooleanField(required=False, help_text="It uses only spare capacity, and gives way to other jobs.")
     priority = forms.IntegerField(required=False, help_text="Higher goes first. 0 if empty.")
     depends_on = fields.PrerequisitesField(label="Wait until job")
+    after = fields.IdsField(help_text="The ids of jobs that must succeed first. It gets their stored outputs.")
     parallelism = forms.IntegerField(required=False, help_text="Leave empty for replicas that start together.")
     retry = fields.RetryField(help_text="Leave all empty for one attempt. With no exit codes, any failure is retried.")
     timeout_seconds = forms.IntegerField(required=False, help_text="Of each attempt. The queue's if empty.")

@@ -77,6 +77,14 @@ from resman.client.submissions import default_name
     help="Keep this file or folder of the workspace, for `resman outputs`. {replica} in it stands for the replica's "
     "index. May be repeated.",
 )
+@click.option(
+    "--after",
+    multiple=True,
+    type=id_or_name,
+    metavar="JOB",
+    shell_complete=parameters.complete_job,
+    help="Start once this job or pipeline has succeeded, with its stored outputs at the same paths. May be repeated.",
+)
 @job_options
 @click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
 def run(detach: bool, **flags: Any) -> None:

@@ -19,6 +19,7 @@ from resman.client.errors import (
     WaitTimeoutError,
 )
 from resman.client.inputs import Input, InputUsage, LocalInput
+from resman.client.pipelines import Pipeline, PipelineStep
 from resman.client.progress import Progress
 from resman.client.records import (
     Application,
@@ -63,6 +64,8 @@ __all__ = [
     "NotFoundError",
     "OutputFile",
     "OutputTotals",
+    "Pipeline",
+    "PipelineStep",
     "Problem",
     "Progress",
     "Queue",

@@ -13,6 +13,7 @@ from resman.client.inputs import InputCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
 from resman.client.outputs import Outputs
 from resman.client.paths import LocalPath
+from resman.client.pipelines import PipelineCalls
 from resman.client.progress import Progress, reporting
 from resman.client.records import Application, Attempt, Event, File, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
@@ -29,7 +30,7 @@ JobLike = Job | int | str
 HostLike = Host | int | str
 
 
-class Client(InputCalls, ReservationCalls, StoreCalls):
+class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
     """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
 
     def __init__(
@@ -155,6 +156,8 @@ class Client(InputCalls, ReservationCalls, StoreCalls):
         fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
         body["queue_id"] = self._queue_id(queue)
         application_id = self.application(application).id if isinstance(application, str) else application
+        if "after" in fields:
+            body["after"] = self._earlier_ids(fields["after"])
         if "inputs" in fields:
             body["inputs"] = self._stored_inputs(fields["inputs"])
         return fill(body, application_id=application_id)

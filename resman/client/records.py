@@ -52,6 +52,8 @@ class Job(Record):
     workspace: bool
     inputs: list[dict[str, str]] = []
     outputs: list[str] = []
+    after: list[int] = []
+    pipeline_id: int | None = None
     private: bool
     cleaned: bool
     files_expire_at: datetime | None = None

@@ -5,6 +5,7 @@ from inspect import Parameter, signature
 from typing import Any, TypedDict
 
 from resman.client.inputs import InputLike
+from resman.client.records import Record
 
 NAME_LENGTH = 63
 
@@ -30,6 +31,7 @@ class _CommonFields(TypedDict, total=False):
 class JobFields(_CommonFields, total=False):
     """The fields of `POST /jobs` for which `Client.job_body` has no parameter of its own."""
 
+    after: Sequence[Record | int | str]  # jobs or pipelines
     application_id: int
     inputs: Sequence[InputLike]
     on_failure: str

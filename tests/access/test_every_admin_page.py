@@ -48,7 +48,7 @@ MODELS = {
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "allocation gpulease workspace transfer transferpart uploadentry"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey output"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
-    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold pipeline"),
     "store": (EVERYONE, GRANTEES, EVERYONE, ADMINS),
     "runnerpool": (EVERYONE, OWNER, EVERYONE, OWNER),
     "runner": (EVERYONE, GRANTEES, NOBODY, NOBODY),

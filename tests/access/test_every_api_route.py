@@ -111,6 +111,11 @@ TABLE = {
     "GET jobs/{job_id}/outputs": Rule(GRANTEES),
     **each(Rule(GRANTEES, NO_OUTPUTS), "GET jobs/{job_id}/outputs/{path}", "GET jobs/{job_id}/output-archive"),
     "DELETE jobs/{job_id}/outputs": Rule(CONTROLS, 204),
+    "GET pipelines": Rule(EVERYONE, query="limit=100"),
+    "POST pipelines": Rule(SUBMITS),
+    "POST pipelines/dry-run": Rule(SUBMITS_NOT_JOBS),
+    "GET pipelines/{pipeline_id}": Rule(GRANTEES),
+    **each(Rule(CONTROLS), "POST pipelines/{pipeline_id}/cancel", "POST pipelines/{pipeline_id}/clean"),
     "GET usage": Rule(USERS_READ, query="group_by=queue,owner,label:team"),
     **each(Rule(USERS_READ), "GET applications/{app_id}/suggestion", "GET me", "GET diagnosis"),
     **each(Rule(USERS_READ, query="limit=100"), "GET tokens", "GET webhooks", "GET secrets"),
@@ -175,6 +180,7 @@ class Walk:
         self.ids |= {"job_id": job.pk, "user_id": job.owner_id, "group_id": world.group.pk}
         self.ids["store_grant_id"] = rows[models.StoreGrant].pk
         self.ids["input_id"] = models.FileSet.objects.create(owner=job.owner, is_input=True, name=MARK).key
+        self.ids["pipeline_id"] = rows[models.Pipeline].pk
         self.ids["key_id"] = rows[SigningKey].pk
         self.ids |= {"key": rows[models.Metric].key, "value_id": rows[models.MetricValue].pk}
         named = (models.Benchmark, models.Host, models.Grant, models.Webhook, models.Secret, Token)
@@ -184,6 +190,7 @@ class Walk:
         rule, (method, route) = TABLE[operation], operation.split()
         path = f"{'' if route.startswith('/') else f'{BASE}/'}{route}?{rule.query}".format(**self.ids)
         bodies = {"jobs": self.job_body, "jobs/dry-run": self.job_body, "jobs/batch": [self.job_body]}
+        bodies["pipelines"] = bodies["pipelines/dry-run"] = {"name": "new", "steps": [self.job_body]}
         bodies["stores"] = {"name": "new"}
         bodies["flows"] = {"name": "new", "queue_id": self.ids["queue_id"], "definition": {}}
         body = "" if method == "GET" else json.dumps(bodies.get(route, {}))

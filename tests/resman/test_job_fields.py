@@ -48,7 +48,7 @@ EXAMPLES = {
     "workspace": True,
 }
 QUEUE = {"spare_utilization_percent": 50, "attributes": {"allowed_images": ["*"]}}
-REFERENCES = {"queue_id", "application_id", "parent_job_id", "depends_on", "reservation_id", "inputs"}
+REFERENCES = {"queue_id", "application_id", "parent_job_id", "depends_on", "reservation_id", "inputs", "after"}
 
 # The command line sets these fields through a parameter of another name.
 PARAMETERS = {
@@ -72,6 +72,9 @@ def sent(api):
     earlier = make_job(api.user, make_queue(make_plugin(**DOCKER), **QUEUE))
     make_secret(api.user, "token")
     relatives = {"parent_job_id": earlier.pk, "depends_on": [{"job_id": earlier.pk, "condition": "ended"}]}
+    other = make_job(api.user, earlier.queue)
+    relatives["after"] = [other.pk]
+    relatives["depends_on"].append({"job_id": other.pk, "condition": "succeeded"})
     relatives["inputs"] = [{"id": ok(api.post("/inputs", {"pages": []}))["id"], "path": "data"}]
     return EXAMPLES | relatives | {"queue_id": earlier.queue_id, "application_id": earlier.application_id}
 

@@ -81,6 +81,8 @@ def add_private_rows(world):
     for name in ("submitter", "operator"):
         store_rows[0].grants.create(user=world.users[name], role="writer")
     installation.key()
+    pipeline = models.Pipeline.objects.create(pk=10**9, name=MARK, owner=owner)
+    models.Job.objects.filter(pk=job.pk).update(pipeline=pipeline)
     rows = [
         *(owner, world.group, world.grant, queue, queue.plugin, job.application, queue.runtime_configs.get()),
         *(job, job.steps.get(), job.events.first(), attempt, attempt.host, attempt.engine, allocation),
@@ -94,6 +96,7 @@ def add_private_rows(world):
         *store_rows,
         *add_pool_rows(store_rows[0], with_files),
         models.Output.objects.create(job=with_files, attempt=attempt, owner=owner, path=MARK),
+        pipeline,
         models.Installation.objects.get(),
         models.Leftover.objects.create(engine=attempt.engine, kind="container", name=MARK),
         models.Dependency.objects.create(job=with_files, prerequisite=job, condition="ended"),

@@ -19,6 +19,7 @@ from jobs.usage import samples
 from resman.admin import display
 from resman.admin.console import flow_page, log_text, output_views
 from resman.admin.console.charts import duration, line_chart, size
+from resman.admin.console.pipeline_card import pipeline_card
 
 ATTEMPTS_PER_PAGE = 20
 EVENTS_SHOWN = 12
@@ -72,6 +73,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
             for name in REQUEST_FIELDS
             if (value := getattr(job, name, None)) not in (None, [], {})
         ],
+        "card": job.pipeline_id and pipeline_card(user, job.pipeline_id),
         "inputs": _inputs(user, job),
         **_attempts(job, attempts, query),
         **_log_and_use(job, chosen),

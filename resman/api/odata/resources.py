@@ -144,6 +144,7 @@ JOBS = Resource(
         **_scalars(Job, "private", "status", "reason_code", "failed_reason", "cleaned"),
         **_scalars(Job, "created_at", "status_updated_at", "started_at", "finished_at"),
         "owner": Field(Kind.TEXT, "owner__username"),
+        **_columns(Kind.INTEGER, "pipeline_id", nullable=True),
         "resources/cpu": Field(Kind.DECIMAL, "cpu_millis", nullable=True, form="{0} / 1000.0"),
         # Bytes were rounded down from GiB, so 0.1 has to be found again.
         "resources/memory_gb": Field(Kind.DECIMAL, "memory_bytes", nullable=True, form=f"round({{0}} / {GIB}.0, 8)"),
@@ -155,6 +156,16 @@ JOBS = Resource(
     },
     maps={"labels": "labels"},
     collections={"attempts": Collection(Attempt, "job", ATTEMPTS), "events": Collection(Event, "job", EVENTS)},
+)
+
+PIPELINES = Resource(
+    "pipelines",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name"),
+        "owner": Field(Kind.TEXT, "owner__username"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
 )
 
 HOSTS = Resource(

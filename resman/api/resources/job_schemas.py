@@ -76,6 +76,7 @@ class JobRead(JobOptions, _Basics):
     secret_env: dict[str, str] = Field(description="The names of secrets, by variable.")
     attributes: Object
     rerun_of: int | None
+    pipeline_id: int | None = Field(description="The pipeline of which it is a step.")
     owner: str
     internal_id: str | None = Field(description="The base name of its containers.")
     address: str = Field(description="Its name on the Node API.")

@@ -23,6 +23,7 @@ from resman.api.resources.logs import Logs
 from resman.api.resources.metrics import Metrics, MetricValues
 from resman.api.resources.monitoring import AuditTrail
 from resman.api.resources.outputs import Outputs
+from resman.api.resources.pipelines import Pipelines
 from resman.api.resources.pools import Pools
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.secrets import Secrets
@@ -124,6 +125,11 @@ operations = [
     path("jobs/<id:job_id>/output-archive", Outputs.as_view({"get": "archive"})),
     path("jobs/<id:job_id>/logs", Logs.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/usage", Usage.as_view({"get": "of_job"})),
+    path("pipelines", Pipelines.as_view({"get": "list", "post": "create"})),
+    path("pipelines/dry-run", Pipelines.as_view({"post": "dry_run"})),
+    path("pipelines/<id:pipeline_id>", Pipelines.as_view({"get": "retrieve"})),
+    path("pipelines/<id:pipeline_id>/cancel", Pipelines.as_view({"post": "cancel"})),
+    path("pipelines/<id:pipeline_id>/clean", Pipelines.as_view({"post": "clean"})),
     path("applications/<id:app_id>/suggestion", Usage.as_view({"get": "suggestion"})),
     path("usage", Usage.as_view({"get": "report"})),
     path("metrics", Metrics.as_view({"get": "list", "post": "create"})),

@@ -37,6 +37,7 @@ from jobs.models import (
     MetricValue,
     Pack,
     Page,
+    Pipeline,
     Plugin,
     Prefetch,
     PrivateImage,
@@ -110,6 +111,9 @@ def add_one_of_everything(number, owner=None):
     made = {"made_by": job.pk, "owner": job.owner, "queue": job.queue}
     workspace = Workspace.objects.create(name=name, specification={}, engine=attempt.engine, **made)
     Job.objects.filter(pk=job.pk).update(workspace=workspace)
+    Job.objects.filter(pk=job.pk).update(
+        pipeline=Pipeline.objects.create(pk=10**9 + job.pk, name=name, owner=job.owner)
+    )
     add_upload_rows(workspace, MARKUP)
     attempt.outputs.create(job=job, owner=job.owner, path=MARKUP, problem=MARKUP)
     Secret.objects.create(owner=job.owner, name=name, server=MARKUP)

@@ -38,6 +38,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
         **body,
         **dict.fromkeys(["reason_code", "failed_reason", "started_at", "finished_at"]),
         **dict.fromkeys(["parallelism", "retry", "timeout_seconds", "rerun_of", "reservation_id", "files_expire_at"]),
+        **{"after": [], "pipeline_id": None},
         "inputs": [],
         "outputs": [],
         **dict.fromkeys(["preemptible", "spare", "hold", "workspace"], False),

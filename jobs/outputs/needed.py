@@ -1,0 +1,95 @@
+"""The stored outputs that a job gets from the jobs in its `after`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from jobs import access, filesets
+from jobs.db.transactions import borrowed_connection
+from jobs.filesets import StoredEntry
+from jobs.filesets.listings import order
+from jobs.filesets.reading import Most
+from jobs.models import FileSet, Job, JobStatus, Output, OutputState
+from jobs.util.errors import ConflictError, ForbiddenError
+from plugins.archives import Kind, Member
+
+SETS_AT_ONCE = 20  # each has its table of contents
+_READ = ("name", "status", "outputs", "workspace", "replica_count", "only_replicas", "rerun_of")
+
+
+@dataclass(frozen=True, slots=True)
+class NeededOutput:
+    source: Job  # as `after` names it
+    path: str
+    fileset_id: int
+
+
+def sources_of(job_ids: Sequence[int]) -> list[Job]:
+    """Those of the jobs that name outputs."""
+    return list(Job.objects.filter(pk__in=job_ids).exclude(outputs=[]).only(*_READ).order_by("pk"))
+
+
+def check_readable(reader: access.Submitter, source: Job) -> None:
+    if not (access.visible_jobs(reader).filter(pk=source.pk).exists() and access.can_read_files(reader, source)):
+        raise ForbiddenError(f"{access.user_behind(reader)} may not read the outputs of job {source.pk}.")
+
+
+def whole_outputs(reader: access.Submitter, source: Job) -> list[NeededOutput]:
+    """Those of all its replicas, in the order of a listing. Raises `ConflictError` or `ForbiddenError`."""
+    runs = list(_runs_of(reader, source))
+    if source.status != JobStatus.SUCCEEDED:
+        raise ConflictError(f"Job {source} has not succeeded, so its outputs are not whole.")
+    rows = Output.objects.filter(job__in=runs).order_by("path", "-pk").distinct("path")
+    found = []
+    for path, state, fileset_id in rows.values_list("path", "state", "fileset"):
+        if state != OutputState.STORED or fileset_id is None:
+            fate = "was deleted" if state == OutputState.DELETED else "is not wholly stored"
+            raise ConflictError(f"The output {path!r} of job {source} {fate}.")
+        found.append(NeededOutput(source, path, fileset_id))
+    if not found:
+        raise ConflictError(f"The outputs of job {source} were deleted.")
+    return sorted(found, key=lambda output: order(output.path))
+
+
+def needed_by(job: Job) -> list[NeededOutput]:
+    """What its owner may have now. Raises `ConflictError` or `ForbiddenError`."""
+    if gone := set(job.after).difference(Job.objects.filter(pk__in=job.after).values_list("pk", flat=True)):
+        raise ConflictError(f"Job {min(gone)} was deleted, with its outputs.")
+    return [output for source in sources_of(job.after) for output in whole_outputs(job.owner, source)]
+
+
+def entries(outputs: Sequence[NeededOutput]) -> Iterator[StoredEntry]:
+    """Read it outside transactions. It may raise what `jobs.storage` does, and `ConflictError`."""
+    for fileset in _filesets(outputs):
+        yield from (entry for entry in filesets.entries(fileset) if entry.kind is not Kind.OTHER)
+
+
+def members(outputs: Sequence[NeededOutput], under: str, most: Most) -> Iterator[Member]:
+    """As `entries`, with their content. Sockets and the like have none, and are left out."""
+    for fileset in _filesets(outputs):
+        yield from (
+            each for each in filesets.members(fileset, under=under, most=most) if each[0].kind is not Kind.OTHER
+        )
+
+
+def _runs_of(reader: access.Submitter, source: Job) -> Iterator[Job]:
+    """A rerun of failed replicas has only their outputs. The job that it continued has those of the others."""
+    run = source
+    while True:
+        check_readable(reader, run)
+        yield run
+        if run.only_replicas is None or len(run.only_replicas) == run.replica_count:
+            return
+        if (earlier := Job.objects.only(*_READ).filter(pk=run.rerun_of or 0).first()) is None:
+            raise ConflictError(f"Job {run.rerun_of}, which had a part of the outputs of job {source}, was deleted.")
+        run = earlier
+
+
+def _filesets(outputs: Sequence[NeededOutput]) -> Iterator[FileSet]:
+    for start in range(0, len(outputs), SETS_AT_ONCE):
+        batch = outputs[start : start + SETS_AT_ONCE]
+        with borrowed_connection():
+            found = FileSet.objects.in_bulk([output.fileset_id for output in batch])
+        for output in batch:
+            if output.fileset_id not in found:
+                raise ConflictError(f"The output {output.path!r} of job {output.source} was deleted.")
+            yield found[output.fileset_id]

@@ -1,0 +1,168 @@
+"""The client's calls of pipelines, and of the jobs in `after`."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from resman.client.errors import ConflictError, NotFoundError
+from resman.client.filters import equals
+from resman.client.records import Job, Record
+from resman.client.submissions import as_list
+
+
+class PipelineStep(Record):
+    name: str
+    needs: list[str]
+    job_id: int  # its current job, which the fields below describe
+    earlier_job_ids: list[int]
+    status: str
+    reason_code: str | None
+    failed_reason: str | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Pipeline(Record):
+    id: int
+    name: str
+    owner: str
+    status: str
+    steps: list[PipelineStep]  # each after those that it needs
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.finished_at is not None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "succeeded"
+
+    @property
+    def job_ids(self) -> dict[str, int]:
+        """By the name of the step."""
+        return {step.name: step.job_id for step in self.steps}
+
+    @property
+    def first_failure(self) -> PipelineStep | None:
+        """The step that failed first by itself, or else one that was stopped."""
+        failed = [step for step in self.steps if step.status == "failed"]
+        return min(failed, key=lambda step: (step.reason_code == "dependency", step.finished_at), default=None)
+
+
+PipelineLike = Pipeline | int | str
+Earlier = Record | int | str  # a job or a pipeline
+
+
+class PipelineCalls(ABC):
+    """A part of `Client`."""
+
+    job: Callable[..., Job]
+    job_body: Callable[..., dict[str, Any]]
+    request: Callable[..., Any]
+    wait: Callable[..., Any]
+    _pages: Callable[..., Iterator[dict[str, Any]]]
+
+    @abstractmethod
+    def _create(self, path: str, body: object, key: str | None) -> Any: ...
+
+    def submit_pipeline(
+        self, name: str, steps: Sequence[Mapping[str, Any]], *, idempotency_key: str | None = None
+    ) -> Pipeline:
+        """Submits all the steps or none. Each has the keywords of `submit`, a `name`, and the names that it `needs`."""
+        return self.pipeline(self._create("/pipelines", self.pipeline_body(name, steps), idempotency_key))
+
+    def pipeline_body(self, name: str, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """What `submit_pipeline` would send to `POST /pipelines`. It stores the inputs, and submits nothing."""
+        if not all(isinstance(step, Mapping) and "name" in step for step in steps):
+            raise TypeError("steps is a list of mappings, each with a name.")
+        return {"name": name, "steps": [self._step_body(**step) for step in steps]}
+
+    def check_pipeline(self, body: Mapping[str, Any]) -> dict[str, Any]:
+        """Refuses what `pipeline_body` returned as a submission would, or says what would become of its `steps`."""
+        return self.request("POST", "/pipelines/dry-run", json=body, repeatable=True)
+
+    def pipelines(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Pipeline]:
+        return map(Pipeline.model_validate, self._pages("/pipelines", where, newest_first=newest_first))
+
+    def pipeline(self, pipeline: PipelineLike, *, unique: bool = False) -> Pipeline:
+        """Reads it afresh. Of several with one name this is the newest, or with `unique` an error."""
+        if not isinstance(pipeline, str):
+            return Pipeline.model_validate(self.request("GET", f"/pipelines/{self._pipeline_id(pipeline)}"))
+        found = self._pages("/pipelines", equals("name", pipeline), newest_first=True, size=2)
+        if not (newest := next(found, None)):
+            raise NotFoundError(f"There is no pipeline named {pipeline}.")
+        if unique and (other := next(found, None)):
+            ids = f"{newest['id']} and {other['id']}"
+            raise ConflictError(f"Several pipelines are named {pipeline}; the newest are {ids}. Give an id.")
+        return Pipeline.model_validate(newest)
+
+    def job_or_pipeline(self, which: int | str, *, unique: bool = False) -> Job | Pipeline:
+        """No id is both. A name means the newest that has it, and a pipeline rather than its step of the same name."""
+        try:
+            job = self.job(which)
+        except NotFoundError as no_job:
+            try:
+                return self.pipeline(which, unique=unique)
+            except NotFoundError:
+                raise no_job from None
+        if isinstance(which, int):
+            return job
+        try:
+            pipeline = self.pipeline(which)
+        except NotFoundError:
+            return self.job(which, unique=True) if unique else job
+        if unique and job.pipeline_id != pipeline.id:
+            raise ConflictError(f"Job {job.id} and pipeline {pipeline.id} are both named {which}. Give an id.")
+        if unique:
+            return self.pipeline(which, unique=True)
+        return pipeline if pipeline.id >= (job.pipeline_id or job.id) else job
+
+    def wait_pipeline(self, pipeline: PipelineLike, timeout: float | None = None) -> Pipeline:
+        """Returns it once every step has ended. `WaitTimeoutError` has the job of a step that has not."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        latest = self.pipeline(pipeline)
+        while live := [step for step in latest.steps if not step.finished_at]:
+            self.wait(live[-1].job_id, deadline - time.monotonic())
+            latest = self.pipeline(latest)
+        return latest
+
+    def cancel_pipeline(self, pipeline: PipelineLike) -> None:
+        self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/cancel", repeatable=True)
+
+    def clean_pipeline(self, pipeline: PipelineLike) -> None:
+        self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/clean", repeatable=True)
+
+    def _pipeline_id(self, pipeline: PipelineLike) -> int:
+        if isinstance(pipeline, str):
+            pipeline = self.pipeline(pipeline, unique=True)
+        return pipeline if isinstance(pipeline, int) else pipeline.id
+
+    def _step_body(self, name: str, needs: Sequence[str] = (), **keywords: Any) -> dict[str, Any]:
+        try:
+            return self.job_body(name, **keywords) | {"needs": as_list("needs", needs)}
+        except TypeError as error:
+            raise TypeError(f"Step {name}: {error}") from None
+
+    def _earlier_ids(self, after: Earlier | Sequence[Earlier]) -> list[int]:
+        """A pipeline stands for its last steps, which no other needs."""
+        ids = []
+        for each in [after] if isinstance(after, Earlier) else after:
+            found = each if isinstance(each, Job) else self.job_or_pipeline(_id_or_name(each))
+            if isinstance(found, Job):
+                ids.append(found.id)
+            else:
+                needed = {name for step in found.steps for name in step.needs}
+                ids += [step.job_id for step in found.steps if step.name not in needed]
+        return ids
+
+
+def _id_or_name(earlier: Earlier) -> int | str:
+    if isinstance(earlier, Pipeline):
+        return earlier.id
+    if isinstance(earlier, int | str):
+        return earlier
+    raise TypeError(f"after takes jobs and pipelines, or their ids or names, and not {earlier!r}.")
