@@ -5,29 +5,34 @@ from typing import Any
 from django.db import transaction
 
 from jobs import access, state
-from jobs.flows.policy import definition_of, policy_of
-from jobs.flows.request import parse_flow_request
+from jobs.changes import Changes, flow_request_of, request_of
 from jobs.flows.submitting import open_flow, resolve_flow
-from jobs.models import AttemptState, Job, JobStatus, Reservation, Workspace
+from jobs.models import AttemptState, Job, JobStatus, Workspace
 from jobs.secrets import inheritance
 from jobs.secrets.references import REFERENCES, Reference
-from jobs.submission.job_options import CommonRequest, JobRequest, parse_request
 from jobs.submission.submitting import resolve
-from jobs.util import crypto
 from jobs.util.errors import ConflictError, ForbiddenError
 from jobs.workspaces import uploads
 
-# Neither is stored as it was asked for. Every other field of a request is a column of the same name.
-NOT_COPIED = {"hold", "workspace"}
 ASK_THE_OWNER = "Ask its owner to rerun it, or submit a job of your own."
 
 
-def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False, hold: bool = False) -> Job:
+def rerun(
+    caller: access.Submitter,
+    original: Job,
+    *,
+    failed_only: bool = False,
+    hold: bool = False,
+    changes: Changes | None = None,
+) -> Job:
     """The request is resolved afresh, so a mended image or runtime config takes effect.
 
     It shares or copies the original's files and repeats its request, so the rerun of a private job is private too.
     """
-    access.check_start(caller, original, "rerun")
+    moves = changes is not None and changes.queue_id not in (None, original.queue_id)
+    (access.check_control if moves else access.check_start)(
+        caller, original, "rerun"
+    )  # submission checks the new queue
     access.check_write_files(caller, original)
     if original.is_live:
         raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
@@ -37,11 +42,12 @@ def rerun(caller: access.Submitter, original: Job, *, failed_only: bool = False,
     continues = original if failed_only else None
     if continues:  # now too, or a parent that was cleaned with it would be refused first, with 422
         _check_workspace_stays(original)
+    fields = {"hold": hold, **(changes.applied_to(original) if changes else {})}
     with transaction.atomic():
         if original.is_flow:
-            job = _rerun_flow(caller, original, hold, continues)
+            job = _rerun_flow(caller, original, fields, continues)
         else:
-            job = _rerun_plain(caller, original, hold, continues, only_replicas)
+            job = _rerun_plain(caller, original, fields, continues, only_replicas)
         # Last, since a cleaning locks jobs before workspaces.
         if job.workspace_id == original.workspace_id:
             _check_workspace_stays(original, but=job.pk)
@@ -75,10 +81,13 @@ def _copy_uploads(original: Job, job: Job) -> None:
 
 
 def _rerun_plain(
-    caller: access.Submitter, original: Job, hold: bool, continues: Job | None, only_replicas: list[int] | None
+    caller: access.Submitter,
+    original: Job,
+    fields: dict[str, Any],
+    continues: Job | None,
+    only_replicas: list[int] | None,
 ) -> Job:
-    request = parse_request(_as_submitted(original, JobRequest, hold))
-    job, steps = resolve(caller, request, repeats=original, continues=continues)
+    job, steps = resolve(caller, request_of(original, fields), repeats=original, continues=continues)
     _check_lends_nothing(original, job, REFERENCES.validate_python(steps[0].secret_references))
     job.rerun_of, job.only_replicas = original.pk, only_replicas
     job.private |= original.private
@@ -87,20 +96,15 @@ def _rerun_plain(
     return job
 
 
-def _rerun_flow(caller: access.Submitter, original: Job, hold: bool, continues: Job | None) -> Job:
+def _rerun_flow(caller: access.Submitter, original: Job, fields: dict[str, Any], continues: Job | None) -> Job:
     """All of its ops run again, since each may need what the others leave."""
-    flow = original.flow
-    try:
-        definition = definition_of(flow)
-    except crypto.UndecryptableError as error:
-        raise ConflictError(f"The definition of job {original.pk} cannot be decrypted: {error}.") from None
+    request = flow_request_of(original, fields)
     is_foreign = access.user_behind(caller).pk != original.owner_id
-    if is_foreign and definition != flow.definition:
+    if is_foreign and request.definition != original.flow.definition:
         raise ForbiddenError(f"Job {original.pk} is another user's, and holds their credentials. {ASK_THE_OWNER}")
-    if is_foreign and definition.get("ssh", {}).get("public_keys"):
+    if is_foreign and request.definition.get("ssh", {}).get("public_keys"):
         raise ForbiddenError(f"Job {original.pk} is another user's, whose SSH keys would act as you. {ASK_THE_OWNER}")
-    own = {"definition": definition, "op_resources": policy_of(flow).op_resources_requested}
-    resolved = resolve_flow(caller, parse_flow_request(_as_submitted(original, CommonRequest, hold) | own), continues)
+    resolved = resolve_flow(caller, request, continues)
     _check_lends_nothing(original, resolved.job, resolved.policy.secrets)
     resolved.job.rerun_of = original.pk
     resolved.job.private |= original.private
@@ -116,13 +120,6 @@ def _check_lends_nothing(original: Job, job: Job, secrets: list[Reference]) -> N
         raise ForbiddenError(
             f"Job {original.pk} is another user's, and your rerun would give it {lent}. {ASK_THE_OWNER}"
         )
-
-
-def _as_submitted(job: Job, shape: type[CommonRequest], hold: bool) -> dict[str, Any]:
-    copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
-    if job.reservation_id and not Reservation.objects.active().filter(pk=job.reservation_id).exists():
-        copied["reservation_id"] = None
-    return {**copied, "workspace": None if job.inputs else job.workspace_id is not None, "hold": hold}
 
 
 def _unsuccessful_replicas(job: Job) -> list[int]:

@@ -118,6 +118,12 @@ def check_define(caller: Caller, job: Job) -> None:
         raise ForbiddenError(f"Only its owner or an administrator may send the definition of job {job.pk}.")
 
 
+def check_move(caller: Caller, job: Job) -> None:
+    """Another queue has other viewers and other secrets, so an operator may not choose it for the owner."""
+    if not is_administrator(caller) and account_of(caller).pk != job.owner_id:
+        raise ForbiddenError(f"Only its owner or an administrator may move job {job.pk} to another queue.")
+
+
 def sees_credentials(caller: Caller, job: Job) -> bool:
     """Those in a flow's definition. They are worth more than a scoped token or a job's token is."""
     return not isinstance(caller, Controller) and caller.pk == job.owner_id and scope_of(caller) == WHOLE

@@ -20,10 +20,10 @@ BOUNDS = "set_config('idle_in_transaction_session_timeout', '15s', true), set_co
 
 
 @contextmanager
-def bounded_transaction() -> Iterator[None]:
-    """Begin a transaction, or join the one that is open."""
+def bounded_transaction(*, savepoint: bool = False) -> Iterator[None]:
+    """Begin a transaction, or join the one that is open. Only with a savepoint does that one outlive an error."""
     joining = connection.in_atomic_block
-    with transaction.atomic(savepoint=False):
+    with transaction.atomic(savepoint=savepoint):
         if not joining:
             sql.run(f"SELECT {BOUNDS}")
         yield

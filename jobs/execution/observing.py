@@ -11,7 +11,7 @@ from jobs.execution.election import LeaseLostError
 from jobs.execution.engine_context import EngineContext
 from jobs.execution.runner_base import RunnerBase, seconds_since
 from jobs.models import AttemptState, Reason
-from jobs.state import Ended, Progressed, Stopping
+from jobs.state import Ended, Progressed, Stopping, TimedOut
 from plugins.values import ContainerState, Failure, Phase
 
 
@@ -124,12 +124,22 @@ class Observing(RunnerBase):
             delays.PULL_LOOK_SECONDS if is_about_a_pull else delays.LOOK_AGAIN_SECONDS, self._start_deadline - waited
         )
 
+    def note_job_timeout(self, seconds: int | None) -> bool:
+        """Return whether that moves its deadline. An op has a timeout of its own."""
+        if self._assignment.is_operation or seconds == self._timeout_seconds:
+            return False
+        self._timeout_seconds = seconds
+        return True
+
     def _mind_timeout(self) -> float | None:
-        timeout, since = self._assignment.timeout_seconds, self.attempt.running_since
+        timeout, since = self._timeout_seconds, self.attempt.running_since
         if timeout is None or since is None:
             return None
         if (left := timeout - seconds_since(since)) > 0:
             return left
+        self._report(TimedOut(self.attempt, timeout))
+        if not self.attempt.stop_sent:
+            return delays.LOOK_AGAIN_SECONDS  # its timeout has just been changed, which the supervisor is about to read
         self.stop_requested = True
         return self._stop()
 

@@ -25,6 +25,7 @@ class RunnerBase:
         self.attempt = assignment.attempt
         self.workload = assignment.workload
         self._assignment = assignment
+        self._timeout_seconds = assignment.timeout_seconds
         self._context = context
         self._engine = context.engine
         self._guard = ImageGuard()

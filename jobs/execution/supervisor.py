@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from django.contrib.postgres.functions import TransactionNow
-from django.db.models import Case, F, Q, Value, When
+from django.db.models import Case, F, IntegerField, OuterRef, Q, Subquery, Value, When
+from django.db.models.functions import Cast
 from django.db.models.lookups import IsNull
 
 from jobs.db.prepared import Prepared, parameter
@@ -24,7 +25,7 @@ from jobs.execution.watcher import Watcher
 from jobs.execution.work_queue import REMOVALS_AT_ONCE, Batch
 from jobs.execution.workspace_manager import WorkspaceManager
 from jobs.hosts.liveness import heartbeat_seconds
-from jobs.models import Attempt, AttemptState, Engine
+from jobs.models import Attempt, AttemptState, Engine, Job
 from jobs.models.attempt import LIVE, STORING, TO_REMOVE
 from jobs.relay.server import RelayServer
 from plugins import base
@@ -40,9 +41,11 @@ _KIND = Case(
     When(claimed_until=None, then=Value("never claimed")),
     default=Value("released"),
 )
-_LIVE = _OF_ENGINE.filter(LIVE).values_list("pk", IsNull(F("stop_requested_at"), False), _KIND)
-_TO_REMOVE = _OF_ENGINE.filter(TO_REMOVE).values_list("pk", Value(False), Value("to remove"))
-_STORING_LATE = _OF_ENGINE.filter(STORING, ~LIVE).values_list("pk", Value(False), Value("launched"))
+_TIMEOUT = Subquery(Job.objects.filter(pk=OuterRef("job")).values("timeout_seconds"))
+_UNTIMED = Cast(None, IntegerField())
+_LIVE = _OF_ENGINE.filter(LIVE).values_list("pk", IsNull(F("stop_requested_at"), False), _KIND, _TIMEOUT)
+_TO_REMOVE = _OF_ENGINE.filter(TO_REMOVE).values_list("pk", Value(False), Value("to remove"), _UNTIMED)
+_STORING_LATE = _OF_ENGINE.filter(STORING, ~LIVE).values_list("pk", Value(False), Value("launched"), _UNTIMED)
 WORK = Prepared(_LIVE.union(_STORING_LATE, _TO_REMOVE[:REMOVALS_AT_ONCE], all=True))
 
 
@@ -107,10 +110,11 @@ class Supervisor(Dispatcher):
     def _reread(self) -> None:
         """Bring the work queue in line with the database."""
         rows = WORK.tuples(engine=self._row.pk)
-        stop_requests = {pk: stop_requested for pk, stop_requested, kind in rows if kind != "to remove"}
+        stop_requests = {pk: stop_requested for pk, stop_requested, kind, _ in rows if kind != "to remove"}
+        timeouts = {pk: seconds for pk, _, _, seconds in rows}
         self._more_to_remove = len(rows) - len(stop_requests) == REMOVALS_AT_ONCE
         new = defaultdict[str, list[int]](list)
-        for pk, _, kind in rows:
+        for pk, _, kind, _ in rows:
             if pk not in self._work_queue:
                 new[kind].append(pk)
         if to_load := new["launched"] + new["to remove"][: self._work_queue.capacity_for_removals]:
@@ -118,7 +122,7 @@ class Supervisor(Dispatcher):
             for scope in {each.workload.scope for each in assignments}:
                 inventory.record_scope(self._row, scope)
             self._accept(assignments)
-        last_claimed = max((pk for pk, _, kind in rows if kind in ("claimed", "launched")), default=0)
+        last_claimed = max((pk for pk, _, kind, _ in rows if kind in ("claimed", "launched")), default=0)
         self._catch_up(new["released"], new["never claimed"], last_claimed)
         for runner in self._work_queue.runners():
             attempt_id = runner.attempt.pk
@@ -126,6 +130,8 @@ class Supervisor(Dispatcher):
                 self._work_queue.forget(attempt_id)
             elif stop_requests.get(attempt_id) and not runner.stop_requested:
                 runner.stop_requested = True
+                self._work_queue.nudge(attempt_id)
+            elif runner.attempt.is_live and runner.note_job_timeout(timeouts[attempt_id]):
                 self._work_queue.nudge(attempt_id)
         self._has_containers = bool(stop_requests)
         self._has_operations = any(isinstance(runner, OpRunner) for runner in self._work_queue.runners())

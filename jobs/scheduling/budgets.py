@@ -86,6 +86,17 @@ class Budgets:
                 return f"{what} needs {rate * later:.6g} {account.unit} next month; {taken}"
         return ""
 
+    def shortfall(self, job: Candidate) -> str:
+        """How a budget stands that the admitted job draws on, if more of it is promised than is left. Or nothing."""
+        for account, _ in self._drawn_on(job.queue_id, job.owner_id, Hours.of(job.each, HOUR)):
+            if account.lacks(0, account.left):
+                return account.say(
+                    f"used {account.spent:.6g} of", f"this month, and {account.promised:.6g} more would be promised"
+                )
+            if account.lacks(account.promised_next_month, account.budget):
+                return account.say("only", f"for next month, and {account.promised_next_month:.6g} would be promised")
+        return ""
+
     def take(self, job: Candidate) -> None:
         if self._binds(job):
             self._promise(Commitment(job.queue_id, job.owner_id, job.need, _counted_seconds(job)))

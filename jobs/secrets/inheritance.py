@@ -28,8 +28,8 @@ def passed_on(wanted: Reference, given: Sequence[Reference]) -> Reference | None
     return None
 
 
-def check_rerun(original: Job, secrets: Sequence[Reference]) -> None:
-    """A controller may have chosen what it runs and can read its output, whoever reruns it."""
+def check_rerun(original: Job, secrets: Sequence[Reference], subject: str = "its rerun") -> None:
+    """A controller may have chosen what it runs and can read its output, whoever reruns or moves it."""
     if not (secrets and original.parent_job_id):
         return
     above = Job.objects.filter(pk__in=with_ancestors(Job, "parent_job", original.parent_job_id), is_controller=True)
@@ -37,7 +37,7 @@ def check_rerun(original: Job, secrets: Sequence[Reference]) -> None:
         return
     if name := _first_beyond(secrets, [*given_to(original.pk), *given_to(controller_id)]):
         raise ForbiddenError(
-            f"Job {original.pk} descends from controller {controller_id}, and its rerun would get the secret "
+            f"Job {original.pk} descends from controller {controller_id}, and {subject} would get the secret "
             f"{name}, which neither was given. Submit a job of your own."
         )
 

@@ -18,7 +18,7 @@ from jobs.state.flow_commands import (
     stop_operations,
 )
 from jobs.state.new_workspace import replace_workspace
-from jobs.state.reports import Ended, Launched, Progressed, Removed, Report, Stopping, Stored, apply_reports
+from jobs.state.reports import Ended, Launched, Progressed, Removed, Report, Stopping, Stored, TimedOut, apply_reports
 from jobs.state.stop import (
     evict,
     fail_unreserved_jobs,
@@ -29,16 +29,19 @@ from jobs.state.stop import (
     request_stop,
     restart_replicas,
 )
+from jobs.state.update import Parts, update_job
 
 __all__ = [
     "BUDGETED_ALLOCATIONS",
     "Ended",
     "Launched",
+    "Parts",
     "Progressed",
     "Removed",
     "Report",
     "Stopping",
     "Stored",
+    "TimedOut",
     "apply_reports",
     "commit_plan",
     "end_backoffs",
@@ -62,4 +65,5 @@ __all__ = [
     "restart_replicas",
     "stop_jobs_over_budget",
     "stop_operations",
+    "update_job",
 ]

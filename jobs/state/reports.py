@@ -68,6 +68,13 @@ class Stopping(Report):
 
 
 @dataclass(frozen=True, slots=True)
+class TimedOut(Report):
+    """It has run for the timeout that the reporter knew. Unless that was changed since, it is `Stopping`."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
 class Removed(Report):
     pass
 
@@ -105,6 +112,10 @@ def _apply(unit: UnitOfWork, attempt: Attempt | None, report: Report) -> Attempt
             _end(unit, attempt, report)
         case Stopping() if attempt.is_live:
             _begin_stop(unit, attempt)
+        case TimedOut() if attempt.is_live:
+            job = unit.jobs[attempt.job_id]
+            if job.is_flow or job.timeout_seconds == report.seconds:  # an op's timeout is its own, and never changes
+                _begin_stop(unit, attempt)
         case Removed() if not attempt.is_live:
             attempt.removed = True
             if attempt.reason_code == Reason.LOST or attempt.stop_reason:

@@ -18,7 +18,8 @@ def resolve_options(lookups: Lookups, request: JobRequest, queue: Queue, resourc
     check_spare(request, queue)
     retry = request.retry or (Retry() if request.on_failure == OnFailure.RESTART else None)
     grows = retry is not None and retry.memory_factor > 1
-    problems = [*_above_maximums(request, queue), *_unknown_prerequisites(lookups, request)]
+    problems = above_maximums(queue, request.priority, request.timeout_seconds)
+    problems += _unknown_prerequisites(lookups, request)
     if grows and resources.memory_bytes is None:
         message = "There is no memory value to raise: set resources_requested.memory_gb"
         problems.append(Problem(("retry", "memory_factor"), message))
@@ -44,10 +45,10 @@ def check_takes_jobs(queue: Queue, parent: Job | None) -> None:
         raise ConflictError(f"Queue {queue} is draining, and takes no new jobs.")
 
 
-def _above_maximums(request: JobRequest, queue: Queue) -> list[Problem]:
+def above_maximums(queue: Queue, priority: int | None, timeout_seconds: int | None) -> list[Problem]:
     bounded = {
-        "priority": (request.priority, queue.maximum_priority),
-        "timeout_seconds": (request.timeout_seconds, queue.maximum_timeout_seconds),
+        "priority": (priority, queue.maximum_priority),
+        "timeout_seconds": (timeout_seconds, queue.maximum_timeout_seconds),
     }
     return [
         Problem((field,), f"It is {asked}, but queue {queue} allows at most {most}")

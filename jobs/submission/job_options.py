@@ -27,6 +27,7 @@ def _check_scalar(value: object) -> object:
 Id = Annotated[int, Field(ge=1, le=limits.MAX_ID), schemas.WHOLE]
 LabelValue = Annotated[str, Field(max_length=limits.MAX_LABEL_VALUE_LENGTH)]
 ReplicaCount = Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), schemas.WHOLE]
+Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY), schemas.WHOLE]
 ExitCode = Annotated[int, Field(ge=1, le=limits.MAX_EXIT_CODE), schemas.WHOLE]
 RequiredValue = Annotated[Value, BeforeValidator(_check_scalar)]
 
@@ -77,7 +78,7 @@ class CommonRequest(BaseModel):
     labels: Annotated[dict[schemas.Name, LabelValue], Field(max_length=limits.MAX_LABELS)] = {}
     attributes: schemas.JobAttributes = {}
     stop_grace_seconds: Annotated[int, Field(ge=0, le=limits.MAX_STOP_GRACE_SECONDS), schemas.WHOLE] | None = None
-    priority: Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY), schemas.WHOLE] = 0
+    priority: Priority = 0
     depends_on: Annotated[list[Prerequisite], Field(max_length=limits.MAX_DEPENDENCIES)] = []
     timeout_seconds: schemas.Seconds | None = None
     hold: bool = False

@@ -32,7 +32,11 @@ def check_spare(request: JobRequest, queue: Queue) -> None:
         return
     if queue.spare_utilization_percent is None:
         raise InvalidError.at("spare", message=f"Queue {queue} offers no spare capacity")
-    asked, most = request.timeout_seconds, queue.spare_max_timeout_seconds
+    check_spare_timeout(request.timeout_seconds, queue)
+
+
+def check_spare_timeout(asked: int | None, queue: Queue) -> None:
+    most = queue.spare_max_timeout_seconds
     if asked and most and asked > most:
         message = f"It is {asked}, but queue {queue} allows a spare job at most {most}"
         raise InvalidError.at("timeout_seconds", message=message)

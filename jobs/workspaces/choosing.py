@@ -30,8 +30,8 @@ def give_workspace(
         job.workspace = workspace
         if not _reaches(job, workload, continues, workspace):
             raise ConflictError(
-                f"Queue {job.queue} cannot reach the workspace of job {continues.pk}, as its plugin or namespace has "
-                "changed. Rerun the whole job."
+                f"Queue {job.queue} cannot reach the workspace of job {continues.pk}, as it has another plugin or "
+                "namespace than the job had. Rerun the whole job."
             )
         return replace(workload, workspace=workspace.name)
     parent = None if gets_outputs or job.pipeline else job.parent_job

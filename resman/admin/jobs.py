@@ -1,4 +1,4 @@
-"""Jobs: submitted, read, cancelled and cleaned, but never edited."""
+"""Jobs: submitted, read, changed, cancelled and cleaned."""
 
 from typing import Any
 

@@ -27,6 +27,8 @@ COMMANDS_BY_TASK = {
         "wait": "control",
     },
     "Change jobs": {
+        "update": "changes",
+        "rerun": "changes",
         "cancel": "control",
         "release": "control",
         "clean": "control",

@@ -20,6 +20,7 @@ _OPTIONS = {
     ("attributes", "image"): "--image",
     ("application_id",): "--app",
     ("queue_id",): "--queue",
+    ("add_timeout_seconds",): "--timeout",
     ("retry", "max_attempts"): "--retries, plus the first attempt",
 }
 _HOW_TO_ALLOW = (
@@ -35,7 +36,7 @@ def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool
     try:
         job = submit()
     except InvalidError as error:
-        raise _refusal(error) from error
+        raise refusal(error) from error
     canceller.aim_at(job)
     if detach and not canceller.signal:
         click.echo(job.id)
@@ -51,13 +52,13 @@ def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool
     return exit_code_of(client, job) or (RESMAN_FAILED if console.misses_output else 0)
 
 
-def _refusal(error: InvalidError) -> CommandError:
+def refusal(error: InvalidError, exit_code: int = RESMAN_FAILED) -> CommandError:
     own = [each for each in click.get_current_context().command.params if isinstance(each, click.Option)]
     flags = {(each.name,): each.opts[-1] for each in own} | _OPTIONS
     options = [(flags.get(problem.location[1:]), problem) for problem in error.problems]  # type: ignore[arg-type]
     message = "; ".join(f"{option}: {problem.message}" if option else str(problem) for option, problem in options)
     advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
-    return CommandError((message or str(error)) + advice, RESMAN_FAILED)
+    return CommandError((message or str(error)) + advice, exit_code)
 
 
 class _Canceller:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, Self, Unpack
 
 from resman.client import files
+from resman.client.changes import Changes, changes_body
 from resman.client.errors import ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError, warn
 from resman.client.filters import all_of, equals
 from resman.client.inputs import InputCalls
@@ -186,10 +187,19 @@ class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
         return self._create("/jobs/batch", [dict(each) for each in jobs], idempotency_key)
 
     def rerun(
-        self, job: JobLike, *, failed_only: bool = False, hold: bool = False, idempotency_key: str | None = None
+        self, job: JobLike, *, failed_only: bool = False, idempotency_key: str | None = None, **changes: Unpack[Changes]
     ) -> Job:
-        body = {"failed_only": failed_only, "hold": hold}
+        """Submits an ended job again, as a new one that differs by the changes."""
+        check_keywords(self.rerun, Changes, changes)
+        body = {"failed_only": failed_only, "hold": False, **changes_body(changes, lambda name: self.queue(name).id)}
         return self.job(self._create(f"/jobs/{self._id(job)}/rerun", body, idempotency_key))
+
+    def update(self, job: JobLike, *, idempotency_key: str | None = None, **changes: Unpack[Changes]) -> Job:
+        """Changes a live job's timeout, or a waiting one's other options. However often it is sent, it counts once."""
+        check_keywords(self.update, Changes, changes)
+        body = changes_body(changes, lambda name: self.queue(name).id)
+        path, headers = f"/jobs/{self._id(job, unique=True)}", {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
+        return Job.model_validate(self.request("PATCH", path, json=body, headers=headers))
 
     def jobs(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Job]:
         return map(Job.model_validate, self.iterate("/jobs", where, newest_first=newest_first))

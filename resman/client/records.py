@@ -57,6 +57,7 @@ class Job(Record):
     private: bool
     cleaned: bool
     files_expire_at: datetime | None = None
+    deadline: datetime | None = None
     pending_reason: str | None
     reason_code: str | None
     failed_reason: str | None

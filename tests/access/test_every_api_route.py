@@ -35,6 +35,7 @@ GRANTEES_NOT_JOBS = (404,     OK,    OK,       OK,   OK,      OK,   OK,    404, 
 SUBMITS =           (422,     403,   OK,       OK,   OK,      OK,   403,   422,      422)
 SUBMITS_NOT_JOBS =  (422,     403,   OK,       OK,   OK,      OK,   403,   422,      403)
 CONTROLS =          (404,     403,   403,      OK,   OK,      OK,   403,   404,      404)
+CONTROLS_NOT_JOBS = (404,     403,   403,      OK,   OK,      OK,   403,   404,      403)
 OPERATES =          (404,     403,   403,      403,  OK,      OK,   403,   404,      403)
 READS_GRANTS =      (404,     403,   403,      403,  OK,      OK,   OK,    404,      403)
 CHANGES_GRANTS =    (404,     403,   403,      403,  403,     OK,   403,   404,      403)
@@ -104,6 +105,7 @@ TABLE = {
     "GET jobs/{job_id}/wait": Rule(GRANTEES, query="timeout=0"),
     "GET jobs/{job_id}/usage": Rule(GRANTEES_NOT_JOBS),
     **each(Rule(CONTROLS), *(f"POST jobs/{{job_id}}/{verb}" for verb in ("cancel", "clean", "release"))),
+    "PATCH jobs/{job_id}": Rule(CONTROLS_NOT_JOBS),
     "POST jobs/{job_id}/rerun": Rule(CONTROLS, 409),
     **each(Rule(CONTROLS, NO_WORKSPACE), "PUT jobs/{job_id}/files/{path}", "PUT jobs/{job_id}/archive"),
     "GET jobs/{job_id}/archive": Rule(GRANTEES, NO_WORKSPACE),

@@ -8,8 +8,9 @@ from django.db.models import Count, Min, QuerySet
 from django.http import QueryDict
 from django.utils import timezone
 
-from jobs import access
+from jobs import access, updates
 from jobs.catalogue.amounts import Amounts, format_cpu
+from jobs.deadlines import deadlines
 from jobs.expiry import files_expire_at
 from jobs.models import Attempt, AttemptState, FileSet, Job
 from jobs.replicas import count_replicas
@@ -19,6 +20,7 @@ from jobs.usage import samples
 from resman.admin import display
 from resman.admin.console import flow_page, log_text, output_views
 from resman.admin.console.charts import duration, line_chart, size
+from resman.admin.console.job_update import JobUpdateForm
 from resman.admin.console.pipeline_card import pipeline_card
 
 ATTEMPTS_PER_PAGE = 20
@@ -54,6 +56,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
     else:
         attempts = attempts.order_by("replica", "-number")
         chosen = _choose(job, attempts, query)
+    can_start = access.can_start(user, job)
     return {
         "job": job,
         "refresh_seconds": 30 if job.replica_count > LARGE_ARRAY else 3,
@@ -61,7 +64,9 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
         "files_expire_at": files_expire_at([job]).get(job.pk),
         "outputs": output_views.summary(user, job) if job.outputs else None,
         "can_control": access.can_control(user, job),
-        "can_start": access.can_start(user, job),
+        "can_start": can_start,
+        "update_form": JobUpdateForm(user, job) if can_start and updates.changeable(job) else None,
+        "deadline": deadlines([job]).get(job.pk),
         "queue": _queue(user, job),
         "application": display.link(job.application),
         "resources": display.amounts(Amounts(job.cpu_millis, job.memory_bytes, job.gpus or None)),

@@ -27,6 +27,7 @@ from resman.admin.base import ReadOnlyAdmin
 from resman.admin.console import log_text, output_views
 from resman.admin.console.charts import size
 from resman.admin.console.job_page import job_page, natural
+from resman.admin.console.job_update import JobUpdateForm
 from resman.api.log_pieces import pieces_of
 from resman.api.resources import files
 from resman.log_lines import LogPiece, Merger
@@ -52,7 +53,19 @@ class JobViews(ReadOnlyAdmin):
             path(f"<int:object_id>/{name}/", admin.site.admin_view(require_GET(view)), name=f"jobs_job_{name}")
             for name, view in views
         ]
-        return [*own, *super().get_urls()]
+        update = path("<int:object_id>/update/", admin.site.admin_view(self.update_view), name="jobs_job_update")
+        return [*own, update, *super().get_urls()]
+
+    def update_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
+        """Takes the form of the job's page, and shows it again if it is refused."""
+        job = _find_job(request, object_id)
+        if request.method != "POST":
+            return HttpResponseRedirect(display.page_of(job))
+        if (form := JobUpdateForm(request.user, job, request.POST)).submit():
+            messages.success(request, "The job is changed." if form.has_changed() else "There was nothing to change.")
+            return HttpResponseRedirect(display.page_of(job))
+        context = {**self.admin_site.each_context(request), "opts": self.opts, "title": f"Change job {job}"}
+        return TemplateResponse(request, "admin/resman/update_job.html", context | {"job": job, "update_form": form})
 
     def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> HttpResponse:
         job = _find_job(request, natural(object_id) or 0)

@@ -12,6 +12,7 @@ from rest_framework.response import Response
 
 from jobs import access, control, reruns, submission
 from jobs.access import Ability
+from jobs.changes import Changes
 from jobs.models import Job
 from jobs.util import limits
 from jobs.util.errors import Problem
@@ -36,7 +37,9 @@ class JobBatch(RootModel[Annotated[list[JobCreate], Field(max_length=limits.MAX_
     pass
 
 
-class JobRerun(parsing.Body):
+class JobRerun(Changes):
+    """What is left out is as the original has it."""
+
     failed_only: bool = Field(
         False, description="Run only the replicas that did not succeed, under their indexes and in its workspace."
     )
@@ -80,7 +83,8 @@ class Submissions(ApiViewSet):
     def rerun(self, request: Request, job_id: str) -> Response:
         job = find_job(self.user, job_id)
         body = self.body(JobRerun) if request.body else JobRerun.model_validate({})
-        return Response(idempotently(self.user, request, lambda: reruns.rerun(self.user, job, **body.model_dump()).pk))
+        again = partial(reruns.rerun, self.user, job, failed_only=body.failed_only, hold=body.hold, changes=body)
+        return Response(idempotently(self.user, request, lambda: again().pk))
 
 
 class Selections(ApiViewSet):

@@ -97,6 +97,9 @@ class JobRead(JobOptions, _Basics):
     created_at: datetime
     status_updated_at: datetime
     started_at: datetime | None
+    deadline: datetime | None = Field(
+        description="When the first of its running attempts, or a flow, reaches its timeout. Null while none will."
+    )
     finished_at: datetime | None
 
     @classmethod
@@ -107,10 +110,11 @@ class JobRead(JobOptions, _Basics):
         endpoints: list[Endpoint],
         replicas: ReplicaCounts,
         files_expire_at: datetime | None,
+        deadline: datetime | None,
     ) -> Self:
         resources = to_resources(job.cpu_millis, job.memory_bytes, job.gpus)
         others: Object = {"pending_reason": pending_reason, "endpoints": endpoints, "resources": resources}
-        others |= {"replicas": replicas, "files_expire_at": files_expire_at, **option_fields(job)}
+        others |= {"replicas": replicas, "files_expire_at": files_expire_at, "deadline": deadline, **option_fields(job)}
         fields = own_fields(cls, job, owner=job.owner.username, status=JobStatus(job.status), **others)
         return construct(cls, fields)
 

@@ -9,8 +9,10 @@ from rest_framework.exceptions import NotFound
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import access, control, submission
+from jobs import access, control, submission, updates
 from jobs.access import Ability
+from jobs.db.transactions import bounded_transaction
+from jobs.deadlines import deadlines
 from jobs.expiry import files_expire_at
 from jobs.flows.names import host_name
 from jobs.models import Attempt, AttemptState, Job, Step
@@ -80,6 +82,20 @@ class Jobs(ApiViewSet):
     def retrieve(self, request: Request, job_id: str) -> Response:
         return Response(render_jobs(self.user, [find_job(self.user, job_id)])[0])
 
+    @takes_idempotency_key
+    @operation("jobs-update_job", "Change a live job", body=updates.JobUpdate, reply=JobRead, refusals=(403, 404, 409))
+    def partial_update(self, request: Request, job_id: str) -> Response:
+        """A live job's timeout can be changed, and the priority, hold, resources and queue of one that waits."""
+        job, changes = find_job(self.user, job_id), self.body(updates.JobUpdate)
+
+        def update() -> int:
+            updates.update(self.user, job, changes)
+            return job.pk
+
+        with bounded_transaction(savepoint=True):  # the key's transaction comes to hold the admission lock
+            idempotently(self.user, request, update)
+        return self.retrieve(request, job_id)
+
     @reading("jobs-get_job_status", "Read a job's status", reply=JobStatusRead)
     def status(self, request: Request, job_id: str) -> Response:
         return Response(find_job(self.user, job_id).status)
@@ -144,9 +160,9 @@ class Events(ApiViewSet):
 
 def render_jobs(reader: access.Caller, jobs: Sequence[Job]) -> list[JobRead]:
     reasons, endpoints, replicas = pending_reasons(jobs, reader), _endpoints(jobs), count_replicas(jobs)
-    expiry = files_expire_at(jobs)
+    expiry, due = files_expire_at(jobs), deadlines(jobs)
     return [
-        JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk], expiry.get(job.pk))
+        JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk], expiry.get(job.pk), due.get(job.pk))
         for job in access.shown_jobs(reader, jobs)
     ]
 

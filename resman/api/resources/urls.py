@@ -107,7 +107,7 @@ operations = [
     path("jobs/batch", Submissions.as_view({"post": "batch"})),
     path("jobs/cancel", Selections.as_view({"post": "cancel"})),
     path("jobs/clean", Selections.as_view({"post": "clean"})),
-    path("jobs/<id:job_id>", Jobs.as_view({"get": "retrieve"})),
+    path("jobs/<id:job_id>", Jobs.as_view({"get": "retrieve", "patch": "partial_update"})),
     path("jobs/<id:job_id>/status", Jobs.as_view({"get": "status"})),
     path("jobs/<id:job_id>/job-stats", Jobs.as_view({"get": "stats"})),
     path("jobs/<id:job_id>/cancel", Jobs.as_view({"post": "cancel"})),

@@ -314,6 +314,24 @@ def test_a_second_job_says_why_it_waits_and_signals_cancel(client):
         assert client.job(name).reason_code == "cancelled"
 
 
+def test_a_job_is_changed_once_although_the_reply_is_lost_and_rerun_with_changes(client, relay):
+    script = 'test "$RESMAN_REPLICA_INDEX" = 0 || { echo again; exit 3; }'
+    job = submit(client, "changed", script, hold=True, timeout_seconds=3600, replica_count=2, parallelism=2)
+    relay.cut("PATCH", after=0)
+    said = resman("update", job.id, "--timeout", "+4h", "--cpu", "500m", env={"RESMAN_URL": relay.url})
+    assert said == "Changed by admin: CPU from 1 to 0.5; timeout from 3600 s to 18000 s.\n"
+    assert "already has that" in resman("update", job.id, "--hold")
+    assert "--cpu: 1 replica needs 9 CPU" in resman("update", job.id, "--cpu", "9", code=1)
+    assert "such as +4h" in resman("update", job.id, "--timeout", "+-1", code=2)
+    assert json.loads(resman("update", job.id, "--timeout", "-1h", "--release", "--json"))["timeout_seconds"] == 14400
+    client.wait(job)
+
+    code, output, errors = finish(start("rerun", "changed", "--failed", "--memory", "2Gi"))
+    assert (code, output) == (3, b"[1] again\n"), errors
+    again = client.job("changed")
+    assert (again.rerun_of, again.resources.cpu, again.resources.memory_gb) == (job.id, 0.5, 2)
+
+
 def test_other_endings_have_their_codes(client):
     slow = submit(client, "slow", "exec sleep 300", timeout_seconds=1)
     unstartable = client.submit("unstartable", queue=1, application="absent:1")

@@ -36,7 +36,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
     assert job == {
         "secret_env": {},
         **body,
-        **dict.fromkeys(["reason_code", "failed_reason", "started_at", "finished_at"]),
+        **dict.fromkeys(["reason_code", "failed_reason", "started_at", "deadline", "finished_at"]),
         **dict.fromkeys(["parallelism", "retry", "timeout_seconds", "rerun_of", "reservation_id", "files_expire_at"]),
         **{"after": [], "pipeline_id": None},
         "inputs": [],

@@ -1,0 +1,88 @@
+"""What may be changed in a job's request, by an update or for a rerun, and the request that results."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from jobs.catalogue import schemas
+from jobs.flows.policy import definition_of, policy_of
+from jobs.flows.request import FlowRequest, parse_flow_request
+from jobs.models import Job, Reservation
+from jobs.submission.job_options import CommonRequest, Id, JobRequest, Priority, parse_request
+from jobs.util import crypto, limits
+from jobs.util.errors import ConflictError, InvalidError
+
+# Neither is stored as it was asked for. Every other field of a request is a column of the same name.
+NOT_COPIED = {"hold", "workspace"}
+
+
+def optional(description: str) -> Any:
+    """It states no default, which a generated client would send."""
+    return Field(default_factory=lambda: None, description=description)
+
+
+class Changes(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    timeout_seconds: schemas.Seconds | None = optional("Counted from each attempt's start. Null is the queue's.")
+    add_timeout_seconds: Annotated[int, Field(ge=-limits.MAX_SECONDS, le=limits.MAX_SECONDS), schemas.WHOLE] = optional(
+        "What to add to the present `timeout_seconds`. A negative number shortens it."
+    )
+    priority: Priority = optional("Higher goes first.")
+    resources_requested: schemas.ResourcesDefinition = optional("Merged key by key. Null removes a key.")
+    queue_id: Id = optional("Another queue. A reservation on the old one no longer applies.")
+
+    @model_validator(mode="after")
+    def _check_one_timeout(self) -> Self:
+        if {"timeout_seconds", "add_timeout_seconds"} <= self.model_fields_set:
+            raise ValueError("Give either timeout_seconds or add_timeout_seconds")
+        return self
+
+    def applied_to(self, job: Job) -> dict[str, Any]:
+        """The fields of the job's request that they give another value."""
+        fields = self.model_dump(include=self.model_fields_set & Changes.model_fields.keys())
+        if "add_timeout_seconds" in fields:
+            fields["timeout_seconds"] = _added_to_timeout(job, fields.pop("add_timeout_seconds"))
+        if "resources_requested" in fields:
+            present = _without_nulls(job.resources_requested or {})
+            merged = _without_nulls(present | fields["resources_requested"])
+            fields["resources_requested"] = job.resources_requested if merged == present else merged or None
+        if fields.get("queue_id", job.queue_id) != job.queue_id:
+            fields["reservation_id"] = None
+        return {name: value for name, value in fields.items() if value != getattr(job, name)}
+
+
+def request_of(job: Job, fields: dict[str, Any]) -> JobRequest:
+    """What would submit the plain job again, but for these fields."""
+    return parse_request(_as_submitted(job, JobRequest) | fields)
+
+
+def flow_request_of(job: Job, fields: dict[str, Any]) -> FlowRequest:
+    """The same for a flow. Its definition has its credentials."""
+    try:
+        own = {"definition": definition_of(job.flow), "op_resources": policy_of(job.flow).op_resources_requested}
+    except crypto.UndecryptableError as error:
+        raise ConflictError(f"The definition of job {job.pk} cannot be decrypted: {error}.") from None
+    return parse_flow_request(_as_submitted(job, CommonRequest) | own | fields)
+
+
+def _as_submitted(job: Job, shape: type[CommonRequest]) -> dict[str, Any]:
+    copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
+    if job.reservation_id and not Reservation.objects.active().filter(pk=job.reservation_id).exists():
+        copied["reservation_id"] = None
+    return {**copied, "workspace": None if job.inputs else job.workspace_id is not None}
+
+
+def _added_to_timeout(job: Job, seconds: int) -> int:
+    if job.timeout_seconds is None:
+        raise InvalidError.at("add_timeout_seconds", message=f"Job {job.pk} has no timeout to add to or take from")
+    if not 0 < (total := job.timeout_seconds + seconds) <= limits.MAX_SECONDS:
+        message = f"That makes a timeout of {total} s, which must be from 1 to {limits.MAX_SECONDS}"
+        raise InvalidError.at("add_timeout_seconds", message=message)
+    return total
+
+
+def _without_nulls(resources: dict[str, Any]) -> dict[str, Any]:
+    return {key: amount for key, amount in resources.items() if amount is not None}
