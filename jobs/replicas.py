@@ -1,11 +1,12 @@
-"""How far each of a job's replicas has come."""
+"""How far each of a job's replicas has come, and where they run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django.db.models import Count, Exists, OuterRef
+from django.db.models import Count, Exists, OuterRef, Q
 
 from jobs.models import Attempt, AttemptState, Job, OnFailure
+from jobs.models.attempt import LIVE
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,16 @@ def count_replicas(jobs: Sequence[Job]) -> dict[int, ReplicaCounts]:
     stopped = [job.pk for job in jobs if job.stop_requested and job.next_replica and not job.is_flow]
     succeeded = _count_successes(stopped) if stopped else {}
     return {job.pk: _count(job, succeeded.get(job.pk, 0)) for job in jobs}
+
+
+def host_names(jobs: Sequence[Job]) -> dict[int, list[str]]:
+    """By job id: the hosts of its live attempts, or of all its attempts once it has ended."""
+    names: dict[int, list[str]] = {job.pk: [] for job in jobs}
+    ended = [job.pk for job in jobs if not job.is_live]
+    placed = Attempt.objects.filter(LIVE | Q(job__in=ended), job__in=list(names), host__isnull=False)
+    for job_id, name in sorted(placed.values_list("job", "host__name").order_by().distinct()):
+        names[job_id].append(name)
+    return names
 
 
 def _count_successes(job_ids: Sequence[int]) -> dict[int, int]:

@@ -57,10 +57,23 @@ def save_group(group: Group, members: Sequence[str] | None) -> None:
     """None keeps its members."""
     _save(group, f"A group named {group.name!r} exists.")
     if members is not None:
-        users = User.objects.in_bulk(members, field_name="username")
-        if unknown := [(index, name) for index, name in enumerate(members) if name not in users]:
-            raise InvalidError([Problem(("members", index), f"There is no user {name!r}.") for index, name in unknown])
-        group.user_set.set(users.values())
+        group.user_set.set(users_named(members, "members"))
+
+
+@transaction.atomic
+def change_group(group: Group, name: str | None, *, add: Sequence[str], remove: Sequence[str]) -> None:
+    if name is not None:
+        group.name = name
+        save_group(group, None)
+    group.user_set.add(*users_named(add, "add"))
+    group.user_set.remove(*users_named(remove, "remove"))
+
+
+def users_named(names: Sequence[str], field: str) -> list[User]:
+    users = User.objects.in_bulk(names, field_name="username")
+    if unknown := [(index, name) for index, name in enumerate(names) if name not in users]:
+        raise InvalidError([Problem((field, index), f"There is no user {name!r}.") for index, name in unknown])
+    return list(users.values())
 
 
 def _save(record: User | Group, if_taken: str) -> None:

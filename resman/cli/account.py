@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from resman.cli.asking import is_at_terminal, yes_option
 from resman.cli.connection import client_for, connect, login_path, renew_login, save_login
 from resman.cli.errors import CommandError
 from resman.cli.output import json_option, print_json, print_table
@@ -90,7 +91,7 @@ def list_tokens(as_json: bool) -> None:
     if as_json:
         print_json(tokens)
         return
-    names = {queue.id: queue.name for queue in client.queues()}
+    names = client.queue_names()
     print_table(("ID", "NAME", "USER", "QUEUES", "RIGHTS", "EXPIRES", "LAST USED"), [_row(t, names) for t in tokens])
 
 
@@ -103,7 +104,7 @@ def _row(token: dict[str, Any], queue_names: dict[int, str]) -> list[object]:
 
 @token.command()
 @click.argument("which", metavar="TOKEN", type=id_or_name)
-@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@yes_option
 def revoke(which: int | str, yes: bool) -> None:
     """Revoke a token, by its id or its name, and the credentials that were created with it.
 
@@ -111,14 +112,10 @@ def revoke(which: int | str, yes: bool) -> None:
     """
     client = connect()
     token_id = _id_of(client, which)
-    if not yes and _is_at_terminal() and (users := _dependent_users(client, token_id)):
+    if not yes and is_at_terminal() and (users := _dependent_users(client, token_id)):
         click.confirm(printable(f"This also ends tokens of {', '.join(users)}. Revoke it?"), abort=True, err=True)
     client.request("DELETE", f"/tokens/{token_id}")
     click.echo(token_id)
-
-
-def _is_at_terminal() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty()
 
 
 def _dependent_users(client: Client, token_id: int) -> list[str]:

@@ -1,7 +1,6 @@
 """The commands that wait for jobs, or change them."""
 
 import time
-from collections.abc import Callable
 
 import click
 
@@ -11,7 +10,6 @@ from resman.cli.exit_codes import RESMAN_FAILED, STILL_LIVE, exit_code_of
 from resman.cli.following import latest_within
 from resman.cli.output import json_option, print_json, print_table
 from resman.cli.parameters import SECONDS, jobs_argument
-from resman.client import Client, Job
 
 
 @click.command()
@@ -31,7 +29,7 @@ def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> N
         if as_json:
             print_json(found)
         else:
-            rows = [(job.id, job.name, job.status, job.pending_reason or job.failed_reason) for job in found]
+            rows = [(job.id, job.name, job.outcome, job.pending_reason or job.failed_reason) for job in found]
             print_table(("ID", "NAME", "STATUS", "REASON"), rows)
         if unlucky := next((job for job in found if not job.succeeded), None):
             raise click.exceptions.Exit(exit_code_of(client, unlucky) if unlucky.ended else STILL_LIVE)
@@ -39,28 +37,9 @@ def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> N
 
 @click.command()
 @jobs_argument
-def cancel(jobs: tuple[int | str, ...]) -> None:
-    """Stop jobs and their descendants."""
-    _apply(Client.cancel, jobs)
-
-
-@click.command()
-@jobs_argument
-def clean(jobs: tuple[int | str, ...]) -> None:
-    """Stop jobs, and remove their containers and workspaces."""
-    _apply(Client.clean, jobs)
-
-
-@click.command()
-@jobs_argument
 def release(jobs: tuple[int | str, ...]) -> None:
     """Let jobs that are on hold start."""
-    _apply(Client.release, jobs)
-
-
-def _apply(action: Callable[[Client, Job], None], jobs: tuple[int | str, ...]) -> None:
-    """Finds them all first, so that a wrong name changes nothing."""
     client = connect()
-    for job in [client.job(each, unique=True) for each in jobs]:
-        action(client, job)
+    for job in [client.job(each, unique=True) for each in jobs]:  # all first, so that a wrong name changes nothing
+        client.release(job)
         click.echo(job.id)

@@ -1,14 +1,16 @@
 """`resman describe`. A new line of its output is a new entry in `_facts`, which leaves out those with no value."""
 
 import shlex
+from datetime import UTC, datetime
 
 import click
 
 from resman.cli.connection import connect
-from resman.cli.output import duration, json_option, number, pairs, print_json, print_table
+from resman.cli.output import duration, json_option, local_time, number, pairs, print_facts, print_json, print_table
 from resman.cli.outputs import totals_in_words
 from resman.cli.parameters import job_argument
-from resman.client import Attempt, Client, ForbiddenError, Job, NotFoundError
+from resman.client import Attempt, Client, FlowEndpoint, ForbiddenError, Job, NotFoundError
+from resman.client.records import outcome_of
 
 HISTORY_ROWS = 20
 
@@ -24,10 +26,11 @@ def describe(job: int | str, op: str | None, as_json: bool) -> None:
     attempts, events = list(client.attempts(found)), list(client.events(found))
     attempts = [each for each in attempts if op in (None, each.step)]
     if as_json:
-        print_json(found.model_dump(mode="json") | {"attempts": attempts, "events": events})
+        history = {"attempts": attempts, "events": events, "flow_endpoints": _flow_endpoints(client, found)}
+        print_json(found.model_dump(mode="json") | history)
         return
-    print_table(None, [(f"{label}:", value) for label, value in _facts(client, found).items() if value])
-    attempts.sort(key=lambda each: _status(each) != "failed")
+    print_facts(_facts(client, found, attempts))
+    attempts.sort(key=lambda each: _status(each) not in ("failed", "timed out"))
     _print_history(
         ("OP" if found.is_flow else "REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
         [(each.step if found.is_flow else each.replica, *_outcome(each)) for each in attempts[:HISTORY_ROWS]],
@@ -39,7 +42,9 @@ def describe(job: int | str, op: str | None, as_json: bool) -> None:
 
 def _status(attempt: Attempt) -> str:
     """A stop that fails no job should not read as a failure."""
-    return "stopped" if attempt.reason_code in ("not_needed", "restarted") else attempt.status
+    if attempt.reason_code in ("not_needed", "restarted"):
+        return "stopped"
+    return outcome_of(attempt.status, attempt.reason_code)
 
 
 def _outcome(attempt: Attempt) -> tuple[object, ...]:
@@ -47,7 +52,7 @@ def _outcome(attempt: Attempt) -> tuple[object, ...]:
     return attempt.attempt, _status(attempt), attempt.host, attempt.exit_code, ran, attempt.message
 
 
-def _facts(client: Client, job: Job) -> dict[str, object]:
+def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, object]:
     try:
         queue = client.queue(job.queue_id).name
     except NotFoundError:
@@ -60,19 +65,22 @@ def _facts(client: Client, job: Job) -> dict[str, object]:
     return {
         "Job": f"{job.id} ({job.name})",
         "Address": job.address,
-        "Status": job.status + (", cleaned" if job.cleaned else ""),
+        "Status": job.outcome + (", cleaned" if job.cleaned else ""),
         "Waits": job.pending_reason,
-        "Failed": job.failed_reason and f"{job.failed_reason} ({job.reason_code})",
+        job.outcome.capitalize(): job.failed_reason and f"{job.failed_reason} ({job.reason_code})",
         "Owner": job.owner,
         "Queue": queue,
         "Application": not job.is_flow and application,
         "Image": job.attributes.get("image"),
         "Arguments": shlex.join(job.arguments),
         "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
+        "Peak use": _peak_use(attempts),
         "Replicas": not job.is_flow and ", ".join(f"{count} {state}" for state, count in job.replicas if count),
         "Parallelism": job.parallelism,
         "Priority": job.priority,
         "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",
+        "Deadline": job.deadline and f"{local_time(job.deadline)} (in {duration(datetime.now(UTC), job.deadline)})",
+        "Endpoints": _endpoints(client, job),
         "Parent": job.parent_job_id,
         "Workspace": job.workspace and "yes",
         "Inputs": ", ".join(f"{each['path'] or '.'} ({each['id']})" for each in job.inputs),
@@ -84,6 +92,24 @@ def _facts(client: Client, job: Job) -> dict[str, object]:
         "Ended": job.finished_at,
         "Files expire": job.files_expire_at,
     }
+
+
+def _peak_use(attempts: list[Attempt]) -> str | None:
+    """Of any one container."""
+    if not (measured := [each.usage for each in attempts if each.usage]):
+        return None
+    cpu, memory = (max(each[figure] for each in measured) for figure in ("peak_cpu", "peak_memory_bytes"))
+    return f"{number(cpu)} CPU, {number(memory / 1024**3)} GiB of memory"
+
+
+def _endpoints(client: Client, job: Job) -> str:
+    ports = [f"{it.host}:{it.host_port} (port {it.port} of replica {it.replica})" for it in job.endpoints]
+    urls = [f"{it.url} (port {it.port} of {it.op}, {it.status.lower()})" for it in _flow_endpoints(client, job)]
+    return ", ".join(urls or ports)
+
+
+def _flow_endpoints(client: Client, job: Job) -> list[FlowEndpoint]:
+    return client.flow_endpoints(job) if job.is_flow and not job.ended else []
 
 
 def _stored(client: Client, job: Job) -> str:

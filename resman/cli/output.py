@@ -12,6 +12,15 @@ import click
 from resman.printable import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+limit_option = click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    default=50,
+    show_default=True,
+    help="List at most N, or all if N is 0.",
+)
 
 NOTHING = "-"
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
@@ -21,12 +30,35 @@ def print_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, default=lambda record: record.model_dump(mode="json")))
 
 
-def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, err: bool = False) -> None:
     lines = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
-        click.echo("  ".join(padded).rstrip())
+        click.echo("  ".join(padded).rstrip(), err=err)
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """A line for each that has a value."""
+    print_table(None, [(f"{label}:", value) for label, value in facts.items() if value])
+
+
+def print_text(text: str) -> None:
+    for line in text.splitlines():
+        click.echo(printable(line))
+
+
+def yes_or_no(value: bool) -> str:
+    return "yes" if value else "no"
+
+
+def note(text: str) -> None:
+    """For the person, and not for a program that reads standard output."""
+    click.echo(printable(text), err=True)
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    return ",".join(names[:most]) + (f",+{len(names) - most}" if len(names) > most else "")
 
 
 def pairs(mapping: Mapping[str, object]) -> str:
@@ -44,6 +76,10 @@ def duration(start: datetime | None, end: datetime | None = None) -> str | None:
     return f"{seconds}s"
 
 
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
 def number(value: float) -> str:
     return f"{value:.3f}".rstrip("0").rstrip(".")
 
@@ -52,7 +88,7 @@ def _cell(value: object) -> str:
     if value is None or value == "":
         return NOTHING
     if isinstance(value, datetime):
-        return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+        return local_time(value)
     return number(value) if isinstance(value, float) else printable(str(value))
 
 

@@ -71,11 +71,13 @@ def variables(ctx: click.Context, param: click.Parameter, values: Iterable[str])
         raise click.BadParameter(f"{missing} is not set here, and has no =VALUE.") from None
 
 
-def _completing(route: str, spell: Callable[[dict[str, Any]], list[str]]) -> Callable[..., list[str]]:
+def _completing(
+    route: str, spell: Callable[[dict[str, Any]], list[str]], field: str = "name"
+) -> Callable[..., list[str]]:
     def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
         try:
             with connect(retry_seconds=0) as client:
-                names = {name for record in _newest(client, route, typed) for name in spell(record)}
+                names = {name for record in _newest(client, route, field, typed) for name in spell(record)}
         except (ResmanError, OSError):
             return []
         # Shells put a completion on the command line as it is.
@@ -84,16 +86,35 @@ def _completing(route: str, spell: Callable[[dict[str, Any]], list[str]]) -> Cal
     return complete
 
 
-def _newest(client: Client, route: str, typed: str) -> list[dict[str, Any]]:
+def _newest(client: Client, route: str, field: str, typed: str) -> list[dict[str, Any]]:
     stem = re.split(r"[^\w.-]", typed)[0]
-    query = {"limit": 100, "order_by": "id desc", "filter_exp": f"startswith(name, '{stem}')" if stem else None}
+    query = {"limit": 100, "order_by": "id desc", "filter_exp": f"startswith({field}, '{stem}')" if stem else None}
     return client.request("GET", route, params=query, timeout=COMPLETION_SECONDS)
 
 
 complete_queue = _completing("/queues", lambda queue: [queue["name"]])
 complete_job = _completing("/jobs", lambda job: [job["name"]])
 complete_application = _completing("/applications", lambda app: [app["name"], f"{app['name']}:{app['version']}"])
+complete_user = _completing("/users", lambda user: [user["username"]], "username")
+complete_group = _completing("/groups", lambda group: [group["name"]])
+complete_secret = _completing("/secrets", lambda secret: [secret["name"]])
+complete_store = _completing("/stores", lambda store: [store["name"]])
 
+
+def one_queue_option(meaning: str, *, required: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """For a command that submits nothing, and so has no default queue."""
+    return click.option(
+        "-q",
+        "--queue",
+        type=id_or_name,
+        metavar="QUEUE",
+        required=required,
+        shell_complete=complete_queue,
+        help=meaning,
+    )
+
+
+queue_argument = click.argument("queue", type=id_or_name, shell_complete=complete_queue)
 job_argument = click.argument("job", type=id_or_name, shell_complete=complete_job)
 jobs_argument = click.argument(
     "jobs", metavar="JOB...", nargs=-1, required=True, type=id_or_name, shell_complete=complete_job

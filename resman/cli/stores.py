@@ -5,21 +5,24 @@ from collections.abc import Iterable
 import click
 
 from resman.cli.connection import connect
+from resman.cli.grants import check_one_grantee, grantee_options
+from resman.cli.listing import Listing
 from resman.cli.output import json_option, print_json, print_table
+from resman.cli.parameters import complete_store
 from resman.client import StoreGrant
 
-name_argument = click.argument("name")
-user_option = click.option("--user", metavar="NAME", help="The user. Give either this or --group.")
-group_option = click.option("--group", metavar="NAME", help="The group. Give either this or --user.")
+name_argument = click.argument("name", shell_complete=complete_store)
 
 
-@click.group(invoke_without_command=True)
-@json_option
-@click.pass_context
-def stores(context: click.Context, as_json: bool) -> None:
+@click.group(cls=Listing)
+def stores() -> None:
     """List rollout stores, or manage one."""
-    if context.invoked_subcommand:
-        return
+
+
+@stores.command("list")
+@json_option
+def list_stores(as_json: bool) -> None:
+    """List rollout stores."""
     client = connect()
     found = list(client.stores())
     if as_json:
@@ -67,27 +70,20 @@ def grants(name: str, as_json: bool) -> None:
 @stores.command()
 @name_argument
 @click.argument("role", type=click.Choice(["viewer", "writer"]))
-@user_option
-@group_option
+@grantee_options
 def grant(name: str, role: str, user: str | None, group: str | None) -> None:
     """Give a user or a group a role in a store."""
-    _check_one(user, group)
+    check_one_grantee(user, group)
     _print_grants([connect().grant_store(name, role, user=user, group=group)])
 
 
 @stores.command()
 @name_argument
-@user_option
-@group_option
+@grantee_options
 def revoke(name: str, user: str | None, group: str | None) -> None:
     """Take a user's or a group's role away."""
-    _check_one(user, group)
+    check_one_grantee(user, group)
     connect().revoke_store(name, user=user, group=group)
-
-
-def _check_one(user: str | None, group: str | None) -> None:
-    if (user is None) == (group is None):
-        raise click.UsageError("Give --user or --group.")
 
 
 def _print_grants(found: Iterable[StoreGrant]) -> None:

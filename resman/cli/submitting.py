@@ -44,7 +44,7 @@ def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool
     console.say(f"job {job.id} is submitted")
     job = follow(client, job, console)
     if not job.succeeded:
-        console.say(f"job {job.id} failed: {job.failed_reason}")
+        console.say(f"job {job.id} {job.outcome}: {job.failed_reason}")
     elif console.misses_output:
         console.say(f"job {job.id} succeeded, but not all of its output could be shown")
     if canceller.signal:

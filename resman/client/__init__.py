@@ -1,5 +1,7 @@
 """The Python client of resman's API. It imports no Django. See docs/guides/python.md."""
 
+from resman.client.accounts import AuditEntry, ChangedUser, Grant, Group, Me, User
+from resman.client.catalogue import Plugin
 from resman.client.client import Client
 from resman.client.errors import (
     ApiError,
@@ -20,37 +22,48 @@ from resman.client.errors import (
 )
 from resman.client.inputs import Input, InputUsage, LocalInput
 from resman.client.pipelines import Pipeline, PipelineStep
+from resman.client.pools import Pool, Runner
 from resman.client.progress import Progress
 from resman.client.records import (
     Application,
     Attempt,
     Event,
     File,
+    FlowEndpoint,
     Gpu,
     Host,
     Job,
     OutputFile,
     OutputTotals,
+    PublishedPort,
     Queue,
     ReplicaCounts,
     Resources,
 )
 from resman.client.reservations import Node, Reservation
+from resman.client.secrets import Secret
 from resman.client.stores import Store, StoreGrant
+from resman.client.webhooks import Delivery, Webhook
 from resman.log_lines import LogPiece
 
 __all__ = [
     "ApiError",
     "Application",
     "Attempt",
+    "AuditEntry",
     "AuthenticationError",
+    "ChangedUser",
     "Client",
     "ConfigurationError",
     "ConflictError",
+    "Delivery",
     "Event",
     "File",
+    "FlowEndpoint",
     "ForbiddenError",
     "Gpu",
+    "Grant",
+    "Group",
     "Host",
     "IncompleteCopyError",
     "IncompleteLogError",
@@ -60,23 +73,31 @@ __all__ = [
     "Job",
     "LocalInput",
     "LogPiece",
+    "Me",
     "Node",
     "NotFoundError",
     "OutputFile",
     "OutputTotals",
     "Pipeline",
     "PipelineStep",
+    "Plugin",
+    "Pool",
     "Problem",
     "Progress",
+    "PublishedPort",
     "Queue",
     "ReplicaCounts",
     "Reservation",
     "ResmanError",
     "Resources",
+    "Runner",
+    "Secret",
     "ServerWarning",
     "Skipped",
     "Store",
     "StoreGrant",
     "UnreachableError",
+    "User",
     "WaitTimeoutError",
+    "Webhook",
 ]

@@ -6,21 +6,27 @@ from functools import partial
 from itertools import islice
 from typing import Any, Self, Unpack
 
+import httpx
+
 from resman.client import files
+from resman.client.catalogue import CatalogueCalls
 from resman.client.changes import Changes, changes_body
-from resman.client.errors import ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError, warn
+from resman.client.errors import ApiError, ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError, warn
 from resman.client.filters import all_of, equals
 from resman.client.inputs import InputCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
 from resman.client.outputs import Outputs
 from resman.client.paths import LocalPath
 from resman.client.pipelines import PipelineCalls
+from resman.client.pools import PoolCalls
 from resman.client.progress import Progress, reporting
-from resman.client.records import Application, Attempt, Event, File, Host, Job, Queue
+from resman.client.records import Application, Attempt, Event, File, FlowEndpoint, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
+from resman.client.secrets import SecretCalls
 from resman.client.stores import StoreCalls
 from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_list, check_keywords, fill, fill_field
-from resman.client.transport import Transport
+from resman.client.transport import NODE_PATH, Transport
+from resman.client.webhooks import WebhookCalls
 from resman.log_lines import LogPiece
 
 PAGE = 100
@@ -31,7 +37,9 @@ JobLike = Job | int | str
 HostLike = Host | int | str
 
 
-class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
+class Client(
+    CatalogueCalls, InputCalls, PipelineCalls, PoolCalls, ReservationCalls, SecretCalls, StoreCalls, WebhookCalls
+):
     """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
 
     def __init__(
@@ -74,6 +82,10 @@ class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
         """
         return self._transport.json(method, path, **options)
 
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """As `request`, but it returns the whole reply, which need not be JSON."""
+        return self._transport.send(method, path, **options)
+
     def iterate(self, path: str, where: str | None = None, *, newest_first: bool = False) -> Iterator[dict[str, Any]]:
         """Every item of any list that has ids. Pages follow by id, so that inserts and deletions shift nothing."""
         return self._pages(path, where, newest_first=newest_first)
@@ -92,6 +104,10 @@ class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
     def default_queue(self) -> Queue:
         """Of the queues that you may submit to, the one named `default`, or the only one."""
         return Queue.model_validate(self.request("GET", "/default-queue"))
+
+    def queue_names(self) -> dict[int, str]:
+        """By id."""
+        return {each.id: each.name for each in self.queues()}
 
     def hosts(self, where: str | None = None, *, queue: int | str | None = None) -> Iterator[Host]:
         only = {} if queue is None else {"queue_id": self.queue(queue).id}
@@ -201,8 +217,10 @@ class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
         path, headers = f"/jobs/{self._id(job, unique=True)}", {"Idempotency-Key": idempotency_key or str(uuid.uuid4())}
         return Job.model_validate(self.request("PATCH", path, json=body, headers=headers))
 
-    def jobs(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Job]:
-        return map(Job.model_validate, self.iterate("/jobs", where, newest_first=newest_first))
+    def jobs(self, where: str | None = None, *, newest_first: bool = False, with_hosts: bool = False) -> Iterator[Job]:
+        """`with_hosts` gives each its `hosts`: where it runs, or once it has ended, where it ran."""
+        pages = self._pages("/jobs", where, newest_first=newest_first, params={"with_hosts": with_hosts or None})
+        return map(Job.model_validate, pages)
 
     def job(self, job: JobLike, *, unique: bool = False) -> Job:
         """Reads it afresh. Of several jobs with one name this is the newest, or with `unique` an error."""
@@ -234,8 +252,28 @@ class Client(InputCalls, PipelineCalls, ReservationCalls, StoreCalls):
     def clean(self, job: JobLike) -> None:
         self._control(job, "clean")
 
+    def cancel_matching(self, where: str) -> int:
+        """Cancels every live job that matches and that you may control, whoever owns it. Returns how many."""
+        return self.request("POST", "/jobs/cancel", json={"filter_exp": where})
+
+    def clean_matching(self, where: str) -> int:
+        """Cleans every job that matches and that you may control, whoever owns it. Returns how many."""
+        return self.request("POST", "/jobs/clean", json={"filter_exp": where})
+
     def release(self, job: JobLike) -> None:
         self._control(job, "release")
+
+    def flow_endpoints(self, job: JobLike) -> list[FlowEndpoint]:
+        """The URLs of a flow's exposed ports. Only those who may stop it get any."""
+        try:
+            found = self.request("GET", f"{NODE_PATH}/job/{self._id(job)}/endpoints")["urls"]
+        except ApiError as error:
+            if error.status != httpx.codes.BAD_REQUEST:  # the Node API's way to say that there are none
+                raise
+            return []
+        return [
+            FlowEndpoint(op=it["opID"], port=it["port"], url=it["url"], status=it["status"]) for it in found.values()
+        ]
 
     def attempts(self, job: JobLike, where: str | None = None) -> Iterator[Attempt]:
         return map(Attempt.model_validate, self._pages(f"/jobs/{self._id(job)}/attempts", where, size=HISTORY_PAGE))

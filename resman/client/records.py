@@ -25,6 +25,20 @@ class ReplicaCounts(Record):
     failed: int
 
 
+class PublishedPort(Record):
+    replica: int
+    port: int
+    host: str
+    host_port: int
+
+
+class FlowEndpoint(Record):
+    op: str
+    port: int
+    url: str
+    status: str
+
+
 class Job(Record):
     id: int
     name: str
@@ -54,6 +68,7 @@ class Job(Record):
     outputs: list[str] = []
     after: list[int] = []
     pipeline_id: int | None = None
+    endpoints: list[PublishedPort] = []
     private: bool
     cleaned: bool
     files_expire_at: datetime | None = None
@@ -73,6 +88,16 @@ class Job(Record):
     def succeeded(self) -> bool:
         return self.status == "succeeded"
 
+    @property
+    def outcome(self) -> str:
+        """Its `status`, but `cancelled` or `timed out` for a job that failed for that reason."""
+        return outcome_of(self.status, self.reason_code)
+
+
+def outcome_of(status: str, reason_code: str | None) -> str:
+    stops = {"cancelled": "cancelled", "timeout": "timed out"}
+    return stops.get(reason_code or "", status) if status == "failed" else status
+
 
 class Attempt(Record):
     id: int
@@ -85,6 +110,7 @@ class Attempt(Record):
     reason_code: str | None
     message: str
     log_missing: list[str]  # why bytes of its log are missing, such as "limit"; empty if the log is whole
+    usage: dict[str, Any] | None = None  # its peaks and totals, once it has been measured
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

@@ -40,14 +40,14 @@ class StoreCalls(ABC):
         return map(Store.model_validate, self.iterate("/stores", where))
 
     def store(self, name: str) -> Store:
-        return Store.model_validate(self._transport.json("GET", _route(name)))
+        return Store.model_validate(self._transport.json("GET", store_route(name)))
 
     def create_store(self, name: str) -> Store:
         return Store.model_validate(self._transport.json("POST", "/stores", json={"name": name}))
 
     def delete_store(self, name: str) -> None:
         """With all that it holds."""
-        self._transport.json("DELETE", _route(name))
+        self._transport.json("DELETE", store_route(name))
 
     def store_url(self, name: str = "default") -> str:
         """For `LightningStoreClient`, which can send a token only as part of its URL. Keep it secret."""
@@ -56,21 +56,21 @@ class StoreCalls(ABC):
         return f"{scheme}://token:{token}@{address}{self.store(name).path}"
 
     def store_grants(self, name: str) -> Iterator[StoreGrant]:
-        return map(StoreGrant.model_validate, self.iterate(f"{_route(name)}/grants"))
+        return map(StoreGrant.model_validate, self.iterate(f"{store_route(name)}/grants"))
 
     def grant_store(self, name: str, role: str, *, user: str | None = None, group: str | None = None) -> StoreGrant:
         """The role is `viewer` or `writer`. It replaces the one that the user or group had."""
-        route, body = f"{_route(name)}/grants", {"role": role, "user": user, "group": group}
+        route, body = f"{store_route(name)}/grants", {"role": role, "user": user, "group": group}
         return StoreGrant.model_validate(self._transport.json("POST", route, json=body, repeatable=True))
 
     def revoke_store(self, name: str, *, user: str | None = None, group: str | None = None) -> None:
         found = next((each for each in self.store_grants(name) if (each.user, each.group) == (user, group)), None)
         if found is None:
             raise NotFoundError(f"Store {name} has no grant for {user or f'group {group}'}.")
-        self._transport.json("DELETE", f"{_route(name)}/grants/{found.id}")
+        self._transport.json("DELETE", f"{store_route(name)}/grants/{found.id}")
 
 
-def _route(name: str) -> str:
+def store_route(name: str) -> str:
     if not name.strip(".") or "/" in name:  # it would name another route
         raise NotFoundError(f"There is no store {name!r}.")
     return f"/stores/{quote(name, safe='')}"

@@ -13,6 +13,7 @@ from resman.client.errors import ApiError, ConfigurationError, ResmanError, Unre
 
 BASE_PATH = "/api/resources/v1"
 FLEET_PATH = "/api/fleet/v1"
+NODE_PATH = "/api/node/v1"
 CONNECT_SECONDS = 10
 READ_SECONDS = 60
 FIRST_PAUSE_SECONDS = 0.1
@@ -79,7 +80,7 @@ class Transport:
     ) -> httpx.Response:
         if not httpx.URL(path).is_relative_url:
             raise ValueError(f"{path} is not a route, such as /jobs.")  # the token must go to no other host
-        if path.startswith(f"{FLEET_PATH}/"):
+        if path.startswith((f"{FLEET_PATH}/", f"{NODE_PATH}/")):
             path = self.url + path
         if (params := options.get("params")) is not None:
             given = httpx.QueryParams({name: value for name, value in params.items() if value is not None})

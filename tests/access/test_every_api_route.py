@@ -156,7 +156,7 @@ TABLE = {
     **each(Rule(STORE_OWNER_WRITES, 204), "DELETE stores/{name}", "DELETE stores/{name}/grants/{store_grant_id}"),
     "GET export": Rule(ADMINS_READ),
     "POST apply": Rule(ADMINS_WRITE),
-    "PUT users/{user_id}": Rule(ADMINS_WRITE),
+    **each(Rule(ADMINS_WRITE), "PUT users/{user_id}", "PATCH groups/{group_id}"),
     "DELETE groups/{group_id}": Rule(ADMINS_WRITE, 409),
 }
 PUBLIC = {"/", "/healthz", "/readyz", "openapi.json", "docs", "/^api/docs/?$", "/^api/schema/?$", "/^api/"}

@@ -15,7 +15,7 @@ from jobs.submission import JobRequest
 from jobs.submission.job_options import COLUMNS
 from resman.api.odata.resources import JOBS
 from resman.api.resources.job_schemas import OPTIONS, JobRead
-from resman.cli import flow, jobs, run
+from resman.cli import flow, job_selection, run
 from resman.client import Client, records
 from resman.client.submissions import FlowFields, JobFields, JobKeywords
 from tests.support.api import Api, ok
@@ -155,7 +155,7 @@ def test_the_command_line_sets_each_field(command, request_type):
 
 
 def test_the_command_line_knows_each_status():
-    assert set(jobs.STATUSES) == set(JobStatus.values)
+    assert set(job_selection.STATUSES) == set(JobStatus.values)
 
 
 def test_the_manual_describes_each_option():

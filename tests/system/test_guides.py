@@ -55,13 +55,13 @@ def test_a_guide_runs_on_docker(docker_shell, docker_lab, guide):
 
 
 def test_the_guides_webhook_is_told_of_a_job(shell, endpoint):
-    [(script, _)] = examples_in(re.sub(r'"url": "[^"]*"', f'"url": "{endpoint.url}/200"', GUIDES["webhooks"]))
-    webhook = json.loads(shell(script))
+    [(script, _)] = examples_in(GUIDES["webhooks"].replace("https://hooks.example.org/resman", f"{endpoint.url}/200"))
+    webhook_id, secret = re.fullmatch(r"Created webhook (\d+)\. .* (\S+)", shell(script)).groups()
     shell("resman run --queue demo --image busybox --name noticed -- true")
 
     def events():
         return [(body["data"]["name"], body["type"]) for body in (json.loads(each.body) for each in endpoint.requests)]
 
     wait_for(lambda: ("noticed", "job.succeeded") in events(), "the delivery")
-    assert webhook["secret"].startswith("whsec_")
-    shell(f"api /webhooks/{webhook['id']} -X DELETE")
+    assert secret.startswith("whsec_")
+    shell(f"resman webhooks delete {webhook_id}")

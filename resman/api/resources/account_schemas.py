@@ -82,6 +82,12 @@ class GroupCreate(Body):
     members: list[str] | None = Field(None, max_length=MAX_MEMBERS, description="Usernames. Left out, they stay.")
 
 
+class GroupChange(Body):
+    name: str | None = None
+    add: list[str] = Field([], max_length=MAX_MEMBERS, description="Usernames.")
+    remove: list[str] = Field([], max_length=MAX_MEMBERS, description="Usernames. They are removed after `add`.")
+
+
 class GroupRead(BaseModel):
     id: int
     name: str

@@ -24,6 +24,7 @@ from resman.api.parsing import parse_id, read_object
 from resman.api.resources.account_schemas import (
     GrantCreate,
     GrantRead,
+    GroupChange,
     GroupCreate,
     GroupRead,
     Me,
@@ -125,6 +126,13 @@ class Groups(ApiViewSet):
     @changing("groups-update_group", "Rename a group, or replace its members", body=GroupCreate, reply=GroupRead)
     def update(self, request: Request, group_id: str) -> Response:
         return self._store(_group(group_id))
+
+    @changing("groups-patch_group", "Rename a group, or add and remove members", body=GroupChange, reply=GroupRead)
+    def partial_update(self, request: Request, group_id: str) -> Response:
+        """Its other members stay, so two changes at once cannot undo each other."""
+        group, body = _group(group_id), self.body(GroupChange)
+        directory.change_group(group, body.name, add=body.add, remove=body.remove)
+        return Response(GroupRead.of(group))
 
     @changing("groups-delete_group", "Delete a group that has no grants", reply=None)
     def destroy(self, request: Request, group_id: str) -> Response:

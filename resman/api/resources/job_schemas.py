@@ -13,7 +13,7 @@ from jobs.replicas import ReplicaCounts
 from jobs.submission import JobRequest
 from jobs.submission.job_options import JobInput, Prerequisite, Retry
 from plugins.attributes import GIB
-from resman.api.paging import HistoryQuery
+from resman.api.paging import HistoryQuery, PageQuery
 from resman.api.parsing import OpId
 from resman.api.resources.schemas import Object, construct, own_fields
 from resman.api.resources.usage_schemas import AttemptUsage
@@ -117,6 +117,16 @@ class JobRead(JobOptions, _Basics):
         others |= {"replicas": replicas, "files_expire_at": files_expire_at, "deadline": deadline, **option_fields(job)}
         fields = own_fields(cls, job, owner=job.owner.username, status=JobStatus(job.status), **others)
         return construct(cls, fields)
+
+
+class JobsQuery(PageQuery):
+    with_hosts: bool = Field(False, description="Add `hosts` to each job.")
+
+
+class ListedJob(JobRead):
+    hosts: list[str] = Field(
+        [], description="Only with `with_hosts`: where its live replicas run, or once it has ended, where it ran."
+    )
 
 
 def option_fields(job: Job) -> Object:

@@ -16,12 +16,12 @@ from jobs.deadlines import deadlines
 from jobs.expiry import files_expire_at
 from jobs.flows.names import host_name
 from jobs.models import Attempt, AttemptState, Job, Step
-from jobs.replicas import count_replicas
+from jobs.replicas import count_replicas, host_names
 from jobs.scheduling.pending_reasons import pending_reasons
 from resman.api.idempotency import idempotently, takes_idempotency_key
 from resman.api.odata.resources import ATTEMPTS, EVENTS, JOBS
 from resman.api.openapi import ACCEPTED, NEW_ID, operation
-from resman.api.paging import HistoryQuery, PageQuery
+from resman.api.paging import HistoryQuery
 from resman.api.parsing import parse_id, parse_query
 from resman.api.resources.job_schemas import (
     AttemptRead,
@@ -32,8 +32,11 @@ from resman.api.resources.job_schemas import (
     JobContainerStats,
     JobCreate,
     JobRead,
+    JobsQuery,
     JobStatusRead,
+    ListedJob,
 )
+from resman.api.resources.schemas import construct
 from resman.api.views import ApiViewSet, find
 
 reading = partial(operation, refusals=(404,))
@@ -68,9 +71,11 @@ class Jobs(ApiViewSet):
         **dict.fromkeys(["create", "release"], Ability.SUBMIT_JOBS),
     }
 
-    @operation("jobs-get_jobs", "List jobs", query=PageQuery, reply=JobRead)
+    @operation("jobs-get_jobs", "List jobs", query=JobsQuery, reply=ListedJob)
     def list(self, request: Request) -> Response:
-        return self.page(access.listed_jobs(self.user).select_related("owner"), JOBS, partial(render_jobs, self.user))
+        render = _render_with_hosts if parse_query(JobsQuery, request).with_hosts else render_jobs
+        jobs = access.listed_jobs(self.user).select_related("owner")
+        return self.page(jobs, JOBS, partial(render, self.user), JobsQuery)
 
     @takes_idempotency_key
     @operation("jobs-create_job", "Submit a job", body=JobCreate, read_as=JobRead, reply=NEW_ID, refusals=(403, 409))
@@ -165,6 +170,11 @@ def render_jobs(reader: access.Caller, jobs: Sequence[Job]) -> list[JobRead]:
         JobRead.of(job, reasons.get(job.pk), endpoints[job.pk], replicas[job.pk], expiry.get(job.pk), due.get(job.pk))
         for job in access.shown_jobs(reader, jobs)
     ]
+
+
+def _render_with_hosts(reader: access.Caller, jobs: Sequence[Job]) -> list[ListedJob]:
+    hosts = host_names(jobs)
+    return [construct(ListedJob, dict(job, hosts=hosts[job.id])) for job in render_jobs(reader, jobs)]
 
 
 def _endpoints(jobs: Sequence[Job]) -> defaultdict[int, list[Endpoint]]:

@@ -150,7 +150,7 @@ operations = [
     path("users", Users.as_view({"get": "list", "post": "create"})),
     path("users/<id:user_id>", Users.as_view({"get": "retrieve", "put": "update"})),
     path("groups", Groups.as_view({"get": "list", "post": "create"})),
-    path("groups/<id:group_id>", Groups.as_view({**RECORD, "put": "update"})),
+    path("groups/<id:group_id>", Groups.as_view({**RECORD, "put": "update", "patch": "partial_update"})),
     path("tokens", Tokens.as_view({"get": "list", "post": "create"})),
     path("tokens/<id:token_id>", Tokens.as_view({"delete": "destroy"})),
     path("tokens/<id:token_id>/rotate", Tokens.as_view({"post": "rotate"})),

@@ -380,7 +380,7 @@ def test_revoking_at_a_terminal_asks_before_it_locks_others_out(client, monkeypa
     as_issuer = {"RESMAN_TOKEN": resman("token", "create", "issuer").strip()}
     as_child = {"RESMAN_TOKEN": resman("token", "create", "child", env=as_issuer).strip()}
     assert "Warning: " in resman("token", "create", "given", "--user", "dependant", env=as_child)
-    monkeypatch.setattr("resman.cli.account._is_at_terminal", lambda: True)
+    monkeypatch.setattr("resman.cli.account.is_at_terminal", lambda: True)
     assert "dependant" in resman("token", "revoke", "issuer", input="n\n", code=1)
     assert "given" in resman("token", "list")
     assert "given (of dependant)" in resman("token", "revoke", "issuer", input="y\n")

@@ -1,0 +1,143 @@
+"""`resman cancel` and `resman clean`, which take jobs by name or by filter."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from resman.cli.asking import confirm, is_at_terminal, yes_option
+from resman.cli.connection import connect
+from resman.cli.errors import CommandError
+from resman.cli.job_options import together
+from resman.cli.job_selection import Selection, selection_options
+from resman.cli.jobs import print_jobs
+from resman.cli.output import note, some_of
+from resman.cli.parameters import complete_job, id_or_name
+from resman.client import Client, ForbiddenError, Job
+from resman.client.filters import all_of, equals
+
+JOBS_IN_A_QUESTION = 20
+IDS_IN_A_REQUEST = 200
+
+
+@dataclass(frozen=True)
+class _Action:
+    verb: str
+    of_one: Callable[[Client, Job], None]
+    of_matching: Callable[[Client, str], int]
+    applies_if: str
+
+
+_CANCEL = _Action("cancel", Client.cancel, Client.cancel_matching, "finished_at eq null")
+_CLEAN = _Action("clean", Client.clean, Client.clean_matching, "not cleaned")
+
+_parameters = together(
+    click.argument("jobs", metavar="[JOB]...", nargs=-1, type=id_or_name, shell_complete=complete_job),
+    selection_options,
+    click.option("--all-owners", is_flag=True, help="Select everyone's jobs, and not only your own."),
+    click.option("--dry-run", is_flag=True, help="List the jobs, and change nothing."),
+    yes_option,
+)
+
+
+@click.command()
+@_parameters
+def cancel(**parameters: Any) -> None:
+    """Stop jobs and their descendants.
+
+    Name the jobs, or select them with the options of `resman jobs`. A selection takes only your own jobs, unless you
+    give --owner or --all-owners. At a terminal the command asks first, and elsewhere other users' jobs need --yes.
+    """
+    _act(_CANCEL, **parameters)
+
+
+@click.command()
+@_parameters
+def clean(**parameters: Any) -> None:
+    """Stop jobs, and remove their containers and workspaces.
+
+    Name the jobs, or select them as for `resman cancel`.
+    """
+    _act(_CLEAN, **parameters)
+
+
+def _act(
+    action: _Action, jobs: Sequence[int | str], all_owners: bool, dry_run: bool, yes: bool, **selectors: Any
+) -> None:
+    selection = Selection(**selectors)
+    if jobs and (selection.given or all_owners):
+        raise click.UsageError("Name jobs, or select them with options, but not both.")
+    if not jobs and not selection.given:
+        raise click.UsageError(
+            "Name a job, or select jobs with --queue, --label, --status, --name, --owner or --filter."
+        )
+    if any(not str(value).strip() for value in selection.given):  # an unset variable must not select every job
+        raise click.UsageError("An option that selects jobs is empty.")
+
+    client = connect()
+    if jobs:
+        found = [client.job(each, unique=True) for each in jobs]  # all first, so that a wrong name changes nothing
+        if dry_run:
+            print_jobs(client, found)
+            return
+        for job in found:
+            action.of_one(client, job)
+            click.echo(job.id)
+        return
+
+    me = client.me().username
+    found = _select(client, action, selection, selection.owner or (None if all_owners else me))
+    if not found:
+        note(f"There is no such job to {action.verb}.")
+    elif dry_run:
+        print_jobs(client, found)
+    else:
+        if not yes:
+            _ask(client, action, found, me)
+        _act_on_selected(client, action, found, me)
+
+
+def _select(client: Client, action: _Action, selection: Selection, owner: str | None) -> list[Job]:
+    """Newest first, so that the capacity which running jobs give up does not start those behind them."""
+    condition = all_of(selection.condition(client), action.applies_if)
+    if owner is None:
+        return list(client.jobs(condition, newest_first=True, with_hosts=True))
+    owned = equals("owner", owner)
+    if not selection.owner and next(client.jobs(all_of(condition, f"not ({owned})")), None):
+        note("Other users' jobs match too, and are left alone. --owner or --all-owners selects them.")
+    matches = client.jobs(all_of(condition, owned), newest_first=True, with_hosts=True)
+    return [job for job in matches if job.owner == owner]  # a stray bracket in --filter could undo the condition
+
+
+def _ask(client: Client, action: _Action, found: Sequence[Job], me: str) -> None:
+    owners = sorted({job.owner for job in found})
+    if is_at_terminal():
+        print_jobs(client, found[:JOBS_IN_A_QUESTION], err=True)
+    elif owners == [me]:
+        return
+    confirm(f"This will {action.verb} {len(found):,} {'job' if len(found) == 1 else 'jobs'} of {some_of(owners, 5)}.")
+
+
+def _act_on_selected(client: Client, action: _Action, found: Sequence[Job], me: str) -> None:
+    """By their ids, so that a job which was submitted since the question is left alone."""
+    refused = set()
+    for start in range(0, len(found), IDS_IN_A_REQUEST):
+        batch = found[start : start + IDS_IN_A_REQUEST]
+        if action.of_matching(client, f"id in ({','.join(str(job.id) for job in batch)})") < len(batch):
+            # The count does not say whether the rest had stopped already, or are not the caller's to stop.
+            refused |= {job.id for job in batch if job.owner != me and _is_refused(client, action, job)}
+        for job in batch:
+            if job.id not in refused:
+                click.echo(job.id)
+    if refused:
+        ids = some_of([str(each) for each in sorted(refused)], 10)
+        raise CommandError(f"Only the owner, an operator or an administrator may {action.verb} these jobs: {ids}.")
+
+
+def _is_refused(client: Client, action: _Action, job: Job) -> bool:
+    try:
+        action.of_one(client, job)
+    except ForbiddenError:
+        return True
+    return False
