@@ -72,7 +72,7 @@ def _as_submitted(job: Job, shape: type[CommonRequest]) -> dict[str, Any]:
     copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
     if job.reservation_id and not Reservation.objects.active().filter(pk=job.reservation_id).exists():
         copied["reservation_id"] = None
-    return {**copied, "workspace": None if job.inputs else job.workspace_id is not None}
+    return {**copied, "workspace": None if job.inputs or job.workdir else job.workspace_id is not None}
 
 
 def _added_to_timeout(job: Job, seconds: int) -> int:

@@ -187,6 +187,8 @@ class Plugin(ABC):
     # Those of resman's own attributes of queues, runtime configs and jobs that have no effect here. They are refused.
     ignored_attributes: ClassVar[Sequence[str]] = ()
     has_workspaces: ClassVar[bool] = False
+    # Whether it honours `ContainerSpec.starts_in`.
+    starts_in_workspaces: ClassVar[bool] = False
     # Whether it honours `ContainerSpec.link` and `Workload.volumes`, and can `Engine.connect`.
     runs_flows: ClassVar[bool] = False
     # Whether its `LogSpan`s tell stdout from stderr.

@@ -140,6 +140,8 @@ class ContainerSpec:
     link: Link | None = None
     # Stands for the job's owner, in up to 20 lowercase letters and digits. Other owners' jobs must not reach it.
     owner: str = ""
+    # The folder of its workspace in which the command starts, in place of `workload.working_dir`. Empty is the top.
+    starts_in: str | None = None
 
     def with_peers(self, names: Iterable[str]) -> Self:
         """Tell the container the names, in replica order, by which it reaches the members of its gang."""

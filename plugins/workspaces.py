@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,7 +12,7 @@ from plugins import archives
 from plugins.archives import Entry, Kind, Member
 from plugins.archives.members import failure
 from plugins.errors import PluginError, RefusedError, UnreachableError
-from plugins.values import Workload
+from plugins.values import ContainerSpec, Workload
 
 VARIABLE = "RESMAN_WORKSPACE"
 MOUNT_PATH = "/resman/workspace"  # not /workspace, where many images keep their own code
@@ -123,6 +123,18 @@ class Workspaces(ABC):
         if link:  # what has been written cannot be taken back, so let the rest arrive
             raise RefusedError(f"{link!r} is a link, and this runtime's workspaces take none. The files have arrived")
 
+    def create_with(self, workload: Workload, archive: Callable[[], Iterable[bytes]]) -> None:
+        """`create`, and then `unpack`. Nothing uses the folder until this has returned, so it may write in place."""
+        self.create(workload)
+        with own_errors_kept(archive()) as blocks:
+            self.unpack(workload, blocks)
+
+    def delete(self, workload: Workload, paths: Iterable[str]) -> None:  # noqa: B027
+        """Delete these files, and these folders if they are empty, in order. Pass over what cannot be deleted.
+
+        It only frees space, so by default they all stay.
+        """
+
     def is_empty(self, workload: Workload) -> bool:
         """Whether it holds nothing, not even a folder or a link. Retention keeps all that do not say so."""
         return False
@@ -187,6 +199,11 @@ def own_errors_kept(blocks: Iterable[bytes]) -> Iterator[Iterator[bytes]]:
             raise
     if errors:
         raise errors[0]
+
+
+def working_dir(spec: ContainerSpec) -> str:
+    """For a runtime that puts the workspace at `MOUNT_PATH`."""
+    return spec.workload.working_dir if spec.starts_in is None else join(MOUNT_PATH, spec.starts_in).rstrip("/")
 
 
 def open_file(path: str, size: int) -> Entry:

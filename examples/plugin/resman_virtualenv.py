@@ -23,6 +23,7 @@ class VirtualenvPlugin(Plugin):
     """It borrows the process plugin's engine. A plugin for a new runtime implements `Engine` too."""
 
     has_workspaces = True
+    starts_in_workspaces = True
     separates_streams = True
     shares_worker_network = True
     attribute_paths = (*paths_of(Attributes), *ProcessPlugin.attribute_paths)

@@ -23,6 +23,7 @@ UNSETTLED = Prepared(Attempt.objects.filter(among("pk", "ids"), LIVE | STORING |
 _OF_STEP: dict[str, Any] = {  # by field of `Assignment`
     "replica_count": F("job__replica_count"),
     "is_gang": Q(job__parallelism=None),
+    "has_workdir": F("job__workdir"),
     "timeout_seconds": Case(
         When(job__is_flow=True, then="operation__timeout_seconds"),
         default="job__timeout_seconds",
@@ -54,6 +55,7 @@ class Assignment:
     controller_name: str | None  # the job's internal id, if its containers get a token
     runner_name: str | None = None  # the same, if it is a pool's runner
     is_operation: bool = False
+    has_workdir: bool = False
     runtime_places: bool = False  # its runtime chooses the host
     pinned_image: str = ""
     owner: str = ""
@@ -63,6 +65,10 @@ class Assignment:
     link: Link | None = None
     hidden: frozenset[str] = frozenset()  # variables to hide, beside those of its secrets
     loaded_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def has_working_copies(self) -> bool:
+        return self.has_workdir and not self.is_gang
 
     def guarded(self, begun_by: datetime | None = None) -> Workload:
         """Its workload, made to pull an image that others have pulled with a login."""

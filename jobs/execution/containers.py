@@ -12,6 +12,7 @@ from jobs.rollouts import runner_tokens
 from jobs.scheduling.node_affinity import host_choice
 from jobs.secrets.references import reveal
 from jobs.state import Ended
+from jobs.workspaces import working_copies
 from plugins.values import ContainerSpec, ContainerState, Failure, HostChoice, Workload
 
 DEFAULT_ENV = {"PYTHONUNBUFFERED": "1"}  # or what Python prints would show only when its buffer fills
@@ -56,7 +57,14 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         hosts=_hosts(assignment),
         link=assignment.link,
         owner=assignment.owner,
+        starts_in=_starts_in(assignment),
     )
+
+
+def _starts_in(assignment: Assignment) -> str | None:
+    if assignment.has_working_copies:
+        return working_copies.folder_of(assignment.attempt.replica)
+    return "" if assignment.has_workdir else None
 
 
 def _hosts(assignment: Assignment) -> HostChoice:

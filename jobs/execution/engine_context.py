@@ -13,6 +13,7 @@ from jobs.execution.reporter import Reporter
 from jobs.execution.workspace_manager import WorkspaceManager
 from jobs.flows.downloads.cache import Order
 from jobs.models import Transfer, Workspace
+from jobs.workspaces import working_copies
 from jobs.workspaces.transfers import BEING_COPIED
 from plugins.base import Engine
 from plugins.values import Volume
@@ -41,6 +42,14 @@ class EngineContext:
         with borrowed_connection():
             is_receiving = Exists(Transfer.objects.filter(BEING_COPIED, workspace=OuterRef("pk")))
             if not Workspace.objects.filter(~is_receiving, name=name, ready=True, removed=False).exists():
+                raise NeedsSupervisorError
+        return None
+
+    def prepare_working_copy(self, name: str, replica: int) -> Future[None] | None:
+        if self.workspace_manager:
+            return self.workspace_manager.prepare_working_copy(name, replica)
+        with borrowed_connection():
+            if not working_copies.is_whole(name, replica):
                 raise NeedsSupervisorError
         return None
 

@@ -1,9 +1,10 @@
 """Takes an attempt from admitted to started: its workspace, its image and its container."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from django.utils import timezone
 
@@ -30,7 +31,7 @@ class Launching(RunnerBase):
     def __init__(self, assignment: Assignment, context: EngineContext) -> None:
         super().__init__(assignment, context)
         self._pull_problem = ""
-        self._preparing: dict[str, Future[None]] = {}  # by workspace
+        self._preparing: dict[str, Future[None]] = {}  # by workspace, or working copy
         self._wait_seconds = 0.5
         # A wait for storage, also one under the worker before, is not held against the attempt.
         self._deadline_from = timezone.now() if self.attempt.message == AWAITING_STORAGE else self.attempt.created_at
@@ -121,6 +122,8 @@ class Launching(RunnerBase):
         """Return None while the image or the workspace is on its way."""
         if self.workload.workspace and not self._has_workspace(self.workload.workspace):
             return None
+        if self._assignment.has_working_copies and not self._has_working_copy():
+            return None
         self._guard_image()
         self._use_image(self._assignment.pinned_image)
         puller = self._context.puller
@@ -143,8 +146,15 @@ class Launching(RunnerBase):
         return self._create()
 
     def _has_workspace(self, name: str) -> bool:
+        return self._is_prepared(name, partial(self._context.prepare_workspace, name))
+
+    def _has_working_copy(self) -> bool:
+        name, replica = self.workload.workspace, self.attempt.replica
+        return self._is_prepared(f"{name}/{replica}", partial(self._context.prepare_working_copy, name, replica))
+
+    def _is_prepared(self, name: str, prepare: Callable[[], Future[None] | None]) -> bool:
         if (preparing := self._preparing.get(name)) is None:
-            if (preparing := self._context.prepare_workspace(name)) is None:
+            if (preparing := prepare()) is None:
                 return True
             self._preparing[name] = self._awaiting(preparing)
         if not preparing.done():

@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import partial
 from itertools import islice
@@ -12,9 +12,9 @@ from django.db import transaction
 from django.db.models import F
 
 from jobs.db.transactions import borrowed_connection, storable
-from jobs.execution.input_unpacker import unpack_inputs
+from jobs.execution.input_unpacker import InputUnpacker
 from jobs.execution.output_unpacker import unpack_outputs
-from jobs.models import Transfer, Workspace
+from jobs.models import Transfer, Workspace, WorkspaceInput
 from jobs.storage import BlobLostError, StorageAwayError
 from jobs.workspaces import listings, uploads
 from jobs.workspaces.parts import BlockBudget, DroppedError, PartReader
@@ -38,11 +38,12 @@ class StoppingError(UnreachableError):
 class TransferWorker:
     def __init__(self, workspaces: Workspaces, stopping: Event) -> None:
         self._workspaces, self._stopping = workspaces, stopping
+        self._unpacker = InputUnpacker(workspaces, self._until_stopped, BLOCKS.block_bytes)
 
     def prepare(self, workspace: Workspace) -> None:
         """Make the folder, and copy in its inputs and uploads. Repeatable. May raise `StorageAwayError`."""
-        self._workspaces.create(workspace.workload)
-        unpack_inputs(workspace, partial(self._unpack, workspace), BLOCKS.block_bytes)
+        with BLOCKS.shared():
+            self._unpacker.make_workspace(workspace)
         if workspace.awaits_outputs:
             unpack_outputs(workspace, partial(self._unpack, workspace), BLOCKS.block_bytes)
         while upload := self._next_staged(workspace):
@@ -56,6 +57,11 @@ class TransferWorker:
             except (RefusedError, BlobLostError) as error:
                 what = "an uploaded archive" if upload.is_archive else f"its input {upload.path!r}"
                 raise CannotRunError(f"{what} could not be copied in: {error}") from None
+
+    def fill(self, workspace: Workspace, folder: str, inputs: Sequence[WorkspaceInput], but: Container[str]) -> None:
+        """Copy the inputs into a working copy's folder."""
+        with BLOCKS.shared():
+            self._unpacker.fill(workspace, folder, inputs, but)
 
     def deliver(self, upload: Transfer) -> None:
         """Copy an upload into a folder that is ready. If this raises, part of it may be there: call it again."""

@@ -16,6 +16,7 @@ from jobs.execution.downloader import Downloader
 from jobs.execution.output_storer import OutputStorer
 from jobs.execution.transfer_turns import Turns
 from jobs.execution.transfer_worker import TransferWorker
+from jobs.execution.working_copies import WorkingCopies
 from jobs.flows.downloads.cache import Order
 from jobs.models import Engine, Leftover, Transfer, Workspace
 from jobs.models.workspace import TO_INSPECT, TO_REMOVE, UNDER_WAY
@@ -51,6 +52,7 @@ class WorkspaceManager(Loop):
         self._redos: dict[int, tuple[float, float]] = {}  # by upload: when to try again, and the pause after that
         self._removal_tried_at: dict[int, float] = {}
         self._downloader = Downloader(row.pk, workspaces, self._stopping) if workspaces else None
+        self._copies = WorkingCopies(workspaces, self._transfer_worker, error_log.note) if workspaces else None
         self.output_storer = OutputStorer(workspaces, self._stopping)
 
     @property
@@ -69,6 +71,12 @@ class WorkspaceManager(Loop):
                 upload_id = workspace.transfers.filter(BEING_COPIED).values_list("pk", flat=True).first()
                 return self._begin_transfer(upload_id) if upload_id else None
             return self._begin("prepare", workspace.pk, partial(self._transfer_worker.prepare, workspace))
+
+    def prepare_working_copy(self, name: str, replica: int) -> Future[None] | None:
+        """Likewise for a replica's copy in a workspace that is ready."""
+        if self._copies is None:
+            raise CannotRunError("its plugin no longer has workspaces")
+        return self._copies.prepare(name, replica)
 
     def download(self, order: Order) -> Future[Volume]:
         """Begin to bring a resource's cached copy up to date."""
@@ -136,7 +144,9 @@ class WorkspaceManager(Loop):
 
     def _begin_removals(self) -> None:
         """Those that were tried longest ago go first, so that a few that are stuck hold up no other."""
-        busy, tried_at = {*self._under_way("remove"), *self._under_way("prepare")}, self._removal_tried_at
+        assert self._copies
+        busy = {*self._under_way("remove"), *self._under_way("prepare"), *self._copies.busy_workspaces()}
+        tried_at = self._removal_tried_at
         due = list(Workspace.objects.filter(TO_REMOVE, engine=self._row).exclude(pk__in=busy)[:1000])
         due.sort(key=lambda workspace: tried_at.get(workspace.pk, 0))
         for workspace in due[: REMOVALS_AT_ONCE - len(self._under_way("remove"))]:

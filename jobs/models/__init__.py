@@ -38,7 +38,7 @@ from jobs.models.store import Store, StoreGrant, StoreRole
 from jobs.models.tally import Tally
 from jobs.models.usage import DailyUsage, Sample, UsageEntry
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
-from jobs.models.workspace import Transfer, TransferPart, UploadEntry, Workspace
+from jobs.models.workspace import Transfer, TransferPart, UploadEntry, WorkingCopy, Workspace
 
 __all__ = [
     "Allocation",
@@ -133,6 +133,7 @@ __all__ = [
     "UsageEntry",
     "Webhook",
     "Worker",
+    "WorkingCopy",
     "Workspace",
     "WorkspaceInput",
 ]

@@ -70,6 +70,7 @@ LIVE_STATUSES = (JobStatus.PENDING, JobStatus.SCHEDULED, JobStatus.RUNNING)
 LIVE = Q(finished_at=None)
 WAITING = Q(waiting_replicas__gt=0)
 READY = Q(ready_replicas__gt=0)
+WITH_WORKING_COPIES = Q(workdir=True, parallelism__isnull=False)
 CLEANING = Q(clean_requested=True, cleaned=False)
 TO_CLEAN = Q(finished_at__isnull=False, clean_requested=False)
 
@@ -111,6 +112,9 @@ class Job(models.Model):
     )
     inputs = models.JSONField(default=list, db_default=[], blank=True)  # [{id, path}], which its workspace holds
     outputs = models.JSONField(default=list, db_default=[], blank=True)  # paths in its workspace
+    workdir = models.BooleanField(default=False, db_default=False)  # its command starts among its inputs
+    git_commit = models.CharField(max_length=64, null=True)  # noqa: DJ001
+    git_clean = models.BooleanField(null=True)
     depends_on = models.JSONField(default=list)  # [{job_id, condition}]
     after = models.JSONField(default=list, db_default=[], blank=True)  # ids in `depends_on`, whose outputs it gets
     pipeline = models.ForeignKey("jobs.Pipeline", models.PROTECT, null=True, related_name="jobs", db_index=False)
@@ -210,6 +214,11 @@ class Job(models.Model):
 
     def __str__(self) -> str:
         return f"#{self.pk} {self.name}"
+
+    @property
+    def has_working_copies(self) -> bool:
+        """Whether each replica has a copy of the inputs to itself."""
+        return self.workdir and self.parallelism is not None
 
     @property
     def is_live(self) -> bool:

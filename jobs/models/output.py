@@ -24,6 +24,7 @@ class Output(models.Model):
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="outputs")
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+", db_index=False)
     path = models.TextField(db_collation="C")
+    source = models.TextField(blank=True, db_default="")  # its path in the workspace, if that is another
     is_shared = models.BooleanField(default=False)  # by several replicas
     state = models.CharField(max_length=16, choices=OutputState, default=OutputState.STORING)
     problem = models.TextField(blank=True)  # the attempt's message quotes it, so it names no file below the path

@@ -76,6 +76,21 @@ class Workspace(models.Model):
         return WORKLOAD.validate_python(self.specification)
 
 
+class WorkingCopy(models.Model):
+    """The folder in which one replica of an array works, once it has been filled with the workspace's inputs."""
+
+    workspace = models.ForeignKey(Workspace, models.CASCADE, related_name="working_copies", db_index=False)
+    replica = models.PositiveIntegerField()
+    is_whole = models.BooleanField()  # or else it has been trimmed to what its replica wrote
+
+    class Meta:
+        verbose_name_plural = "working copies"
+        constraints = [models.UniqueConstraint(fields=["workspace", "replica"], name="working_copy_unique")]
+
+    def __str__(self) -> str:
+        return f"replica {self.replica} in workspace {self.workspace_id}"
+
+
 class Transfer(models.Model):
     """An upload, a download or a listing, which the web process asks of the engine's supervisor."""
 

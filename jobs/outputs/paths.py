@@ -2,12 +2,14 @@
 
 import re
 from itertools import combinations
+from posixpath import basename
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from jobs.util.limits import MAX_REPLICAS
 from jobs.workspaces.files import check_path
+from jobs.workspaces.working_copies import folder_of
 
 MAX_PATHS = 32
 REPLICA = "{replica}"
@@ -15,6 +17,24 @@ REPLICA = "{replica}"
 
 def for_replica(named: str, replica: int) -> str:
     return named.replace(REPLICA, str(replica))
+
+
+def in_working_copy(named: str, replica: int) -> tuple[str, str]:
+    """The path that it is stored as, and where it lies in the workspace."""
+    own = for_replica(named, replica)
+    return own if REPLICA in named else f"{named}/{replica}", f"{folder_of(replica)}/{own}"
+
+
+def working_copy_fault(paths: list[str]) -> str:
+    """A path that only just fits is too long once it has a replica's folder."""
+    try:
+        for named in paths:
+            stored, source = in_working_copy(named, MAX_REPLICAS)
+            check_path(source)
+            check_path(f"{stored}/{basename(source)}")
+    except ValueError as error:
+        return str(error)
+    return ""
 
 
 def is_shared(named: str, replica_count: int) -> bool:

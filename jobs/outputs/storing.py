@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from posixpath import basename
 
 from django.conf import settings
 from django.db.models import QuerySet, Sum
@@ -12,8 +14,9 @@ from jobs.db.locks import lock_name
 from jobs.db.transactions import borrowed_connection, bounded_transaction, storable
 from jobs.models import FileSet, Output, OutputState, Workspace
 from jobs.util.errors import TooLargeError
+from jobs.workspaces import working_copies
 from plugins import archives
-from plugins.archives import BrokenOffError, Kind, Member
+from plugins.archives import BrokenOffError, Entry, Kind, Member
 from plugins.archives.members import NOT_COPYABLE, SHRANK
 from plugins.errors import CannotRunError, RefusedError
 from plugins.workspaces import VARIABLE, NoSuchFileError, Workspaces, printable
@@ -49,7 +52,8 @@ def store_outputs(attempt_id: int, workspaces: Workspaces | None, watch: Watch) 
         except _UnwantedError:
             continue
         except NoSuchFileError:
-            _settle(output, state=OutputState.MISSING, problem=f"it does not exist in ${VARIABLE}")
+            place = f"${VARIABLE}" + (f", as {output.source!r}" if output.source else "")
+            _settle(output, state=OutputState.MISSING, problem=f"it does not exist in {place}")
         except (RefusedError, CannotRunError, TooLargeError) as error:
             _settle(output, state=OutputState.FAILED, problem=_in_words(error))
 
@@ -62,14 +66,26 @@ def _copied(output: Output, workspace: Workspace, workspaces: Workspaces, watch:
     """Another container may be rewriting a file, so a later copy can be whole. The last is kept without that file."""
 
     def copy(*, is_last: bool) -> FileSet:
-        with workspaces.pack(workspace.workload, output.path) as blocks:
+        with workspaces.pack(workspace.workload, output.source or output.path) as blocks:
             members = archives.read(watch(_while_wanted(output, blocks)))
+            members = _out_of_working_copy(output, members) if output.source else members
             return filesets.from_members(output.owner_id, _vetted(output, members, may_shrink=is_last))
 
     for _ in range(SPARE_COPIES):
         with suppress(_ShrankError):
             return copy(is_last=False)
     return copy(is_last=True)
+
+
+def _out_of_working_copy(output: Output, members: Iterable[Member]) -> Iterator[Member]:
+    """A folder `out` becomes `out/INDEX`. A file keeps its name, as `model.pt/INDEX/model.pt`."""
+    top, is_renamed = output.path, working_copies.within(output.source) != output.path
+    for entry, content in members:
+        if entry.path == output.source and entry.kind is Kind.FILE and is_renamed:
+            yield Entry(output.path, Kind.FOLDER, mode=0o755, modified=entry.modified), ()
+            top = f"{output.path}/{basename(output.source)}"
+        target = top + entry.target.removeprefix(output.source) if entry.kind is Kind.HARD_LINK else entry.target
+        yield replace(entry, path=top + entry.path.removeprefix(output.source), target=target), content
 
 
 def _while_wanted(output: Output, blocks: Iterable[bytes]) -> Iterator[bytes]:

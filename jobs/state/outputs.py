@@ -82,6 +82,8 @@ def _store_for_absent_replica(unit: UnitOfWork, job: Job) -> None:
 
 
 def _shared(job: Job) -> list[str]:
+    if job.has_working_copies:
+        return []
     return [named for named in job.outputs if paths.is_shared(named, job.replica_count)]
 
 
@@ -114,5 +116,9 @@ def _others(unit: UnitOfWork, job: Job, attempt: Attempt) -> list[Attempt]:
 
 
 def _row(job: Job, attempt: Attempt, named: str) -> Output:
-    path, is_shared = paths.for_replica(named, attempt.replica), paths.is_shared(named, job.replica_count)
-    return Output(job_id=job.pk, attempt_id=attempt.pk, owner_id=job.owner_id, path=path, is_shared=is_shared)
+    row = Output(job_id=job.pk, attempt_id=attempt.pk, owner_id=job.owner_id, source="")
+    if job.has_working_copies:
+        row.path, row.source = paths.in_working_copy(named, attempt.replica)
+    else:
+        row.path, row.is_shared = paths.for_replica(named, attempt.replica), paths.is_shared(named, job.replica_count)
+    return row

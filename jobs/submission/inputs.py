@@ -8,12 +8,13 @@ from jobs.util.errors import ConflictError, InvalidError
 
 def resolve_inputs(lookups: Lookups, request: JobRequest, repeats: Job | None) -> list[WorkspaceInput]:
     """Unsaved. A rerun that `repeats` a job has that job's inputs, whoever stored them."""
-    if request.inputs and request.workspace and (parent := lookups.parent(request)) and parent.workspace_id:
+    if request.has_own_workspace and request.workspace and (parent := lookups.parent(request)) and parent.workspace_id:
+        field = "inputs" if request.inputs else "workdir"
         message = (
-            f"A job with inputs has a workspace of its own, and `workspace: true` asks for that of job {parent.pk}: "
+            f"A job with {field} has a workspace of its own, and `workspace: true` asks for that of job {parent.pk}: "
             "leave one of the two out"
         )
-        raise InvalidError.at("inputs", message=message)
+        raise InvalidError.at(field, message=message)
     resolved = []
     for index, each in enumerate(request.inputs):
         if fileset := lookups.input(each.id, of_anyone=repeats is not None):

@@ -10,7 +10,7 @@ from jobs.catalogue import schemas
 from jobs.catalogue.attributes import mistakes
 from jobs.hosts.matching import Value
 from jobs.models import Condition, Job, OnFailure
-from jobs.outputs.paths import OutputPaths
+from jobs.outputs.paths import OutputPaths, working_copy_fault
 from jobs.util import limits
 from jobs.util.choices import one_of
 from jobs.util.errors import InvalidError, Problem
@@ -29,6 +29,7 @@ LabelValue = Annotated[str, Field(max_length=limits.MAX_LABEL_VALUE_LENGTH)]
 ReplicaCount = Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), schemas.WHOLE]
 Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY), schemas.WHOLE]
 ExitCode = Annotated[int, Field(ge=1, le=limits.MAX_EXIT_CODE), schemas.WHOLE]
+GitCommit = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
 RequiredValue = Annotated[Value, BeforeValidator(_check_scalar)]
 
 # A misspelt key would silently change when a job runs, so other keys are refused in these.
@@ -107,6 +108,20 @@ class JobRequest(CommonRequest):
     after: Annotated[list[Id], Field(max_length=limits.MAX_DEPENDENCIES)] = Field(
         [], description="The ids of jobs that must succeed first. Its workspace starts with their stored outputs."
     )
+    workdir: bool = Field(
+        False,
+        description="Whether the command starts among its inputs. Each replica of an array then has a copy of them, "
+        "and its output `out` is stored as `out/INDEX`.",
+    )
+    git_commit: GitCommit | None = Field(
+        None, description="The commit that its files came from, as its submitter says."
+    )
+    git_clean: bool | None = Field(None, description="Whether those files had no change since that commit.")
+
+    @property
+    def has_own_workspace(self) -> bool:
+        """Whatever its parent has."""
+        return bool(self.inputs) or self.workdir
 
     @property
     def prerequisites(self) -> list[Prerequisite]:
@@ -161,6 +176,12 @@ def problems_across_fields(request: JobRequest) -> list[Problem]:
         problems.append(Problem(("inputs",), "Inputs are files in a workspace: leave out `workspace: false`"))
     if request.outputs and request.workspace is False:
         problems.append(Problem(("outputs",), "Outputs are files in a workspace: leave out `workspace: false`"))
+    if request.workdir and request.workspace is False:
+        problems.append(Problem(("workdir",), "It is a folder in a workspace: leave out `workspace: false`"))
+    if request.workdir and request.parallelism and (fault := working_copy_fault(request.outputs)):
+        problems.append(Problem(("outputs",), fault))
+    if request.git_clean is not None and not request.git_commit:
+        problems.append(Problem(("git_clean",), "It is about a commit: give git_commit too"))
     if request.after and len(request.prerequisites) > limits.MAX_DEPENDENCIES:
         problems.append(Problem(("after",), f"A job waits for at most {limits.MAX_DEPENDENCIES:,} jobs in all"))
     return problems + chosen_gpus(request)

@@ -99,6 +99,6 @@ def new_job(owner: User, request: JobRequest, lookups: Lookups, workload: Worklo
         **(asked | options),
     )
     check_takes_jobs(queue, job.parent_job)
-    if job.parent_job and request.workspace is not False and not request.inputs:
+    if job.parent_job and request.workspace is not False and not request.has_own_workspace:
         lookups.check_workspace(job.parent_job)
     return job

@@ -23,9 +23,14 @@ def give_workspace(
 ) -> Workload:
     """Set the unsaved job's workspace, and return its prepared workload with it.
 
-    None inherits the parent's. A rerun that `continues` a job has that job's. A job with `inputs` has a new one,
-    as has one that `gets_outputs` of other jobs. A step of a pipeline inherits none.
+    None inherits the parent's. A rerun that `continues` a job has that job's. A job with `inputs` or a
+    `workdir` has a new one, as has one that `gets_outputs` of other jobs. A step of a
+    pipeline inherits none.
     """
+    if job.workdir and not plugin.starts_in_workspaces:
+        raise InvalidError.at(
+            "workdir", message=f"The plugin of queue {job.queue} cannot start a command in a workspace"
+        )
     if continues and (workspace := continues.workspace):
         job.workspace = workspace
         if not _reaches(job, workload, continues, workspace):
@@ -34,7 +39,7 @@ def give_workspace(
                 "namespace than the job had. Rerun the whole job."
             )
         return replace(workload, workspace=workspace.name)
-    parent = None if gets_outputs or job.pipeline else job.parent_job
+    parent = None if gets_outputs or job.workdir or job.pipeline else job.parent_job
     if parent and wanted is not False and not inputs and (workspace := parent.workspace):  # read once for a whole batch
         job.workspace = workspace
         if workspace.is_gone:
@@ -47,7 +52,7 @@ def give_workspace(
             )
             raise InvalidError.at("workspace", message=message)
         return replace(workload, workspace=workspace.name)
-    if not (wanted or inputs or gets_outputs):
+    if not (wanted or inputs or gets_outputs or job.workdir):
         return workload
     if not plugin.has_workspaces:
         raise InvalidError.at(

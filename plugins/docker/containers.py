@@ -46,7 +46,7 @@ def create_request(
         "Entrypoint": list(workload.command) or None,  # giving one also drops the image's CMD
         "Cmd": list(workload.arguments) or None,
         "Env": [f"{name}={value}" for name, value in env.items()],
-        "WorkingDir": workload.working_dir,
+        "WorkingDir": workspaces.working_dir(spec),
         "StopSignal": STOP_SIGNAL,  # resman's own stops name their signals
         "Labels": {
             INSTALLATION_LABEL: installation,

@@ -139,6 +139,10 @@ class Volumes(Workspaces):
                 if entry.kind is Kind.FILE:
                     yield FileInfo(printable(entry.path), entry.size, entry.modified)
 
+    def delete(self, workload: Workload, paths: Iterable[str]) -> None:
+        if shell := self._shell(workload):
+            shell.delete(paths)
+
     def is_empty(self, workload: Workload) -> bool:
         with self._api(workload) as api, api.members("") as members:
             return next(members, None) is None

@@ -79,7 +79,7 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
             else {"name": name, "value": value}
             for name, value in zip(env, _literal(env.values()), strict=True)
         ],
-        "workingDir": workload.working_dir,
+        "workingDir": workspaces.working_dir(spec),
         "resources": _resources(workload.resources),
         "securityContext": _restricted(user) if (user := options.get("run_as_user")) else None,
         "volumeMounts": mounts,

@@ -115,6 +115,9 @@ class Claims(Workspaces):
     def files(self, workload: Workload, path: str) -> Generator[FileInfo, None, None]:
         return self._shell(workload).files(path)
 
+    def delete(self, workload: Workload, paths: Iterable[str]) -> None:
+        self._shell(workload).delete(paths)
+
     def is_empty(self, workload: Workload) -> bool:
         return self._shell(workload).run(LIST_TOP).decode(errors="replace") in ("", f"{LOST_AND_FOUND}\n")
 

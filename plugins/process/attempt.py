@@ -17,6 +17,7 @@ from plugins.process.supervisor.cgroups import remove_cgroups
 from plugins.values import ContainerState, Failure, Phase
 
 SPEC = "spec.json"  # deleted at the start, since the environment may hold secrets
+STARTS_IN = "starts-in"  # the path of the folder in which the command starts, unless that is its own
 LIMITS = "limits"  # record: enforcement, cgroup0, cgroup1 ...
 VISITED = "visited"  # a command was run beside the job, and its supervisor knows nothing of it
 LOCK_SECONDS = 20
@@ -53,6 +54,12 @@ class Attempt:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.id = folder.name
+
+    def working_dir(self) -> Path:
+        try:
+            return Path(os.fsdecode((self.folder / STARTS_IN).read_bytes()))
+        except FileNotFoundError:
+            return self.folder / files.WORK
 
     def phase(self) -> Phase | None:
         """None if it is gone. ENDED may mean that its supervisor is, which only `inspect` follows up."""

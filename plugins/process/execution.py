@@ -75,7 +75,7 @@ class Execution(Session):
                 stdout=stdout,
                 stderr=stderr,
                 env=env,
-                cwd=attempt.folder / files.WORK,
+                cwd=attempt.working_dir(),
                 start_new_session=True,
             )
             on_failure.pop_all()

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from plugins.errors import CannotRunError, UnreachableError
-from plugins.process.attempt import LIMITS, SPEC, Attempt, opened, try_lock, until_timeout
+from plugins.process.attempt import LIMITS, SPEC, STARTS_IN, Attempt, opened, try_lock, until_timeout
 from plugins.process.attributes import Attributes
 from plugins.process.limits import confine
 from plugins.process.strays import MARKER_VARIABLE
 from plugins.process.supervisor import files
 from plugins.process.supervisor.cgroups import remove_cgroups
 from plugins.values import ContainerSpec, Failure, Resources
+from plugins.workspaces import VARIABLE
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 START_SECONDS = 60
@@ -41,6 +42,8 @@ def lay_out(draft: Path, final: Path, spec: ContainerSpec) -> None:
         "NVIDIA_VISIBLE_DEVICES": gpus or "void",
         MARKER_VARIABLE: final.name,
     }
+    if spec.starts_in is not None:
+        (draft / STARTS_IN).write_bytes(os.fsencode(Path(env[VARIABLE], spec.starts_in)))
     argv = [*workload.command, *workload.arguments]
     (draft / SPEC).write_text(json.dumps({"argv": argv, "env": env, "resources": asdict(workload.resources)}))
 
@@ -79,7 +82,7 @@ def _plan(attempt: Attempt, attributes: Attributes) -> dict[str, Any]:
     return {
         "id": attempt.id,
         "folder": str(attempt.folder),
-        "work": str(attempt.folder / files.WORK),
+        "work": str(attempt.working_dir()),
         "argv": [argument.encode() for argument in spec["argv"]],
         "env": {name.encode(): value.encode() for name, value in spec["env"].items()},
         "cgroups": confinement.cgroups,

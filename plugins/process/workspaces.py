@@ -10,7 +10,7 @@ from posixpath import join, normpath
 
 from plugins import archives
 from plugins.archives import Entry, Kind
-from plugins.errors import RefusedError, UnreachableError
+from plugins.errors import PluginError, RefusedError, UnreachableError
 from plugins.process import packing, unpacking
 from plugins.process.packing import FILE, FOLDER
 from plugins.process.store import Store, delete_tree
@@ -102,6 +102,12 @@ class Folders(Workspaces):
                         if stat.S_ISREG((status := os.lstat(each, dir_fd=descriptor)).st_mode):
                             found = normpath(join(path.rpartition("/")[0], place, each))
                             yield FileInfo(printable(found), status.st_size, status.st_mtime)
+
+    def delete(self, workload: Workload, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(PluginError), self._parent(workload, path) as (folder, name):
+                is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode)
+                (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
 
     def is_empty(self, workload: Workload) -> bool:
         with self._parent(workload, "") as (folder, _), os.scandir(folder) as entries:

@@ -54,10 +54,14 @@ class Shell:
 
     def deliver(self, execution: Execution, draft: str, archive: Iterable[bytes]) -> None:
         """Get the archive unpacked in the draft."""
-        for piece in _pieces(archive):
-            execution.send(b"%d\n" % sum(map(len, piece)))
-            for block in piece:
-                execution.send(block)
+        _send(execution, archive)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        with self.running(scripts.DELETE, "", stdin=True) as reply:
+            reply.record(b"\n")
+            _send(reply.execution, [b"".join(to_bytes(f"./{path}\0") for path in paths)])
+            reply.execution.send(b"0\n")
+            reply.finish()
 
     @contextmanager
     def read_range(self, path: str, start: int, end: int | None) -> Iterator[tuple[int, Iterator[bytes]]]:
@@ -167,6 +171,13 @@ def _entry(folder: str, record: str) -> Entry:
     elif entry.kind is Kind.OTHER:
         entry.error = NOT_COPYABLE
     return entry
+
+
+def _send(execution: Execution, blocks: Iterable[bytes]) -> None:
+    for piece in _pieces(blocks):
+        execution.send(b"%d\n" % sum(map(len, piece)))
+        for block in piece:
+            execution.send(block)
 
 
 def _pieces(blocks: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -77,6 +77,13 @@ skip=$((first / {SEEK_BYTES}))
 [ $first -ge $end ] || dd bs={SEEK_BYTES} skip=$skip count=$((end / {SEEK_BYTES} + 1 - skip))
 """
 
+# The paths come as an upload's tar does, each ended by a NUL.
+DELETE = """
+echo ready
+while read -r size && [ "$size" != 0 ]; do dd bs="$size" count=1 iflag=fullblock 2> /dev/null; done |
+    xargs -0 -r sh -c 'rm -f "$@"; rmdir "$@"; true' sh 2> /dev/null
+"""
+
 # A name may hold a line break, but never two slashes.
 LIST_FILES = f"""{FIND}
 find "$name" -type f -exec stat -c '%s %Y %n//' {{}} + 2> /dev/null || true

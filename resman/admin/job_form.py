@@ -22,7 +22,16 @@ FOLDED: dict[str, tuple[str, ...]] = {
     "Environment and labels": ("env", "secret_env", "labels"),
     "Hosts": ("requirements", "reservation", "spare"),
     "Order and failures": (*OPTIONS, "hold"),
-    "Advanced": ("pull_policy", "workspace", "outputs", "auto_clean", "stop_grace_seconds", "parent_job", "attributes"),
+    "Advanced": (
+        "pull_policy",
+        "workspace",
+        "workdir",
+        "outputs",
+        "auto_clean",
+        "stop_grace_seconds",
+        "parent_job",
+        "attributes",
+    ),
 }
 # An option that is not named above is put last, with the field that Django makes for its column.
 UNPLACED = tuple(name for name, column in COLUMNS.items() if column.name not in chain(MAIN, SIZE, *FOLDED.values()))

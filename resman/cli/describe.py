@@ -9,6 +9,7 @@ from resman.cli.connection import connect
 from resman.cli.output import duration, json_option, local_time, number, pairs, print_facts, print_json, print_table
 from resman.cli.outputs import totals_in_words
 from resman.cli.parameters import job_argument
+from resman.cli.workdir import commit_in_words
 from resman.client import Attempt, Client, FlowEndpoint, ForbiddenError, Job, NotFoundError
 from resman.client.records import outcome_of
 
@@ -83,6 +84,8 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Endpoints": _endpoints(client, job),
         "Parent": job.parent_job_id,
         "Workspace": job.workspace and "yes",
+        "Workdir": job.workdir and ("a copy of its inputs for each replica" if job.parallelism else "its workspace"),
+        "Commit": job.git_commit and commit_in_words(job.git_commit, job.git_clean),
         "Inputs": ", ".join(f"{each['path'] or '.'} ({each['id']})" for each in job.inputs),
         "Outputs": job.outputs and f"{', '.join(job.outputs)} ({_stored(client, job)})",
         "Labels": pairs(job.labels),

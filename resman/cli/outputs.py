@@ -1,13 +1,28 @@
+from collections.abc import Callable
+from contextlib import suppress
+
 import click
 
 from resman.cli.connection import connect
 from resman.cli.errors import CommandError
 from resman.cli.output import print_json, print_table
 from resman.cli.parameters import job_argument
-from resman.cli.progress import copying, size_in_words
-from resman.client import OutputFile, OutputTotals, Progress
+from resman.cli.progress import copying, files_in_words, showing, size_in_words
+from resman.client import (
+    Client,
+    IncompleteCopyError,
+    Job,
+    NotFoundError,
+    OutputFile,
+    OutputTotals,
+    Progress,
+    ResmanError,
+)
 from resman.client.archives.extraction import EXISTS
-from resman.client.outputs import Outputs
+from resman.client.outputs import MOST_NAMED, Outputs
+from resman.printable import printable
+
+NO_CONTENT = "is not a file, a folder or a link"  # the server's words for a socket or the like
 
 
 @click.command()
@@ -41,8 +56,8 @@ def outputs(
 
     They arrive under the paths that they had in the workspace. PATH chooses one file or folder.
 
-    A local file that differs is kept and named, and so is an output that was not stored. The rest arrives, and the exit
-    code is 1.
+    A file that an earlier run or fetch brought is replaced, unless you have edited it. Any other local file that
+    differs is kept and named, and so is an output that was not stored. The rest arrives, and the exit code is 1.
     """
     lists, path = lists or as_json, path.removeprefix("./").removesuffix("/")
     if sum(map(bool, (lists, deletes, force or folder is not None))) > 1:
@@ -67,20 +82,46 @@ def outputs(
             click.echo(f"Job {found.id} has not ended, so more outputs may follow.", err=True)
 
 
+def bring_back(client: Client, job: Job, say: Callable[[str], object]) -> bool:
+    """Fetches an ended job's outputs into the current folder. Returns whether all that it has stored arrived."""
+    if not job.outputs:
+        return True
+    progress, notes = Progress(), list[str]()
+    try:
+        with showing(progress, "Receiving", None), suppress(IncompleteCopyError):
+            client.outputs(job).update(progress=progress, say=notes.append)
+    except (ResmanError, OSError) as error:
+        if job.succeeded or not isinstance(error, NotFoundError):  # one that never ran has none
+            progress.skip(", ".join(job.outputs), str(error))
+    if progress.files:
+        say(f"job {job.id} brought back {', '.join(job.outputs)}: {files_in_words(progress.files, progress.size)}")
+    notes += [f"Left out {skipped}" for skipped in progress.skipped[:MOST_NAMED]]
+    if (more := len(progress.skipped) - MOST_NAMED) > 0:
+        notes.append(f"Left out {more:,} more.")
+    is_whole = all(NO_CONTENT in each.reason for each in progress.skipped)
+    if job.succeeded and not is_whole:
+        notes.append(f"`resman outputs {job.id} --to FOLDER` fetches them again.")
+    for note in notes:
+        say(printable(note))
+    return is_whole
+
+
 def totals_in_words(totals: OutputTotals) -> str:
-    stored = f"{totals.files:,} file{'' if totals.files == 1 else 's'}, {size_in_words(totals.size)}"
+    stored = files_in_words(totals.files, totals.size)
     counts = {"being stored": totals.storing, "not stored": totals.not_stored, "deleted": totals.deleted}
     others = [f"{count:,} {words}" for words, count in counts.items() if count]
     return ", ".join([stored] * bool(totals.stored or totals.files) + others) or "none stored"
 
 
 def _fetch(stored: Outputs, folder: str, path: str, force: bool) -> None:
-    progress = Progress()
+    progress, notes = Progress(), list[str]()
     try:
         with copying("Receiving", "Received") as progress:
             progress.total = None if path else stored.totals().size
-            stored.download(folder, path, replace=force, progress=progress)
+            stored.update(folder, path, own_files="replace" if force else "keep", progress=progress, say=notes.append)
     finally:
+        for note in notes:
+            click.echo(printable(note), err=True)
         if any(each.reason == EXISTS for each in progress.skipped):
             click.echo("--force replaces local files, and --to fetches into another folder.", err=True)
 

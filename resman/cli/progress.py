@@ -43,7 +43,7 @@ def _exit(number: int, frame: object) -> NoReturn:
 
 
 @contextmanager
-def showing(progress: Progress, doing: str, done: str) -> Iterator[None]:
+def showing(progress: Progress, doing: str, done: str | None) -> Iterator[None]:
     """Redraws one line while the block runs, and leaves a summary. The words are such as "Sending" and "Sent"."""
     if not is_terminal():
         yield
@@ -63,12 +63,24 @@ def showing(progress: Progress, doing: str, done: str) -> Iterator[None]:
         thread.join()
         with suppress(OSError):  # the terminal has hung up
             _draw("")
-    click.echo(f"{done} {_counts(progress, time.monotonic() - began)}", err=True)
+    if done:
+        click.echo(f"{done} {_counts(progress, time.monotonic() - began)}", err=True)
+
+
+def note(words: str) -> None:
+    """A line on standard error, which takes the place of any progress that is on show."""
+    if is_terminal():
+        _draw("")
+    click.echo(printable(words), err=True)
 
 
 def name_skipped(progress: Progress) -> None:
     for skipped in progress.skipped:
         click.echo(f"Left out {printable(str(skipped))}", err=True)
+
+
+def files_in_words(files: int, size: int) -> str:
+    return f"{files:,} file{'' if files == 1 else 's'}, {size_in_words(size)}"
 
 
 def size_in_words(size: float) -> str:
@@ -87,8 +99,7 @@ def _bar(progress: Progress) -> str:
 
 
 def _counts(progress: Progress, seconds: float) -> str:
-    files = f"{progress.files:,} file{'' if progress.files == 1 else 's'}"
-    return f"{files}, {size_in_words(progress.size)}, {size_in_words(progress.size / max(seconds, 0.001))}/s"
+    return f"{files_in_words(progress.files, progress.size)}, {size_in_words(progress.size / max(seconds, 0.001))}/s"
 
 
 def _draw(line: str) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from resman.cli import inputs as local_inputs
-from resman.cli import parameters
+from resman.cli import parameters, workdir
 from resman.cli.connection import connect
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
@@ -60,6 +60,7 @@ from resman.client.submissions import default_name
     help="Let more urgent jobs stop this one, which then waits again. In return it may borrow idle capacity.",
 )
 @click.option("--spare", is_flag=True, default=None, help="Use only spare capacity, and give way to any other job.")
+@workdir.option
 @click.option(
     "--input",
     "inputs",
@@ -74,8 +75,8 @@ from resman.client.submissions import default_name
     "outputs",
     multiple=True,
     metavar="PATH",
-    help="Keep this file or folder of the workspace, for `resman outputs`. {replica} in it stands for the replica's "
-    "index. May be repeated.",
+    help="Keep this file or folder of the workspace, and bring it back here when the job ends. {replica} in it stands "
+    "for the replica's index. May be repeated.",
 )
 @click.option(
     "--after",
@@ -115,6 +116,8 @@ def prepared(client: Client, keywords: dict[str, Any]) -> dict[str, Any]:
         keywords.setdefault("name", application.name)
     else:
         keywords.setdefault("name", default_name(keywords["image"]))
+    if "workdir" in keywords:
+        keywords["workdir"] = workdir.send(client, keywords["workdir"], keywords.get("outputs", ()))
     if "inputs" in keywords:
         keywords["inputs"] = local_inputs.send(client, keywords["inputs"])
     return keywords

@@ -10,6 +10,7 @@ from resman.cli.console import Console
 from resman.cli.errors import SIGNALLED, CommandError
 from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
 from resman.cli.following import follow
+from resman.cli.outputs import bring_back
 from resman.client import Client, InvalidError, Job, ResmanError
 
 # The options that are not named after the field of the API that they set.
@@ -43,13 +44,14 @@ def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool
         return 0
     console.say(f"job {job.id} is submitted")
     job = follow(client, job, console)
+    has_outputs = bring_back(client, job, console.say)
     if not job.succeeded:
         console.say(f"job {job.id} {job.outcome}: {job.failed_reason}")
     elif console.misses_output:
         console.say(f"job {job.id} succeeded, but not all of its output could be shown")
     if canceller.signal:
         return SIGNALLED + canceller.signal
-    return exit_code_of(client, job) or (RESMAN_FAILED if console.misses_output else 0)
+    return exit_code_of(client, job) or (RESMAN_FAILED if console.misses_output or not has_outputs else 0)
 
 
 def refusal(error: InvalidError, exit_code: int = RESMAN_FAILED) -> CommandError:

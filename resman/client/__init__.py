@@ -44,6 +44,7 @@ from resman.client.reservations import Node, Reservation
 from resman.client.secrets import Secret
 from resman.client.stores import Store, StoreGrant
 from resman.client.webhooks import Delivery, Webhook
+from resman.client.workdir import LocalWorkdir, StoredWorkdir
 from resman.log_lines import LogPiece
 
 __all__ = [
@@ -72,6 +73,7 @@ __all__ = [
     "InvalidError",
     "Job",
     "LocalInput",
+    "LocalWorkdir",
     "LogPiece",
     "Me",
     "Node",
@@ -96,6 +98,7 @@ __all__ = [
     "Skipped",
     "Store",
     "StoreGrant",
+    "StoredWorkdir",
     "UnreachableError",
     "User",
     "WaitTimeoutError",

@@ -27,6 +27,7 @@ from resman.client.stores import StoreCalls
 from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_list, check_keywords, fill, fill_field
 from resman.client.transport import NODE_PATH, Transport
 from resman.client.webhooks import WebhookCalls
+from resman.client.workdir.calls import WorkdirCalls
 from resman.log_lines import LogPiece
 
 PAGE = 100
@@ -38,7 +39,7 @@ HostLike = Host | int | str
 
 
 class Client(
-    CatalogueCalls, InputCalls, PipelineCalls, PoolCalls, ReservationCalls, SecretCalls, StoreCalls, WebhookCalls
+    CatalogueCalls, InputCalls, PipelineCalls, PoolCalls, ReservationCalls, SecretCalls, StoreCalls, WebhookCalls, WorkdirCalls
 ):
     """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
 
@@ -177,6 +178,8 @@ class Client(
             body["after"] = self._earlier_ids(fields["after"])
         if "inputs" in fields:
             body["inputs"] = self._stored_inputs(fields["inputs"])
+        if (workdir := body.pop("workdir", None)) is not None:
+            body = self._with_workdir(body, workdir)
         return fill(body, application_id=application_id)
 
     def submit_flow(
@@ -328,7 +331,8 @@ class Client(
 
     def outputs(self, job: JobLike, *, replica: int | None = None, attempt: int | None = None) -> Outputs:
         """The job's stored outputs, to list, download or delete."""
-        return Outputs(self._transport, partial(self._id, job), replica, attempt)
+        read_job = (lambda _: job) if isinstance(job, Job) else self.job
+        return Outputs(self._transport, partial(self._id, job), read_job, replica, attempt)
 
     def _id(self, job: JobLike, *, unique: bool = False) -> int:
         if isinstance(job, str):

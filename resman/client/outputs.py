@@ -1,25 +1,38 @@
 """A job's stored outputs."""
 
 import os
+import re
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from resman.client.archives.extraction import Place, keep_what_differs, overwrite
 from resman.client.downloads import Routes, download
-from resman.client.paths import check_path
+from resman.client.errors import ApiError
+from resman.client.fetched import Arrival, Brought, OwnFiles
+from resman.client.paths import REPLICA, LocalPath, check_path, output_pattern
 from resman.client.progress import Progress, reporting
-from resman.client.records import OutputFile, OutputTotals
+from resman.client.records import Job, OutputFile, OutputTotals
 from resman.client.transport import Transport
 
 PAGE = 10_000
+MOST_NAMED = 10
 
 
 class Outputs:
     """For each path that the job names, what the last attempt stored, unless a replica or an attempt was chosen."""
 
     def __init__(
-        self, transport: Transport, find_job: Callable[..., int], replica: int | None, attempt: int | None
+        self,
+        transport: Transport,
+        find_job: Callable[..., int],
+        read_job: Callable[[int], Job],
+        replica: int | None,
+        attempt: int | None,
     ) -> None:
-        self._transport, self._find_job, self._job = transport, find_job, f"/jobs/{find_job()}"
+        self._transport, self._find_job, self._read_job, self._job_id = transport, find_job, read_job, find_job()
+        self._job = f"/jobs/{self._job_id}"
         self._query = {name: it for name, it in (("replica", replica), ("attempt", attempt)) if it is not None}
 
     def files(self, path: str = "") -> Iterator[OutputFile]:
@@ -49,12 +62,81 @@ class Outputs:
         Without `replace`, a local file that differs is kept. Once the rest has come, `IncompleteCopyError` names such
         files, and whatever was not stored.
         """
-        routes = Routes(f"{self._job}/output-archive", f"{self._job}/outputs", self._query)
-        target = Path(folder, check_path(path)).parent if path else Path(folder)
-        with reporting(progress) as progress:
-            download(self._transport, routes, path, target, progress, keep_name=bool(path), replace=replace)
+        self._download(folder, path, overwrite if replace else keep_what_differs, progress)
+
+    def update(
+        self,
+        folder: LocalPath = ".",
+        path: str = "",
+        *,
+        own_files: OwnFiles = "rename",
+        progress: Progress | None = None,
+        say: Callable[[str], object] = warnings.warn,
+    ) -> None:
+        """As `download`, but a file that an earlier `update` brought is replaced, if it is unchanged and still stored.
+
+        Any other that differs is the user's own: it is renamed to `NAME.~1~`, or kept, or replaced. `say` is told.
+        """
+        job, folder = self._read_job(self._job_id), Path(folder)
+        arrival = Arrival(folder, job.id, own_files, self._is_stored)
+        arrival.ledger.folders |= {named for named in job.outputs if not os.path.lexists(folder / named)}
+        try:
+            if job.workdir and job.parallelism and own_files != "keep":
+                _make_way_for_folders(arrival, folder, job.outputs)
+            self._download(folder, path, arrival.place, progress)
+        finally:
+            is_whole = not (path or self._query)
+            is_output = re.compile(f"{output_pattern(job.outputs if is_whole else ())}(?:/|$)").match
+            left_over = Counter(arrival.left_over(is_output))
+            arrival.ledger.folders = {named for named in arrival.ledger.folders if (folder / named).is_dir()}
+            arrival.ledger.save()
+            for words in _changes_in_words(arrival, left_over, job):
+                say(words)
 
     def delete(self) -> None:
         """Deletes those of earlier attempts too, unless an attempt was chosen."""
         job_id = self._find_job(unique=True)
         self._transport.json("DELETE", f"/jobs/{job_id}/outputs", params=self._query, repeatable=True)
+
+    def _download(self, folder: LocalPath, path: str, place: Place, progress: Progress | None) -> None:
+        routes = Routes(f"{self._job}/output-archive", f"{self._job}/outputs", self._query)
+        target = Path(folder, check_path(path)).parent if path else Path(folder)
+        with reporting(progress) as progress:
+            download(self._transport, routes, path, target, progress, keep_name=bool(path), place=place)
+
+    def _is_stored(self, path: str, brought: Brought) -> bool:
+        """Whether that job's outputs are all still there. One file shows that it is that job, on that server."""
+        try:
+            page = self._transport.json("GET", f"/jobs/{brought.job_id}/outputs", params={"path": path, "limit": 1})
+        except (ApiError, UnicodeError):
+            return False
+        return not page["totals"]["deleted"] and any(
+            file.modified_at and int(file.modified_at.timestamp()) == brought.modified_ns // 10**9
+            for file in map(OutputFile.model_validate, page["files"])
+        )
+
+
+def _make_way_for_folders(arrival: Arrival, folder: Path, outputs: list[str]) -> None:
+    """An array's `model.pt` is a folder, where a single job's was a file."""
+    for named in outputs:
+        if REPLICA not in named and (local := folder / named).is_file() and not local.is_symlink():
+            arrival.make_way(named)
+            local.unlink(missing_ok=True)
+            arrival.ledger.folders.add(named)
+
+
+def _changes_in_words(arrival: Arrival, left_over: Counter[int], job: Job) -> Iterator[str]:
+    if arrival.replaced:
+        yield f"Replaced {_of_jobs(arrival.replaced)}, which `resman outputs` can fetch again."
+    own = [f"Your {path} was in the way, and is now {backup}." for path, backup in arrival.renamed]
+    own += [f"Replaced your {path}." for path in arrival.overwritten]
+    yield from own[:MOST_NAMED]
+    if len(own) > MOST_NAMED:
+        yield f"The same goes for {len(own) - MOST_NAMED:,} more."
+    if left_over:
+        yield f"Still in {', '.join(job.outputs)}, and not from job {job.id}: {_of_jobs(left_over)}."
+
+
+def _of_jobs(files: Counter[int]) -> str:
+    jobs = f"job {min(files)}" if len(files) == 1 else f"{len(files):,} earlier jobs"
+    return f"{files.total():,} file{'' if files.total() == 1 else 's'} of {jobs}"

@@ -1,9 +1,13 @@
 """Paths of files, here and on the server."""
 
 import os
+import re
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from resman.client.errors import InvalidError
+
+REPLICA = "{replica}"
 
 LocalPath = str | os.PathLike[str]
 
@@ -13,6 +17,17 @@ def check_path(path: str) -> str:
     if {"", ".", ".."} & set(path.split("/")):
         raise InvalidError(f"{path!r} is no path in a workspace: it must be relative, with no empty part, . or ..")
     return path
+
+
+def output_path(named: str) -> str:
+    """As the server keeps it."""
+    return named.removeprefix("./").removesuffix("/")
+
+
+def output_pattern(outputs: Sequence[str]) -> str:
+    """A regular expression for a job's `outputs`, whichever replica's they are."""
+    each = ("[0-9]+".join(map(re.escape, output_path(named).split(REPLICA))) for named in outputs)
+    return f"(?:{'|'.join(each) or '(?!)'})"
 
 
 def file_route(files_route: str, path: str) -> str:

@@ -66,6 +66,9 @@ class Job(Record):
     workspace: bool
     inputs: list[dict[str, str]] = []
     outputs: list[str] = []
+    workdir: bool = False
+    git_commit: str | None = None
+    git_clean: bool | None = None
     after: list[int] = []
     pipeline_id: int | None = None
     endpoints: list[PublishedPort] = []

@@ -5,7 +5,9 @@ from inspect import Parameter, signature
 from typing import Any, TypedDict
 
 from resman.client.inputs import InputLike
+from resman.client.paths import LocalPath
 from resman.client.records import Record
+from resman.client.workdir import StoredWorkdir
 
 NAME_LENGTH = 63
 
@@ -33,6 +35,8 @@ class JobFields(_CommonFields, total=False):
 
     after: Sequence[Record | int | str]  # jobs or pipelines
     application_id: int
+    git_clean: bool | None
+    git_commit: str | None
     inputs: Sequence[InputLike]
     on_failure: str
     outputs: Sequence[str]
@@ -41,6 +45,7 @@ class JobFields(_CommonFields, total=False):
     replica_count: int
     retry: Mapping[str, Any] | None
     spare: bool
+    workdir: LocalPath | StoredWorkdir | bool | None
 
 
 class JobKeywords(JobFields, total=False):

@@ -30,6 +30,8 @@ EXAMPLES = {
     "attributes": {"command": ["false"]},
     "auto_clean": True,
     "env": {"A": "b"},
+    "git_clean": False,
+    "git_commit": "9922d19" + "0" * 33,
     "hold": True,
     "labels": {"team": "vision"},
     "on_failure": "stop",
@@ -45,6 +47,7 @@ EXAMPLES = {
     "spare": True,
     "stop_grace_seconds": 7,
     "timeout_seconds": 60,
+    "workdir": True,
     "workspace": True,
 }
 QUEUE = {"spare_utilization_percent": 50, "attributes": {"allowed_images": ["*"]}}
@@ -58,7 +61,7 @@ PARAMETERS = {
     "queue_id": "queue",
     "resources_requested": "cpu",
 }
-WITHOUT_A_FLAG = {"depends_on", "on_failure", "parent_job_id"}
+WITHOUT_A_FLAG = {"git_clean", "git_commit", "depends_on", "on_failure", "parent_job_id"}
 
 
 @pytest.fixture

@@ -73,6 +73,14 @@ def service_env(django_db_setup, postgres_server):
     }
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_state_folder(tmp_path_factory):
+    """Where the client notes the outputs that it has fetched."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _new_breaker(monkeypatch):
     """Web turns it on for its whole process, which here also runs later tests and their workers."""

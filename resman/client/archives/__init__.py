@@ -3,7 +3,7 @@
 from resman.client.archives.extraction import extract
 from resman.client.archives.packing import Archive, FileChangedError
 from resman.client.archives.reading import BrokenArchiveError, Kind, Member, read_members
-from resman.client.archives.walking import LocalEntry, walk
+from resman.client.archives.walking import LocalEntry, Selection, walk
 
 __all__ = [
     "Archive",
@@ -12,6 +12,7 @@ __all__ = [
     "Kind",
     "LocalEntry",
     "Member",
+    "Selection",
     "extract",
     "read_members",
     "walk",

@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +25,19 @@ _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _HOPELESS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}  # every later file would fail too
 
+# Gives a whole file its name: takes the open folder, the file's temporary name, its name, and its path in the stream.
+Place = Callable[[int, str, str, str], None]
+
+
+def overwrite(folder: int, new: str, name: str, path: str) -> None:
+    os.replace(new, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def keep_what_differs(folder: int, new: str, name: str, path: str) -> None:
+    if differs(folder, name, new):
+        raise OSError(EXISTS)
+    overwrite(folder, new, name, path)
+
 
 def extract(
     members: Iterable[Member],
@@ -34,16 +47,16 @@ def extract(
     top: str = "",
     name: str = "",
     adopts_top: bool = False,
-    replace: bool = True,
+    place: Place = overwrite,
 ) -> None:
     """What the stream calls `top` becomes `name` in `folder`, or with no `name` the folder itself, which is made.
 
     The folder then takes the mode and time of `top` only if it `adopts_top`. What cannot be copied goes to
-    `progress.skipped`. Without `replace`, so does a file that is there and differs.
+    `progress.skipped`.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with _Folders(folder) as folders:
-        _Extraction(folders, progress, top, name, adopts_top=adopts_top, replace=replace).run(members)
+        _Extraction(folders, progress, top, name, adopts_top=adopts_top, place=place).run(members)
 
 
 @dataclass(slots=True)
@@ -105,11 +118,11 @@ class _Folders(ExitStack):
 
 class _Extraction:
     def __init__(
-        self, folders: _Folders, progress: Progress, top: str, name: str, *, adopts_top: bool, replace: bool
+        self, folders: _Folders, progress: Progress, top: str, name: str, *, adopts_top: bool, place: Place
     ) -> None:
         self._folders, self._progress = folders, progress
         self._top, self._base = top.split("/") if top else [], [name] if name else []
-        self._adopts_top, self._replace = adopts_top, replace
+        self._adopts_top, self._give_name = adopts_top, place
         self._temporary = f".resman-{uuid.uuid4().hex}"
         self._waiting: tuple[Member, int, str] | None = None  # is under the temporary name in that folder
         self._failed: set[str] = set()
@@ -199,9 +212,7 @@ class _Extraction:
         if self._waiting:
             member, folder, name = self._waiting
             with self._skipping_on_error(member):
-                if not self._replace and _differs(folder, name, self._temporary):
-                    raise OSError(EXISTS)
-                os.replace(self._temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+                self._give_name(folder, self._temporary, name, member.path)
                 self._progress.files += 1
                 if member.kind is not Kind.HARD_LINK:  # renaming a file to another of its names leaves both
                     self._waiting = None
@@ -227,7 +238,7 @@ def _open(folder: int, name: str) -> BinaryIO:
     return os.fdopen(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
-def _differs(folder: int, old: str, new: str) -> bool:
+def differs(folder: int, old: str, new: str) -> bool:
     try:
         was, now = (os.stat(name, dir_fd=folder, follow_symlinks=False) for name in (old, new))
     except FileNotFoundError:

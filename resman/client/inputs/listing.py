@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from resman.client.archives import LocalEntry, walk
+from resman.client.archives import LocalEntry, Selection, walk
+from resman.client.archives.walking import EVERYTHING
 from resman.client.errors import IncompleteCopyError, InvalidError, Skipped
 from resman.client.paths import check_path
 from resman.client.progress import Progress
@@ -62,9 +63,13 @@ class LocalInput:
     """
 
     def __init__(
-        self, source: str | os.PathLike[str], path: str | None = None, progress: Progress | None = None
+        self,
+        source: str | os.PathLike[str],
+        path: str | None = None,
+        progress: Progress | None = None,
+        selection: Selection = EVERYTHING,
     ) -> None:
-        self.source = os.fspath(source)
+        self.source, self._selection = os.fspath(source), selection
         self._real = Path(source).resolve(strict=True)
         self.name = os.fsencode(Path(source).absolute()).decode(errors="replace")
         if not (self._real.is_dir() or self._real.is_file()):
@@ -117,7 +122,7 @@ class LocalInput:
 
     def _entries(self, progress: Progress) -> Iterator[tuple[dict[str, Any], int]]:
         faults = _Faults(progress)
-        for count, local in enumerate(walk(self.source, self._file_name, faults)):
+        for count, local in enumerate(walk(self.source, self._file_name, faults, self._selection)):
             if count == MOST_INPUT_ENTRIES:
                 raise InvalidError(f"{self.source} has more than {MOST_INPUT_ENTRIES:,} files and folders.")
             try:

@@ -436,6 +436,53 @@ def test_outputs_are_fetched_listed_and_deleted(client, tmp_path, monkeypatch):
     assert "were deleted" in resman("outputs", "kept", code=1)
 
 
+def test_a_folder_is_edited_and_run_again_and_no_local_file_is_lost(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(script, *options, code=0):
+        Path("train.sh").write_text(script)
+        Path("train.sh").chmod(0o755)
+        result = finish(start(*SH, "--name", "loop", "--workdir", ".", "--output", "out", *options, "--", "./train.sh"))
+        assert result[0] == code, result
+        return result[2], client.job("loop").id
+
+    def results():
+        return {str(path.relative_to("out")): path.read_text() for path in Path("out").rglob("*") if path.is_file()}
+
+    _, first = run("mkdir out && echo 1 | tee out/a out/b > out/old")
+    Path("out/b").write_text("edited")
+    said, second = run("mkdir out && echo 2 | tee out/a > out/b; exit 3", code=3)
+    assert results() == {"a": "2\n", "b": "2\n", "b.~1~": "edited", "old": "1\n"}
+    for words in (
+        f"Replaced 1 file of job {first}",
+        "is now out/b.~1~",
+        f"not from job {second}: 1 file of job {first}",
+    ):
+        assert words in said
+    assert "not stored" in run("true", code=125)[0]  # the local results did not pass for its own
+
+    client.outputs(second).delete()
+    run("mkdir out && echo 3 > out/a")
+    assert (results()["a"], results()["a.~1~"]) == ("3\n", "2\n")  # which was the only copy
+    assert "Replaced 1 file" in resman("outputs", first, "out/a")
+
+    Path("out").rename("earlier")
+    run("echo file > out")
+    run("mkdir out && echo $RESMAN_REPLICA_INDEX > out/a", "--replicas", "2", "--parallelism", "2")
+    assert results() == {"0/a": "0\n", "1/a": "1\n"}
+
+
+def test_a_job_from_python_records_its_commit(client, tmp_path):
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in (["init"], ["commit", "--allow-empty", "-m", "first"], ["rev-parse", "HEAD"]):
+        head = subprocess.run([*git, *words], check=True, capture_output=True, text=True).stdout.strip()
+    (tmp_path / "new").write_text("text")
+    given = {"workdir": tmp_path, "inputs": [(tmp_path / "new", "data/rows")], "arguments": ["ls -A . data; exit 1"]}
+    job = client.wait(client.submit("committed", queue="local", application="shell", **given))
+    assert b"".join(client.logs(job)).split() == [b".:", b"data", b"new", b"data:", b"rows"]
+    assert f"{head} (with uncommitted changes)" in resman("describe", client.rerun(job).id)
+
+
 def test_an_output_that_is_not_stored_fails_the_run_and_the_fetch(client, tmp_path):
     code, _, errors = finish(start(*SH, "--name", "unkept", "--output", "out", "--", "true"))
     assert (code, "its output 'out' was not stored: it does not exist" in errors) == (125, True)

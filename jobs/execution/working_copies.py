@@ -1,0 +1,131 @@
+"""Makes the working copies of an array's replicas, and trims those that are no longer in use.
+
+Trimming deletes only the files that are still as they were sent. So a long sweep does not fill the disk with copies of
+its inputs, nothing that a replica wrote is lost, and a rerun's replica gets its copy back as it left it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from threading import Lock
+from weakref import WeakValueDictionary
+
+from jobs import filesets
+from jobs.db.transactions import borrowed_connection
+from jobs.execution.input_unpacker import place_of, starting_files
+from jobs.execution.lane import Lane
+from jobs.execution.transfer_worker import TransferWorker
+from jobs.models import Workspace, WorkspaceInput
+from jobs.workspaces.working_copies import folder_of, idle, is_whole
+from plugins.archives import Entry, Kind
+from plugins.errors import CannotRunError, RefusedError
+from plugins.workspaces import NoSuchFileError, Workspaces
+
+AT_ONCE, OF_ONE_OWNER = 8, 4  # of one engine
+IDLE_BYTES = 256 * 1024**2  # of one workspace's idle copies: trimming less is not worth its time
+BLOCK_BYTES = 4096  # about what a file takes on a disk, beyond its size
+
+Key = tuple[int, int | None]  # a workspace, and the replica whose copy is made, or None for its trimming
+
+
+class WorkingCopies:
+    def __init__(self, workspaces: Workspaces, worker: TransferWorker, on_error: Callable[[Exception], None]) -> None:
+        self._workspaces, self._worker, self._on_error = workspaces, worker, on_error
+        self._lane = Lane("working-copies", AT_ONCE, OF_ONE_OWNER)
+        self._lock = Lock()
+        self._tasks: dict[Key, Future[None]] = {}
+        self._turns: WeakValueDictionary[Key, Lock] = WeakValueDictionary()
+
+    def prepare(self, name: str, replica: int) -> Future[None] | None:
+        """Begin to make the replica's copy, or join in the wait for it. None if it is ready."""
+        with borrowed_connection():
+            if is_whole(name, replica):
+                return None
+            workspace = Workspace.objects.get(name=name)
+        return self._begin(workspace, replica, partial(self._make, workspace, replica))
+
+    def busy_workspaces(self) -> set[int]:
+        with self._lock:
+            return {workspace_id for workspace_id, _ in self._tasks}
+
+    def _make(self, workspace: Workspace, replica: int) -> None:
+        folder, inputs = folder_of(replica), starting_files(workspace)
+        with self._turn(workspace, replica):
+            with borrowed_connection():
+                workspace.refresh_from_db(fields=["remove_requested", "removed"])
+                copy = workspace.working_copies.filter(replica=replica).first()
+            if workspace.is_gone:
+                raise CannotRunError("its workspace is gone")
+            if copy and copy.is_whole:
+                return
+            try:
+                written = (
+                    {path for path, is_sent in self._files(workspace, folder, inputs) if not is_sent} if copy else ()
+                )
+                self._worker.fill(workspace, folder, inputs, written)
+            except RefusedError as error:
+                raise CannotRunError(f"its working copy could not be made: {error}") from None
+            with borrowed_connection():
+                workspace.working_copies.update_or_create(replica=replica, defaults={"is_whole": True})
+        self._begin(workspace, None, partial(self._trim_idle, workspace, inputs))
+
+    def _trim_idle(self, workspace: Workspace, inputs: Sequence[WorkspaceInput]) -> None:
+        size = sum(each.fileset.size + BLOCK_BYTES * each.fileset.files for each in inputs)
+        while True:
+            with borrowed_connection():
+                replicas = list(idle(workspace).filter(is_whole=True).values_list("replica", flat=True))
+            if size * len(replicas) <= IDLE_BYTES:
+                return
+            self._trim(workspace, min(replicas), inputs)
+
+    def _trim(self, workspace: Workspace, replica: int, inputs: Sequence[WorkspaceInput]) -> None:
+        folder, copy = folder_of(replica), workspace.working_copies.filter(replica=replica)
+        with self._turn(workspace, replica):
+            with borrowed_connection():
+                # In this order, a rerun's new attempt either is seen here, or sees that its copy must be made whole.
+                copy.update(is_whole=False)
+                if not idle(workspace).filter(replica=replica).exists():
+                    copy.update(is_whole=True)
+                    return
+            files = [path for path, is_sent in self._files(workspace, folder, inputs) if is_sent]
+            folders = {entry.path for entry in _sent(inputs, folder) if entry.kind is Kind.FOLDER}
+            self._workspaces.delete(workspace.workload, [*files, *sorted(folders, reverse=True)])
+
+    def _files(self, workspace: Workspace, folder: str, inputs: Sequence[WorkspaceInput]) -> Iterator[tuple[str, bool]]:
+        """Each file of the copy, and whether it is still as it was sent."""
+        sent = {(entry.path, entry.size, entry.modified) for entry in _sent(inputs, folder) if entry.kind is Kind.FILE}
+        with suppress(NoSuchFileError), closing(self._workspaces.files(workspace.workload, folder)) as found:
+            yield from ((file.path, (file.path, file.size, file.modified) in sent) for file in found)
+
+    def _turn(self, workspace: Workspace, replica: int) -> Lock:
+        with self._lock:
+            return self._turns.setdefault((workspace.pk, replica), Lock())
+
+    def _begin(self, workspace: Workspace, replica: int | None, work: Callable[[], None]) -> Future[None]:
+        with self._lock:
+            if (key := (workspace.pk, replica)) not in self._tasks:
+                self._tasks[key] = Future()
+                # Trimming takes turns as an owner of its own, so it never waits behind all of a sweep's copies.
+                self._lane.add(f"{workspace.owner_id} {replica is None}", partial(self._do, key, work))
+            return self._tasks[key]
+
+    def _do(self, key: Key, work: Callable[[], None]) -> None:
+        failure = None
+        try:
+            work()
+        except Exception as error:
+            self._on_error(failure := error)
+        with self._lock:
+            outcome = self._tasks.pop(key)
+        if failure:
+            outcome.set_exception(failure)
+        else:
+            outcome.set_result(None)
+
+
+def _sent(inputs: Sequence[WorkspaceInput], folder: str) -> Iterator[Entry]:
+    for each in inputs:
+        under = place_of(each, folder)
+        yield from (replace(entry, path=f"{under}/{entry.path}") for entry in filesets.entries(each.fileset))

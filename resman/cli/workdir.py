@@ -1,0 +1,50 @@
+"""`--workdir`: sends the folder that a job starts in, and says what that is."""
+
+from collections.abc import Sequence
+
+import click
+
+from resman.cli.progress import files_in_words, name_skipped, note, showing
+from resman.client import Client, LocalWorkdir, Progress, StoredWorkdir
+from resman.client.paths import LocalPath
+
+MOST_NAMED = 3
+
+option = click.option(
+    "--workdir",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="FOLDER",
+    help="Start the command in a copy of this local folder, without what .gitignore and .resmanignore name. Each "
+    "replica of an array has its own copy.",
+)
+
+
+def read(folder: LocalPath, outputs: Sequence[str]) -> LocalWorkdir:
+    reading = Progress()
+    with showing(reading, "Reading", None):
+        local = LocalWorkdir(folder, outputs, reading, on_warning=lambda words: note(f"Warning: {words}"))
+    note(f"The folder {local.source} has {files_in_words(reading.files, local.size)} to run{_commit(local)}.")
+    name_skipped(reading)
+    if earlier := local.earlier_outputs:
+        named = ", ".join(earlier[:MOST_NAMED]) + (" and others" if len(earlier) > MOST_NAMED else "")
+        note(f"Left out {named}: an output starts empty, unless you also give it with --input.")
+    return local
+
+
+def send(client: Client, folder: LocalPath, outputs: Sequence[str]) -> StoredWorkdir:
+    local, sending = read(folder, outputs), Progress()
+    with showing(sending, "Sending", None):
+        stored = client.store_workdir(local, progress=sending)
+    if sending.size:
+        note(f"Sent what is new: {files_in_words(sending.files, sending.size)}.")
+    return stored
+
+
+def commit_in_words(commit: str, is_clean: bool | None) -> str:
+    return commit + {True: " (clean)", False: " (with uncommitted changes)", None: ""}[is_clean]
+
+
+def _commit(local: LocalWorkdir) -> str:
+    if local.git_commit:
+        return f", at commit {commit_in_words(local.git_commit[:12], local.git_clean)}"
+    return ", of which git names no commit" if local.repository else ""
