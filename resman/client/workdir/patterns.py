@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 _LINE = re.compile(rb"((?:\\.|[^\\])*?) *", re.DOTALL)  # without its trailing spaces, unless they are escaped
-_CLOSED_BRACKETS = re.compile(rb"(?:\\.|\[[!^]?+\]?+(?:\\.|[^\\\]])*+\]|[^\\\[])*+", re.DOTALL)
+_TOKEN = re.compile(rb"\\.|\[[!^]?+\]?+(?:\\.|\[:\w+:\]|[^\\\]])*+\]|.", re.DOTALL)  # an escape, a set, or one byte
 
 
 class _Pattern(NamedTuple):
@@ -67,8 +67,11 @@ def _parse(content: bytes) -> Iterator[_Pattern]:
             continue
         text = trimmed[1].removeprefix(b"!")
         body = text.removesuffix(b"/")
-        parts = [b"**" if re.fullmatch(rb"\*\*+", part) else part for part in body.removeprefix(b"/").split(b"/")]
-        if not all(parts) or not _CLOSED_BRACKETS.fullmatch(body):  # to git, such a pattern matches nothing
+        tokens = _TOKEN.findall(body.removeprefix(b"/"))
+        # No name has a slash, and in a set such as [^/] it parts nothing.
+        parts = b"".join(each.replace(b"/", b"\0") if each[:1] == b"[" else each for each in tokens).split(b"/")
+        parts = [b"**" if re.fullmatch(rb"\*\*+", part) else part for part in parts]
+        if not all(parts) or {b"[", b"\\"} & set(tokens):  # to git, such a pattern matches nothing
             continue
         if parts[-1] == b"**":  # all that is in the folder, and not the folder itself
             parts.append(b"*")

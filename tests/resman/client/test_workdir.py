@@ -53,9 +53,9 @@ def as_git_has_it(folder):
 
 NAMES = ("a", "b", "ab", "a.log", ".h", "1", "a b", "a ", "#a", "!a", "[a", "*", "é", "A", "a\\", "{a,b}")
 PARTS = (
-    *("a", "b", "ab", "*", "**", "***", "a*", "*b", "a**", "?", "??", "*.log", ".*", "[ab]", "[!a]", "[^a]*", "[a-b]b"),
+    *("a", "b", "ab", "*", "**", "***", "a*", "*b", "?**", "?", "??", "*.log", ".*", "[ab]", "[!a]", "[^a]*", "[a-b]b"),
     *("[[:digit:]]", "[a", "\\[a", "\\*", "a b", "a ", "a\\ ", "\\#a", "#a", "\\!a", "é", "A", "a\\", "a\\\\", "{a,b}"),
-    *("", "."),
+    *("", ".", "[^/]"),
 )
 
 
@@ -74,7 +74,7 @@ def test_random_ignore_files_leave_out_what_git_does(repo):
 
     folders = ("", "a/", "b/", "a/b/", "a/b/a/", "b/.h/")
     write(repo, [each + name for each in folders for name in NAMES if f"{each}{name}/" not in folders])
-    for _ in range(int(os.environ.get("ROUNDS", "80"))):
+    for _ in range(80):
         files = {path: patterns() for path in (".gitignore", "a/.gitignore", "a/b/.gitignore", ".git/info/exclude")}
         write(repo, files)
         assert sent(repo) == as_git_has_it(repo), files
