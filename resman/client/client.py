@@ -39,7 +39,15 @@ HostLike = Host | int | str
 
 
 class Client(
-    CatalogueCalls, InputCalls, PipelineCalls, PoolCalls, ReservationCalls, SecretCalls, StoreCalls, WebhookCalls, WorkdirCalls
+    CatalogueCalls,
+    InputCalls,
+    PipelineCalls,
+    PoolCalls,
+    ReservationCalls,
+    SecretCalls,
+    StoreCalls,
+    WebhookCalls,
+    WorkdirCalls,
 ):
     """Threads may share one. Where a job, queue or application is asked for, an int is its id and a str its name."""
 
