@@ -5,6 +5,7 @@ pytest_plugins = [
     "tests.support.copies",
     "tests.support.endpoint",
     "tests.support.engine",
+    "tests.support.notifications",
     "tests.support.ordering",
     "tests.support.registry",
     "tests.support.stack",

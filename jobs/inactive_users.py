@@ -47,6 +47,8 @@ def end_work(user: User) -> None:
         Errand.objects.filter(flow__job__owner=user).delete()
         error = "Its webhook's owner was deactivated."
         deliveries_of(user).update(status=DeliveryStatus.FAILED, next_attempt_at=None, error=error)
+        messages = Delivery.objects.filter(user_id=user.pk, status=DeliveryStatus.PENDING)
+        messages.update(status=DeliveryStatus.FAILED, next_attempt_at=None, error="Its user was deactivated.")
 
 
 def end_work_of_inactive_users() -> None:

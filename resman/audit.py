@@ -12,7 +12,7 @@ from jobs.access import audit
 
 WATCHED = {
     *("Metric", "Benchmark", "QueueMetadata", "RequiredResource"),
-    *("Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "Secret"),
+    *("Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "NotificationChannel", "Secret"),
     *("User", "Group", "Token", "Grant", "StoreGrant", "RunnerPool", "SigningKey"),
 }
 BOOKKEEPING = {"id", "created_at", "updated_at", "date_joined", "last_login", "last_used_at"}
@@ -24,7 +24,7 @@ HARMLESS_NAMES = {
     *("cohort", "borrowing_limit", "lending_limit"),
     *("monthly_budget", "monthly_budget_per_owner", "statuses", "queue_ids", "public_key"),
 }
-SHOWN_AS = {"encrypted_url": "url"}  # as the API names it
+SHOWN_AS = {"encrypted_url": "url", "encrypted_target": "target"}  # as the API names them
 EMPTY: tuple[object, ...] = (None, "", [], {})
 
 

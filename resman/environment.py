@@ -78,6 +78,13 @@ def domain(name: str) -> str:
     return value
 
 
+def sender(name: str, *, required: bool) -> str:
+    value = text(name)
+    if (value or required) and not re.fullmatch(r"[^@<>\r\n]*<[^@<>\s]+@[\w.-]+>|[^@<>\s]+@[\w.-]+", value):
+        raise ImproperlyConfigured(f"{name} must be the address that mail comes from, such as resman@example.org.")
+    return value
+
+
 def words(name: str, default: str = "") -> list[str]:
     return (os.environ.get(name) or default).replace(",", " ").split()
 

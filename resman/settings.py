@@ -72,6 +72,25 @@ RESMAN_OIDC_GROUPS_CLAIM = environment.text("RESMAN_OIDC_GROUPS_CLAIM", "groups"
 #: working after that user last sent an OIDC token. The maximum is 365.
 RESMAN_OIDC_VOUCH_DAYS = environment.amount("RESMAN_OIDC_VOUCH_DAYS", 7, least=0.01, most=365)
 
+# --- Notifications
+#: The SMTP server for [notifications by mail](../guides/notifications.md#set-up-mail). Give web and every worker the
+#: same mail settings. Without it, a mail channel is refused.
+EMAIL_HOST = environment.text("RESMAN_MAIL_HOST")
+#: The mail server's port.
+EMAIL_PORT = environment.number("RESMAN_MAIL_PORT", 587)
+#: How the connection to the mail server is encrypted: `starttls`, `tls` (usually on port 465) or `none`.
+_mail_security = environment.choice("RESMAN_MAIL_SECURITY", "starttls", "tls", "none")
+#: The user name for the mail server, if it asks for one.
+EMAIL_HOST_USER = environment.text("RESMAN_MAIL_USER")
+#: The password for the mail server.
+EMAIL_HOST_PASSWORD = environment.text("RESMAN_MAIL_PASSWORD")
+#: The sender of mail, such as `resman@example.org`. It is required if there is a mail server.
+DEFAULT_FROM_EMAIL = environment.sender("RESMAN_MAIL_FROM", required=bool(EMAIL_HOST))
+#: The domains to which mail may go. Without it, users may add any address.
+RESMAN_MAIL_DOMAINS = environment.words("RESMAN_MAIL_DOMAINS")
+#: The most notifications that one user is sent in an hour of the clock. A message to two channels counts twice.
+RESMAN_NOTIFICATIONS_PER_HOUR = environment.number("RESMAN_NOTIFICATIONS_PER_HOUR", 200)
+
 # --- The database
 #: The most connections that one process opens. Give a web process at least 6.
 _database_connections = environment.number("RESMAN_DATABASE_CONNECTIONS", 15)
@@ -176,6 +195,9 @@ SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "resman_session", "resman_csrf"
 SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
 SECURE_HSTS_SECONDS = 3600 if SECURE_SSL_REDIRECT else 0  # short, so that a mistake can be undone
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+EMAIL_USE_TLS, EMAIL_USE_SSL = _mail_security == "starttls", _mail_security == "tls"
+EMAIL_TIMEOUT = 10  # for each step
 
 RESMAN_TOKEN_MODEL = "accounts.Token"  # `jobs` knows it only by this name, as it does AUTH_USER_MODEL
 

@@ -40,6 +40,7 @@ from jobs.access.jobs import (
     visible_owners,
     visible_usage,
 )
+from jobs.access.notifications import check_use_channels, visible_channels
 from jobs.access.pipelines import (
     can_continue_pipeline,
     can_control_pipeline,
@@ -120,6 +121,7 @@ __all__ = [
     "check_store_inputs",
     "check_stores_in_reach",
     "check_submit",
+    "check_use_channels",
     "check_write_files",
     "check_writing",
     "controllable_jobs",
@@ -147,6 +149,7 @@ __all__ = [
     "totals_seen_by",
     "usable_inputs",
     "user_behind",
+    "visible_channels",
     "visible_deliveries",
     "visible_hosts",
     "visible_jobs",

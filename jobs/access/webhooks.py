@@ -1,10 +1,11 @@
 """Rights on webhooks and their deliveries."""
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from jobs.access.callers import Caller, Controller, is_administrator
 from jobs.access.conditions import in_scope
 from jobs.access.jobs import visible_jobs
+from jobs.access.notifications import visible_channels
 from jobs.models import Delivery, Job, Webhook
 
 
@@ -19,4 +20,5 @@ def visible_webhooks(user: Caller) -> QuerySet[Webhook]:
 
 def visible_deliveries(user: Caller) -> QuerySet[Delivery]:
     hidden = Job.objects.filter(pk=OuterRef("job_id")).exclude(pk__in=visible_jobs(user))
-    return Delivery.objects.filter(~Exists(hidden), webhook__in=visible_webhooks(user))
+    is_own = Q(webhook__in=visible_webhooks(user)) | Q(channel__in=visible_channels(user))
+    return Delivery.objects.filter(~Exists(hidden), is_own)

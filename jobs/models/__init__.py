@@ -15,6 +15,7 @@ from jobs.models.leftover import Leftover
 from jobs.models.log import LogChunk, LogLoss, LogMask, UnfinishedLine
 from jobs.models.market import Prefetch, PrefetchState, QueueMetadata, RequiredKind, RequiredResource
 from jobs.models.metric import Benchmark, BenchmarkRun, Metric, MetricType, MetricValue
+from jobs.models.notification import ChannelKind, NotificationChannel
 from jobs.models.output import Output, OutputState
 from jobs.models.pipeline import Pipeline
 from jobs.models.pool import Runner, RunnerPool
@@ -50,6 +51,7 @@ __all__ = [
     "BenchmarkRun",
     "Blob",
     "BlobContent",
+    "ChannelKind",
     "Chunk",
     "Condition",
     "ControllerScope",
@@ -83,6 +85,7 @@ __all__ = [
     "Metric",
     "MetricType",
     "MetricValue",
+    "NotificationChannel",
     "OnFailure",
     "Operation",
     "OperationStatus",

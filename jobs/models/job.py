@@ -73,6 +73,7 @@ READY = Q(ready_replicas__gt=0)
 WITH_WORKING_COPIES = Q(workdir=True, parallelism__isnull=False)
 CLEANING = Q(clean_requested=True, cleaned=False)
 TO_CLEAN = Q(finished_at__isnull=False, clean_requested=False)
+NOTIFYING = LIVE & ~Q(notify=[])
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -115,6 +116,7 @@ class Job(models.Model):
     workdir = models.BooleanField(default=False, db_default=False)  # its command starts among its inputs
     git_commit = models.CharField(max_length=64, null=True)  # noqa: DJ001
     git_clean = models.BooleanField(null=True)
+    notify = models.JSONField(default=list, db_default=[], blank=True)  # see `jobs.notifications.occasions`
     depends_on = models.JSONField(default=list)  # [{job_id, condition}]
     after = models.JSONField(default=list, db_default=[], blank=True)  # ids in `depends_on`, whose outputs it gets
     pipeline = models.ForeignKey("jobs.Pipeline", models.PROTECT, null=True, related_name="jobs", db_index=False)
@@ -159,6 +161,7 @@ class Job(models.Model):
     reason_code = models.CharField(max_length=32, choices=Reason, null=True)  # noqa: DJ001
     failed_reason = models.TextField(null=True)  # noqa: DJ001
     event_count = models.PositiveIntegerField(default=0)
+    warned = models.JSONField(default=list, db_default=[])  # a key for each warning of its timeout that was sent
 
     # The job's first failure, or the request to stop it. It becomes the reason when the last replica has ended.
     verdict_code = models.CharField(max_length=32, choices=Reason, blank=True)
@@ -194,6 +197,7 @@ class Job(models.Model):
             models.Index(fields=["pipeline"], condition=Q(pipeline__isnull=False), name="job_by_pipeline"),
             models.Index(fields=["reservation"], condition=Q(reservation__isnull=False), name="job_by_reservation"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
+            models.Index(fields=["id"], condition=NOTIFYING, name="job_notifying"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
             models.Index(fields=["queue", "finished_at"], condition=TO_CLEAN, name="job_to_clean"),
             models.Index(

@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from jobs.models.catalogue import Queue
 from jobs.models.job import JobStatus
+from jobs.models.notification import NotificationChannel
 from jobs.models.token_field import making_token
 
 
@@ -31,10 +32,17 @@ class DeliveryStatus(models.TextChoices):
 
 
 class Delivery(models.Model):
-    # No constraint, so that deleting a webhook can never fail a job's change of state. Pruning takes the strays.
-    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries", db_constraint=False)
+    """A message to a webhook, or to a notification channel."""
+
+    # No constraint, so that deleting either can never fail a job's change of state. Pruning takes the strays.
+    webhook = models.ForeignKey(Webhook, models.CASCADE, null=True, related_name="deliveries", db_constraint=False)
+    # A channel's outlast it and name its owner, or removing the channel would reset the owner's hourly limit.
+    channel = models.ForeignKey(
+        NotificationChannel, models.DO_NOTHING, null=True, related_name="deliveries", db_constraint=False
+    )
+    user_id = models.BigIntegerField(null=True)
     message_id = models.UUIDField()
-    job_id = models.BigIntegerField()  # it may outlive the job
+    job_id = models.BigIntegerField(null=True)  # it may outlive the job
     payload = models.JSONField()
     status = models.CharField(max_length=16, choices=DeliveryStatus, default=DeliveryStatus.PENDING)
     attempts = models.PositiveIntegerField(default=0)
@@ -47,7 +55,16 @@ class Delivery(models.Model):
     class Meta:
         verbose_name_plural = "deliveries"
         indexes = [
-            models.Index(fields=["webhook", "next_attempt_at"], condition=Q(status="pending"), name="delivery_due")
+            models.Index(fields=["webhook", "next_attempt_at"], condition=Q(status="pending"), name="delivery_due"),
+            models.Index(
+                fields=["channel", "next_attempt_at"],
+                condition=Q(status="pending", channel__isnull=False),
+                name="delivery_due_to_channel",
+            ),
+            models.Index(fields=["user_id", "created_at"], condition=Q(user_id__isnull=False), name="delivery_by_user"),
+        ]
+        constraints = [
+            models.CheckConstraint(name="delivery_has_one_receiver", condition=Q(webhook=None) ^ Q(channel=None))
         ]
 
     def __str__(self) -> str:

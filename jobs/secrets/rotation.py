@@ -7,7 +7,18 @@ from django.db import transaction
 from django.db.models import Model
 
 from jobs.catalogue import credentials
-from jobs.models import Benchmark, Errand, Exposure, Flow, Plugin, RequiredResource, Resources, Secret, Webhook
+from jobs.models import (
+    Benchmark,
+    Errand,
+    Exposure,
+    Flow,
+    NotificationChannel,
+    Plugin,
+    RequiredResource,
+    Resources,
+    Secret,
+    Webhook,
+)
 from jobs.models.log import LogMask
 from jobs.util import crypto
 
@@ -16,6 +27,7 @@ ENCRYPTED_COLUMNS: list[tuple[type[Model], str, Callable[[str], str]]] = [
     (Plugin, "encrypted_credentials", credentials.rotate),
     (Webhook, "encrypted_url", crypto.rotate),
     (Webhook, "encrypted_secret", crypto.rotate),
+    (NotificationChannel, "encrypted_target", crypto.rotate),
     (Flow, "encrypted_definition", crypto.rotate),
     (Benchmark, "encrypted_definition", crypto.rotate),
     (RequiredResource, "encrypted_definition", crypto.rotate),

@@ -17,6 +17,7 @@ from jobs.models import Attempt, Event, Job
 from jobs.models.attempt import LIVE_STATES
 from jobs.models.job import FINAL_STATUSES
 from jobs.scheduling import past_usage
+from jobs.state.job_messages import tell_of_endings
 from jobs.usage.accounting import account
 from jobs.webhooks import outbox
 
@@ -180,7 +181,8 @@ class UnitOfWork:
         self.wants_admission = True
 
     def write(self) -> None:
-        self._count_endings()
+        ended = [self.jobs[it.job_id] for it in self.events if it.kind in FINAL_STATUSES and it.replica is None]
+        self._count_endings(ended)
         deliveries = sql.run(
             WRITE,
             jobs=sql.json_rows([self.jobs[pk] for pk in self._changed_jobs], JOB_COLUMNS),
@@ -194,6 +196,7 @@ class UnitOfWork:
         exited = [(self.jobs[attempt.job_id], attempt) for attempt in self.exited_attempts]
         past_usage.charge(exited, self.now)
         account(exited, self.now)
+        tell_of_endings(ended)
         self._dispatch_new_attempts()
         wakeups.changed(job_ids=self._changed_jobs, engine_ids=self.engines_with_work)
         if deliveries:
@@ -207,15 +210,13 @@ class UnitOfWork:
             by_engine.setdefault(attempt.engine_id, []).append(attempt.pk)
         wakeups.dispatch(by_engine)
 
-    def _count_endings(self) -> None:
+    def _count_endings(self, ended: Iterable[Job]) -> None:
         for attempt in self.ended_attempts:
             queue_id = self.jobs[attempt.job_id].queue_id
             self.counters.count(counters.ATTEMPTS_ENDED, queue_id, attempt.reason_code or counters.SUCCEEDED)
-        for event in self.events:
-            if event.kind in FINAL_STATUSES and event.replica is None:
-                job = self.jobs[event.job_id]
-                self.counters.count(counters.JOBS_ENDED, job.queue_id, job.reason_code or counters.SUCCEEDED)
-                transaction.on_commit(partial(_log_ending, job))
+        for job in ended:
+            self.counters.count(counters.JOBS_ENDED, job.queue_id, job.reason_code or counters.SUCCEEDED)
+            transaction.on_commit(partial(_log_ending, job))
 
 
 def _log_ending(job: Job) -> None:

@@ -10,6 +10,7 @@ from jobs.catalogue import schemas
 from jobs.catalogue.attributes import mistakes
 from jobs.hosts.matching import Value
 from jobs.models import Condition, Job, OnFailure
+from jobs.notifications.occasions import Occasions
 from jobs.outputs.paths import OutputPaths, working_copy_fault
 from jobs.util import limits
 from jobs.util.choices import one_of
@@ -86,6 +87,9 @@ class CommonRequest(BaseModel):
     workspace: bool | None = None  # left out, it has its parent's
     requirements: Annotated[dict[schemas.Name, RequiredValue], Field(max_length=limits.MAX_REQUIREMENTS)] = {}
     reservation_id: Id | None = None
+    notify: Occasions = Field(
+        [], description="When to tell its owner: `end`, `fail`, or a time before its timeout, as in `timeout-15m`."
+    )
 
 
 class JobRequest(CommonRequest):

@@ -79,6 +79,15 @@ def check_url(text: str, max_length: int = MAX_URL_LENGTH) -> httpx.URL:
     return url
 
 
+def check_destination(text: str) -> None:
+    """Also refuse a name that has no allowed address now. It connects to nothing."""
+    host = check_url(text).raw_host.decode()
+    try:
+        _check_addresses(host, _resolve(host, CONNECT_SECONDS))
+    except httpcore.TimeoutException:
+        raise OutboundError(f"the name {host} took more than {CONNECT_SECONDS:g} s to resolve") from None
+
+
 @contextmanager
 def fetch(
     method: str,

@@ -1,6 +1,6 @@
 """The deliveries in the database: written with the change, claimed, settled and pruned."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -14,7 +14,8 @@ from jobs.access.tokens import backed, vouched_since
 from jobs.db import sql
 from jobs.db.prepared import Prepared, parameter
 from jobs.db.transactions import storable
-from jobs.models import Delivery, DeliveryStatus, JobStatus, Webhook
+from jobs.models import Delivery, DeliveryStatus, JobStatus, NotificationChannel, Webhook
+from jobs.notifications import channels, messages
 
 RETRY_SECONDS = (5, 30, 120, 600, 1800, 3600, 3 * 3600, 8 * 3600, 12 * 3600)
 CLAIM_SECONDS = 60
@@ -22,6 +23,7 @@ LONGEST_ATTEMPT_SECONDS = 20  # after which a claim of a dead worker no longer t
 AT_ONCE, AT_ONCE_PER_WEBHOOK = 200, 4  # for each live worker
 KEPT = timedelta(days=7)
 PRUNE_BATCH = 1000
+NO_TOKEN = "The token that saved the webhook has expired, lapsed or been revoked. Save the webhook again."
 
 # The end of the unit of work's statement, whose parts `jobs` and `events` return these columns.
 JOB_COLUMNS = ", ".join(
@@ -48,32 +50,42 @@ ENQUEUE = f"""
     WHERE events.kind IN ({", ".join(f"'{status}'" for status in JobStatus.values)})
     RETURNING id
 """
-# A claim shows in how far it has put the next attempt off.
-DUE = f"""
-    WITH hooks AS MATERIALIZED (
-        SELECT hook.id, (
-            SELECT count(*) FROM jobs_delivery
-            WHERE webhook_id = hook.id AND status = 'pending'
-                AND next_attempt_at > statement_timestamp() + make_interval(secs => %(left)s::int)
-                AND next_attempt_at <= statement_timestamp() + interval '{CLAIM_SECONDS + 1} s'
-                AND next_attempt_at = last_attempt_at + interval '{CLAIM_SECONDS} s'
-        ) AS claimed
-        FROM jobs_webhook AS hook JOIN auth_user AS owner ON owner.id = hook.owner_id AND owner.is_active
-    )
-    SELECT head.id FROM hooks, LATERAL (
+# Each is for webhooks or for channels. A claim shows in how far it has put the next attempt off.
+_RECEIVERS = f"""
+    SELECT receiver.id, (
+        SELECT count(*) FROM jobs_delivery
+        WHERE {{kind}}_id = receiver.id AND status = 'pending'
+            AND next_attempt_at > statement_timestamp() + make_interval(secs => %(left)s::int)
+            AND next_attempt_at <= statement_timestamp() + interval '{CLAIM_SECONDS + 1} s'
+            AND next_attempt_at = last_attempt_at + interval '{CLAIM_SECONDS} s'
+    ) AS claimed
+    FROM {{table}} AS receiver JOIN auth_user AS owner ON owner.id = receiver.owner_id AND owner.is_active
+"""
+_HEADS = """
+    SELECT head.*, claimed + row_number() OVER (PARTITION BY receiver.id ORDER BY next_attempt_at, head.id) AS turn
+    FROM {kind}s AS receiver, LATERAL (
         SELECT id, next_attempt_at FROM jobs_delivery
-        WHERE webhook_id = hooks.id AND status = 'pending' AND next_attempt_at <= statement_timestamp()
+        WHERE {kind}_id = receiver.id AND status = 'pending' AND next_attempt_at <= statement_timestamp()
         ORDER BY next_attempt_at, id LIMIT greatest(0, %(slots_of_each)s::int - claimed)
     ) AS head
-    ORDER BY claimed + row_number() OVER (PARTITION BY hooks.id ORDER BY next_attempt_at, head.id), next_attempt_at
-    LIMIT greatest(0, %(slots)s::int - (SELECT sum(claimed) FROM hooks))
+"""
+DUE = f"""
+    WITH webhooks AS MATERIALIZED ({_RECEIVERS.format(kind="webhook", table="jobs_webhook")}),
+         channels AS MATERIALIZED ({_RECEIVERS.format(kind="channel", table="jobs_notificationchannel")})
+    SELECT id FROM ({_HEADS.format(kind="webhook")} UNION ALL {_HEADS.format(kind="channel")}) AS heads
+    ORDER BY turn, next_attempt_at
+    LIMIT greatest(0, %(slots)s::int - (SELECT sum(claimed) FROM (TABLE webhooks UNION ALL TABLE channels) AS every))
 """
 IS_DUE = Q(status=DeliveryStatus.PENDING, next_attempt_at__lte=Now())
-_BACKED = Webhook.objects.filter(backed("owner", parameter("now"), parameter("since")), pk=OuterRef("webhook_id"))
+_BACKED = backed("owner", parameter("now"), parameter("since"))
 TO_CLAIM = Prepared(
-    Delivery.objects.filter(IS_DUE, pk=parameter("id"), webhook__owner__is_active=True)
-    .annotate(has_token=Exists(_BACKED))
-    .select_related("webhook")
+    Delivery.objects.filter(IS_DUE, pk=parameter("id"))
+    .filter(Q(webhook__owner__is_active=True) | Q(channel__owner__is_active=True))
+    .annotate(
+        has_token=Exists(Webhook.objects.filter(_BACKED, pk=OuterRef("webhook_id")))
+        | Exists(NotificationChannel.objects.filter(_BACKED, pk=OuterRef("channel_id")))
+    )
+    .select_related("webhook", "channel")
 )
 
 
@@ -82,12 +94,10 @@ class Claim:
     """One attempt at a delivery. Unless it is settled in time, the delivery falls due again."""
 
     delivery_id: int
-    webhook_id: int
     message_id: UUID
     attempt: int
     payload: dict[str, Any]
-    encrypted_url: str = field(repr=False)
-    encrypted_secret: str = field(repr=False)
+    receiver: Webhook | NotificationChannel
 
 
 def due_ids(workers: int) -> list[int]:
@@ -101,19 +111,21 @@ def claim(delivery_id: int) -> Claim | None:
     if not (row := TO_CLAIM.first(id=delivery_id, now=timezone.now(), since=vouched_since())):
         return None
     due = Delivery.objects.filter(IS_DUE, pk=delivery_id)
-    attempt, lapses_at, hook = row.attempts + 1, Now() + timedelta(seconds=CLAIM_SECONDS), row.webhook
+    attempt, lapses_at = row.attempts + 1, Now() + timedelta(seconds=CLAIM_SECONDS)
     if not due.filter(attempts=row.attempts).update(attempts=attempt, last_attempt_at=Now(), next_attempt_at=lapses_at):
         return None
+    receiver = row.webhook or row.channel
+    assert receiver
     if not vars(row)["has_token"]:
-        _fail_for_lack_of_token(hook.pk)
+        _fail_for_lack_of_token(receiver)
         return None
-    return Claim(row.pk, hook.pk, row.message_id, attempt, row.payload, hook.encrypted_url, hook.encrypted_secret)
+    return Claim(row.pk, row.message_id, attempt, row.payload, receiver)
 
 
-def _fail_for_lack_of_token(webhook_id: int) -> None:
+def _fail_for_lack_of_token(receiver: Webhook | NotificationChannel) -> None:
     """All its deliveries fail here, so that its owner sees why."""
-    error = "The token that saved the webhook has expired, lapsed or been revoked. Save the webhook again."
-    pending = Delivery.objects.filter(webhook=webhook_id, status=DeliveryStatus.PENDING)
+    error = NO_TOKEN if isinstance(receiver, Webhook) else channels.NO_TOKEN
+    pending = receiver.deliveries.filter(status=DeliveryStatus.PENDING)
     free = pending.select_for_update(skip_locked=True).values("pk")
     with transaction.atomic():
         Delivery.objects.filter(pk__in=free).update(status=DeliveryStatus.FAILED, next_attempt_at=None, error=error)
@@ -123,7 +135,7 @@ def settle(claim: Claim, response_status: int | None, error: str | None) -> None
     """Record an attempt's outcome, unless a later attempt has begun, or the delivery was given up meanwhile."""
     if error is None:
         status, next_attempt_at = DeliveryStatus.DELIVERED, None
-    elif claim.attempt > len(RETRY_SECONDS):
+    elif claim.attempt > len(RETRY_SECONDS) or claim.payload.get("type") == messages.TEST:
         status, next_attempt_at = DeliveryStatus.FAILED, None
     else:
         status, next_attempt_at = DeliveryStatus.PENDING, Now() + timedelta(seconds=RETRY_SECONDS[claim.attempt - 1])
@@ -133,7 +145,9 @@ def settle(claim: Claim, response_status: int | None, error: str | None) -> None
 
 
 def prune_deliveries() -> None:
-    done_with = ~Q(status=DeliveryStatus.PENDING) | ~Exists(Webhook.objects.filter(pk=OuterRef("webhook_id")))
+    has_webhook = Exists(Webhook.objects.filter(pk=OuterRef("webhook_id")))
+    has_channel = Exists(NotificationChannel.objects.filter(pk=OuterRef("channel_id")))
+    done_with = ~Q(status=DeliveryStatus.PENDING) | (~has_webhook & ~has_channel)
     old = Delivery.objects.filter(done_with, created_at__lt=Now() - KEPT)
     while Delivery.objects.filter(pk__in=old.values("pk")[:PRUNE_BATCH]).delete()[0] == PRUNE_BATCH:
         pass

@@ -4,11 +4,15 @@ import json
 import time
 
 from jobs.db.transactions import borrowed_connection
+from jobs.models import ChannelKind, NotificationChannel, Webhook
+from jobs.notifications import mail, slack
 from jobs.util import crypto, outbound
 from jobs.webhooks import outbox
 from jobs.webhooks.signing import signed_headers
 
 TIMEOUT_SECONDS = 15
+
+Outcome = tuple[int | None, str | None]  # the receiver's status if it answered, and what went wrong if anything did
 
 
 def deliver(delivery_id: int) -> None:
@@ -21,15 +25,29 @@ def deliver(delivery_id: int) -> None:
             outbox.settle(claim, *outcome)
 
 
-def send(claim: outbox.Claim) -> tuple[int | None, str | None]:
-    """Return the endpoint's status if it answered, and what went wrong if anything did."""
+def send(claim: outbox.Claim) -> Outcome:
+    receiver = claim.receiver
     try:
-        url, secret = crypto.decrypt(claim.encrypted_url), crypto.decrypt(claim.encrypted_secret)
+        return _send_event(claim, receiver) if isinstance(receiver, Webhook) else _send_message(claim, receiver)
     except crypto.UndecryptableError as error:
         return None, f"the URL or the secret cannot be read: {error}"
+
+
+def _send_event(claim: outbox.Claim, webhook: Webhook) -> Outcome:
+    url, secret = crypto.decrypt(webhook.encrypted_url), crypto.decrypt(webhook.encrypted_secret)
     body = json.dumps(claim.payload).encode()
-    headers = signed_headers(secret, str(claim.message_id), int(time.time()), body)
-    headers["Content-Type"] = "application/json"
+    return _post(url, body, signed_headers(secret, str(claim.message_id), int(time.time()), body))
+
+
+def _send_message(claim: outbox.Claim, channel: NotificationChannel) -> Outcome:
+    target, subject, text = crypto.decrypt(channel.encrypted_target), claim.payload["subject"], claim.payload["text"]
+    if channel.kind == ChannelKind.MAIL:
+        return mail.send(target, subject, text, claim.message_id)
+    return _post(target, slack.body(subject, text), {})
+
+
+def _post(url: str, body: bytes, own_headers: dict[str, str]) -> Outcome:
+    headers = {**own_headers, "Content-Type": "application/json"}
     try:
         with outbound.fetch_secret(
             "POST", url, headers=headers, content=body, seconds=TIMEOUT_SECONDS, max_bytes=0

@@ -30,6 +30,7 @@ from jobs.rollouts.watchdog import settle_every_store
 from jobs.scheduling import candidates
 from jobs.state import BUDGETED_ALLOCATIONS, fail_unreserved_jobs, stop_jobs_over_budget
 from jobs.state.admission import admit_waiting_jobs
+from jobs.state.timeout_warnings import TO_WARN, warn_of_timeouts
 from jobs.util.error_log import ThrottledErrorLog
 from jobs.util.loop import Loop
 
@@ -53,6 +54,7 @@ PERIODIC_TASKS: list[PeriodicTask] = [
     PeriodicTask(settle_every_store, every_seconds=1.5, only_with=(Rollout.objects.all(),)),
     PeriodicTask(scale_pools, every_seconds=0.5, only_with=(RunnerPool.objects.all(), Runner.objects.all())),
     PeriodicTask(stop_jobs_over_budget, every_seconds=0.5, only_with=(BUDGETED_ALLOCATIONS,)),
+    PeriodicTask(warn_of_timeouts, every_seconds=0.5, only_with=(TO_WARN,)),
 ]
 _PROBES = [rows.values_list(Value(index))[:1] for index, task in enumerate(PERIODIC_TASKS) for rows in task.only_with]
 WITH_WORK = Prepared(_PROBES[0].union(*_PROBES[1:], all=True))  # the tasks' indexes

@@ -21,7 +21,7 @@ SIZE = ("resources_requested", "replica_count")
 FOLDED: dict[str, tuple[str, ...]] = {
     "Environment and labels": ("env", "secret_env", "labels"),
     "Hosts": ("requirements", "reservation", "spare"),
-    "Order and failures": (*OPTIONS, "hold"),
+    "Order and failures": (*OPTIONS, "hold", "notify"),
     "Advanced": (
         "pull_policy",
         "workspace",
@@ -75,6 +75,7 @@ class JobForm(DomainForm):
     retry = fields.RetryField(help_text="Leave all empty for one attempt. With no exit codes, any failure is retried.")
     timeout_seconds = forms.IntegerField(required=False, help_text="Of each attempt. The queue's if empty.")
     hold = forms.BooleanField(required=False, help_text="It waits until it is released.")
+    notify = fields.WordsField("end timeout-15m", help_text="When to tell you: end, fail, or before its timeout.")
     pull_policy = pull_policy()
     workspace = forms.BooleanField(required=False, help_text="A folder at $RESMAN_WORKSPACE that outlives the job.")
     outputs = fields.LinesField("out", help_text="Paths in its workspace to store when it ends, one on each line.")

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.template.defaultfilters import truncatechars
 from django.utils.html import format_html
 
-from jobs import access, submission
+from jobs import access, notifications, submission
 from jobs.models import Job
 from jobs.scheduling.pending_reasons import pending_reasons
 from resman.admin import display
@@ -66,7 +66,10 @@ class JobAdmin(JobViews, JobActions, LongListAdmin):
         return form
 
     def save_form(self, request: HttpRequest, form: Any, change: bool) -> Job:
-        return submission.submit(form.owner, form.job_request())
+        job = submission.submit(form.owner, form.job_request())
+        for warning in notifications.warnings([job]):
+            self.message_user(request, warning, messages.WARNING)
+        return job
 
     def save_model(self, request: HttpRequest, obj: Job, form: Any, change: bool) -> None:
         """Submission has stored it."""

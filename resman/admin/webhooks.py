@@ -30,10 +30,20 @@ class WebhookAdmin(ReadOnlyAdmin):
 
 @admin.register(Delivery)
 class DeliveryAdmin(ReadOnlyAdmin):
-    list_display = ("id", "webhook", "job_id", "status", "attempts", "error", "created_at", "next_attempt_at")
+    list_display = (
+        "id",
+        "webhook",
+        "channel",
+        "job_id",
+        "status",
+        "attempts",
+        "error",
+        "created_at",
+        "next_attempt_at",
+    )
     fields = (*list_display, "last_attempt_at", "response_status", "payload")
     list_filter = ("status",)
-    list_select_related = ("webhook",)
+    list_select_related = ("webhook", "channel")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet:
         return access.visible_deliveries(request.user).order_by(*self.ordering)

@@ -12,7 +12,8 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 from rest_framework.viewsets import ViewSet
 
-from jobs import access
+from jobs import access, notifications
+from jobs.models import Job
 from resman.api import parsing
 from resman.api.authentication import require_caller
 from resman.api.known_names import KnownNames, known_names
@@ -87,6 +88,11 @@ class ApiViewSet(ViewSet):
         shape: type[PageQuery] = PageQuery,
     ) -> Response:
         return reply_with_page(rows, resource, self.query(shape), render)
+
+    def submitted(self, *jobs: Job) -> list[int]:
+        """Their ids. The reply warns of what they ask for in vain."""
+        self.warnings += notifications.warnings(jobs)
+        return [job.pk for job in jobs]
 
     def finalize_response(self, request: Request, response: Response, *args: Any, **kwargs: Any) -> Response:
         if self.warnings:

@@ -28,6 +28,7 @@ COMMANDS_BY_TASK = {
         "logs": "logs",
         "wait": "control",
         "webhooks": "webhooks",
+        "notify": "notify",
     },
     "Change jobs": {
         "update": "changes",

@@ -82,6 +82,7 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",
         "Deadline": job.deadline and f"{local_time(job.deadline)} (in {duration(datetime.now(UTC), job.deadline)})",
         "Endpoints": _endpoints(client, job),
+        "Notify": ", ".join(job.notify),
         "Parent": job.parent_job_id,
         "Workspace": job.workspace and "yes",
         "Workdir": job.workdir and ("a copy of its inputs for each replica" if job.parallelism else "its workspace"),

@@ -25,6 +25,10 @@ def whole_seconds(_context: click.Context, _parameter: click.Parameter, seconds:
     return None if seconds is None else math.ceil(seconds)
 
 
+def _words(_context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [word.strip() for value in values for word in value.split(",")]
+
+
 def together(*options: Decorator) -> Decorator:
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for option in reversed(options):
@@ -101,6 +105,13 @@ job_options = together(
         type=parameters.SECONDS_OR_ZERO,
         callback=whole_seconds,
         help="How long a job that is stopped has between SIGTERM and SIGKILL, such as 30s or 2m.",
+    ),
+    click.option(
+        "--notify",
+        multiple=True,
+        metavar="WHEN,...",
+        callback=_words,
+        help="Tell your channels (see `resman notify`) at `end`, `fail`, or before the timeout, as in `timeout-15m`.",
     ),
     detach_option,
 )

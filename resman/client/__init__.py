@@ -21,6 +21,7 @@ from resman.client.errors import (
     WaitTimeoutError,
 )
 from resman.client.inputs import Input, InputUsage, LocalInput
+from resman.client.notifications import NotificationChannel
 from resman.client.pipelines import Pipeline, PipelineStep
 from resman.client.pools import Pool, Runner
 from resman.client.progress import Progress
@@ -78,6 +79,7 @@ __all__ = [
     "Me",
     "Node",
     "NotFoundError",
+    "NotificationChannel",
     "OutputFile",
     "OutputTotals",
     "Pipeline",

@@ -15,6 +15,7 @@ from resman.client.errors import ApiError, ConfigurationError, ConflictError, No
 from resman.client.filters import all_of, equals
 from resman.client.inputs import InputCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
+from resman.client.notifications import NotificationCalls
 from resman.client.outputs import Outputs
 from resman.client.paths import LocalPath
 from resman.client.pipelines import PipelineCalls
@@ -41,6 +42,7 @@ HostLike = Host | int | str
 class Client(
     CatalogueCalls,
     InputCalls,
+    NotificationCalls,
     PipelineCalls,
     PoolCalls,
     ReservationCalls,

@@ -72,6 +72,7 @@ class Job(Record):
     after: list[int] = []
     pipeline_id: int | None = None
     endpoints: list[PublishedPort] = []
+    notify: list[str] = []
     private: bool
     cleaned: bool
     files_expire_at: datetime | None = None

@@ -19,6 +19,7 @@ class _CommonFields(TypedDict, total=False):
     env: Mapping[str, str]
     hold: bool
     labels: Mapping[str, str]
+    notify: Sequence[str]
     parent_job_id: int | None
     priority: int
     requirements: Mapping[str, bool | int | float | str]

@@ -22,7 +22,7 @@ class Webhook(Record):
 
 class Delivery(Record):
     id: int
-    job_id: int
+    job_id: int | None
     payload: dict[str, Any]
     status: str
     attempts: int

@@ -47,8 +47,8 @@ MODELS = {
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share usageentry"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "allocation gpulease workspace transfer transferpart uploadentry"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey output"),
-    **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery idempotencykey"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold pipeline"),
+    **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery notificationchannel idempotencykey"),
     "store": (EVERYONE, GRANTEES, EVERYONE, ADMINS),
     "runnerpool": (EVERYONE, OWNER, EVERYONE, OWNER),
     "runner": (EVERYONE, GRANTEES, NOBODY, NOBODY),
@@ -63,7 +63,7 @@ MODELS = {
     **each((ADMINS, ADMINS, ADMINS, ADMINS), "user group"),
 }
 # Where deleting differs from changing. A grant is removed on its queue's page.
-DELETES = {**each(NOBODY, "user host grant"), "signingkey": OWNER}
+DELETES = {**each(NOBODY, "user host grant"), **each(OWNER, "signingkey notificationchannel")}
 PAGES = {
     **each(EVERYONE, "/admin/ /admin/password_change/ /admin/password_change/done/ /admin/jsi18n/"),
     "/admin/login/": REDIRECTS,

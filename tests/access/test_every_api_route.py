@@ -51,6 +51,8 @@ SUBMITS_SOMEWHERE = (OK,      OK,    OK,       OK,   OK,      OK,   403,   OK,  
 WHOLE_USERS_READ =  (OK,      OK,    OK,       OK,   OK,      OK,   OK,    403,      403)
 OWNER_ALONE_READS = (404,     404,   404,      OK,   404,     404,  404,   403,      403)
 OWNER_ALONE_WRITES =(404,     404,   404,      OK,   404,     404,  403,   403,      403)
+WHOLE_OWNER_READS = (404,     404,   404,      OK,   404,     OK,   OK,    403,      403)
+WHOLE_OWNER_WRITES =(404,     404,   404,      OK,   404,     OK,   403,   403,      403)
 ADMINS_READ =       (403,     403,   403,      403,  403,     OK,   OK,    403,      403)
 ADMINS_WRITE =      (403,     403,   403,      403,  403,     OK,   403,   403,      403)
 # fmt: on
@@ -67,6 +69,7 @@ def each(rule, *routes):
 
 
 CONFIG = "app-runtime-config/{queue_id}/application/{app_id}"
+CHANNEL = "notification-channels/{channel_id}"
 TABLE = {
     **each(Rule(EVERYONE), "GET health", "GET plugins", "GET applications/{app_id}"),
     **each(Rule(EVERYONE, query="limit=100"), "GET queues", "GET applications", "GET jobs"),
@@ -131,6 +134,12 @@ TABLE = {
     "GET webhooks/{webhook_id}/deliveries": Rule(OWNER_READS, query="limit=100"),
     "PUT webhooks/{webhook_id}": Rule(OWNER_WRITES, 422),
     "DELETE webhooks/{webhook_id}": Rule(OWNER_WRITES, 204),
+    "GET notification-channels": Rule(WHOLE_USERS_READ, query="limit=100"),
+    "POST notification-channels": Rule(USERS_NOT_NARROWED, 422),
+    f"GET {CHANNEL}": Rule(WHOLE_OWNER_READS),
+    f"GET {CHANNEL}/deliveries": Rule(WHOLE_OWNER_READS, query="limit=100"),
+    f"POST {CHANNEL}/test": Rule(WHOLE_OWNER_WRITES),
+    f"DELETE {CHANNEL}": Rule(WHOLE_OWNER_WRITES, 204),
     "GET secrets/{secret_id}": Rule(READS_SECRET),
     "PUT secrets/{secret_id}": Rule(WRITES_SECRET, 422),
     "DELETE secrets/{secret_id}": Rule(WRITES_SECRET, 204),
@@ -183,6 +192,7 @@ class Walk:
         self.ids["store_grant_id"] = rows[models.StoreGrant].pk
         self.ids["input_id"] = models.FileSet.objects.create(owner=job.owner, is_input=True, name=MARK).key
         self.ids["pipeline_id"] = rows[models.Pipeline].pk
+        self.ids["channel_id"] = rows[models.NotificationChannel].pk
         self.ids["key_id"] = rows[SigningKey].pk
         self.ids |= {"key": rows[models.Metric].key, "value_id": rows[models.MetricValue].pk}
         named = (models.Benchmark, models.Host, models.Grant, models.Webhook, models.Secret, Token)

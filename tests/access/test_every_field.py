@@ -145,6 +145,7 @@ class Walk:
         [the_store], [rollout], [metric] = (self.rows[it] for it in (models.Store, models.Rollout, models.Metric))
         return values | {
             **{"reference": values["job_id"], "app_id": values["application_id"], "market": values["queue_id"]},
+            "channel_id": values["notificationchannel_id"],
             **{"name": [the_store.name], "key": [metric.key], "path": [FILE], "op": [OP], "group": [OP]},
             **{
                 "store": [the_store.path],

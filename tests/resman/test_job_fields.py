@@ -34,6 +34,7 @@ EXAMPLES = {
     "git_commit": "9922d19" + "0" * 33,
     "hold": True,
     "labels": {"team": "vision"},
+    "notify": ["fail", "timeout-15m"],
     "on_failure": "stop",
     "outputs": ["model.pt", "out/{replica}"],
     "parallelism": 2,

@@ -117,6 +117,7 @@ def add_private_rows(world):
         models.Tally.objects.create(name="test", queue_id=queue.pk, label=MARK, amount=1),
         Identity.objects.create(user=owner, issuer="https://issuer.test", subject=MARK),
         webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": job.name}),
+        owner.notification_channels.create(kind="mail", encrypted_target=crypto.encrypt(f"{MARK}@example.org")),
         tokens.issue(owner, MARK)[0],
         owner.signing_keys.create(name=MARK, public_key=MARK),
     ]

@@ -192,6 +192,16 @@ WEBHOOKS = Resource(
     },
 )
 
+CHANNELS = Resource(
+    "notification channels",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "kind"),
+        "owner": Field(Kind.TEXT, "owner__username"),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
 INPUTS = Resource(
     "inputs",
     {
@@ -217,8 +227,8 @@ SECRETS = Resource(
 DELIVERIES = Resource(
     "deliveries",
     {
-        **_columns(Kind.INTEGER, "id", "job_id", "attempts"),
-        **_columns(Kind.INTEGER, "response_status", nullable=True),
+        **_columns(Kind.INTEGER, "id", "attempts"),
+        **_columns(Kind.INTEGER, "job_id", "response_status", nullable=True),
         **_columns(Kind.TEXT, "status"),
         **_columns(Kind.DATETIME, "created_at"),
     },

@@ -68,7 +68,7 @@ class Submissions(ApiViewSet):
     def batch(self, request: Request) -> Response:
         requests = submission.parse_batch(parsing.read_json(request))
         return Response(
-            idempotently(self.user, request, lambda: [job.pk for job in submission.submit_batch(self.user, requests)])
+            idempotently(self.user, request, lambda: self.submitted(*submission.submit_batch(self.user, requests)))
         )
 
     @takes_idempotency_key
@@ -84,7 +84,7 @@ class Submissions(ApiViewSet):
         job = find_job(self.user, job_id)
         body = self.body(JobRerun) if request.body else JobRerun.model_validate({})
         again = partial(reruns.rerun, self.user, job, failed_only=body.failed_only, hold=body.hold, changes=body)
-        return Response(idempotently(self.user, request, lambda: again().pk))
+        return Response(idempotently(self.user, request, lambda: self.submitted(again())[0]))
 
 
 class Selections(ApiViewSet):

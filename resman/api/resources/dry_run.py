@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import submission
+from jobs import notifications, submission
 from jobs.catalogue.schemas import ResourcesDefinition
 from jobs.models import Job
 from jobs.scheduling.pending_reasons import prospect
@@ -65,6 +65,7 @@ class DryRun(ApiViewSet):
         with transaction.atomic():
             job, steps = submission.resolve(self.user, asked)
             transaction.set_rollback(True)  # resolving may have made the built-in application
+        self.warnings += notifications.warnings([job])
         outcome = prospect(job, self.user)
         specification = ResolvedJob.of(job, steps[0].workload)
         return Response(construct(DryRunResult, own_fields(DryRunResult, outcome, specification=specification)))

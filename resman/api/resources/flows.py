@@ -44,4 +44,4 @@ class Flows(ApiViewSet):
     def create(self, request: Request) -> Response:
         """The reply is the id of its job."""
         asked = self.body_through(parse_flow_request)
-        return Response(idempotently(self.user, request, lambda: submit_flow(self.user, asked).pk))
+        return Response(idempotently(self.user, request, lambda: self.submitted(submit_flow(self.user, asked))[0]))

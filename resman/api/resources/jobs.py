@@ -81,7 +81,9 @@ class Jobs(ApiViewSet):
     @operation("jobs-create_job", "Submit a job", body=JobCreate, read_as=JobRead, reply=NEW_ID, refusals=(403, 409))
     def create(self, request: Request) -> Response:
         asked = self.body_through(submission.parse_request)
-        return Response(idempotently(self.user, request, lambda: submission.submit(self.user, asked).pk))
+        return Response(
+            idempotently(self.user, request, lambda: self.submitted(submission.submit(self.user, asked))[0])
+        )
 
     @reading("jobs-get_job", "Read a job", reply=JobRead)
     def retrieve(self, request: Request, job_id: str) -> Response:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import access, pipelines
+from jobs import access, notifications, pipelines
 from jobs.access import Ability
 from jobs.models import JobStatus, Pipeline
 from jobs.scheduling.pending_reasons import Prospect, prospect
@@ -98,7 +98,13 @@ class Pipelines(ApiViewSet):
     )
     def create(self, request: Request) -> Response:
         asked = self.body_through(pipelines.parse_pipeline)
-        return Response(idempotently(self.user, request, lambda: pipelines.submit(self.user, asked).pk))
+
+        def submit() -> int:
+            pipeline = pipelines.submit(self.user, asked)
+            self.submitted(*pipeline.jobs.exclude(notify=[]))
+            return pipeline.pk
+
+        return Response(idempotently(self.user, request, submit))
 
     @operation(
         "pipelines-dry_run_pipeline",
@@ -110,7 +116,9 @@ class Pipelines(ApiViewSet):
     def dry_run(self, request: Request) -> Response:
         """Refuses as a submission would."""
         asked, results = self.body_through(pipelines.parse_pipeline), []
-        for step, (job, [first]) in zip(asked.steps, pipelines.check(self.user, asked), strict=True):
+        resolved = pipelines.check(self.user, asked)
+        self.warnings += notifications.warnings([job for job, _ in resolved])
+        for step, (job, [first]) in zip(asked.steps, resolved, strict=True):
             waits = step.needs and Prospect(False, f"it needs {', '.join(step.needs)}", None)
             own = {"name": step.name, "needs": step.needs, "specification": ResolvedJob.of(job, first.workload)}
             results.append(construct(StepDryRun, own_fields(StepDryRun, waits or prospect(job, self.user), **own)))

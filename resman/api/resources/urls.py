@@ -22,6 +22,7 @@ from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
 from resman.api.resources.metrics import Metrics, MetricValues
 from resman.api.resources.monitoring import AuditTrail
+from resman.api.resources.notifications import Channels
 from resman.api.resources.outputs import Outputs
 from resman.api.resources.pipelines import Pipelines
 from resman.api.resources.pools import Pools
@@ -160,6 +161,10 @@ operations = [
     path("webhooks", Webhooks.as_view({"get": "list", "post": "create"})),
     path("webhooks/<id:webhook_id>", Webhooks.as_view({**RECORD, "put": "update"})),
     path("webhooks/<id:webhook_id>/deliveries", Deliveries.as_view({"get": "list"})),
+    path("notification-channels", Channels.as_view({"get": "list", "post": "create"})),
+    path("notification-channels/<id:channel_id>", Channels.as_view({**RECORD})),
+    path("notification-channels/<id:channel_id>/test", Channels.as_view({"post": "test"})),
+    path("notification-channels/<id:channel_id>/deliveries", Channels.as_view({"get": "deliveries"})),
 ]
 
 urlpatterns = [

@@ -50,7 +50,7 @@ class WebhookRead(BaseModel):
 class DeliveryRead(BaseModel):
     id: int
     message_id: str = Field(description="The `webhook-id` header, the same in every attempt.")
-    job_id: int
+    job_id: int | None = Field(description="Null for a notification that is not about one job.")
     payload: dict[str, Any]
     status: Annotated[str, one_of(DeliveryStatus)]
     attempts: int

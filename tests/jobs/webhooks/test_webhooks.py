@@ -152,7 +152,7 @@ def test_when_slow_endpoints_have_every_slot_the_next_goes_to_another(api, endpo
     fail_a_job(api.user, queue)
     assert claim_deliveries() == []
     outbox.settle(first, None, "it did not answer")
-    assert [claim.webhook_id for claim in claim_deliveries()] == [quick["id"]]
+    assert [claim.receiver.pk for claim in claim_deliveries()] == [quick["id"]]
 
 
 def test_a_webhook_is_its_owners_and_its_secret_is_shown_once(api, endpoint, client):

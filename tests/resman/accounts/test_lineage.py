@@ -144,7 +144,7 @@ def test_a_rerun_of_a_controller_ends_with_the_token_that_asked_for_it(user, fir
 def test_a_webhook_sends_nothing_once_the_token_that_saved_it_has_ended(user, first, end_first):
     def heard():
         control.cancel([make_job(user).pk], "a test")
-        return {claim.webhook_id for claim in claim_deliveries()}
+        return {claim.receiver.pk for claim in claim_deliveries()}
 
     lasting, body = Bearer.of(user), {"url": "https://hooks.example.org/", "statuses": ["failed"]}
     ending, kept = (ok(each.post("/webhooks", body))["id"] for each in (first, lasting))

@@ -35,6 +35,7 @@ from jobs.models import (
     Leftover,
     Metric,
     MetricValue,
+    NotificationChannel,
     Pack,
     Page,
     Pipeline,
@@ -107,6 +108,10 @@ def add_one_of_everything(number, owner=None):
     hook_url = crypto.encrypt(f"https://hooks.test/{MARKUP}")
     webhook = Webhook.objects.create(owner=job.owner, encrypted_url=hook_url, queue=job.queue)
     webhook.deliveries.create(message_id=uuid4(), job_id=job.pk, payload={"name": MARKUP}, error=MARKUP)
+    channel = job.owner.notification_channels.create(kind="mail", encrypted_target=crypto.encrypt(MARKUP))
+    channel.deliveries.create(
+        message_id=uuid4(), payload={"text": MARKUP}, error=MARKUP, last_attempt_at=timezone.now()
+    )
     add_download(attempt.engine, MARKUP)
     made = {"made_by": job.pk, "owner": job.owner, "queue": job.queue}
     workspace = Workspace.objects.create(name=name, specification={}, engine=attempt.engine, **made)
@@ -165,7 +170,7 @@ def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
     for model in (
         set(MODELS)
-        - {Host, Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource}
+        - {Host, Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource, NotificationChannel}
         - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey, Store, RunnerPool}
     ):
         pk = model.objects.first().pk

@@ -44,6 +44,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
         "workdir": False,
         "git_commit": None,
         "git_clean": None,
+        "notify": [],
         **dict.fromkeys(["preemptible", "spare", "hold", "workspace"], False),
         "requirements": {},
         "priority": 0,

@@ -1,0 +1,90 @@
+"""The commands that say where one wants to be told."""
+
+import sys
+
+import click
+
+from resman.cli.connection import connect
+from resman.cli.output import json_option, print_json, print_table
+from resman.client import Client, NotificationChannel
+from resman.client.filters import equals
+from resman.printable import printable
+
+ID = click.IntRange(min=1)
+
+
+@click.group()
+def notify() -> None:
+    """Manage the channels in which `run --notify` tells you of your jobs."""
+
+
+@notify.command()
+@click.argument("target", required=False)
+@json_option
+def add(target: str | None, as_json: bool) -> None:
+    """Add a channel, and print its id.
+
+    TARGET is the URL of a Slack-style incoming webhook, or a mail address. Without it, it is asked for or read from
+    standard input, which keeps a URL out of your shell's history.
+    """
+    if target in (None, "-"):
+        asks = sys.stdin.isatty()
+        target = click.prompt("URL or mail address", hide_input=True, err=True) if asks else sys.stdin.read()
+    channel = connect().add_channel(str(target))
+    if as_json:
+        print_json(channel)
+        return
+    click.echo(printable(f"Added {_named(channel)}. Try it with: resman notify test {channel.id}"), err=True)
+    click.echo(channel.id)
+
+
+@notify.command("list")
+@click.option("--all", "of_all", is_flag=True, help="List every user's, if you are an administrator.")
+@json_option
+def list_channels(of_all: bool, as_json: bool) -> None:
+    """List your channels. Of a URL, only the host is shown."""
+    client = connect()
+    found = list(client.channels()) if of_all else _own(client)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [(it.id, it.owner, it.kind, it.target, it.problem) for it in found]
+        print_table(("ID", "OWNER", "KIND", "TARGET", "PROBLEM"), rows)
+
+
+@notify.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1, type=ID)
+def test(ids: tuple[int, ...]) -> None:
+    """Send a test message to these channels, or to all of yours.
+
+    It waits for each outcome, and exits with 1 unless all were delivered.
+    """
+    client = connect()
+    if not (chosen := ids or [channel.id for channel in _own(client)]):
+        raise click.ClickException("You have no channel. Add one with: resman notify add")
+    all_arrived = True
+    for channel_id in chosen:
+        delivery = client.test_channel(channel_id)
+        all_arrived &= delivery.status == "delivered"
+        words = {"failed": f"failed: {delivery.error}", "pending": "not sent yet. Is a worker running?"}
+        click.echo(printable(f"Channel {channel_id}: {words.get(delivery.status, delivery.status)}"))
+    if not all_arrived:
+        raise SystemExit(1)
+
+
+@notify.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, type=ID)
+def remove(ids: tuple[int, ...]) -> None:
+    """Remove channels. Messages that wait for them are not sent."""
+    client = connect()
+    for channel_id in ids:
+        client.remove_channel(channel_id)
+        click.echo(channel_id)
+
+
+def _own(client: Client) -> list[NotificationChannel]:
+    return list(client.channels(equals("owner", client.request("GET", "/me")["username"])))
+
+
+def _named(channel: NotificationChannel) -> str:
+    return f"the {channel.kind} channel to {channel.target}"
