@@ -1,16 +1,17 @@
 """Makes the catalogue agree with a document, in one transaction."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from django.db import transaction
 
 from jobs import catalogue
-from jobs.apply.document import KINDS, Entry, Key, Kind, key_of, read_entries, read_grants, under
+from jobs.apply.document import KINDS, Entry, Key, Kind, key_of, read_entries
 from jobs.apply.exporting import declared, values
-from jobs.apply.grants import DeclaredGrant, name_of_grant, store_grant
+from jobs.apply.grants import DeclaredGrant, name_of_grant, read_grants, store_grant
+from jobs.apply.outcomes import Change, Outcome, changes_between, result_of
+from jobs.apply.sections import under
 from jobs.catalogue import credentials, rules
 from jobs.catalogue.fields import Record
 from jobs.catalogue.registry import plugin_class
@@ -20,42 +21,41 @@ from jobs.util import limits
 from jobs.util.errors import ConflictError, InvalidError, Problem
 from plugins.errors import RefusedError
 
-Result = Literal["created", "changed", "unchanged"]
+# Stores one section of a document, and adds its faults to the list.
+SectionApplier = Callable[[Mapping[str, Any], list[Problem]], list[Outcome]]
+
 HIDDEN = "(hidden)"
+OPENS = "It was restricted, and now every user may submit to it"
 RESTRICTS = "Queue {} becomes restricted by its first grant. To keep it open, declare it with `access: open`"
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    field: str  # dotted
-    old: Any  # null is absent
-    new: Any
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    kind: str
-    name: str
-    result: Result
-    changes: list[Change]
-    warnings: list[str]
 
 
 class _FollowsFromFaultError(Exception):
     """The entry refers to one whose own fault is reported."""
 
 
-def apply(document: Mapping[str, Any], *, dry_run: bool = False) -> list[Outcome]:
-    """Store all of it, or raise `InvalidError` with the faults of all entries. What it does not name is left alone."""
+def apply(
+    document: Mapping[str, Any], *, dry_run: bool = False, grantees: Mapping[str, SectionApplier] | None = None
+) -> list[Outcome]:
+    """Store all of it, or raise `InvalidError` with the faults of all entries. What it does not name is left alone.
+
+    `grantees` are further sections, by their keys. They are stored first and in their order, since grants name them.
+    """
+    grantees = grantees or {}
     limits.check_json(document)
-    entries, problems = read_entries(document)
+    entries, problems = read_entries(document, grantees)
     grants = read_grants(document, problems)
     declared_open = {entry.key[0] for entry in entries if entry.fields.get("access") == QueueAccess.OPEN}
-    outcomes = []
+    outcomes: list[Outcome] = []
     unstored = {(entry.kind.model, entry.key) for entry in entries}
     with transaction.atomic():
         # One at a time: two documents could lock the same records in opposite orders.
         lock_name("resman.apply")
+        earlier_faults = len(problems)
+        for apply_section in grantees.values():
+            outcomes += apply_section(document, problems)
+            if len(problems) > earlier_faults:
+                grants = {}  # what names a faulty user or group would only repeat the fault
+                break
         for entry in entries:
             if len(problems) >= limits.MAX_PROBLEMS:
                 break
@@ -97,8 +97,10 @@ def _apply_entry(entry: Entry, unstored: set[tuple[type[Record], Key]]) -> Outco
 
     warnings = catalogue.validate(record)
     shown, changes = _without_credentials(record, stored) if isinstance(record, Plugin) else (record, [])
-    changes = [*(_changes(values(stored), values(shown)) if stored else _additions(kind, shown)), *changes]
-    result: Result = "created" if stored is None else "changed" if changes else "unchanged"
+    changes = [*(changes_between(values(stored), values(shown)) if stored else _additions(kind, shown)), *changes]
+    if Change("access", QueueAccess.RESTRICTED, QueueAccess.OPEN) in changes:
+        warnings = [*warnings, OPENS]
+    result = result_of(changes, is_new=stored is None)
     if result != "unchanged":  # saving a plugin would restart its engines
         catalogue.save(record)
     return Outcome(str(kind.model._meta.verbose_name), str(record), result, changes, warnings)
@@ -106,8 +108,8 @@ def _apply_entry(entry: Entry, unstored: set[tuple[type[Record], Key]]) -> Outco
 
 def _apply_grant(grant: DeclaredGrant, declared_open: set[str]) -> Outcome:
     before, after, restricts = store_grant(grant)
-    changes = list(_changes(before or {}, after))
-    result: Result = "created" if before is None else "changed" if changes else "unchanged"
+    changes = list(changes_between(before or {}, after))
+    result = result_of(changes, is_new=before is None)
     warnings = [RESTRICTS.format(grant["queue"])] if restricts and grant["queue"] not in declared_open else []
     return Outcome("grant", name_of_grant(grant), result, changes, warnings)
 
@@ -147,23 +149,4 @@ def _without_credentials(plugin: Plugin, stored: Plugin | None) -> tuple[Plugin,
 
 
 def _additions(kind: Kind, record: Record) -> Iterator[Change]:
-    return _changes({}, {name: value for name, value in declared(record).items() if name not in kind.key_fields})
-
-
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[Change]:
-    for key in {**old, **new}:
-        before, after = old.get(key), new.get(key)
-        if key in old and key in new and _same(before, after):
-            continue
-        are_objects = isinstance(before, dict | None) and isinstance(after, dict | None)
-        inner = list(_changes(before or {}, after or {}, f"{prefix}{key}.")) if are_objects else []
-        yield from inner or [Change(prefix + key, before, after)]
-
-
-def _same(one: Any, other: Any) -> bool:
-    """As in JSON, where 1 is 1.0 but is not true."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_same, one, other))
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+    return changes_between({}, {name: value for name, value in declared(record).items() if name not in kind.key_fields})

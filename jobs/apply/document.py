@@ -1,20 +1,20 @@
 """The outline of a document. The rules of the values in it are the catalogue's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from jobs.apply import grants
+from jobs.apply.sections import under, unknown_keys
 from jobs.catalogue import schemas
 from jobs.catalogue.fields import Record, field_names, fields_shape
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from jobs.util import limits
 from jobs.util.errors import InvalidError, Problem
-from jobs.util.unknown_names import Outline, Path, outline_of, unknown_names
+from jobs.util.unknown_names import Outline, Path, outline_of
 
 Key = tuple[str, ...]  # a name; a name and a version; or those of an application, and a queue's name
 
@@ -69,9 +69,7 @@ class _Names(TypedDict, total=False):
 
 
 _NAMES = TypeAdapter(_Names)
-_SECTIONS = Outline(
-    dict, {**{kind.section: Outline() for kind in KINDS.values()}, grants.SECTION: Outline()}, closed=True
-)
+_SECTIONS = (*(kind.section for kind in KINDS.values()), grants.SECTION)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,11 +94,14 @@ def name_of(record: Record | None) -> str | ApplicationName | None:
     return None if record is None else str(record)
 
 
-def read_entries(document: Mapping[str, Any]) -> tuple[list[Entry], list[Problem]]:
+def read_entries(document: Mapping[str, Any], grantees: Collection[str]) -> tuple[list[Entry], list[Problem]]:
     """The entries that can be told apart, each after those that it refers to; and the faults of the outline."""
-    problems = _unknown(_SECTIONS, dict(document), ())
-    if sum(len(items) for items in document.values() if isinstance(items, list)) > limits.MAX_DECLARED:
+    sections = Outline(dict, dict.fromkeys([*_SECTIONS, *grantees], Outline()), closed=True)
+    problems = unknown_keys(sections, dict(document), ())
+    if _count(document, _SECTIONS) > limits.MAX_DECLARED:
         raise InvalidError.at(message=f"One apply takes at most {limits.MAX_DECLARED:,} records")
+    if _count(document, grantees) > limits.MAX_DECLARED_GRANTEES:
+        raise InvalidError.at(message=f"One apply takes at most {limits.MAX_DECLARED_GRANTEES:,} users and groups")
     entries: list[Entry] = []
     for kind in KINDS.values():
         items = document.get(kind.section)
@@ -116,29 +117,8 @@ def read_entries(document: Mapping[str, Any]) -> tuple[list[Entry], list[Problem
     return entries, problems
 
 
-def read_grants(document: Mapping[str, Any], problems: list[Problem]) -> dict[Path, grants.DeclaredGrant]:
-    """Those that are well formed. The faults of the others are added to `problems`."""
-    if not isinstance(items := document.get(grants.SECTION), list | None):
-        problems.append(Problem((grants.SECTION,), "Expected a list", "list_type"))
-        return {}
-    declared, names = dict[Path, grants.DeclaredGrant](), set()
-    for index, item in enumerate(items or ()):
-        path = (grants.SECTION, index)
-        if not isinstance(item, dict):
-            problems.append(Problem(path, "Expected the fields of a grant", "dict_type"))
-        elif unknown := _unknown(grants.OUTLINE, item, path):
-            problems += unknown
-        else:
-            try:
-                grant = grants.read_grant({name: value for name, value in item.items() if value is not None})
-            except InvalidError as error:
-                problems += under(path, error.problems)
-                continue
-            if (name := grants.name_of_grant(grant)) in names:
-                problems.append(Problem(path, "This grant is declared twice"))
-            names.add(name)
-            declared[path] = grant
-    return declared
+def _count(document: Mapping[str, Any], sections: Iterable[str]) -> int:
+    return sum(len(items) for name in sections if isinstance(items := document.get(name), list))
 
 
 def _read_entry(kind: Kind, path: Path, item: object, problems: list[Problem]) -> Entry | None:
@@ -146,7 +126,7 @@ def _read_entry(kind: Kind, path: Path, item: object, problems: list[Problem]) -
         problems.append(Problem(path, f"Expected the fields of a {kind.model._meta.verbose_name}", "dict_type"))
         return None
     outline = kind.outline
-    problems += _unknown(outline, item, path)
+    problems += unknown_keys(outline, item, path)
     fields = {name: value for name, value in item.items() if name in outline.fields and value is not None}
     missing = [name for name in (*kind.key_fields, *kind.required) if name not in fields]
     faults = [Problem((name,), "Field required", "missing") for name in missing]
@@ -156,14 +136,6 @@ def _read_entry(kind: Kind, path: Path, item: object, problems: list[Problem]) -
         faults += error.problems
     problems += under(path, faults)
     return None if faults else Entry(kind, path, fields)
-
-
-def under(path: Path, problems: Iterable[Problem]) -> list[Problem]:
-    return [Problem((*path, *each.path), each.message, each.kind) for each in problems]
-
-
-def _unknown(outline: Outline, data: dict[str, Any], path: Path) -> list[Problem]:
-    return list(islice(unknown_names(outline, data, path, "key"), limits.MAX_PROBLEMS))
 
 
 def _parents_first(by_key: dict[Key, Entry], problems: list[Problem]) -> list[Entry]:

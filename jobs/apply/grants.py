@@ -1,16 +1,18 @@
 """The `grants` of a document. They stand apart from the catalogue's records, since they name users and groups."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, NotRequired
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
 from jobs import catalogue
+from jobs.apply.sections import read_section
 from jobs.catalogue import grants, schemas
 from jobs.models import Grant, Queue, Role
 from jobs.models.grant import ALLOWANCE_FIELDS, ONE_GRANTEE
 from jobs.util.choices import one_of
-from jobs.util.errors import InvalidError
-from jobs.util.unknown_names import outline_of
+from jobs.util.errors import InvalidError, Problem
+from jobs.util.unknown_names import Path, outline_of
 
 SECTION = "grants"
 
@@ -23,11 +25,14 @@ class DeclaredGrant(grants.Allowance):
     role: Annotated[str, one_of(Role)]
 
 
-OUTLINE = outline_of(DeclaredGrant)
 _SHAPE = TypeAdapter(DeclaredGrant)
 
 
-def read_grant(fields: dict[str, Any]) -> DeclaredGrant:
+def read_grants(document: Mapping[str, Any], problems: list[Problem]) -> dict[Path, DeclaredGrant]:
+    return read_section(document, SECTION, outline_of(DeclaredGrant), _read_grant, name_of_grant, problems)
+
+
+def _read_grant(fields: dict[str, Any]) -> DeclaredGrant:
     declared = schemas.parse(_SHAPE, fields)
     if ("user" in declared) == ("group" in declared):
         raise InvalidError.at("user", message=ONE_GRANTEE)

@@ -9,6 +9,9 @@ from django.db import IntegrityError, transaction
 from jobs.util.errors import ConflictError, InvalidError, Problem
 from resman.accounts import deactivation
 
+MAX_MEMBERS = 10_000
+FLAGS = {"active": "is_active", "staff": "is_staff", "administrator": "is_superuser"}  # the API's names, and Django's
+
 
 def lock_administrators() -> list[int]:
     """Before any other user's row, so that two who demote each other at once take turns."""

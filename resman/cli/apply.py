@@ -24,9 +24,10 @@ MARKS = {"created": ("+", "green"), "changed": ("~", "yellow")}
 @click.option("--dry-run", is_flag=True, help="Show what would change, and store nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the API's reply.")
 def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
-    """Create or update plugins, queues, applications, runtime configs and grants from files.
+    """Create or update queues, users and other records from files.
 
-    Either all of the changes are stored, or none.
+    A file may have plugins, queues, applications, runtime configs, users, groups and grants. Either all of the changes
+    are stored, or none.
     """
     from resman.cli.catalogue_files import CatalogueFiles
     from resman.cli.connection import connect
@@ -54,7 +55,10 @@ def apply(files: tuple[BinaryIO, ...], dry_run: bool, as_json: bool) -> None:
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not YAML.")
 def export(as_json: bool) -> None:
-    """Print the catalogue and its grants as `resman apply` reads it. Credentials and secrets are left out."""
+    """Print the installation's records as `resman apply` reads them.
+
+    They are the catalogue, users, groups and grants. Passwords, tokens, credentials and secrets are left out.
+    """
     from resman.cli.connection import connect
     from resman.client import yaml_files
 

@@ -7,11 +7,11 @@ from typing import Any
 from resman.client import yaml_files
 from resman.client.yaml_files import Document, FileError, Path
 
-SECTIONS = ("plugins", "queues", "applications", "runtime_configs", "grants")
+SECTIONS = ("plugins", "queues", "applications", "runtime_configs", "users", "groups", "grants")
 # Within a record, where only text can be meant.
 TEXT = re.compile(
     r"name|version|description|plugin|queue|cohort|application_type|(parent|application)/(name|version)|(secret_)?env/.*"
-    r"|user|group"
+    r"|user|group|username|email|members/\d+|oidc/(issuer|subject)"
     r"|attributes/(image|network|namespace|registry_secret|service_account)"
     r"|attributes/(command|allowed_images|node_selector|image_pull_secrets)/.*"
     r"|attributes/(hosts/\d+/(name|gpus/\d+/id)|registries/.*/(username|password))"

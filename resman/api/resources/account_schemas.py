@@ -10,11 +10,11 @@ from jobs.catalogue.schemas import Budget, ResourcesDefinition
 from jobs.models import Grant, QueueAccess, Role
 from jobs.util.choices import one_of
 from resman.accounts.deactivation import Ended
+from resman.accounts.directory import FLAGS, MAX_MEMBERS
 from resman.accounts.models import Token
 from resman.api.parsing import Body
 from resman.api.resources.schemas import Integer, own_fields
 
-MAX_MEMBERS = 10_000
 MAX_TOKEN_QUEUES = 1000
 
 
@@ -27,9 +27,8 @@ class UserChange(Body):
     administrator: bool | None = None
 
     def apply_to(self, user: User) -> None:
-        columns = {"active": "is_active", "staff": "is_staff", "administrator": "is_superuser"}
         for name, value in self.model_dump(exclude_none=True).items():
-            setattr(user, columns.get(name, name), value)
+            setattr(user, FLAGS.get(name, name), value)
 
 
 class UserCreate(UserChange):
@@ -47,7 +46,7 @@ class UserRead(BaseModel):
 
     @classmethod
     def of(cls, user: User, **others: object) -> Self:
-        flags = {"active": user.is_active, "staff": user.is_staff, "administrator": user.is_superuser}
+        flags = {name: getattr(user, column) for name, column in FLAGS.items()}
         groups = sorted(group.name for group in user.groups.all())
         return cls(**own_fields(cls, user, **{**flags, "groups": groups, **others}))
 

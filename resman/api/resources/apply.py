@@ -1,4 +1,4 @@
-"""The catalogue as one document."""
+"""The catalogue, users, groups and grants as one document."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,8 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import access, apply
-from jobs.apply.applying import Result
+from jobs import access
+from jobs.apply.outcomes import Result
+from resman.accounts import declared
 from resman.api import parsing
 from resman.api.openapi import operation
 from resman.api.resources.schemas import Object
@@ -24,6 +25,8 @@ class CatalogueDocument(BaseModel):
     queues: list[Object] = []
     applications: list[Object] = []
     runtime_configs: list[Object] = []
+    users: list[Object] = []
+    groups: list[Object] = []
     grants: list[Object] = []
 
 
@@ -62,10 +65,10 @@ class Declarations(ApiViewSet):
     def apply(self, request: Request) -> Response:
         access.check_administrator(self.user, "apply a catalogue")
         dry_run = self.query(ApplyQuery).dry_run
-        outcomes = apply.apply(parsing.read_object(request), dry_run=dry_run)
+        outcomes = declared.apply(parsing.read_object(request), dry_run=dry_run)
         return Response(ApplyResult(dry_run=dry_run, records=[AppliedRecord(**asdict(each)) for each in outcomes]))
 
     @operation("catalogue-export", "Read the catalogue, without credentials", reply=CatalogueDocument, refusals=(403,))
     def export(self, request: Request) -> Response:
         access.check_administrator(self.user, "export the catalogue")
-        return Response(CatalogueDocument.model_construct(None, **apply.export()))
+        return Response(CatalogueDocument.model_construct(None, **declared.export()))

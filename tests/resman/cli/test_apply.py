@@ -94,11 +94,11 @@ def test_export_writes_what_apply_reads(resman, form):
     resman("apply", "-f", "-", stdin=TEAM)
     exported = resman("export", *form).stdout
     assert "hunter2" not in exported
-    assert resman("apply", "-f", "-", stdin=exported).output == "0 created, 0 changed, 5 unchanged.\n"
+    assert resman("apply", "-f", "-", stdin=exported).output == "0 created, 0 changed, 6 unchanged.\n"
 
     for record in (*Queue.objects.all(), *Application.objects.order_by("-id")):
         catalogue.delete(record)
-    assert resman("apply", "-f", "-", stdin=exported).output.endswith("4 created, 0 changed, 1 unchanged.\n")
+    assert resman("apply", "-f", "-", stdin=exported).output.endswith("4 created, 0 changed, 2 unchanged.\n")
     assert resman("export", *form).stdout == exported
 
 
@@ -107,7 +107,18 @@ def test_a_grant_takes_a_name_of_digits_as_text(resman):
     grants = "---\ngrants:\n  - {queue: cpu, user: 007, role: submitter, monthly_budget_per_owner: {cpu_hours: 5}}\n"
     shown = resman("apply", "-f", "-", stdin=TEAM + grants).output
     assert '+ grant for user 007 on cpu\n    role: "submitter"\n    monthly_budget_per_owner.cpu_hours: 5.0\n' in shown
-    assert resman("apply", "-f", "-", stdin=resman("export").stdout).output == "0 created, 0 changed, 6 unchanged.\n"
+    assert resman("apply", "-f", "-", stdin=resman("export").stdout).output == "0 created, 0 changed, 8 unchanged.\n"
+
+
+def test_users_and_groups_are_read_as_text_and_their_faults_have_lines(resman):
+    people = "groups:\n  - {name: 2024, members: [007]}\nusers:\n  - username: 007\n    administrator: true\n"
+    refusal = resman("apply", "-f", "-", stdin=f"{people}    password: hunter2\n").stderr
+    assert refusal.startswith("<stdin>:6: password: Unknown key.")
+    assert (refusal.count("\n"), "hunter2" in refusal) == (2, False)
+    result = resman("apply", "-f", "-", stdin=people)
+    assert result.stdout.startswith('+ user 007\n    administrator: true\n+ group 2024\n    members: ["007"]\n')
+    assert result.stderr == "Warning: user 007: They become an administrator, who may see and do everything\n"
+    assert resman("apply", "-f", "-", stdin=resman("export").stdout).output == "0 created, 0 changed, 3 unchanged.\n"
 
 
 def test_every_fault_has_its_file_and_line_and_nothing_is_stored(resman, tmp_path):
