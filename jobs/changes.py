@@ -9,11 +9,12 @@ from jobs.flows.policy import definition_of, policy_of
 from jobs.flows.request import FlowRequest, parse_flow_request
 from jobs.models import Job, Reservation
 from jobs.submission.job_options import CommonRequest, Id, JobRequest, Priority, parse_request
+from jobs.sweeps import params
 from jobs.util import crypto, limits
 from jobs.util.errors import ConflictError, InvalidError
 
-# Neither is stored as it was asked for. Every other field of a request is a column of the same name.
-NOT_COPIED = {"hold", "workspace"}
+# These are not stored as they were asked for. Every other field of a request is a column of the same name.
+NOT_COPIED = {"hold", "params", "workspace"}
 
 
 def optional(description: str) -> Any:
@@ -70,6 +71,8 @@ def flow_request_of(job: Job, fields: dict[str, Any]) -> FlowRequest:
 
 def _as_submitted(job: Job, shape: type[CommonRequest]) -> dict[str, Any]:
     copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
+    if job.param_axes:
+        copied["params"] = params.as_submitted(job)
     if job.reservation_id and not Reservation.objects.active().filter(pk=job.reservation_id).exists():
         copied["reservation_id"] = None
     return {**copied, "workspace": None if job.inputs or job.workdir else job.workspace_id is not None}

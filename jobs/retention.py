@@ -22,6 +22,7 @@ from jobs.models import (
     LogChunk,
     LogLoss,
     Output,
+    ParamRow,
     Pipeline,
     Reservation,
     Resources,
@@ -131,7 +132,7 @@ def delete_jobs() -> bool:
             or _delete_some(Sample.objects.filter(attempt__in=attempts))
             or _delete_some(Attempt.objects.filter(pk__in=attempts))
         )
-    if not _delete_some(Event.objects.filter(job__in=job_ids)):
+    if not any(_delete_some(part.objects.filter(job__in=job_ids)) for part in (Event, ParamRow)):
         with bounded_transaction():
             locked = Job.objects.filter(pk__in=job_ids).order_by("pk").select_for_update()
             workspaces = [pk for pk in locked.values_list("workspace", flat=True) if pk]

@@ -120,6 +120,14 @@ class Engine(ABC):
                 raise OutputLostError("the runtime has dropped part of it")
             yield Output(chunk.data)
 
+    def result(self, container_id: str, workload: Workload) -> bytes:
+        """All that an ended container left in its result file, or raise `UnreadableResultError`. Empty if nothing.
+
+        Where the plugin `has_results`, `create` names a file through `spec.with_result_file`, which any user of this
+        container and no other container can write. resman asks once for every plain attempt, before its last `logs`.
+        """
+        return b""
+
     @abstractmethod
     def stop(self, container_id: str, *, force: bool) -> None:
         """Send SIGTERM, or SIGKILL if forced, and return at once. The exit code and the logs stay to be read.
@@ -189,6 +197,8 @@ class Plugin(ABC):
     has_workspaces: ClassVar[bool] = False
     # Whether it honours `ContainerSpec.starts_in`.
     starts_in_workspaces: ClassVar[bool] = False
+    # Whether its containers get a $RESMAN_RESULT_FILE, for `Engine.result`.
+    has_results: ClassVar[bool] = False
     # Whether it honours `ContainerSpec.link` and `Workload.volumes`, and can `Engine.connect`.
     runs_flows: ClassVar[bool] = False
     # Whether its `LogSpan`s tell stdout from stderr.

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 LOOPBACK = "127.0.0.1"
+RESULT_VARIABLE = "RESMAN_RESULT_FILE"
 DOCKER_HUB = "docker.io"
 
 
@@ -142,11 +143,18 @@ class ContainerSpec:
     owner: str = ""
     # The folder of its workspace in which the command starts, in place of `workload.working_dir`. Empty is the top.
     starts_in: str | None = None
+    has_result_file: bool = False  # `Engine.result` will be asked for it
 
     def with_peers(self, names: Iterable[str]) -> Self:
         """Tell the container the names, in replica order, by which it reaches the members of its gang."""
         env = {**self.workload.env, "RESMAN_PEERS": ",".join(names)}
         return replace(self, workload=replace(self.workload, env=env))
+
+    def with_result_file(self, path: str) -> Self:
+        """Tell the container where to write its result, if it has one."""
+        if not self.has_result_file:
+            return self
+        return replace(self, workload=replace(self.workload, env={**self.workload.env, RESULT_VARIABLE: path}))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

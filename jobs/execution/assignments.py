@@ -1,8 +1,9 @@
 """An attempt, with all that a runner needs to know of its job."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -15,8 +16,9 @@ from jobs import private_images
 from jobs.db.prepared import Prepared, among
 from jobs.models import Attempt, Engine, PrivateImage, Runner, Step
 from jobs.models.attempt import LIVE, STORING, TO_REMOVE
-from jobs.models.job import WORKLOAD
+from jobs.models.job import WORKLOAD, ParamAxis
 from jobs.secrets.references import REFERENCES, Reference
+from jobs.sweeps import params
 from plugins.values import Link, Workload
 
 UNSETTLED = Prepared(Attempt.objects.filter(among("pk", "ids"), LIVE | STORING | TO_REMOVE).order_by("pk"))
@@ -38,6 +40,9 @@ _OF_STEP: dict[str, Any] = {  # by field of `Assignment`
     "queue_id": F("job__queue"),
     "names_image": Q(job__is_flow=True) | Q(IsNull(KeyTextTransform("image", "job__attributes"), False)),
     "knows_private_images": Exists(PrivateImage.objects.all()),
+    "param_axes": F("job__param_axes"),
+    "has_placeholders": F("job__placeholders"),
+    "names_command": Q(job__attributes__has_key="command"),
 }
 STEPS = Prepared(
     Step.objects.filter(among("pk", "ids")).values_list("pk", "specification", "secret_references", *_OF_STEP.values())
@@ -62,6 +67,9 @@ class Assignment:
     queue_id: int | None = None
     names_image: bool = False  # its submitter chose the image
     knows_private_images: bool = False  # any at all, when it was loaded
+    param_axes: Sequence[ParamAxis] = ()
+    has_placeholders: bool = False
+    names_command: bool = False  # otherwise an administrator wrote it, and no submitter's value may go into it
     link: Link | None = None
     hidden: frozenset[str] = frozenset()  # variables to hide, beside those of its secrets
     loaded_at: float = field(default_factory=time.monotonic)
@@ -93,4 +101,24 @@ def load_assignments(attempt_ids: Iterable[int]) -> list[Assignment]:
         }
         for pk, specification, secrets, *rest in STEPS.tuples(ids={attempt.step_id for attempt in attempts})
     }
-    return [Assignment(attempt, **steps[attempt.step_id]) for attempt in attempts]
+    return _with_params([Assignment(attempt, **steps[attempt.step_id]) for attempt in attempts])
+
+
+def _with_params(assignments: list[Assignment]) -> list[Assignment]:
+    """One query for each sweep among them."""
+    sweeps = defaultdict[int, list[Assignment]](list)
+    for each in assignments:
+        if each.param_axes and each.attempt.is_live:
+            sweeps[each.attempt.job_id].append(each)
+    filled = {}
+    for job_id, own in sweeps.items():
+        values = params.of_replicas(job_id, own[0].param_axes, (each.attempt.replica for each in own))
+        for each in own:
+            workload = params.with_values(
+                each.workload,
+                values[each.attempt.replica],
+                in_arguments=each.has_placeholders,
+                in_command=each.has_placeholders and each.names_command,
+            )
+            filled[each.attempt.pk] = replace(each, workload=workload)
+    return [filled.get(each.attempt.pk, each) for each in assignments]

@@ -1,11 +1,13 @@
 """What must be masked in all that one attempt's container prints, and in what its runtime says of it."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from jobs.access import controller_tokens
 from jobs.db.transactions import borrowed_connection
@@ -89,6 +91,24 @@ class AttemptSecrets:
             return "has a message that is left out, as it takes too long to mask"
         except crypto.UndecryptableError:
             return f"has a message that is left out, as {KEY_MISSING}"
+
+    def masked_json(self, value: Any) -> Any:
+        """Each key and value by itself, so that it stays JSON. A number that shows a secret becomes text."""
+        if not (patterns := self._load()):
+            return value
+        own_time = MaskingTime(self._assignment.owner)
+
+        def mask(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {mask(key): mask(item) for key, item in part.items()}
+            if isinstance(part, list):
+                return [mask(item) for item in part]
+            text = part if isinstance(part, str) else json.dumps(part)
+            masked = mask_text(patterns, text, own_time.pause)
+            return part if masked == text else masked
+
+        with own_time.turn():
+            return own_time.run(mask, value)
 
     def _load(self) -> frozenset[bytes]:
         if self._patterns is None:

@@ -58,6 +58,7 @@ def container_spec(assignment: Assignment) -> ContainerSpec:
         link=assignment.link,
         owner=assignment.owner,
         starts_in=_starts_in(assignment),
+        has_result_file=not assignment.is_operation,
     )
 
 

@@ -3,14 +3,16 @@
 import time
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import cached_property
 
 from jobs.execution import delays
 from jobs.execution.assignments import Assignment
 from jobs.execution.containers import failed, judge
 from jobs.execution.election import LeaseLostError
 from jobs.execution.engine_context import EngineContext
+from jobs.execution.result_reader import read_result
 from jobs.execution.runner_base import RunnerBase, seconds_since
-from jobs.models import AttemptState, Reason
+from jobs.models import AttemptState, Reason, Result
 from jobs.state import Ended, Progressed, Stopping, TimedOut
 from plugins.values import ContainerState, Failure, Phase
 
@@ -48,9 +50,10 @@ class Observing(RunnerBase):
             self._collector.collect(self.attempt, to_the_end=True)
             self._discard(failed(self.attempt, Failure.LOST, "its runtime forgot that it had started", removed=True))
         elif container.phase == Phase.ENDED:
+            result = None if container.exit_code is None else self._result
             if not self._read_log_to_its_end():
                 return 0.0
-            ending = judge(self.attempt, container)
+            ending = replace(judge(self.attempt, container), result=result)
             # With no exit of its own, make sure that nothing of it runs, now or later.
             if container.exit_code is None or ending.reason == Reason.LOST:
                 self._discard(replace(ending, removed=True))
@@ -65,6 +68,13 @@ class Observing(RunnerBase):
         else:
             return self._await_start(container)
         return None
+
+    @cached_property
+    def _result(self) -> Result | None:
+        """Read it before the log, as a runtime may drop a container whose log was read to its end."""
+        if self._assignment.is_operation:
+            return None
+        return read_result(self._engine, self.attempt, self.workload, self._collector.secrets)
 
     def _read_log_to_its_end(self) -> bool:
         """Return False if the container went while it waited for its turn: then its log would only seem to be empty."""

@@ -36,6 +36,7 @@ from jobs.models.secret import Secret
 from jobs.models.share import Share
 from jobs.models.ssh_key import SshKey
 from jobs.models.store import Store, StoreGrant, StoreRole
+from jobs.models.sweep import ParamRow, Result
 from jobs.models.tally import Tally
 from jobs.models.usage import DailyUsage, Sample, UsageEntry
 from jobs.models.webhook import Delivery, DeliveryStatus, Webhook
@@ -93,6 +94,7 @@ __all__ = [
     "OutputState",
     "Pack",
     "Page",
+    "ParamRow",
     "Pipeline",
     "Plugin",
     "Prefetch",
@@ -107,6 +109,7 @@ __all__ = [
     "RequiredResource",
     "Reservation",
     "Resources",
+    "Result",
     "Role",
     "Rollout",
     "RolloutAttempt",

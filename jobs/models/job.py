@@ -1,7 +1,8 @@
 """What was asked, and how far it has come. After submission only `jobs.state` writes these."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Self, TypedDict
 
 from django.conf import settings
 from django.contrib.postgres.indexes import GinIndex
@@ -76,6 +77,13 @@ TO_CLEAN = Q(finished_at__isnull=False, clean_requested=False)
 NOTIFYING = LIVE & ~Q(notify=[])
 
 
+class ParamAxis(TypedDict):
+    """Params that change together, through `count` of the job's `ParamRow`s."""
+
+    names: list[str]
+    count: int
+
+
 class JobQuerySet(models.QuerySet["Job"]):
     def live(self) -> Self:
         return self.filter(LIVE)
@@ -117,6 +125,8 @@ class Job(models.Model):
     git_commit = models.CharField(max_length=64, null=True)  # noqa: DJ001
     git_clean = models.BooleanField(null=True)
     notify = models.JSONField(default=list, db_default=[], blank=True)  # see `jobs.notifications.occasions`
+    param_axes = models.JSONField(default=list, db_default=[], blank=True)  # each `ParamAxis` of a sweep
+    placeholders = models.BooleanField(default=True, db_default=True)
     depends_on = models.JSONField(default=list)  # [{job_id, condition}]
     after = models.JSONField(default=list, db_default=[], blank=True)  # ids in `depends_on`, whose outputs it gets
     pipeline = models.ForeignKey("jobs.Pipeline", models.PROTECT, null=True, related_name="jobs", db_index=False)
@@ -175,6 +185,8 @@ class Job(models.Model):
     # Its workspace may have the only copy of an output, so `auto_clean` leaves it.
     has_unstored_outputs = models.BooleanField(default=False, db_default=False)
 
+    unsaved_params: Sequence[list[str]] = ()  # the texts of its `ParamRow`s, until it is stored
+
     objects = JobQuerySet.as_manager()
 
     class Meta:
@@ -227,6 +239,10 @@ class Job(models.Model):
     @property
     def is_live(self) -> bool:
         return self.finished_at is None
+
+    @property
+    def param_names(self) -> list[str]:
+        return [name for axis in self.param_axes for name in axis["names"]]
 
 
 class Dependency(models.Model):

@@ -7,7 +7,7 @@ from django.db import DEFAULT_DB_ALIAS
 
 from jobs import installation, wakeups
 from jobs.db import sql
-from jobs.models import Dependency, Event, Job, Reason, Step, Workspace, WorkspaceInput
+from jobs.models import Dependency, Event, Job, ParamRow, Reason, Step, Workspace, WorkspaceInput
 from jobs.state import pending_limit
 from jobs.state.dependencies import weigh_dependencies
 from jobs.state.reconcile import settle
@@ -16,6 +16,8 @@ from jobs.state.unit_of_work import EVENT_COLUMNS, open_unit
 
 JOB_COLUMNS = sql.columns_of(Job)
 STEP_COLUMNS = sql.columns_of(Step, but=["id"])
+PARAM_COLUMNS = sql.columns_of(ParamRow, but=["id"])
+STORE_PARAMS = sql.inserting(ParamRow, PARAM_COLUMNS, "rows")
 STORE = f"""
     WITH jobs AS ({sql.inserting(Job, JOB_COLUMNS, "jobs")}), steps AS ({sql.inserting(Step, STEP_COLUMNS, "steps")})
     {sql.inserting(Event, EVENT_COLUMNS, "events")}
@@ -61,6 +63,7 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]], store_parts: Ca
     )
     for job in jobs:
         job._state.adding, job._state.db = False, DEFAULT_DB_ALIAS
+    _store_params(jobs)
     Dependency.objects.bulk_create(dependencies)
     if store_parts:
         store_parts()
@@ -70,6 +73,16 @@ def open_jobs(submissions: Sequence[tuple[Job, Sequence[Step]]], store_parts: Ca
                 stop_jobs(unit, [job], Reason.DEPENDENCY, hopeless[job.pk])
             settle(unit)
     wakeups.admit()
+
+
+def _store_params(jobs: Sequence[Job]) -> None:
+    rows = [
+        ParamRow(job_id=job.pk, number=number, texts=texts)
+        for job in jobs
+        for number, texts in enumerate(job.unsaved_params)
+    ]
+    if rows:
+        sql.run(STORE_PARAMS, rows=sql.json_rows(rows, PARAM_COLUMNS))
 
 
 def _open_workspaces(jobs: Sequence[Job]) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from jobs import logs
 from jobs.db.prepared import Prepared, parameter
 from jobs.db.transactions import storable
-from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Operation, Reason
+from jobs.models import Allocation, Attempt, AttemptState, Host, JobStatus, Operation, Reason, Result
 from jobs.state import outputs
 from jobs.state.outcomes import NEVER_STARTED, end_attempt
 from jobs.state.reconcile import settle
@@ -52,6 +52,7 @@ class Ended(Report):
     has_read_log: bool = False  # to the end of a container that had ended
     may_have_printed: bool = False  # its host never said whether it had started
     can_store: bool = False  # the reporter reaches its workspace, so it stays live until its outputs are stored
+    result: Result | None = None  # unsaved
     # Of an op.
     fault: str = ""
     results: Mapping[str, object] | None = None
@@ -157,6 +158,8 @@ def _end(unit: UnitOfWork, attempt: Attempt, report: Ended) -> None:
         attempt.exit_code, attempt.finished_at = report.container.exit_code, report.container.finished_at
     if report.may_have_printed or (report.reason == Reason.LOST and attempt.container_id and not report.has_read_log):
         logs.break_off(attempt.pk)
+    if report.result:
+        report.result.save(force_insert=True)
     attempt.removed, job = report.removed, unit.jobs[attempt.job_id]
     if job.outputs and _may_have_run(attempt, report):
         if not report.can_store:

@@ -58,6 +58,7 @@ SUBMITTED_COLUMNS = (
     "after",
     "inputs",
     "only_replicas",
+    "param_axes",
     "requirements",
     "resolved_requirements",
 )

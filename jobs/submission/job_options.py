@@ -1,9 +1,9 @@
 """The options of a job, as a submitter sends them: all that can be checked without the database."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, field_validator, model_validator
 from pydantic_core import PydanticKnownError
 
 from jobs.catalogue import schemas
@@ -12,6 +12,7 @@ from jobs.hosts.matching import Value
 from jobs.models import Condition, Job, OnFailure
 from jobs.notifications.occasions import Occasions
 from jobs.outputs.paths import OutputPaths, working_copy_fault
+from jobs.submission.params import AskedParams, count_replicas, names_of
 from jobs.util import limits
 from jobs.util.choices import one_of
 from jobs.util.errors import InvalidError, Problem
@@ -99,6 +100,16 @@ class JobRequest(CommonRequest):
     arguments: schemas.Arguments = []
     replica_count: ReplicaCount = 1
     parallelism: ReplicaCount | None = None  # makes it an array
+    params: AskedParams = Field(
+        None,
+        description="Makes it a sweep: an array with a replica for each combination of these lists, or for each of "
+        "these rows. A replica gets its values as variables. Numbers, true and false count as the text that was sent.",
+    )
+    placeholders: bool = Field(
+        True,
+        description="Whether `{NAME}` in its arguments and its own command stands for a param's value. "
+        "Turn it off for a shell's script, which should read the variables.",
+    )
     on_failure: Annotated[str, one_of(OnFailure)] = "continue"
     retry: Retry | None = None
     preemptible: bool = False
@@ -137,6 +148,13 @@ class JobRequest(CommonRequest):
         """How many replicas must find capacity at once."""
         return 1 if self.parallelism else self.replica_count
 
+    @model_validator(mode="after")
+    def _make_sweep_an_array(self) -> Self:
+        if not self.params:
+            return self
+        count = self.replica_count if self.replica_count > 1 else count_replicas(self.params)
+        return self.model_copy(update={"replica_count": count, "parallelism": self.parallelism or count})
+
     @field_validator("application_id")
     @classmethod
     def _refuse_null(cls, value: int | None) -> int:
@@ -154,13 +172,15 @@ COLUMNS = {each.attname: each for each in Job._meta.fields if each.attname in Jo
 def parse_request(data: Mapping[str, Any]) -> JobRequest:
     """Raises `InvalidError`. The API has refused unknown fields, so those that are left are read-only ones."""
     request = schemas.parse(_REQUEST, dict(data) if isinstance(data, Mapping) else data)
+    if data.get("param_names") and not request.params:
+        raise InvalidError.at("params", message="A sweep is read without its params: send them again, or rerun it")
     if problems := problems_across_fields(request):
         raise InvalidError(problems)
     return request
 
 
 def problems_across_fields(request: JobRequest) -> list[Problem]:
-    problems = []
+    problems = _sweep_problems(request)
     if request.application_id is None and "image" not in request.attributes:
         problems.append(Problem(("application_id",), "Field required, unless attributes.image is given", "missing"))
         problems += mistakes.in_job(request.attributes, None, JobRequest.model_fields)  # such as a misspelt image
@@ -171,7 +191,9 @@ def problems_across_fields(request: JobRequest) -> list[Problem]:
         )
         problems.append(Problem(("replica_count",), message))
     if request.parallelism and request.on_failure == "restart":
-        message = "Only a gang restarts as a whole: leave out parallelism, or use retry for an array's replicas"
+        message = (
+            "Only a gang restarts as a whole: leave out parallelism and params, or use retry for an array's replicas"
+        )
         problems.append(Problem(("on_failure",), message))
     if request.spare and request.reservation_id:
         message = "A spare job takes what no one else wants, so it cannot have a reservation too"
@@ -189,6 +211,20 @@ def problems_across_fields(request: JobRequest) -> list[Problem]:
     if request.after and len(request.prerequisites) > limits.MAX_DEPENDENCIES:
         problems.append(Problem(("after",), f"A job waits for at most {limits.MAX_DEPENDENCIES:,} jobs in all"))
     return problems + chosen_gpus(request)
+
+
+def _sweep_problems(request: JobRequest) -> list[Problem]:
+    if not request.params:
+        return []
+    problems = [
+        Problem(("params",), f"{name} is also in {field}. Give it in one place")
+        for field in ("env", "secret_env")
+        for name in names_of(request.params)
+        if name in getattr(request, field)
+    ]
+    if request.replica_count != (count := count_replicas(request.params)):
+        problems.append(Problem(("replica_count",), f"The params make {count:,} replicas: leave this out"))
+    return problems
 
 
 def chosen_gpus(request: CommonRequest) -> list[Problem]:

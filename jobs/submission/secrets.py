@@ -10,6 +10,7 @@ from jobs.secrets.inheritance import passed_on
 from jobs.secrets.references import Reference
 from jobs.submission.job_options import JobRequest
 from jobs.submission.lookups import Lookups
+from jobs.submission.params import names_of
 from jobs.submission.sources import Sources
 from jobs.util import limits
 from jobs.util.errors import InvalidError, Problem
@@ -29,7 +30,7 @@ class SecretRequest:
 
 
 def layered_env(request: JobRequest, sources: Sources) -> dict[str, str | SecretRequest]:
-    """A later layer wins, and within a layer the secret."""
+    """A later layer wins, and within a layer the secret. Params win over all, and join as each replica starts."""
     layers = [
         (sources.queue.env, sources.queue.secret_env, Origin.QUEUE),
         *((each.env, each.secret_env, Origin.APPLICATION) for each in sources.lineage),
@@ -40,6 +41,8 @@ def layered_env(request: JobRequest, sources: Sources) -> dict[str, str | Secret
     for plain, secret, origin in layers:
         env |= plain
         env |= {variable: SecretRequest(name, origin) for variable, name in secret.items()}
+    for name in names_of(request.params):
+        env.pop(name, None)
     return env
 
 

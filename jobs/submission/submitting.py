@@ -22,6 +22,7 @@ from jobs.submission.lookups import Lookups
 from jobs.submission.resources import check_fit, resolve_resources
 from jobs.submission.secrets import resolve_secrets
 from jobs.submission.workload import resolve_workload
+from jobs.sweeps.params import axes_of, rows_of
 from jobs.workspaces.choosing import give_workspace
 from plugins.values import Workload
 
@@ -68,6 +69,8 @@ def resolve(
         workload = sources.plugin.prepare(workload, queue.attributes)
 
     job = new_job(owner, request, lookups, workload, options)
+    if request.params:
+        job.param_axes, job.unsaved_params = axes_of(request.params), rows_of(request.params)
     inputs = [] if continues else resolve_inputs(lookups, request, repeats)
     may_get_outputs = request.workspace is not False and not continues
     gets_outputs = may_get_outputs and (gives_outputs(caller, request) or needs_outputs)

@@ -10,6 +10,7 @@ from jobs.models import Queue
 from jobs.scheduling.defaults import usual_shm_bytes
 from jobs.submission.controllers import controller_env
 from jobs.submission.job_options import JobRequest
+from jobs.submission.params import filled_sizes, longest
 from jobs.submission.secrets import layered_env
 from jobs.submission.sources import Sources
 from jobs.util import limits
@@ -24,6 +25,8 @@ def resolve_workload(request: JobRequest, sources: Sources, resources: Resources
     workload = compose_workload(request, sources, resources)
     _check_own_choices(request.attributes, workload.image, sources.queue)
     check_exec_size(workload)
+    if request.params:
+        _check_size_with_params(workload, request, longest(request.params))
     return workload
 
 
@@ -107,3 +110,19 @@ def check_exec_size(workload: Workload) -> None:
     if (size := sum(sizes.values())) > limits.MAX_EXEC_BYTES:
         message = f"The command, arguments and environment take {size:,} bytes; the most is {limits.MAX_EXEC_BYTES:,}"
         raise InvalidError.at(max(sizes, key=sizes.__getitem__), message=message)
+
+
+def _check_size_with_params(workload: Workload, request: JobRequest, sizes: dict[str, int]) -> None:
+    """As if one replica had the longest value of each."""
+    words = filled_sizes([*workload.command, *workload.arguments], sizes if request.placeholders else {})
+    variables = [len(f"{name}={value}".encode()) for name, value in workload.env.items()]
+    variables += [len(name) + 1 + size for name, size in sizes.items()]
+    total = sum(size + _EXEC_OVERHEAD_BYTES for size in (*words, *variables))
+    for what, size, most in (
+        ("an argument takes", max(words, default=0), limits.MAX_EXEC_STRING_BYTES),
+        ("the command, arguments and environment take", total, limits.MAX_EXEC_BYTES),
+    ):
+        if size > most:
+            raise InvalidError.at(
+                "params", message=f"With the longest values, {what} {size:,} bytes; the most is {most:,}"
+            )

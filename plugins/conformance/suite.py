@@ -15,6 +15,7 @@ from plugins.channels import TerminalSize
 from plugins.conformance.folders import FolderConformance
 from plugins.conformance.harness import IDLE, Harness, drain, eventually
 from plugins.conformance.logs import LogConformance
+from plugins.conformance.results import ResultConformance
 from plugins.errors import CannotRunError, NotMeasurableError, RefusedError
 from plugins.values import Failure, Phase, Resources, Sighting, Volume, Workload
 from plugins.workspaces import LinkError, Workspaces
@@ -23,7 +24,7 @@ MIB = 1024**2
 AWKWARD_TEXTS = ("$$", "$(HOME)", "$HOME", "two  words ", "", "naïve 日本語 🙂", "a\nb", "'\"\\", "a=b", "*")
 
 
-class EngineConformance(FolderConformance, LogConformance):
+class EngineConformance(FolderConformance, LogConformance, ResultConformance):
     """Subclass this as `Test...`, and supply the `plugin` fixture."""
 
     reports_out_of_memory = True  # turn off where a memory limit is not held by killing

@@ -108,13 +108,9 @@ class ArchiveApi:
         return modes
 
     def mode(self, path: str) -> int | None:
-        query = {"path": to_bytes(f"/{TOP}/{path}")}
         try:
-            with self._client.open_stream("HEAD", f"/containers/{self._helper}/archive", query) as reply:
-                return json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))["mode"]
+            return mode_in(self._client, self._helper, f"/{TOP}/{path}")
         except APIError as error:
-            if error.status_code == HTTPStatus.NOT_FOUND:
-                return None
             if error.status_code == HTTPStatus.INTERNAL_SERVER_ERROR and self._is_broken_link(path):
                 return IS_LINK
             raise
@@ -148,6 +144,17 @@ def archive_api(client: Client, volume: str, labels: dict[str, str]) -> Iterator
     finally:
         with suppress(APIError):  # then it goes with its volume
             client.remove_container(helper, force=True)
+
+
+def mode_in(client: Client, container_id: str, path: str) -> int | None:
+    """None if the container has nothing at the path."""
+    try:
+        with client.open_stream("HEAD", f"/containers/{container_id}/archive", {"path": to_bytes(path)}) as reply:
+            return json.loads(base64.b64decode(reply.headers["X-Docker-Container-Path-Stat"]))["mode"]
+    except APIError as error:
+        if error.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        raise
 
 
 def put(client: Client, container_id: str, folder: str, archive: Iterable[bytes]) -> None:

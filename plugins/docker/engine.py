@@ -16,7 +16,7 @@ from docker.errors import APIError, NotFound
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
-from plugins.docker import attaching, containers, endings, events, images, links, marks, peers
+from plugins.docker import attaching, containers, endings, events, images, links, marks, peers, results
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
@@ -75,6 +75,7 @@ class DockerEngine(Engine):
         self._machine = Machine(host, GpuProbe(self._calling, attributes, installation))
         self._early_attachments = attaching.EarlyAttachments()
         self._origins = Origins(self._connect)
+        self._result_files = results.ResultFiles()
         self._own_ids: dict[str, str] = {}  # each with its link's network; spares a look at the labels before each call
         self._unstarted_links: dict[str, bool] = {}  # by container: whether its link's network is internal
         self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
@@ -99,6 +100,7 @@ class DockerEngine(Engine):
                 images.check_consent(client, workload.image, logins)
             images.pull_image(client, workload.image, logins)
         self._digest.cache_clear()
+        self._result_files.forget_images()
         self._machine.note_pull()
 
     def registry_digest(self, workload: Workload) -> str:
@@ -113,6 +115,7 @@ class DockerEngine(Engine):
 
     def create(self, spec: ContainerSpec) -> str:
         self._check_runnable(spec)
+        spec = spec.with_result_file(results.path_of(spec.workload))
         with self._calling() as client:
             spec = peers.introduce(self._owners.place(client, spec), self._attributes, self._host)
         with self._calling() as client, self._owners.network_for(client, spec):
@@ -129,6 +132,8 @@ class DockerEngine(Engine):
             links.add_link(request, spec)
             container_id = self._create_or_adopt(client, request, spec.name)
             self._remember(container_id, spec.link.network if spec.link else "")
+            if spec.has_result_file:
+                self._result_files.provide(client, container_id, spec.workload)
             if spec.link:
                 self._unstarted_links[container_id] = links.is_internal(spec.workload)
                 with refusing_with(CannotRunError):
@@ -209,6 +214,10 @@ class DockerEngine(Engine):
                 raise OutputLostError("its container is gone")
             records, config = read_records(client, container_id), container["HostConfig"]["LogConfig"]
             yield from read_output(records, config, restore_newlines=client.drops_newline_of_long_lines)
+
+    def result(self, container_id: str, workload: Workload) -> bytes:
+        with self._calling() as client:
+            return results.read(client, container_id, workload) if self._owns(client, container_id) else b""
 
     def stop(self, container_id: str, *, force: bool) -> None:
         with self._calling() as client:

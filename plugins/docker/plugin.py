@@ -17,6 +17,7 @@ VOLUME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]+")
 class DockerPlugin(Plugin):
     has_workspaces = True
     starts_in_workspaces = True
+    has_results = True
     separates_streams = True
     runs_flows = True
     shares_gpus = True

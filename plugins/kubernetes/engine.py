@@ -22,6 +22,7 @@ from plugins.kubernetes import (
     peers,
     policies,
     prefetching,
+    results,
     secrets,
     services,
     states,
@@ -53,6 +54,7 @@ from plugins.kubernetes.watch import PodWatch
 from plugins.kubernetes.workspaces import Claims
 from plugins.logs.following import Follower
 from plugins.output import Output, OutputLostError
+from plugins.results import UnreadableResultError
 from plugins.values import (
     ContainerSpec,
     ContainerState,
@@ -212,6 +214,13 @@ class KubernetesEngine(Engine):
             raise OutputLostError("its Pod is gone")
         yield from read_output(self._client, PodId.parse(container_id))
 
+    def result(self, container_id: str, workload: Workload) -> bytes:
+        if not ((note := self._own(container_id)) and note.has_result):
+            return b""
+        if not (pod := self._find(PodId.parse(container_id))):
+            raise UnreadableResultError("was deleted with its Pod")
+        return results.read(pod)
+
     def stop(self, container_id: str, *, force: bool) -> None:
         """Deleting the Pod would take its log with it, so it is given a deadline that has passed.
 
@@ -302,6 +311,7 @@ class KubernetesEngine(Engine):
         note = self._notes.keep(str(PodId.of(pod)))
         note.finished |= states.has_finished(pod)
         note.exit = note.exit or states.ending_of_run(pod)
+        note.has_result |= bool(states.termination_message(pod))
         note.prints_first_line = first_line.is_printed_by(pod)
         note.node = pod["spec"].get("nodeName") or note.node
         note.has_service = states.has_ports(pod)

@@ -29,6 +29,7 @@ MAIN = "main"
 GPU = "nvidia.com/gpu"
 VISIBLE_GPUS = "NVIDIA_VISIBLE_DEVICES"
 SHM_PATH = "/dev/shm"
+RESULT_PATH = "/dev/resman-result.json"  # not the usual /dev/termination-log, where some programs write why they ended
 PULL_POLICIES = {PullPolicy.ALWAYS: "Always", PullPolicy.IF_MISSING: "IfNotPresent", PullPolicy.NEVER: "Never"}
 
 
@@ -57,6 +58,7 @@ class PodId(NamedTuple):
 
 
 def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
+    spec = spec.with_result_file(RESULT_PATH)
     workload, options = first_line.printing_it(spec.workload), spec.workload.options
     # With GPUs, the device plugin sets the variable, and a value here would override its choice.
     env = {name: value for name, value in workload.env.items() if name != VISIBLE_GPUS}
@@ -85,6 +87,8 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         "volumeMounts": mounts,
         "ports": [{"containerPort": port} for port in dict.fromkeys(workload.ports)],
     }
+    if spec.has_result_file:
+        container["terminationMessagePath"] = RESULT_PATH
     pod: Json = {
         "apiVersion": "v1",
         "kind": "Pod",

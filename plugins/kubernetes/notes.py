@@ -16,6 +16,7 @@ class Note:
     finished: bool = False
     exit: ContainerState | None = None  # once it has an exit code
     prints_first_line: bool = False
+    has_result: bool = False
     last_log_cursor: str | None = None  # once its log was read after its end
     has_service: bool = False
     has_aliases: bool = False

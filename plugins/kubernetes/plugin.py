@@ -17,6 +17,7 @@ ENV_NAME = re.compile(r"[ -<>-~]+")  # printable ASCII, except "="
 class KubernetesPlugin(Plugin):
     has_workspaces = True
     starts_in_workspaces = True
+    has_results = True
     runs_flows = True
     secret_paths = (("kubeconfig",),)
     attribute_paths = paths_of(KubernetesAttributes)

@@ -72,6 +72,10 @@ def ending_of_run(pod: Json) -> ContainerState | None:
     return state if state and state.exit_code is not None else None
 
 
+def termination_message(pod: Json) -> str:
+    return _main_status(pod).get("state", {}).get("terminated", {}).get("message", "")
+
+
 def is_abandoned(pod: Json) -> bool:
     """Whether its node has long failed to confirm its deletion."""
     due = moment(pod["metadata"].get("deletionTimestamp"))

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +15,12 @@ from plugins.errors import UnreachableError
 from plugins.process.strays import kill_strays
 from plugins.process.supervisor import files
 from plugins.process.supervisor.cgroups import remove_cgroups
+from plugins.results import MAX_BYTES, NOT_A_FILE, UnreadableResultError, check_size
 from plugins.values import ContainerState, Failure, Phase
 
 SPEC = "spec.json"  # deleted at the start, since the environment may hold secrets
 STARTS_IN = "starts-in"  # the path of the folder in which the command starts, unless that is its own
+RESULT = "result.json"
 LIMITS = "limits"  # record: enforcement, cgroup0, cgroup1 ...
 VISITED = "visited"  # a command was run beside the job, and its supervisor knows nothing of it
 LOCK_SECONDS = 20
@@ -94,6 +97,19 @@ class Attempt:
             finished_at=_moment(ended.get("finished_at")),
             enforcement=limits.get("enforcement", ""),
         )
+
+    def result(self) -> bytes:
+        try:
+            if not stat.S_ISREG((self.folder / RESULT).lstat().st_mode):
+                raise UnreadableResultError(NOT_A_FILE)
+            with opened(self.folder / RESULT, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as descriptor:
+                content = os.read(descriptor, MAX_BYTES + 1)
+        except FileNotFoundError:
+            return b""
+        except OSError as error:
+            raise UnreadableResultError(f"could not be read: {error.strerror}") from None
+        check_size(len(content))
+        return content
 
     def claim(self) -> bool:
         """Take the one right to start it. The caller holds the lock."""

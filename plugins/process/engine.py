@@ -21,7 +21,17 @@ from plugins.process.supervisor.files import announce
 from plugins.process.usage import measure
 from plugins.process.watching import announcements
 from plugins.process.workspaces import Folders
-from plugins.values import LOOPBACK, ContainerSpec, ContainerState, EngineInfo, LogChunk, Phase, Sighting, Usage
+from plugins.values import (
+    LOOPBACK,
+    ContainerSpec,
+    ContainerState,
+    EngineInfo,
+    LogChunk,
+    Phase,
+    Sighting,
+    Usage,
+    Workload,
+)
 from plugins.workspaces import VARIABLE
 
 STOP_CHECK_SECONDS = 0.2
@@ -118,6 +128,11 @@ class ProcessEngine(Engine):
                     yield LogChunk(data=b"", cursor=cursor)
                 stop.wait(pause)
                 pause = min(2 * pause, QUIET_SECONDS)
+
+    def result(self, container_id: str, workload: Workload) -> bytes:
+        with self._reaching():
+            attempt = self._store.find(container_id)
+            return attempt.result() if attempt else b""
 
     def stop(self, container_id: str, *, force: bool) -> None:
         with self._reaching():

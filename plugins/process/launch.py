@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from plugins.errors import CannotRunError, UnreachableError
-from plugins.process.attempt import LIMITS, SPEC, STARTS_IN, Attempt, opened, try_lock, until_timeout
+from plugins.process.attempt import LIMITS, RESULT, SPEC, STARTS_IN, Attempt, opened, try_lock, until_timeout
 from plugins.process.attributes import Attributes
 from plugins.process.limits import confine
 from plugins.process.strays import MARKER_VARIABLE
@@ -31,7 +31,7 @@ def lay_out(draft: Path, final: Path, spec: ContainerSpec) -> None:
         folder.mkdir(mode=0o700)
     (draft / files.LOCK).touch()
     os.mkfifo(draft / files.CONTROL, 0o600)
-    workload = spec.workload
+    workload = spec.with_result_file(str(final / RESULT)).workload
     gpus = ",".join(spec.gpu_ids)
     env = {
         "PATH": DEFAULT_PATH,

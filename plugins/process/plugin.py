@@ -19,6 +19,7 @@ ALLOW_VARIABLE = "RESMAN_ALLOW_PROCESS_PLUGIN"
 class ProcessPlugin(Plugin):
     has_workspaces = True
     starts_in_workspaces = True
+    has_results = True
     separates_streams = True
     shares_worker_network = True
     attribute_paths = paths_of(Attributes)

@@ -13,11 +13,12 @@ from jobs.submission.job_options import COLUMNS
 from jobs.util.builtin_application import ADHOC_NAME, ADHOC_VERSION
 from resman.admin import fields
 from resman.admin.forms import COMMAND_HELP, DomainForm, image, other_attributes, pull_policy
+from resman.admin.params_field import ParamsField
 
 REFERENCES = ("queue", "application")
 OPTIONS = ("priority", "depends_on", "after", "parallelism", "on_failure", "retry", "timeout_seconds", "preemptible")
 MAIN = ("queue", "application", "image", "command", "arguments", "name")
-SIZE = ("resources_requested", "replica_count")
+SIZE = ("resources_requested", "replica_count", "params")
 FOLDED: dict[str, tuple[str, ...]] = {
     "Environment and labels": ("env", "secret_env", "labels"),
     "Hosts": ("requirements", "reservation", "spare"),
@@ -62,6 +63,7 @@ class JobForm(DomainForm):
         label="Each replica has", help_text="What is empty comes from the runtime config or the queue."
     )
     replica_count = forms.IntegerField(label="Replicas", initial=1)
+    params = ParamsField("lr=0.01,0.1", help_text="For a sweep: one name on each line. Each combination is a replica.")
     env = fields.PairsField(label="Environment")
     secret_env = fields.PairsField(value="a secret's name", label="Environment from secrets")
     labels = fields.PairsField(name="name")

@@ -63,15 +63,20 @@ def reply_with_page(rows: QuerySet[Any], resource: Resource, query: PageQuery, r
 
     if len(batches := small.batches(page)) == 1:
         return Response(rendered(page), headers=headers)
-    stream = StreamingHttpResponse(_array(deque(batches), rendered), JsonRenderer.media_type, headers=headers)
+    waiting = deque(batches)  # so that each batch, with its large values, is let go before the next is read
+    return stream_array((rendered(waiting.popleft()) for _ in range(len(waiting))), headers)
+
+
+def stream_array(batches: Iterable[list[Any]], headers: dict[str, str]) -> Response:
+    """One JSON array of the items of all batches, of which there is at least one."""
+    stream = StreamingHttpResponse(_array(batches), JsonRenderer.media_type, headers=headers)
     return cast(Response, stream)  # a view may return either
 
 
-def _array(batches: deque[list[Any]], render: Render) -> Iterator[bytes]:
-    """Lets go of each batch, and of the large values in it, before it reads the next."""
+def _array(batches: Iterable[list[Any]]) -> Iterator[bytes]:
     opening = b"["
-    while batches:
-        yield opening + JsonRenderer().render(render(batches.popleft()))[1:-1]
+    for rendered in map(JsonRenderer().render, batches):
+        yield opening + rendered[1:-1]
         opening = b","
     yield b"]"
 

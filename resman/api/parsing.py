@@ -11,6 +11,7 @@ from pydantic_core import PydanticCustomError
 
 from jobs.util.errors import InvalidError, Problem, problems_of
 from jobs.util.limits import MAX_ID, check_json
+from jobs.util.written_numbers import read_float
 from resman.api.errors import InvalidRequestError, Source
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -63,7 +64,8 @@ def read_json(request: HttpRequest) -> Any:
     if not request.body:
         raise InvalidError([Problem((), "The request needs a JSON body.", "missing")])
     try:
-        return json.loads(request.body)  # from bytes it detects a BOM, and UTF-16 as PowerShell writes it
+        # From bytes it detects a BOM, and UTF-16 as PowerShell writes it.
+        return json.loads(request.body, parse_float=read_float)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise _not_json(str(error)) from None
     except ValueError:

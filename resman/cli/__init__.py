@@ -42,6 +42,7 @@ COMMANDS_BY_TASK = {
         "cp": "cp",
     },
     "Data and results": {
+        "results": "results",
         "outputs": "outputs",
         "inputs": "inputs",
         "secrets": "secrets",

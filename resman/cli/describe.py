@@ -77,6 +77,7 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
         "Peak use": _peak_use(attempts),
         "Replicas": not job.is_flow and ", ".join(f"{count} {state}" for state, count in job.replicas if count),
+        "Params": ", ".join(job.param_names),
         "Parallelism": job.parallelism,
         "Priority": job.priority,
         "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",

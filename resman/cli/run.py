@@ -10,6 +10,7 @@ from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.job_options import COUNT, given, job_options, queue_option, resource_options, whole_seconds
 from resman.cli.parameters import id_or_name
+from resman.cli.params import params_options
 from resman.cli.submitting import submit_and_follow
 from resman.client import Client
 from resman.client.submissions import default_name
@@ -37,6 +38,7 @@ from resman.client.submissions import default_name
     metavar="N",
     help="Run N replicas. They all start together, unless you give --parallelism.",
 )
+@params_options
 @click.option("--parallelism", type=COUNT, metavar="N", help="Run an array, with at most N replicas at once.")
 @click.option(
     "--timeout",

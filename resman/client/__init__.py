@@ -22,6 +22,7 @@ from resman.client.errors import (
 )
 from resman.client.inputs import Input, InputUsage, LocalInput
 from resman.client.notifications import NotificationChannel
+from resman.client.params import ParamsError, read_params
 from resman.client.pipelines import Pipeline, PipelineStep
 from resman.client.pools import Pool, Runner
 from resman.client.progress import Progress
@@ -42,6 +43,7 @@ from resman.client.records import (
     Resources,
 )
 from resman.client.reservations import Node, Reservation
+from resman.client.results import ResultRow
 from resman.client.secrets import Secret
 from resman.client.stores import Store, StoreGrant
 from resman.client.webhooks import Delivery, Webhook
@@ -82,6 +84,7 @@ __all__ = [
     "NotificationChannel",
     "OutputFile",
     "OutputTotals",
+    "ParamsError",
     "Pipeline",
     "PipelineStep",
     "Plugin",
@@ -94,6 +97,7 @@ __all__ = [
     "Reservation",
     "ResmanError",
     "Resources",
+    "ResultRow",
     "Runner",
     "Secret",
     "ServerWarning",
@@ -105,4 +109,5 @@ __all__ = [
     "User",
     "WaitTimeoutError",
     "Webhook",
+    "read_params",
 ]

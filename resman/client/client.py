@@ -17,12 +17,14 @@ from resman.client.inputs import InputCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
 from resman.client.notifications import NotificationCalls
 from resman.client.outputs import Outputs
+from resman.client.params import as_texts
 from resman.client.paths import LocalPath
 from resman.client.pipelines import PipelineCalls
 from resman.client.pools import PoolCalls
 from resman.client.progress import Progress, reporting
 from resman.client.records import Application, Attempt, Event, File, FlowEndpoint, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
+from resman.client.results import ResultCalls
 from resman.client.secrets import SecretCalls
 from resman.client.stores import StoreCalls
 from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_list, check_keywords, fill, fill_field
@@ -46,6 +48,7 @@ class Client(
     PipelineCalls,
     PoolCalls,
     ReservationCalls,
+    ResultCalls,
     SecretCalls,
     StoreCalls,
     WebhookCalls,
@@ -182,6 +185,8 @@ class Client(
         body: dict[str, Any] = {"name": name, "arguments": as_list("arguments", arguments), **fields}
         fill_field(body, "attributes", image=image, command=None if command is None else as_list("command", command))
         fill_field(body, "resources_requested", cpu=cpu, memory_gb=memory_gb, nvidia_gpu=gpus)
+        if (params := fields.get("params")) is not None:
+            body["params"] = as_texts(params)
         body["queue_id"] = self._queue_id(queue)
         application_id = self.application(application).id if isinstance(application, str) else application
         if "after" in fields:

@@ -57,6 +57,7 @@ class Job(Record):
     replica_count: int
     replicas: ReplicaCounts
     parallelism: int | None
+    param_names: list[str] = []
     priority: int
     timeout_seconds: int | None
     requirements: dict[str, bool | int | float | str]

@@ -5,6 +5,7 @@ from inspect import Parameter, signature
 from typing import Any, TypedDict
 
 from resman.client.inputs import InputLike
+from resman.client.params import ParamsLike
 from resman.client.paths import LocalPath
 from resman.client.records import Record
 from resman.client.workdir import StoredWorkdir
@@ -42,6 +43,8 @@ class JobFields(_CommonFields, total=False):
     on_failure: str
     outputs: Sequence[str]
     parallelism: int | None
+    params: ParamsLike | None
+    placeholders: bool
     preemptible: bool
     replica_count: int
     retry: Mapping[str, Any] | None

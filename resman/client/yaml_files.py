@@ -82,7 +82,7 @@ def read(content: bytes, is_text: Callable[[Path], bool], *, exact_json: bool = 
 
     Where `is_text` says so, `1.10` and `true` stay as written. With `exact_json`, JSON keeps its own types.
     """
-    text = _decode(content)
+    text = decode(content)
     if is_json := text.lstrip().startswith("{"):
         text = _json_as_yaml(text)
     builder = _Builder(lambda path: not (is_json and exact_json) and is_text(path))
@@ -113,9 +113,9 @@ def warnings_of(name: str, documents: Iterable[Document]) -> list[str]:
     return [f"Warning: {name}:{line}: {syntax_causes.NO_BREAK_SPACE}" for line in lines]
 
 
-def _decode(content: bytes) -> str:
-    if len(content) > MAX_BYTES:
-        raise FileError(1, f"The file is larger than {MAX_BYTES:,} bytes")
+def decode(content: bytes, max_bytes: int = MAX_BYTES) -> str:
+    if len(content) > max_bytes:
+        raise FileError(1, f"The file is larger than {max_bytes:,} bytes")
     try:
         text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
     except UnicodeDecodeError as error:

@@ -61,6 +61,7 @@ def mark_fields(world):
     )
     models.RunnerPool.objects.update(env={"OF_POOL": mark["pool env"]})
     rows = [queue, base, application, config, job, flow, ended_flow, flow.flow, ended_flow.flow]
+    rows.append(make_job(owner, queue, application, params={"lr": [mark["param"]]}, hold=True))
     rows += [*job.steps.all(), *flow.steps.all(), stored]
     rows += [models.Exposure.objects.get(operation__flow=flow.pk), flow.flow.operations.get(), webhook]
     rows += [*_family(world, queue, mark), _grant_in_the_admin(world, queue, mark)]

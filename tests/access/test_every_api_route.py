@@ -113,6 +113,7 @@ TABLE = {
     **each(Rule(CONTROLS, NO_WORKSPACE), "PUT jobs/{job_id}/files/{path}", "PUT jobs/{job_id}/archive"),
     "GET jobs/{job_id}/archive": Rule(GRANTEES, NO_WORKSPACE),
     **each(Rule(GRANTEES, NO_WORKSPACE), "GET jobs/{job_id}/files", "GET jobs/{job_id}/files/{path}"),
+    "GET jobs/{job_id}/results": Rule(GRANTEES),
     "GET jobs/{job_id}/outputs": Rule(GRANTEES),
     **each(Rule(GRANTEES, NO_OUTPUTS), "GET jobs/{job_id}/outputs/{path}", "GET jobs/{job_id}/output-archive"),
     "DELETE jobs/{job_id}/outputs": Rule(CONTROLS, 204),

@@ -46,6 +46,7 @@ OF_AN_APPLICATION = (f"{BASE}/applications", f"{BASE}/export", "/admin/jobs/appl
 # By field: exactly who reads it, and then routes on which one of them must find it.
 FIELDS = {
     "job env": (RERUNNERS, JOB, f"{BASE}/jobs", f"{JOB}/wait", DEFINITION, JOB_PAGE),
+    "param": (RERUNNERS, f"{JOB}/results", JOB_PAGE),
     "flow env": (RERUNNERS, JOB, JOB_PAGE),
     **dict.fromkeys(["op env", "global env", "variable"], OF_A_DEFINITION),
     "env beside credentials": (ADMINS | OWNER, *OF_A_DEFINITION[1:]),

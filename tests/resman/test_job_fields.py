@@ -38,6 +38,8 @@ EXAMPLES = {
     "on_failure": "stop",
     "outputs": ["model.pt", "out/{replica}"],
     "parallelism": 2,
+    "params": {"lr": ["1", "2", "3", "4", "5"]},
+    "placeholders": False,
     "preemptible": True,
     "priority": -3,
     "replica_count": 5,
@@ -62,7 +64,7 @@ PARAMETERS = {
     "queue_id": "queue",
     "resources_requested": "cpu",
 }
-WITHOUT_A_FLAG = {"git_clean", "git_commit", "depends_on", "on_failure", "parent_job_id"}
+WITHOUT_A_FLAG = {"placeholders", "git_clean", "git_commit", "depends_on", "on_failure", "parent_job_id"}
 
 
 @pytest.fixture
@@ -84,7 +86,7 @@ def sent(api):
 
 
 def test_each_field_has_a_column():
-    assert JobRequest.model_fields.keys() - COLUMNS.keys() == {"hold", "workspace"}, "Add a column to Job."
+    assert JobRequest.model_fields.keys() - COLUMNS.keys() == {"hold", "params", "workspace"}, "Add a column to Job."
 
 
 def test_each_field_has_an_example():
@@ -98,6 +100,7 @@ def test_each_field_is_read_back_and_kept_by_a_rerun(api, sent):
     Job.objects.filter(pk=first).update(auto_clean=True)  # any earlier, it would have taken the workspace away
     for job_id in (ok(api.post("/jobs", sent)), ok(api.post(f"/jobs/{first}/rerun", {"hold": True}))):
         read = ok(api.get(f"/jobs/{job_id}"))
+        read["params"] = {"lr": [row["params"]["lr"] for row in ok(api.get(f"/jobs/{job_id}/results"))]}
         assert {name: read[name] for name in sent} == sent
 
 

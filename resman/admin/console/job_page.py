@@ -22,6 +22,7 @@ from resman.admin.console import flow_page, log_text, output_views
 from resman.admin.console.charts import duration, line_chart, size
 from resman.admin.console.job_update import JobUpdateForm
 from resman.admin.console.pipeline_card import pipeline_card
+from resman.admin.console.results_card import results_card
 
 ATTEMPTS_PER_PAGE = 20
 EVENTS_SHOWN = 12
@@ -30,7 +31,7 @@ ENDINGS_SHOWN = 8
 CHART_POINTS = 200
 LARGE_ARRAY = 1000  # its summary reads every attempt, so it is refreshed less often
 MAX_DIGITS = 18
-SHOWN_ELSEWHERE = ("name", "queue_id", "application_id", "parent_job_id", "depends_on", "replica_count")
+SHOWN_ELSEWHERE = ("name", "queue_id", "application_id", "parent_job_id", "depends_on", "replica_count", "placeholders")
 REQUEST_FIELDS = (*(name for name in COLUMNS if name not in SHOWN_ELSEWHERE), "internal_id")
 
 
@@ -63,6 +64,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
         "pending_reason": pending_reasons([job], user).get(job.pk),
         "files_expire_at": files_expire_at([job]).get(job.pk),
         "outputs": output_views.summary(user, job) if job.outputs else None,
+        "results": results_card(user, job, query),
         "can_control": access.can_control(user, job),
         "can_start": can_start,
         "update_form": JobUpdateForm(user, job) if can_start and updates.changeable(job) else None,

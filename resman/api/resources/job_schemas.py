@@ -24,7 +24,8 @@ BASICS = (
     *("name", "queue_id", "application_id", "parent_job_id", "arguments", "replica_count", "auto_clean"),
     *("resources_requested", "env", "secret_env", "labels", "attributes"),
 )
-OPTIONS = tuple(name for name in JobRequest.model_fields if name not in BASICS)
+NOT_READ_BACK = ("params",)  # they can be large, and come with its results
+OPTIONS = tuple(name for name in JobRequest.model_fields if name not in BASICS + NOT_READ_BACK)
 
 
 class JobCreate(JobRequest):
@@ -58,6 +59,7 @@ _Options: Any = _read_back("Options", OPTIONS)
 # In this class and the next, a field of the request is named only if its type or its meaning differs in a reply.
 class JobOptions(_Options):
     parallelism: int | None = Field(description="The most replicas that run at once. Null is a gang.")
+    param_names: list[str] = Field(description="Those of a sweep. Their values come with its results.")
     on_failure: OnFailure
     timeout_seconds: int | None = Field(description="Of each attempt, or of a whole flow.")
     stop_grace_seconds: int

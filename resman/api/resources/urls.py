@@ -27,6 +27,7 @@ from resman.api.resources.outputs import Outputs
 from resman.api.resources.pipelines import Pipelines
 from resman.api.resources.pools import Pools
 from resman.api.resources.queue_operations import QueueOperations
+from resman.api.resources.results import JobResults
 from resman.api.resources.secrets import Secrets
 from resman.api.resources.signing_keys import SigningKeys
 from resman.api.resources.stores import StoreGrants, Stores
@@ -118,6 +119,7 @@ operations = [
     path("jobs/<id:job_id>/wait", Waits.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
     path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
+    path("jobs/<id:job_id>/results", JobResults.as_view({"get": "list"})),
     path("jobs/<id:job_id>/archive", Archive.as_view({"get": "retrieve", "put": "update"})),
     path("jobs/<id:job_id>/files", Files.as_view({"get": "list"})),
     path("jobs/<id:job_id>/files/<file:path>", Files.as_view({"get": "retrieve", "put": "update"})),

@@ -38,6 +38,7 @@ from jobs.models import (
     NotificationChannel,
     Pack,
     Page,
+    ParamRow,
     Pipeline,
     Plugin,
     Prefetch,
@@ -45,6 +46,7 @@ from jobs.models import (
     Queue,
     QueueMetadata,
     RequiredResource,
+    Result,
     RunnerPool,
     RuntimeConfig,
     Sample,
@@ -80,6 +82,8 @@ MODELS.remove(LogMask)  # it holds nothing but secrets
 for part in (Blob, BlobContent, DiscardedObject, StorageState):  # `resman manage storage status` sums them up
     MODELS.remove(part)
 for part in (FileSet, FileSetBlob, Pack, Chunk, Page, WorkspaceInput):  # a job's page shows its inputs and outputs
+    MODELS.remove(part)
+for part in (ParamRow, Result):  # a job's page shows them in one table
     MODELS.remove(part)
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download, Leftover}

@@ -1,0 +1,30 @@
+"""The params and the result of each of a job's replicas."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from resman.client.records import Job, Record
+from resman.client.transport import Transport
+
+
+class ResultRow(Record):
+    replica: int
+    params: dict[str, str]
+    status: str
+    result: dict[str, Any] | None
+    problem: str | None = None  # why the file that it wrote could not be read
+
+
+class ResultCalls(ABC):
+    """A part of `Client`."""
+
+    _transport: Transport
+
+    @abstractmethod
+    def _id(self, job: Job | int | str, *, unique: bool = False) -> int: ...
+
+    def results(self, job: Job | int | str, *, sort: str | None = None, limit: int | None = None) -> list[ResultRow]:
+        """A row for each replica. `sort="loss"` puts the lowest first, and `"-accuracy"` the highest."""
+        query = {name: value for name, value in (("sort", sort), ("limit", limit)) if value is not None}
+        rows = self._transport.json("GET", f"/jobs/{self._id(job)}/results", params=query)
+        return [ResultRow.model_validate(row) for row in rows]
