@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 INSTALLED := .venv/.installed
 LIGHTNING := build/agentlightning
 WHEEL := build/wheel
+CLIENT := build/client
 RELEASES := $(shell awk '/^[0-9]/ {print "build/releases/" $$2 "/.installed"}' tests/upgrade/releases.txt)
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -24,10 +25,13 @@ test: $(INSTALLED) ## Run the tests, on a PostgreSQL and a Redis of their own
 test-quick: $(INSTALLED) ## Run the tests that need no lab and are not slow
 	$(PYTEST) --numprocesses 3 -m "not (lab or slow or long)" $(ARGS)
 
-test-wheel: $(INSTALLED) ## Install the wheel with the newest dependencies, and try every kind of process
+test-wheel: $(INSTALLED) ## Install both wheels with the newest dependencies, and try every kind of process
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(WHEEL)
 	$(BIN)/uv build --quiet --wheel --python $(BIN)/python --out-dir $(WHEEL)/dist
 	$(BIN)/uv pip install --quiet --refresh --python $(WHEEL) $(WHEEL)/dist/*.whl
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(CLIENT)
+	$(BIN)/uv build --quiet --wheel --python $(BIN)/python --out-dir $(CLIENT)/dist deploy/client
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(CLIENT) $(CLIENT)/dist/*.whl
 	@echo "These differ from constraints.txt:"
 	@$(BIN)/uv pip freeze --quiet --python $(WHEEL) | awk 'NR == FNR {pins[$$1]; next} /==/ && !($$1 in pins)' constraints.txt -
 	$(BIN)/pytest tests/wheel $(ARGS)

@@ -18,6 +18,7 @@ from plugins.values import (
     EngineInfo,
     IsolationCheck,
     LogChunk,
+    QueueSuggestion,
     Sighting,
     Usage,
     Workload,
@@ -177,6 +178,10 @@ class Engine(ABC):
         `queues` holds the attributes of each of the plugin's queues. `resman doctor` shows each check that it returns.
         """
         return ()
+
+    def suggest_queue(self) -> QueueSuggestion:
+        """Say what the queue that `resman init` makes needs here."""
+        return QueueSuggestion()
 
     def close(self) -> None:  # noqa: B027
         """Drop connections. Containers keep running."""

@@ -266,6 +266,14 @@ class IsolationCheck:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class QueueSuggestion:
+    """What a new queue needs in order to work on an engine."""
+
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    advice: tuple[str, ...] = ()  # whole sentences, about what is left to an administrator
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class EngineInfo:
     # The same from every worker that reaches this engine, and across its restarts; different for any other engine.
     identity: str

@@ -31,6 +31,12 @@ ALLOWED_HOSTS = environment.words("RESMAN_ALLOWED_HOSTS", "localhost,127.0.0.1,[
 RESMAN_CONTAINER_API_URL = environment.url("RESMAN_CONTAINER_API_URL")
 #: The URL at which jobs of the process plugin reach resman. `resman up` sets it.
 RESMAN_LOCAL_API_URL = environment.url("RESMAN_LOCAL_API_URL")
+#: The URL at which people reach resman. Containers use it too, if they have no address of their own.
+#: `resman up --host` sets it.
+RESMAN_PUBLIC_URL = environment.url("RESMAN_PUBLIC_URL")
+#: The text of that URL's certificate, or of its authority, if it is a private one. Containers that use the URL get it
+#: as `RESMAN_CA_CERTIFICATE`. `resman up --host` sets it.
+RESMAN_PUBLIC_CERTIFICATE = environment.text("RESMAN_PUBLIC_CERTIFICATE")
 #: The domain under which resman serves the [ports that flows expose](../guides/endpoints.md).
 RESMAN_ENDPOINT_DOMAIN = environment.domain("RESMAN_ENDPOINT_DOMAIN")
 
@@ -185,8 +191,9 @@ DEBUG = environment.flag("RESMAN_DEBUG")
 
 # The rest is the same in every installation, or follows from the above.
 
-if _container_host := urlsplit(RESMAN_CONTAINER_API_URL).hostname:
-    ALLOWED_HOSTS.append(f"[{_container_host}]" if ":" in _container_host else _container_host)
+for _url in (RESMAN_CONTAINER_API_URL, RESMAN_PUBLIC_URL):
+    if _host := urlsplit(_url).hostname:
+        ALLOWED_HOSTS.append(f"[{_host}]" if ":" in _host else _host)
 
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT
 # Endpoints pass these on to no job, so they must not be the names that a job's own Django would use.

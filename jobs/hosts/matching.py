@@ -1,6 +1,5 @@
 """Whether a host meets requirements. It is pure, and serves placement, reservations and dry runs alike."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,17 +27,6 @@ class Facts:
 
     host: Mapping[str, object] = field(default_factory=dict)
     gpus: Mapping[str, Mapping[str, object]] = field(default_factory=dict)  # by GPU id
-
-
-def read_value(typed: str) -> Value:
-    """From a form or a command line. It is text unless JSON reads it as a number, true, false or quoted text."""
-    if typed.lstrip().startswith(("[", "{")):
-        return typed
-    try:
-        value = json.loads(typed, parse_constant=str)
-    except ValueError:
-        return typed
-    return value if isinstance(value, Value) else typed
 
 
 def meets(facts: Facts, requirements: Sequence[Requirement]) -> bool:

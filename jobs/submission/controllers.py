@@ -16,7 +16,14 @@ def controller_env(sources: Sources) -> dict[str, str]:
     if not is_controller(sources):
         return {}
     need = f"Application {sources.application} has api_access on queue {sources.queue}"
-    return {"RESMAN_URL": api_url(sources, "application_id", need), "RESMAN_QUEUE_ID": str(sources.queue.pk)}
+    url = api_url(sources, "application_id", need)
+    return {"RESMAN_URL": url, "RESMAN_QUEUE_ID": str(sources.queue.pk), **certificate_env(url)}
+
+
+def certificate_env(url: str) -> dict[str, str]:
+    """What a container needs in order to trust the `api_url`."""
+    is_private = settings.RESMAN_PUBLIC_CERTIFICATE and url == settings.RESMAN_PUBLIC_URL.rstrip("/")
+    return {"RESMAN_CA_CERTIFICATE": settings.RESMAN_PUBLIC_CERTIFICATE} if is_private else {}
 
 
 def api_url(sources: Sources, field: str, need: str) -> str:
@@ -25,7 +32,7 @@ def api_url(sources: Sources, field: str, need: str) -> str:
     url = plugin.attributes.get("api_url") or settings.RESMAN_CONTAINER_API_URL
     if not url and sources.plugin.shares_worker_network:
         url = settings.RESMAN_LOCAL_API_URL
-    if not url:
+    if not (url := url or settings.RESMAN_PUBLIC_URL):
         message = (
             f"{need}, but resman does not know where containers reach its API: set the attribute api_url of "
             f"plugin {plugin}, or RESMAN_CONTAINER_API_URL, or give `resman up` a --container-host"

@@ -18,7 +18,7 @@ from jobs.db.transactions import borrowed_connection, is_migrated, storable
 from jobs.execution import subscriptions
 from jobs.execution.dispatcher import SHUTDOWN_PATIENCE_SECONDS
 from jobs.execution.engine_manager import EngineManager
-from jobs.hosts import connection_check, isolation_check
+from jobs.hosts import connection_check, discovery, isolation_check
 from jobs.hosts.liveness import heartbeat_seconds
 from jobs.models import Plugin, Worker
 from jobs.storage import probing
@@ -184,6 +184,8 @@ class WorkerService:
             self._background.look_soon(topic.removeprefix(wakeups.BACKGROUND_TOPIC))
         if topic.startswith(connection_check.TOPIC):
             Thread(target=connection_check.answer, args=(self.name, topic), name="probe", daemon=True).start()
+        if topic.startswith(discovery.TOPIC):
+            Thread(target=discovery.answer, args=(topic,), name="discovery", daemon=True).start()
         if topic.startswith(isolation_check.TOPIC):
             Thread(target=isolation_check.answer, args=(self.name, topic), name="isolation", daemon=True).start()
         if topic == wakeups.PLUGINS_TOPIC:

@@ -26,6 +26,7 @@ from plugins.kubernetes import (
     secrets,
     services,
     states,
+    storage_classes,
     waits,
 )
 from plugins.kubernetes.attaching import Attacher
@@ -65,6 +66,7 @@ from plugins.values import (
     LogChunk,
     Phase,
     PullPolicy,
+    QueueSuggestion,
     Sighting,
     Usage,
     Workload,
@@ -267,6 +269,9 @@ class KubernetesEngine(Engine):
 
     def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
         return isolation.check_namespaces(self._client, self._attributes, self._installation, queues)
+
+    def suggest_queue(self) -> QueueSuggestion:
+        return storage_classes.suggest_queue(self._client)
 
     def close(self) -> None:
         self.workspaces.close()

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 from django import forms
 from django.core.exceptions import ValidationError
 
-from jobs.hosts.matching import read_value
 from jobs.models import Condition
 from jobs.util.errors import Problem
 from resman.admin.display import indented
 from resman.admin.widgets import CodeBox, Group, Row, Rows
+from resman.metric_values import read_value
 
 
 class Typed:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from resman.cli import distribution
 from resman.cli.errors import in_one_line
 
 # The headings of `resman --help`, and under each its commands, in the order shown. With each command is the module
@@ -13,6 +14,7 @@ COMMANDS_BY_TASK = {
     "Get started": {
         "demo": "demo",
         "up": "up",
+        "init": "init",
         "login": "account",
         "whoami": "users",
         "completion": "completion",
@@ -116,6 +118,6 @@ def _load(name: str) -> click.Command:
 
 
 @click.group(cls=_Commands, context_settings={"max_content_width": 100})
-@click.version_option(package_name="resman")
+@click.version_option(package_name=distribution.name())
 def main() -> None:
     """Share a team's machines: queues with CPU, memory and GPU limits for container jobs."""

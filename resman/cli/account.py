@@ -1,6 +1,7 @@
 """Signing in, and tokens."""
 
 import os
+import re
 import sys
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -8,11 +9,13 @@ from typing import Any
 import click
 
 from resman.cli.asking import is_at_terminal, yes_option
-from resman.cli.connection import client_for, connect, login_path, renew_login, save_login
+from resman.cli.connection import connect
 from resman.cli.errors import CommandError
 from resman.cli.output import json_option, print_json, print_table
 from resman.cli.parameters import complete_queue, id_or_name
 from resman.client import Client
+from resman.client.certificates import read_certificates
+from resman.client.credentials import Credentials, login_path, renew_login, save_login
 from resman.printable import printable
 
 MOST_DAYS = 36_500
@@ -20,20 +23,29 @@ MOST_DAYS = 36_500
 
 @click.command()
 @click.argument("url", envvar="RESMAN_URL")
-def login(url: str) -> None:
+@click.option(
+    "--ca-certificate",
+    metavar="FILE",
+    envvar="RESMAN_CA_CERTIFICATE",
+    help="Trust this private certificate or authority, in PEM, for this server alone. The login keeps a copy.",
+)
+def login(url: str, ca_certificate: str | None) -> None:
     """Save an address and a token for the other commands.
 
     The command asks for the token, or reads it from standard input.
     """
+    certificates = read_certificates(ca_certificate) if ca_certificate else ""
+    if url.startswith("http://") and not re.match(r"http://(localhost|127(\.\d+){3}|\[::1\])(:|/|$)", url):
+        click.echo("Warning: this address is not https://, so the token crosses the network in clear.", err=True)
     if sys.stdin.isatty():
         secret = click.prompt("Token", hide_input=True, err=True)
     else:
         secret = sys.stdin.buffer.readline().decode("utf-8-sig", errors="replace")
     if not (secret := secret.strip()):
         raise CommandError("No token was given. Make one in the admin, or with `resman token create`.")
-    with client_for(url, secret) as client:
+    with connect(url=url, token=secret, ca_certificate=certificates) as client:
         caller = client.request("GET", "/me")
-    save_login(client.url, secret)
+    save_login(Credentials(client.url, secret, certificates))
     click.echo(printable(f"Logged in to {client.url} as {caller['username']}. The token is in {login_path()}."))
     if os.environ.get("RESMAN_TOKEN", secret) not in {secret, ""}:
         click.echo("RESMAN_TOKEN is set, and wins over this login.", err=True)

@@ -5,7 +5,7 @@ import click
 from resman.cli import startup
 
 
-@click.command()
+@click.command(cls=startup.ServerCommand)
 def demo() -> None:
     """Start a throwaway resman and run a job.
 

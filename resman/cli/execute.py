@@ -12,7 +12,6 @@ from threading import Thread
 from typing import Any
 
 import click
-import httpx
 from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.client import connect as Dial
 from websockets.exceptions import ConnectionClosed, WebSocketException
@@ -21,6 +20,7 @@ from resman.cli.connection import connect
 from resman.cli.errors import SIGNALLED, CommandError, in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.parameters import job_argument
+from resman.client import Client
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 READ_BYTES = 32 * 1024
@@ -50,7 +50,7 @@ def execute(
         has_tty = os.isatty(STDIN) and os.isatty(STDOUT) if wants_tty is None else wants_tty
         body = {"jobAddress": client.job(job, unique=True).id, "op": op, "replica": replica, "command": command}
         handshake = {"path": "/terminal", "header": client.authorization, "body": body | {"tty": has_tty} | _size()}
-        code = asyncio.run(_converse(client.url, handshake, has_tty))
+        code = asyncio.run(_converse(client, handshake, has_tty))
     raise click.exceptions.Exit(code)
 
 
@@ -59,9 +59,10 @@ class _DialWithoutRedirects(Dial):
         return exc  # the token must go to no other host
 
 
-async def _converse(url: str, handshake: dict[str, Any], has_tty: bool) -> int:
+async def _converse(client: Client, handshake: dict[str, Any], has_tty: bool) -> int:
+    url = client.url
     address = f"ws{url.removeprefix('http')}/api/node/v1"
-    ssl = httpx.create_ssl_context() if address.startswith("wss") else None
+    ssl = client.ssl_context if address.startswith("wss") else None
     try:
         # While the command takes no input, the server reads no pings.
         socket = await _DialWithoutRedirects(address, ssl=ssl, compression=None, ping_timeout=None, close_timeout=1)

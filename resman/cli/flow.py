@@ -12,6 +12,7 @@ from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.flow_file import FlowFile
 from resman.cli.job_options import given, job_options, queue_option, whole_seconds
+from resman.cli.startup import ServerCommand
 from resman.cli.submitting import submit_and_follow
 from resman.client import InvalidError, Job
 from resman.client.submissions import NAME_LENGTH
@@ -29,7 +30,7 @@ def flow() -> None:
     """Check and run jobs of several containers, defined in the Nosana format."""
 
 
-@flow.command()
+@flow.command(cls=ServerCommand)
 @click.argument("files", metavar="FILE...", type=click.File("rb"), nargs=-1, required=True)
 def validate(files: tuple[BinaryIO, ...]) -> None:
     """Check definitions in JSON or YAML, without a server.

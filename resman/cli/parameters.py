@@ -11,6 +11,7 @@ import click
 
 from resman.cli.connection import connect
 from resman.client import Client, ResmanError, quantities
+from resman.metric_values import read_value
 
 COMPLETION_SECONDS = 2
 
@@ -58,8 +59,6 @@ def assignments(ctx: click.Context, param: click.Parameter, values: Iterable[str
 
 
 def requirements(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, Any]:
-    from jobs.hosts.matching import read_value
-
     return {key: read_value(typed) for key, typed in assignments(ctx, param, values).items()}
 
 

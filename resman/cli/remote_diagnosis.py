@@ -7,7 +7,7 @@ from resman.client import AuthenticationError, Client, ConfigurationError, Resma
 from resman.diagnosis import Check, service_checks
 
 ANSWER_SECONDS = 30
-WHERE_FROM = "`make demo` prints the address and a token, and `resman up` writes them to `env` in its data folder."
+WHERE_FROM = "A `resman up` or a demo is found with no login while it runs as this user on this machine."
 
 
 def examine() -> list[Check]:
@@ -21,7 +21,7 @@ def examine() -> list[Check]:
 
 def _examine(client: Client) -> list[Check]:
     try:
-        reply = httpx.get(f"{client.url}/readyz", timeout=ANSWER_SECONDS)
+        reply = httpx.get(f"{client.url}/readyz", timeout=ANSWER_SECONDS, verify=client.ssl_context)
     except httpx.RequestError as error:
         detail = f"No answer from {client.url}: {str(error) or type(error).__name__}."
         return [Check("server", False, detail, "Start it with `resman up` or `resman web`, or correct the address.")]

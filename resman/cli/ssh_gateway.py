@@ -9,7 +9,7 @@ from resman.cli import startup
 logger = logging.getLogger(__name__)
 
 
-@click.command("ssh-gateway")
+@click.command("ssh-gateway", cls=startup.ServerCommand)
 @startup.hosts_option
 @click.option(
     "--port",
@@ -33,6 +33,7 @@ def ssh_gateway(hosts: tuple[str, ...], port: int, host_key: str | None) -> None
 
     startup.allow_many_open_files()
     startup.set_up_django()
+    from resman.local.ports import listen
     from resman.postgresql import timeouts
     from resman.ssh import gateway
 
@@ -41,7 +42,7 @@ def ssh_gateway(hosts: tuple[str, ...], port: int, host_key: str | None) -> None
         key = asyncssh.read_private_key(host_key) if host_key else gateway.derived_host_key()
     except asyncssh.KeyImportError as error:
         raise click.BadParameter(f"{error}.", param_hint="--host-key") from None
-    listeners = startup.listen(hosts, port)
+    listeners = listen(hosts, port)
 
     async def serve() -> None:
         stopping = asyncio.Event()

@@ -1,14 +1,19 @@
 """What the commands that run the service do first."""
 
-import errno
 import logging
 import os
 import platform
-import socket
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from resman.cli.distribution import check_server_is_installed
+
+if TYPE_CHECKING:
+    from resman.local.certificates import Certificate
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 MAPPED_BYTES = 2 * 1024**2
@@ -24,28 +29,31 @@ hosts_option = click.option(
 )
 
 
-def listen(hosts: Iterable[str], port: int) -> list[socket.socket]:
-    """A socket on each address of each host. uvicorn and asyncssh take one host, or any number of sockets."""
-    listeners: dict[tuple[object, ...], socket.socket] = {}
-    for host in hosts:
-        try:
-            found = socket.getaddrinfo(host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-            for family, _, _, _, address in found:
-                try:
-                    listeners[address] = listeners.get(address) or socket.create_server(address, family=family)
-                except OSError as error:
-                    # `localhost` may also name ::1 on a machine without IPv6.
-                    lacks_ipv6 = family == socket.AF_INET6 and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
-                    if not (lacks_ipv6 and any(each[0] == socket.AF_INET for each in found)):
-                        raise
-        except OSError as error:
-            for listener in listeners.values():
-                listener.close()
-            why = str(error.strerror).partition(" (")[0]  # the rest repeats the address
-            raise click.ClickException(f"Cannot listen on {host}:{port}: {why}.") from None
-    for listener in listeners.values():  # asyncio sets this only on the connections of sockets that it made
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return list(listeners.values())
+class ServerCommand(click.Command):
+    """One that needs the server's code, which the distribution `resman-client` lacks."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        check_server_is_installed(ctx.command_path)
+        return super().invoke(ctx)
+
+
+def certificate_options(command: Callable[..., None]) -> Callable[..., None]:
+    file = click.Path(exists=True, dir_okay=False, path_type=Path)
+    key = click.option("--key", type=file, help="The certificate's private key in PEM, unless it is in the same file.")
+    words = "The server's TLS certificate in PEM, followed by any intermediate ones."
+    return click.option("--certificate", type=file, help=words)(key(command))
+
+
+def read_certificate(path: Path | None, key: Path | None) -> "Certificate | None":
+    if path is None:
+        if key:
+            raise click.UsageError("--key needs --certificate.")
+        return None
+    from resman.local.certificates import Certificate
+
+    certificate = Certificate(path, key)
+    certificate.check_usable()
+    return certificate
 
 
 def select_settings() -> None:

@@ -1,6 +1,8 @@
 import logging
+import socket
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -13,7 +15,7 @@ SHUTDOWN_SECONDS = 3  # a stream, such as a followed log, would otherwise hold t
 SWITCH_SECONDS = 0.0005
 
 
-@click.command()
+@click.command(cls=startup.ServerCommand)
 @startup.hosts_option
 @click.option(
     "--port",
@@ -23,17 +25,34 @@ SWITCH_SECONDS = 0.0005
     show_default=True,
     help="The port to listen on.",
 )
-def web(hosts: tuple[str, ...], port: int) -> None:
-    """Serve the API and the admin."""
+@startup.certificate_options
+# `resman up` passes the sockets that it holds, in the place of --host and --port.
+@click.option("--plain-socket", "plain_sockets", type=int, multiple=True, hidden=True)
+@click.option("--secure-socket", "secure_sockets", type=int, multiple=True, hidden=True)
+def web(
+    hosts: tuple[str, ...],
+    port: int,
+    certificate: Path | None,
+    key: Path | None,
+    plain_sockets: tuple[int, ...],
+    secure_sockets: tuple[int, ...],
+) -> None:
+    """Serve the API and the admin.
+
+    It speaks HTTPS if it has a certificate. Otherwise it speaks plain HTTP, and belongs behind a proxy that has one.
+    """
     import uvicorn
     from django.conf import settings
 
+    shown = startup.read_certificate(certificate, key)
     startup.allow_many_open_files()
     startup.share_heaps()
     sys.setswitchinterval(SWITCH_SECONDS)
     startup.set_up_django()
     from resman.api.sharing.protocol import BoundedProtocol, BoundedSocketProtocol
+    from resman.api.sharing.server import Server
     from resman.asgi import application
+    from resman.local.ports import listen
 
     config = uvicorn.Config(
         application,
@@ -47,7 +66,11 @@ def web(hosts: tuple[str, ...], port: int) -> None:
         access_log=False,
         server_header=False,
     )
-    listeners = startup.listen(hosts, port)
-    logger.info("Serving on port %s of %s", port, ", ".join(hosts))
+    if plain_sockets:
+        plain, secure = ([socket.socket(fileno=each) for each in given] for given in (plain_sockets, secure_sockets))
+        logger.info("Serving for resman up")
+    else:
+        plain, secure = ([], listen(hosts, port)) if shown else (listen(hosts, port), [])
+        logger.info("Serving on port %s of %s", port, ", ".join(hosts))
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run(listeners)
+        Server(config, secure, shown.context if shown else None).run(plain)

@@ -6,7 +6,7 @@ import click
 from resman.cli import startup
 
 
-@click.command()
+@click.command(cls=startup.ServerCommand)
 @click.option("--name", help="The worker's name, which must be unique on this machine. By default it is worker-PID.")
 def worker(name: str | None) -> None:
     """Admit, start and watch jobs."""

@@ -1,4 +1,4 @@
-import os
+import ssl
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,10 +8,10 @@ from typing import Any, Self, Unpack
 
 import httpx
 
-from resman.client import files
+from resman.client import credentials, files
 from resman.client.catalogue import CatalogueCalls
 from resman.client.changes import Changes, changes_body
-from resman.client.errors import ApiError, ConfigurationError, ConflictError, NotFoundError, WaitTimeoutError, warn
+from resman.client.errors import ApiError, ConflictError, NotFoundError, WaitTimeoutError, warn
 from resman.client.filters import all_of, equals
 from resman.client.inputs import InputCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
@@ -61,14 +61,15 @@ class Client(
         url: str | None = None,
         token: str | None = None,
         *,
+        ca_certificate: LocalPath | None = None,
         retry_seconds: float = 60,
         on_warning: Callable[[str], object] = warn,
     ) -> None:
-        """`on_warning` gets the text of each of the server's warnings. By default it issues a `ServerWarning`."""
-        url, token = (url or os.environ.get("RESMAN_URL")), (token or os.environ.get("RESMAN_TOKEN"))
-        if not url or not token:
-            raise ConfigurationError("Give a url and a token, or set RESMAN_URL and RESMAN_TOKEN.")
-        self._transport = Transport(url.strip(), token.strip(), retry_seconds, on_warning)
+        """What is not given comes from the environment, the saved login, or the `resman up` that runs here.
+
+        `on_warning` gets the text of each of the server's warnings. By default it issues a `ServerWarning`.
+        """
+        self._transport = Transport(credentials.find(url, token, ca_certificate), retry_seconds, on_warning)
 
     @property
     def url(self) -> str:
@@ -78,6 +79,11 @@ class Client(
     def authorization(self) -> str:
         """The header's value, for the Node API and its socket."""
         return self._transport.authorization
+
+    @property
+    def ssl_context(self) -> ssl.SSLContext:
+        """What it trusts, for other connections to the same server."""
+        return self._transport.ssl_context
 
     def __enter__(self) -> Self:
         return self

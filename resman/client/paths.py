@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import quote
 
 from resman.client.errors import InvalidError
@@ -32,3 +33,7 @@ def output_pattern(outputs: Sequence[str]) -> str:
 
 def file_route(files_route: str, path: str) -> str:
     return f"{files_route}/{quote(check_path(path), errors='surrogateescape')}"
+
+
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "resman"

@@ -1,6 +1,7 @@
 """Builds the body of a submission, so that nothing which the caller gave is dropped."""
 
 from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
 from inspect import Parameter, signature
 from typing import Any, TypedDict
 
@@ -75,12 +76,14 @@ def check_keywords(method: Callable[..., object], shape: type, fields: Mapping[s
     """Checked here too, because a server of an earlier release would run the job without them."""
     if fields.keys() <= shape.__annotations__.keys():
         return
-    from jobs.util.unknown_names import Outline, unknown_names  # pydantic would slow the start of every command
-
     own = [name for name, each in signature(method).parameters.items() if each.kind != Parameter.VAR_KEYWORD]
-    known = Outline(dict, dict.fromkeys([*own, *shape.__annotations__], Outline()), closed=True)
-    problem = next(unknown_names(known, dict(fields), noun="argument"))
-    raise TypeError(f"{method.__name__}() cannot take {problem}")
+    known = [*own, *shape.__annotations__]
+    name = next(each for each in fields if each not in known)
+    # A whole word counts most: by its letters, `timeout` is far from `timeout_seconds`.
+    with_the_word = [each for each in known if name.lower().removesuffix("s") in each.split("_")]
+    meant = with_the_word if len(with_the_word) == 1 else get_close_matches(name.lower(), known, n=1)
+    advice = f"Did you mean {meant[0]}?" if meant else f"The arguments here are {', '.join(known)}"
+    raise TypeError(f"{method.__name__}() cannot take {name}: Unknown argument. {advice}")
 
 
 def default_name(image: str) -> str:

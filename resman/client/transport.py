@@ -9,9 +9,11 @@ from typing import Any
 
 import httpx
 
+from resman.client.certificates import trusting
+from resman.client.credentials import BASE_PATH, Credentials, root_of
 from resman.client.errors import ApiError, ConfigurationError, ResmanError, UnreachableError, refusal
+from resman.client.running import running
 
-BASE_PATH = "/api/resources/v1"
 FLEET_PATH = "/api/fleet/v1"
 NODE_PATH = "/api/node/v1"
 CONNECT_SECONDS = 10
@@ -22,6 +24,8 @@ TRANSFER_TIMEOUT = httpx.Timeout(600, connect=CONNECT_SECONDS)  # an upload is a
 
 _TOO_MANY_REQUESTS = 429
 _UNAVAILABLE = {502, 503, 504}
+_STOPPED = "its `resman up` has stopped"
+_HOW_TO_TRUST = ". To trust a private certificate, give it to `resman login --ca-certificate FILE`."
 _WARNING = re.compile(r'299 resman "([^"]*)"')  # a proxy's own warnings are about caching
 
 
@@ -44,20 +48,30 @@ class Patience:
 
 
 class Transport:
-    def __init__(self, url: str, token: str, retry_seconds: float, on_warning: Callable[[str], object]) -> None:
-        self.url = _root(url)
+    def __init__(self, credentials: Credentials, retry_seconds: float, on_warning: Callable[[str], object]) -> None:
+        self.url = _root(credentials.url)
+        self.ssl_context = trusting(credentials.certificates)
+        self._credentials = credentials
         self.retry_seconds = retry_seconds
         self._on_warning = on_warning
         self._has_answered = False
-        if not re.fullmatch(r"[!-~]+", token):
+        if not re.fullmatch(r"[!-~]+", credentials.token):
             raise ConfigurationError("The token has spaces or other characters that no token has.")
-        self.authorization = f"Bearer {token}"
+        self._authorization = f"Bearer {credentials.token}"
         self._http = httpx.Client(
             base_url=self.url + BASE_PATH,
-            headers={"Authorization": self.authorization, "User-Agent": "resman-client"},
+            headers={"Authorization": self._authorization, "User-Agent": "resman-client"},
             timeout=httpx.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None),
+            verify=self.ssl_context,
+            trust_env=not credentials.is_of_running_up,  # a proxy has another loopback
         )
+
+    @property
+    def authorization(self) -> str:
+        if self._has_lost_its_port():
+            raise self.unreachable(_STOPPED)
+        return self._authorization
 
     def close(self) -> None:
         self._http.close()
@@ -92,6 +106,8 @@ class Transport:
         patience = Patience(self.retry_seconds)
         while True:
             try:
+                if self._has_lost_its_port():
+                    raise httpx.ConnectError(_STOPPED)
                 response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
                 self._has_answered = True
                 if response.is_success:
@@ -114,7 +130,13 @@ class Transport:
             patience.pause_or_raise(refusal(response), int(asked) if asked.isdecimal() else 0)
 
     def unreachable(self, cause: Exception | str) -> UnreachableError:
-        return UnreachableError(f"No answer from resman at {self.url}: {str(cause) or type(cause).__name__}")
+        words = str(cause) or type(cause).__name__
+        advice = _HOW_TO_TRUST if "CERTIFICATE_VERIFY_FAILED" in words else ""
+        return UnreachableError(f"No answer from resman at {self.url}: {words}{advice}")
+
+    def _has_lost_its_port(self) -> bool:
+        """Once a `resman up` has stopped, another user of the machine may listen in its place."""
+        return self._credentials.is_of_running_up and all(up.url != self.url for up in running())
 
 
 def _root(url: str) -> str:
@@ -124,4 +146,4 @@ def _root(url: str) -> str:
         parts = httpx.URL()
     if parts.scheme not in {"http", "https"} or not parts.host or parts.userinfo or parts.query or parts.fragment:
         raise ConfigurationError("The address must look like https://HOST or http://HOST:PORT.")
-    return url.rstrip("/").removesuffix(BASE_PATH)
+    return root_of(url)

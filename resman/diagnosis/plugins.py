@@ -8,7 +8,7 @@ from resman.diagnosis import Check
 
 def plugin_checks() -> list[Check]:
     if not (plugins := list(Plugin.objects.current().order_by("name"))):
-        remedy = "Add one in the admin, or declare one and run `resman apply`."
+        remedy = "Run `resman init`, or add one in the admin or with `resman apply`."
         return [Check("plugins", False, "None is registered, so jobs have nowhere to run.", remedy)]
     findings = probe(plugins)
     checks = [judge(plugin, [each for each in findings if each.plugin_id == plugin.pk]) for plugin in plugins]

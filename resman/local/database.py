@@ -11,6 +11,7 @@ from django.db import connection
 
 from jobs.access import is_administrator
 from jobs.hosts.liveness import live_workers
+from jobs.models import Queue
 from resman.accounts import tokens
 from resman.local.errors import LocalError
 
@@ -43,6 +44,10 @@ def ensure_administrator(username: str, password: str, token: str) -> str:
         logger.warning("The user %s is not an active administrator, so there is no RESMAN_TOKEN.", username)
         return ""
     return token if tokens.authenticate(token) else tokens.issue(user, "resman up")[1]
+
+
+def has_queues() -> bool:
+    return Queue.objects.current().exists()
 
 
 def worker_is_live(name: str) -> bool:

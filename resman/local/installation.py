@@ -3,17 +3,20 @@
 import logging
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn, Self
 
 import django
 
 from resman import environment
+from resman.client import ConfigurationError, credentials
+from resman.client.running import Running, announced
 from resman.diagnosis.disk import full_folder
 from resman.local import ports, signals
 from resman.local.child import Child
-from resman.local.errors import LocalError
 from resman.local.folder import DataFolder, State, is_own_storage
+from resman.local.listeners import Addresses, Listeners
 from resman.local.ports import LOOPBACK
 from resman.local.postgres import Postgres
 from resman.local.redis import Redis, check_reachable
@@ -29,12 +32,15 @@ SUPERVISION_SECONDS = 0.25
 class Installation:
     """Ready inside a `with` block. It sets this process's environment and sets up Django, so a process runs one."""
 
-    def __init__(self, data_dir: Path, port: int, with_worker: bool = True, container_host: str | None = None) -> None:
+    listeners: Listeners
+
+    def __init__(self, data_dir: Path, addresses: Addresses, with_worker: bool = True) -> None:
         self.folder = DataFolder(data_dir)
         self.variables: dict[str, str] = {}
-        self._port = port
+        self.has_queues = False
+        self._addresses = addresses
         self._with_worker = with_worker
-        self._container_host = container_host
+        self._sockets, self._announcement = ExitStack(), ExitStack()
         self._supervisor = Supervisor()
         self._database_dir: Path | None = None  # if the server is ours
         self._full_folder: Path | None = None
@@ -50,13 +56,22 @@ class Installation:
 
     def __exit__(self, *_: object) -> None:
         with signals.uninterrupted():
+            self._announcement.close()
             self.folder.withdraw_env()
             self._supervisor.stop()
+            self._sockets.close()
             self.folder.release()
 
     @property
     def url(self) -> str:
-        return f"http://{LOOPBACK}:{self._port}"
+        return self.listeners.local_url
+
+    def is_found_by_commands(self) -> bool:
+        """It is not if the environment or a saved login names another resman, or if several run here."""
+        try:
+            return credentials.find().url in (self.url, self.listeners.public_url)
+        except (ConfigurationError, OSError, RuntimeError):
+            return False
 
     def supervise(self) -> NoReturn:
         while True:
@@ -78,7 +93,7 @@ class Installation:
     def _start(self) -> None:
         for name in ("web", "worker"):  # one of a killed run may still hold the port
             Child(name, self.folder.path).end_leftover()
-        self._claim_port()
+        self.listeners = Listeners(self._addresses, self.folder.path, self._sockets)
         state = self.folder.load_state(_given("RESMAN_SECRET_KEY"))
         settings = {
             "RESMAN_SECRET_KEY": _given("RESMAN_SECRET_KEY") or state.secret_key,
@@ -91,7 +106,7 @@ class Installation:
             settings["RESMAN_ALLOW_PROCESS_PLUGIN"] = allowed
         if hosts := environment.words("RESMAN_ALLOWED_HOSTS"):
             settings["RESMAN_ALLOWED_HOSTS"] = ",".join(dict.fromkeys([*hosts, LOOPBACK]))
-        os.environ.update(settings | self._api_urls())
+        os.environ.update(settings | self.listeners.settings())
         if self._database_dir:
             os.environ["RESMAN_DATABASE_DIR"] = str(self._database_dir)
         self._start_services(state)
@@ -102,7 +117,15 @@ class Installation:
             "RESMAN_ADMIN_PASSWORD": state.admin_password,
             **settings,
         }
+        if state.token:
+            self._announce(state.token)
         self.folder.write_env(self.variables)
+
+    def _announce(self, token: str) -> None:
+        try:
+            self._announcement.enter_context(announced(Running(self.url, token, str(self.folder.path))))
+        except (OSError, RuntimeError) as error:  # the second is for a user who has no home folder
+            logger.warning("Your other commands will not find this resman by themselves: %s", error)
 
     def _storage_url(self) -> str:
         """Another's database may have workers on other machines, which would not see a folder of ours."""
@@ -111,26 +134,6 @@ class Installation:
         if self._database_dir and (not given or is_own_storage(given)):
             return self.folder.storage_path.as_uri()
         return given
-
-    def _claim_port(self) -> None:
-        try:
-            self._port = ports.claim(self._port)
-        except OSError as error:
-            raise LocalError(f"Cannot listen on port {self._port}: {error.strerror}. Choose another --port.") from error
-        if host := self._container_host:
-            try:
-                ports.claim(self._port, host)
-            except OSError as error:
-                raise LocalError(f"Cannot listen on {host}:{self._port}: {error.strerror}.") from error
-
-    def _api_urls(self) -> dict[str, str]:
-        """Kept out of the env file: a shell that has read it would hand the next run a stale port."""
-        urls = {"RESMAN_LOCAL_API_URL": self.url}
-        if not _given("RESMAN_ENDPOINT_DOMAIN"):
-            urls["RESMAN_ENDPOINT_DOMAIN"] = f"jobs.localhost:{self._port}"
-        if self._container_host and not _given("RESMAN_CONTAINER_API_URL"):
-            urls["RESMAN_CONTAINER_API_URL"] = f"http://{self._container_host}:{self._port}"
-        return urls
 
     def _start_servers(self, state: State) -> dict[str, str]:
         # A shell that has read our own env file names our own servers, and those are still ours to start.
@@ -156,10 +159,7 @@ class Installation:
 
     def _server_port(self, name: str, last_port: int) -> int:
         Child(name, self.folder.path).end_leftover()
-        port = ports.free_port(last_port)
-        while port == self._port:
-            port = ports.free_port()
-        return port
+        return ports.free_port(last_port)
 
     def _start_services(self, state: State) -> None:
         django.setup()
@@ -171,7 +171,8 @@ class Installation:
                 state.token = database.ensure_administrator(ADMIN_USER, state.admin_password, state.token)
             self.folder.save_state(state)
             workers = [Worker(self.folder.path, database.worker_is_live)] if self._with_worker else []
-            self._supervisor.start(*workers, Web(self.folder.path, self._port, self._container_host))
+            self._supervisor.start(*workers, Web(self.folder.path, self.listeners))
+            self.has_queues = database.has_queues()
         finally:
             database.disconnect()
 

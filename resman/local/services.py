@@ -8,22 +8,29 @@ from collections.abc import Callable
 from pathlib import Path
 
 from resman.local.child import Child
+from resman.local.listeners import Listeners
 from resman.local.ports import LOOPBACK
 
 RESMAN = (sys.executable, "-P", "-m", "resman")  # -P: a `jobs` or `plugins` in the current folder is not ours
 
 
 class Web(Child):
-    def __init__(self, folder: Path, port: int, container_host: str | None = None) -> None:
+    def __init__(self, folder: Path, listeners: Listeners) -> None:
         super().__init__("web", folder)
-        self._hosts = dict.fromkeys([LOOPBACK, container_host or LOOPBACK])
-        self.port = port
+        self._listeners = listeners
 
     def launch(self) -> None:
-        self.spawn([*RESMAN, "web", *(f"--host={host}" for host in self._hosts), "--port", str(self.port)])
+        plain, secure = ([each.fileno() for each in kind] for kind in (self._listeners.plain, self._listeners.secure))
+        options = [*(f"--plain-socket={each}" for each in plain), *(f"--secure-socket={each}" for each in secure)]
+        if certificate := self._listeners.certificate:
+            options += [f"--certificate={certificate.path}", f"--key={certificate.key_path}"]
+        self.spawn([*RESMAN, "web", *options], pass_fds=plain + secure)
 
     def answers(self) -> bool:
-        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=10)) as connection:
+        if self.ending():  # the socket is still open, so a request would wait for nothing
+            return False
+        port = self._listeners.plain_port
+        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=10)) as connection:
             try:
                 connection.request("GET", "/readyz")
                 return connection.getresponse().status == http.HTTPStatus.OK

@@ -82,7 +82,8 @@ def _section(command: Command) -> Iterator[str]:
 
 def _click_commands(context: click.Context) -> Iterator[Command]:
     command = context.command
-    options = [_click_option(each, context) for each in command.params if isinstance(each, click.Option)]
+    shown = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
+    options = [_click_option(each, context) for each in shown]
     usage = [each for each in command.collect_usage_pieces(context) if options or each != command.options_metavar]
     name = context.command_path
     yield Command(name, " ".join([name, *usage]), inspect.cleandoc(command.help or ""), options)

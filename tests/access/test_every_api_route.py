@@ -165,6 +165,7 @@ TABLE = {
     "POST stores/{name}/grants": Rule(STORE_OWNER_WRITES, 422),
     **each(Rule(STORE_OWNER_WRITES, 204), "DELETE stores/{name}", "DELETE stores/{name}/grants/{store_grant_id}"),
     "GET export": Rule(ADMINS_READ),
+    "POST init": Rule(ADMINS_WRITE, 409),  # no worker answers
     "POST apply": Rule(ADMINS_WRITE),
     **each(Rule(ADMINS_WRITE), "PUT users/{user_id}", "PATCH groups/{group_id}"),
     "DELETE groups/{group_id}": Rule(ADMINS_WRITE, 409),

@@ -1,10 +1,13 @@
 """Runs the `resman` command as a user would."""
 
+import atexit
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import httpx
@@ -13,20 +16,23 @@ import psutil
 from tests.support.waiting import wait_for
 
 RESMAN = [sys.executable, "-m", "resman"]
+CONFIG_HOME = tempfile.mkdtemp(prefix="resman-config-")
+atexit.register(shutil.rmtree, CONFIG_HOME, ignore_errors=True)
 
 
 def plain_environment(**variables):
-    """Without the test run's settings, and with no Docker engine unless one is named."""
+    """Without the test run's settings and the developer's login, and with no runtime unless one is named."""
     ours = ("RESMAN_", "DJANGO_", "DOCKER_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    return {**inherited, "DOCKER_HOST": "unix:///nonexistent/docker.sock", **variables}
+    nowhere = {"DOCKER_HOST": "unix:///nonexistent/docker.sock", "KUBECONFIG": "/nonexistent/kubeconfig"}
+    return {**inherited, **nowhere, "XDG_CONFIG_HOME": CONFIG_HOME, **variables}
 
 
-def run_resman(*arguments, program=RESMAN, **variables):
+def run_resman(*arguments, program=RESMAN, input="", **variables):
     return subprocess.run(
         [*program, *map(str, arguments)],
         env=plain_environment(**variables),
-        stdin=subprocess.DEVNULL,
+        input=input,
         capture_output=True,
         text=True,
         timeout=240,
@@ -83,7 +89,9 @@ class Up:
     def stop(self, how=signal.SIGTERM):
         if not self.process.stdout.closed:
             self.process.send_signal(how)
-            self.output += self.process.communicate(timeout=90)[0]
+            self.process.wait(90)
+            with self.process.stdout as rest:  # `communicate` would miss what has been read ahead
+                self.output += rest.read()
         return self.process.returncode
 
     def wait_until_serving(self):

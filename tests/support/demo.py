@@ -5,6 +5,7 @@ import pty
 import re
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
 
 import pytest
@@ -24,23 +25,30 @@ def examples_in(page):
 
 
 @contextmanager
-def demo_shell(folder, **variables):
-    """Yields a function that runs a script in a terminal that is set up as the demo says, and returns its output."""
+def demo_shell(folder, *, with_token=True, **variables):
+    """Yields a function that runs a script in a terminal that is set up as the demo says, and returns its output.
+
+    `with_token` also pastes the line that the demo prints for curl and other programs.
+    """
+    config = tempfile.TemporaryDirectory()  # so that the commands find this demo, and no other
     ours, theirs = pty.openpty()  # the demo stays up only at a terminal
-    environment = plain_environment(**variables)
+    environment = plain_environment(XDG_CONFIG_HOME=config.name, **variables)
     demo = subprocess.Popen([*RESMAN, "demo"], env=environment, stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
 
     def run(script):
         command = ["sh", "-ec", "\n".join([*exports, script])]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
-        result = subprocess.run(command, cwd=folder, env=plain_environment(), timeout=120, **options)
+        result = subprocess.run(
+            command, cwd=folder, env=plain_environment(XDG_CONFIG_HOME=config.name), timeout=120, **options
+        )
         assert result.returncode == 0, f"{script}\n{result.stdout}"
         return " ".join(result.stdout.split())
 
-    with os.fdopen(ours) as terminal:
+    with config, os.fdopen(ours) as terminal:
         try:
-            exports = [line for line in _lines_until(terminal, "Ctrl-C") if line.startswith("export ")]
+            wanted = "export " if with_token else "export PATH="
+            exports = [line for line in _lines_until(terminal, "Ctrl-C") if line.startswith(wanted)]
             yield run
         finally:
             demo.send_signal(signal.SIGINT)

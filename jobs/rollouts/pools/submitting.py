@@ -5,7 +5,7 @@ from django.contrib.auth.models import User
 from jobs import access, state
 from jobs.models import Job, Runner, RunnerPool, Step
 from jobs.rollouts.runner_tokens import URL_VARIABLE
-from jobs.submission.controllers import api_url
+from jobs.submission.controllers import api_url, certificate_env
 from jobs.submission.job_options import parse_request
 from jobs.submission.lookups import Lookups
 from jobs.submission.submitting import resolve
@@ -24,7 +24,7 @@ def resolve_runner(owner: User, pool: RunnerPool, lookups: Lookups) -> tuple[Job
         "auto_clean": True,
     }
     base = api_url(lookups.sources(parse_request(asked)), "queue_id", "Runners must reach their store")
-    env = pool.env | {URL_VARIABLE: base + pool.store.path}
+    env = pool.env | {URL_VARIABLE: base + pool.store.path} | certificate_env(base)
     return resolve(owner, parse_request(asked | {"env": env}), lookups)
 
 

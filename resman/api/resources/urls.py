@@ -17,6 +17,7 @@ from resman.api.resources.dry_run import DryRun
 from resman.api.resources.files import ANY_PATH, Archive, Files
 from resman.api.resources.flows import Flows
 from resman.api.resources.hosts import Hosts
+from resman.api.resources.init import Init
 from resman.api.resources.inputs import MAX_CHUNKS_BODY_BYTES, Inputs
 from resman.api.resources.jobs import Attempts, Events, Jobs
 from resman.api.resources.logs import Logs
@@ -96,6 +97,7 @@ operations = [
         RuntimeConfigs.as_view({**CATALOGUE_RECORD, "post": "create", "put": "update"}),
     ),
     path("apply", Declarations.as_view({"post": "apply"})),
+    path("init", Init.as_view({"post": "create"})),
     path("export", Declarations.as_view({"get": "export"})),
     path("inputs", Inputs.as_view({"get": "list", "post": "create"})),
     path("inputs/pages", Inputs.as_view({"post": "store_pages"})),

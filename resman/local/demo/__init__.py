@@ -14,6 +14,7 @@ from resman.local.demo import runtime
 from resman.local.demo.tour import Tour, heading
 from resman.local.errors import LocalError
 from resman.local.installation import Installation
+from resman.local.listeners import Addresses
 
 # The demo must never write to a real installation that the shell happens to name.
 IGNORED_SETTINGS = ("RESMAN_DATABASE_URL", "RESMAN_REDIS_URL", "RESMAN_SECRET_KEY", "RESMAN_PROCESS_DIR")
@@ -31,7 +32,7 @@ def run(stay: bool) -> None:
     with (
         contextlib.ExitStack() as afterwards,
         tempfile.TemporaryDirectory(prefix="resman-demo-") as folder,
-        Installation(Path(folder), port=0) as installation,
+        Installation(Path(folder), Addresses()) as installation,
         contextlib.closing(Tour(installation.url, installation.variables["RESMAN_TOKEN"])) as tour,
     ):
         click.echo(f"  Ready at {installation.url}")
@@ -79,6 +80,11 @@ def _show_next_steps(installation: Installation, image: str) -> None:
     click.echo(f"  Password  {variables['RESMAN_ADMIN_PASSWORD']}")
     heading("In another terminal")
     click.echo(f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
-    click.echo(f"  export RESMAN_URL={installation.url} RESMAN_TOKEN={variables['RESMAN_TOKEN']}")
-    click.echo(f"  resman run --queue demo --image {shlex.quote(image)} -- echo hello")
-    click.echo("\ndocs/guides/tutorial.md goes on from here, to your own image on your own queue.")
+    export = f"  export RESMAN_URL={installation.url} RESMAN_TOKEN={variables['RESMAN_TOKEN']}"
+    if not (is_found := installation.is_found_by_commands()):
+        click.echo(f"{export}  # or your commands would go to another resman")
+    click.echo(f"  resman run --image {shlex.quote(image)} -- echo hello")
+    if is_found:
+        heading("For curl and other programs")
+        click.echo(export)
+    click.echo("\ndocs/guides/tutorial.md goes on from here, with a folder of your own.")

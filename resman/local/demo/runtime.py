@@ -26,6 +26,10 @@ class Runtime:
     attributes: dict[str, str] = field(default_factory=dict)  # of the runtime config
     settings: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return self.plugin["module_name"].removeprefix("plugins.")
+
 
 def choose() -> Runtime:
     #: The image that `resman demo` runs. It needs `sh` and `sleep`.

@@ -45,7 +45,7 @@ class Tour:
         self._client.close()
 
     def run(self, runtime: Runtime) -> None:
-        heading("Registering a plugin, a queue and an application")
+        heading("Registering a plugin, two queues and an application")
         queue_id, application_id = self._register(runtime)
         heading(f"Running a job of {REPLICAS} replicas")
         request = {"name": "sums", "queue_id": queue_id, "application_id": application_id, "replica_count": REPLICAS}
@@ -80,6 +80,7 @@ class Tour:
             "maximum_allowed_resources": {"cpu": 1},
         }
         queue_id = self._create("/queues", queue, "queue demo: 1 CPU in all; 0.25 CPU and 128 MiB a replica")
+        self._create("/init", {"runtime": runtime.name}, "queue default: all of this machine, for your own jobs")
         application_id = self._create("/applications", {"name": "sums", "version": "1"}, "application sums")
         config = {"attributes": {**runtime.attributes, "command": ["sh", "-c", SCRIPT]}}
         self._create(

@@ -8,7 +8,6 @@ from django.utils import timezone
 from jobs import state
 from jobs.execution import inventory
 from jobs.fleet import reservations
-from jobs.hosts.matching import read_value
 from jobs.models import Host, Job, Metric, MetricValue, Queue, Reason, Reservation, Worker
 from jobs.reruns import rerun
 from jobs.scheduling import node_affinity
@@ -17,6 +16,7 @@ from jobs.scheduling.pending_reasons import pending_reasons
 from jobs.state.admission import admit_waiting_jobs
 from jobs.util.errors import InvalidError
 from plugins.values import ContainerState, EngineInfo, Gpu, HostChoice, HostInfo, Phase
+from resman.metric_values import read_value
 from tests.support.cluster import KUBERNETES
 from tests.support.flows import ANY_IMAGE, attempt_of, finish_op, make_flow, run_op
 from tests.support.records import DOCKER, make_job, make_plugin, make_queue, make_user

@@ -157,6 +157,8 @@ def test_every_route_holds_the_token_to_its_family(controller):
             assert status in {403, 404}, (method, route)
         elif method == "POST" and route in storing_inputs:  # for its children
             assert status == 422, route
+        elif route == "/default-queue":  # its owner may submit to two
+            assert status == 409
         elif route in own or (reads_catalogue and not route.endswith(("/usage", "/suggestion", "/grants", "/values"))):
             assert status in {200, 404, 422}, (method, route)
         else:

@@ -2,11 +2,10 @@ import resource
 import socket
 from contextlib import ExitStack
 
-import click
 import pytest
 
 from resman.cli import startup
-from resman.local.ports import free_port
+from resman.local.ports import ListenError, free_port, listen
 
 UNLIMITED = resource.RLIM_INFINITY
 
@@ -38,7 +37,7 @@ def test_the_limit_on_open_files_rises_as_far_as_it_may(monkeypatch, soft, hard,
 def test_each_address_is_listened_on_once():
     port = free_port()
     with ExitStack() as cleanup:
-        listeners = list(map(cleanup.enter_context, startup.listen(["localhost", "127.0.0.1", "127.0.0.1"], port)))
+        listeners = list(map(cleanup.enter_context, listen(["localhost", "127.0.0.1", "127.0.0.1"], port)))
         assert [each.getsockname() for each in listeners if each.family == socket.AF_INET] == [("127.0.0.1", port)]
         cleanup.enter_context(socket.create_connection(("127.0.0.1", port)))
         accepted = cleanup.enter_context(next(each for each in listeners if each.family == socket.AF_INET).accept()[0])
@@ -48,6 +47,6 @@ def test_each_address_is_listened_on_once():
 def test_a_busy_port_is_named():
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        with pytest.raises(click.ClickException) as refusal:
-            startup.listen(["127.0.0.1"], port)
-    assert refusal.value.message == f"Cannot listen on 127.0.0.1:{port}: Address already in use."
+        with pytest.raises(ListenError) as refusal:
+            listen(["127.0.0.1"], port)
+    assert str(refusal.value) == f"Cannot listen on 127.0.0.1:{port}: Address already in use."

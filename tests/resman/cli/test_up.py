@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from resman.local.ports import LOOPBACK, free_port
+from resman.local.ports import LOOPBACK, claim, free_port
 from tests.support.commands import RESMAN, Up, is_running, run_resman
 from tests.support.waiting import wait_for
 
@@ -72,6 +72,9 @@ def test_it_uses_the_servers_it_is_given_and_restarts_a_child(tmp_path, transact
         assert "RESMAN_STORAGE_URL" not in up.env  # that database's other workers would not see a folder of ours
         killed = up.pids()["web"]
         os.kill(killed, signal.SIGKILL)
+        wait_for(lambda: not is_running(killed), "the web process to end")
+        with pytest.raises(OSError, match="in use"):  # or the commands that find it would send a stranger the token
+            claim(int(up.env["RESMAN_URL"].rpartition(":")[2]))
         wait_for(lambda: up.pids().get("web", killed) != killed, "a new web process")
         up.wait_until_serving()
     assert "web was killed by signal 9; starting it again" in up.output

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from jobs.models import AuditEntry, SshKey
 from jobs.sessions import public_keys, ssh_keys
-from resman.cli import startup
+from resman.local import ports
 from resman.ssh import gateway
 from tests.support.commands import is_running
 from tests.support.records import make_job
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 def ssh(job, tmp_path, caplog):
     """Its key is granted for the job."""
     loop = asyncio.new_event_loop()
-    [listener] = startup.listen(["127.0.0.1"], 0)
+    [listener] = ports.listen(["127.0.0.1"], 0)
     acceptor = loop.run_until_complete(gateway.Gateway().listen(listener, gateway.derived_host_key()))
     (thread := Thread(target=loop.run_forever, daemon=True)).start()
     client = Ssh(tmp_path, acceptor.get_port())
