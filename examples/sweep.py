@@ -1,14 +1,13 @@
-"""A parameter sweep: one array job tries each value, two at a time, and the best is picked from the logs."""
+"""A parameter sweep: one job tries each value, two at a time, and the best is picked from the results."""
 
 import sys
 
 from resman.client import Client
 
-RATES = ["0.01", "0.1", "0.3", "0.9"]
-# Each replica gets all the values as arguments, and takes its own. It descends (x - 3)² and prints what is left.
+# Each replica gets its own $rate. It descends (x - 3)², and reports what is left.
 DESCEND = """
-shift "$RESMAN_REPLICA_INDEX"
-awk -v rate="$1" 'BEGIN { for (step = 0; step < 10; step++) x -= rate * 2 * (x - 3); x -= 3; print x * x }'
+loss=$(awk -v rate="$rate" 'BEGIN { for (step = 0; step < 10; step++) x -= rate * 2 * (x - 3); x -= 3; print x * x }')
+printf '{"loss": %s}' "$loss" > "$RESMAN_RESULT_FILE"
 """
 
 with Client() as client:
@@ -16,15 +15,15 @@ with Client() as client:
         "sweep",
         queue="demo",
         image="busybox",
-        arguments=["sh", "-c", DESCEND, "sh", *RATES],
-        replica_count=len(RATES),
+        arguments=["sh", "-c", DESCEND],
+        params={"rate": [0.01, 0.1, 0.3, 0.9]},
         parallelism=2,
     )
     job = client.wait(job)
-    if job.status != "succeeded":
+    if not job.succeeded:
         sys.exit(job.failed_reason)
-    losses = {rate: float(b"".join(client.logs(job, replica=index))) for index, rate in enumerate(RATES)}
+    rows = client.results(job, sort="loss")
 
-for rate, loss in losses.items():
-    print(f"rate {rate:<4}  loss {loss:g}")
-print("best rate:", min(losses, key=losses.__getitem__))
+for row in rows:
+    print(row.params, row.result)
+print("best rate:", rows[0].params["rate"])

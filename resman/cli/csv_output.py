@@ -1,5 +1,6 @@
 """CSV for spreadsheets and programs."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
@@ -12,7 +13,7 @@ csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 def print_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """In UTF-8, whatever the locale."""
-    is_terminal = click.get_text_stream("stdout").isatty()
+    is_terminal = sys.stdout.isatty()
     for line in csv_lines(header, rows):
         if is_terminal:
             click.echo(printable(line.removesuffix("\r\n")))
