@@ -7,7 +7,7 @@ from django.db import transaction
 from jobs import access, state
 from jobs.changes import Changes, flow_request_of, request_of
 from jobs.flows.submitting import open_flow, resolve_flow
-from jobs.models import AttemptState, Job, JobStatus, Workspace
+from jobs.models import AttemptState, Job, JobStatus, Pipeline, Workspace
 from jobs.secrets import inheritance
 from jobs.secrets.references import REFERENCES, Reference
 from jobs.submission.submitting import resolve
@@ -29,25 +29,41 @@ def rerun(
 
     It shares or copies the original's files and repeats its request, so the rerun of a private job is private too.
     """
-    moves = changes is not None and changes.queue_id not in (None, original.queue_id)
-    (access.check_control if moves else access.check_start)(
-        caller, original, "rerun"
-    )  # submission checks the new queue
-    access.check_write_files(caller, original)
-    if original.is_live:
-        raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
-    only_replicas = _unsuccessful_replicas(original) if failed_only else None
+    check_may_rerun(caller, original, changes)
+    only_replicas = unsuccessful_replicas(original) if failed_only else None
     if only_replicas == []:
         raise ConflictError(f"No replica of job {original.pk} failed.")
     continues = original if failed_only else None
     if continues:  # now too, or a parent that was cleaned with it would be refused first, with 422
         _check_workspace_stays(original)
     fields = {"hold": hold, **(changes.applied_to(original) if changes else {})}
+    return submit_again(caller, original, fields, continues, only_replicas)
+
+
+def check_may_rerun(caller: access.Submitter, original: Job, changes: Changes | None) -> None:
+    if changes is not None and changes.queue_id not in (None, original.queue_id):
+        access.check_control(caller, original, "rerun")  # submission checks the new queue
+    else:
+        access.check_start(caller, original, "rerun")
+    access.check_write_files(caller, original)
+    if original.is_live:
+        raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
+
+
+def submit_again(
+    caller: access.Submitter,
+    original: Job,
+    fields: dict[str, Any],
+    continues: Job | None = None,
+    only_replicas: list[int] | None = None,
+    pipeline: Pipeline | None = None,
+) -> Job:
+    """Store its request, with these fields changed, as a new job. Call `check_may_rerun` first."""
     with transaction.atomic():
         if original.is_flow:
             job = _rerun_flow(caller, original, fields, continues)
         else:
-            job = _rerun_plain(caller, original, fields, continues, only_replicas)
+            job = _rerun_plain(caller, original, fields, continues, only_replicas, pipeline)
         # Last, since a cleaning locks jobs before workspaces.
         if job.workspace_id == original.workspace_id:
             _check_workspace_stays(original, but=job.pk)
@@ -86,8 +102,9 @@ def _rerun_plain(
     fields: dict[str, Any],
     continues: Job | None,
     only_replicas: list[int] | None,
+    pipeline: Pipeline | None,
 ) -> Job:
-    job, steps = resolve(caller, request_of(original, fields), repeats=original, continues=continues)
+    job, steps = resolve(caller, request_of(original, fields), repeats=original, continues=continues, pipeline=pipeline)
     _check_lends_nothing(original, job, REFERENCES.validate_python(steps[0].secret_references))
     job.rerun_of, job.only_replicas = original.pk, only_replicas
     job.private |= original.private
@@ -122,7 +139,7 @@ def _check_lends_nothing(original: Job, job: Job, secrets: list[Reference]) -> N
         )
 
 
-def _unsuccessful_replicas(job: Job) -> list[int]:
+def unsuccessful_replicas(job: Job) -> list[int]:
     """Those whose last attempt did not succeed, or that never had one. A flow counts as one replica."""
     if job.is_flow:
         return [] if job.status == JobStatus.SUCCEEDED else [0]

@@ -19,7 +19,7 @@ from plugins.workspaces import Workspaces, own_errors_kept
 Watch = Callable[[Iterable[bytes]], Iterable[bytes]]  # sees each block of a copy, and may raise to end it
 
 
-def starting_files(workspace: Workspace) -> list[WorkspaceInput]:
+def inputs_of(workspace: Workspace) -> list[WorkspaceInput]:
     """In the order in which they are unpacked."""
     with borrowed_connection():
         return list(workspace.inputs.select_related("fileset").order_by("pk"))
@@ -33,7 +33,7 @@ class InputUnpacker:
 
     def make_workspace(self, workspace: Workspace) -> None:
         """Repeatable. An array whose replicas have working copies gets its inputs only in those."""
-        inputs, workload = starting_files(workspace), workspace.workload
+        inputs, workload = inputs_of(workspace), workspace.workload
         with borrowed_connection():
             if inputs and workspace.jobs.filter(WITH_WORKING_COPIES).exists():
                 inputs = []
@@ -67,8 +67,7 @@ class InputUnpacker:
         if under and not placed.fileset.files and not any(filesets.entries(placed.fileset)):
             yield archives.header(_open_folder(under))  # no member would make it
         members = filesets.members(placed.fileset, under=under, most=self._most)
-        # An earlier job's output may name a socket, which has no content.
-        wanted = (each for each in members if each[0].kind is not Kind.OTHER and each[0].path not in but)
+        wanted = (each for each in members if each[0].path not in but)
         yield from self._watch(archives.write(wanted))
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import time
-from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing
 from functools import partial
 from itertools import islice
@@ -13,8 +13,9 @@ from django.db.models import F
 
 from jobs.db.transactions import borrowed_connection, storable
 from jobs.execution.input_unpacker import InputUnpacker
-from jobs.execution.output_unpacker import unpack_outputs
-from jobs.models import Transfer, Workspace, WorkspaceInput
+from jobs.execution.output_unpacker import copy_outputs, unpack_outputs
+from jobs.execution.starting_files import StartingFiles
+from jobs.models import Transfer, Workspace
 from jobs.storage import BlobLostError, StorageAwayError
 from jobs.workspaces import listings, uploads
 from jobs.workspaces.parts import BlockBudget, DroppedError, PartReader
@@ -58,10 +59,12 @@ class TransferWorker:
                 what = "an uploaded archive" if upload.is_archive else f"its input {upload.path!r}"
                 raise CannotRunError(f"{what} could not be copied in: {error}") from None
 
-    def fill(self, workspace: Workspace, folder: str, inputs: Sequence[WorkspaceInput], but: Container[str]) -> None:
-        """Copy the inputs into a working copy's folder."""
+    def fill(self, workspace: Workspace, folder: str, sent: StartingFiles, but: Container[str]) -> None:
+        """Copy into a working copy's folder what it starts with."""
         with BLOCKS.shared():
-            self._unpacker.fill(workspace, folder, inputs, but)
+            self._unpacker.fill(workspace, folder, sent.inputs, but)
+        if sent.outputs:
+            copy_outputs(sent.outputs, partial(self._unpack, workspace), BLOCKS.block_bytes, folder, but)
 
     def deliver(self, upload: Transfer) -> None:
         """Copy an upload into a folder that is ready. If this raises, part of it may be there: call it again."""

@@ -4,28 +4,25 @@ Trimming deletes only the files that are still as they were sent. So a long swee
 its inputs, nothing that a replica wrote is lost, and a rerun's replica gets its copy back as it left it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 from threading import Lock
 from weakref import WeakValueDictionary
 
-from jobs import filesets
 from jobs.db.transactions import borrowed_connection
-from jobs.execution.input_unpacker import place_of, starting_files
 from jobs.execution.lane import Lane
+from jobs.execution.starting_files import StartingFiles
 from jobs.execution.transfer_worker import TransferWorker
-from jobs.models import Workspace, WorkspaceInput
+from jobs.models import Workspace
 from jobs.workspaces.working_copies import folder_of, idle, is_whole
-from plugins.archives import Entry, Kind
+from plugins.archives import Kind
 from plugins.errors import CannotRunError, RefusedError
 from plugins.workspaces import NoSuchFileError, Workspaces
 
 AT_ONCE, OF_ONE_OWNER = 8, 4  # of one engine
 IDLE_BYTES = 256 * 1024**2  # of one workspace's idle copies: trimming less is not worth its time
-BLOCK_BYTES = 4096  # about what a file takes on a disk, beyond its size
 
 Key = tuple[int, int | None]  # a workspace, and the replica whose copy is made, or None for its trimming
 
@@ -51,7 +48,7 @@ class WorkingCopies:
             return {workspace_id for workspace_id, _ in self._tasks}
 
     def _make(self, workspace: Workspace, replica: int) -> None:
-        folder, inputs = folder_of(replica), starting_files(workspace)
+        folder, sent = folder_of(replica), StartingFiles.of(workspace)
         with self._turn(workspace, replica):
             with borrowed_connection():
                 workspace.refresh_from_db(fields=["remove_requested", "removed"])
@@ -62,25 +59,24 @@ class WorkingCopies:
                 return
             try:
                 written = (
-                    {path for path, is_sent in self._files(workspace, folder, inputs) if not is_sent} if copy else ()
+                    {path for path, is_sent in self._files(workspace, folder, sent) if not is_sent} if copy else ()
                 )
-                self._worker.fill(workspace, folder, inputs, written)
+                self._worker.fill(workspace, folder, sent, written)
             except RefusedError as error:
                 raise CannotRunError(f"its working copy could not be made: {error}") from None
             with borrowed_connection():
                 workspace.working_copies.update_or_create(replica=replica, defaults={"is_whole": True})
-        self._begin(workspace, None, partial(self._trim_idle, workspace, inputs))
+        self._begin(workspace, None, partial(self._trim_idle, workspace, sent))
 
-    def _trim_idle(self, workspace: Workspace, inputs: Sequence[WorkspaceInput]) -> None:
-        size = sum(each.fileset.size + BLOCK_BYTES * each.fileset.files for each in inputs)
+    def _trim_idle(self, workspace: Workspace, sent: StartingFiles) -> None:
         while True:
             with borrowed_connection():
                 replicas = list(idle(workspace).filter(is_whole=True).values_list("replica", flat=True))
-            if size * len(replicas) <= IDLE_BYTES:
+            if sent.disk_bytes * len(replicas) <= IDLE_BYTES:
                 return
-            self._trim(workspace, min(replicas), inputs)
+            self._trim(workspace, min(replicas), sent)
 
-    def _trim(self, workspace: Workspace, replica: int, inputs: Sequence[WorkspaceInput]) -> None:
+    def _trim(self, workspace: Workspace, replica: int, sent: StartingFiles) -> None:
         folder, copy = folder_of(replica), workspace.working_copies.filter(replica=replica)
         with self._turn(workspace, replica):
             with borrowed_connection():
@@ -89,15 +85,17 @@ class WorkingCopies:
                 if not idle(workspace).filter(replica=replica).exists():
                     copy.update(is_whole=True)
                     return
-            files = [path for path, is_sent in self._files(workspace, folder, inputs) if is_sent]
-            folders = {entry.path for entry in _sent(inputs, folder) if entry.kind is Kind.FOLDER}
+            files = [path for path, is_sent in self._files(workspace, folder, sent) if is_sent]
+            folders = {entry.path for entry in sent.entries(folder) if entry.kind is Kind.FOLDER}
             self._workspaces.delete(workspace.workload, [*files, *sorted(folders, reverse=True)])
 
-    def _files(self, workspace: Workspace, folder: str, inputs: Sequence[WorkspaceInput]) -> Iterator[tuple[str, bool]]:
+    def _files(self, workspace: Workspace, folder: str, sent: StartingFiles) -> Iterator[tuple[str, bool]]:
         """Each file of the copy, and whether it is still as it was sent."""
-        sent = {(entry.path, entry.size, entry.modified) for entry in _sent(inputs, folder) if entry.kind is Kind.FILE}
+        as_sent = {
+            (entry.path, entry.size, entry.modified) for entry in sent.entries(folder) if entry.kind is Kind.FILE
+        }
         with suppress(NoSuchFileError), closing(self._workspaces.files(workspace.workload, folder)) as found:
-            yield from ((file.path, (file.path, file.size, file.modified) in sent) for file in found)
+            yield from ((file.path, (file.path, file.size, file.modified) in as_sent) for file in found)
 
     def _turn(self, workspace: Workspace, replica: int) -> Lock:
         with self._lock:
@@ -123,9 +121,3 @@ class WorkingCopies:
             outcome.set_exception(failure)
         else:
             outcome.set_result(None)
-
-
-def _sent(inputs: Sequence[WorkspaceInput], folder: str) -> Iterator[Entry]:
-    for each in inputs:
-        under = place_of(each, folder)
-        yield from (replace(entry, path=f"{under}/{entry.path}") for entry in filesets.entries(each.fileset))

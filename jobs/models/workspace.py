@@ -48,7 +48,8 @@ class Workspace(models.Model):
     # Set under the admission lock, by whatever first needs the folder. The family then runs there.
     engine = models.ForeignKey(Engine, models.PROTECT, null=True, related_name="workspaces")
     ready = models.BooleanField(default=False)  # the folder exists, and holds what was uploaded before it did
-    awaits_outputs = models.BooleanField(default=False, db_default=False)  # of the jobs in its maker's `after`
+    # It is yet to get those of the jobs in its maker's `after`. With working copies, each new copy is.
+    awaits_outputs = models.BooleanField(default=False, db_default=False)
     remove_requested = models.BooleanField(default=False)
     removed = models.BooleanField(default=False)
     uploads = models.CharField(max_length=16, choices=Uploads, default=Uploads.NONE, db_default=Uploads.UNKNOWN)

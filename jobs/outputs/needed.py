@@ -21,6 +21,8 @@ class NeededOutput:
     source: Job  # as `after` names it
     path: str
     fileset_id: int
+    files: int
+    size: int
 
 
 def sources_of(job_ids: Sequence[int]) -> list[Job]:
@@ -40,11 +42,11 @@ def whole_outputs(reader: access.Submitter, source: Job) -> list[NeededOutput]:
         raise ConflictError(f"Job {source} has not succeeded, so its outputs are not whole.")
     rows = Output.objects.filter(job__in=runs).order_by("path", "-pk").distinct("path")
     found = []
-    for path, state, fileset_id in rows.values_list("path", "state", "fileset"):
+    for path, state, fileset_id, files, size in rows.values_list("path", "state", "fileset", "files", "size"):
         if state != OutputState.STORED or fileset_id is None:
             fate = "was deleted" if state == OutputState.DELETED else "is not wholly stored"
             raise ConflictError(f"The output {path!r} of job {source} {fate}.")
-        found.append(NeededOutput(source, path, fileset_id))
+        found.append(NeededOutput(source, path, fileset_id, files, size))
     if not found:
         raise ConflictError(f"The outputs of job {source} were deleted.")
     return sorted(found, key=lambda output: order(output.path))

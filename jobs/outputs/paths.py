@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from jobs.models import Job
 from jobs.util.limits import MAX_REPLICAS
 from jobs.workspaces.files import check_path
 from jobs.workspaces.working_copies import folder_of
@@ -40,6 +41,10 @@ def working_copy_fault(paths: list[str]) -> str:
 def is_shared(named: str, replica_count: int) -> bool:
     """Whether several replicas have the same file or folder under this name."""
     return replica_count > 1 and REPLICA not in named
+
+
+def shared_by_replicas(job: Job) -> list[str]:
+    return [] if job.has_working_copies else [named for named in job.outputs if is_shared(named, job.replica_count)]
 
 
 def _checked(named: str) -> str:

@@ -1,5 +1,8 @@
 """From a request to the jobs of a pipeline, all or none."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.db import transaction
 
 from jobs import access, state
@@ -44,19 +47,26 @@ def open_pipeline(caller: access.Submitter, name: str) -> Pipeline:
     return Pipeline.objects.create(pk=pk, name=name, owner=access.user_behind(caller))
 
 
+@contextmanager
+def refusals_of_step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ConflictError, ForbiddenError) as error:
+        raise type(error)(f"Step {name}: {error}") from None
+
+
 def _resolve(caller: access.Submitter, request: PipelineRequest, pipeline: Pipeline) -> list[Resolved]:
     lookups, with_outputs = Lookups(caller), {step.name for step in request.steps if step.outputs}
     resolved, problems = [], []
     for index, step in enumerate(request.steps):
         try:
-            needs_outputs = not with_outputs.isdisjoint(step.needs)
-            resolved.append(resolve(caller, step, lookups, pipeline=pipeline, needs_outputs=needs_outputs))
+            with refusals_of_step(step.name):
+                needs_outputs = not with_outputs.isdisjoint(step.needs)
+                resolved.append(resolve(caller, step, lookups, pipeline=pipeline, needs_outputs=needs_outputs))
         except InvalidError as error:
             problems += [Problem(("steps", index, *each.path), each.message, each.kind) for each in error.problems]
             if len(problems) >= limits.MAX_PROBLEMS:
                 break
-        except (ConflictError, ForbiddenError) as error:
-            raise type(error)(f"Step {step.name}: {error}") from None
     if problems:
         raise InvalidError(problems)
     return resolved

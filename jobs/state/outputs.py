@@ -62,7 +62,7 @@ def settle_outputs(unit: UnitOfWork, job: Job) -> bool:
     """Return whether a job with no replica left may end. If so, note whether its workspace has an only copy."""
     if job.has_unstored_outputs:
         _store_for_absent_replica(unit, job)
-    if _shared(job) and unit.attempts_of([job], STORING):
+    if paths.shared_by_replicas(job) and unit.attempts_of([job], STORING):
         return False
     job.has_unstored_outputs = Choice().current(job.pk).filter(state=OutputState.FAILED).exists()
     return True
@@ -71,7 +71,7 @@ def settle_outputs(unit: UnitOfWork, job: Job) -> bool:
 def _store_for_absent_replica(unit: UnitOfWork, job: Job) -> None:
     """The shared outputs were left to a replica that never ran, so the last that did run stores them after its end."""
     [last] = unit.track([job.attempts.exclude(container_id="").latest("pk")])
-    Output.objects.bulk_create(_row(job, last, named) for named in _shared(job))
+    Output.objects.bulk_create(_row(job, last, named) for named in paths.shared_by_replicas(job))
     job.has_unstored_outputs = False
     if not Workspace.objects.filter(jobs=job.pk, engine=last.engine_id, removed=False).exists():
         last.outputs.filter(state=OutputState.STORING).update(state=OutputState.FAILED, problem=OUT_OF_REACH)
@@ -81,15 +81,9 @@ def _store_for_absent_replica(unit: UnitOfWork, job: Job) -> None:
     unit.engines_with_work.add(last.engine_id)
 
 
-def _shared(job: Job) -> list[str]:
-    if job.has_working_copies:
-        return []
-    return [named for named in job.outputs if paths.is_shared(named, job.replica_count)]
-
-
 def _due(unit: UnitOfWork, job: Job, attempt: Attempt, reason: str | None) -> list[Output]:
     """Each replica stores its own paths, and only the last to exit those that all share."""
-    shared = _shared(job)
+    shared = paths.shared_by_replicas(job)
     due = [named for named in job.outputs if named not in shared]
     if shared:
         job.has_unstored_outputs = not _is_last(unit, job, attempt, has_failed=bool(reason))
@@ -107,7 +101,7 @@ def _is_last(unit: UnitOfWork, job: Job, attempt: Attempt, *, has_failed: bool) 
 
 def _others(unit: UnitOfWork, job: Job, attempt: Attempt) -> list[Attempt]:
     """Some of the attempts that may still write to shared outputs. If any has a container, one of these has."""
-    if job.live_replicas == 1 or not _shared(job):
+    if job.live_replicas == 1 or not paths.shared_by_replicas(job):
         return []
     tracked = unit.tracked(job)
     stored = Attempt.objects.filter(LIVE, job=job.pk, ending__isnull=True).exclude(pk__in=[each.pk for each in tracked])

@@ -26,6 +26,7 @@ COMMANDS_BY_TASK = {
     },
     "Watch jobs": {
         "jobs": "jobs",
+        "pipelines": "pipelines",
         "describe": "describe",
         "logs": "logs",
         "wait": "control",

@@ -10,10 +10,10 @@ from resman.cli.connection import connect
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.job_options import detach_option, given, resource_options, together
-from resman.cli.output import json_option, print_json
+from resman.cli.output import json_option, note, print_json
 from resman.cli.parameters import id_or_name, job_argument
 from resman.cli.submitting import refusal, submit_and_follow
-from resman.client import InvalidError
+from resman.client import Client, InvalidError, Job, Pipeline
 from resman.client.changes import parse_timeout
 from resman.printable import printable
 
@@ -80,19 +80,40 @@ def update(job: int | str, timeout_seconds: dict[str, int], as_json: bool, **fla
 @click.command()
 @job_argument
 @click.option(
-    "--failed", "failed_only", is_flag=True, help="Run only the replicas that did not succeed, in the same workspace."
+    "--failed",
+    "failed_only",
+    is_flag=True,
+    help="Run only the replicas that did not succeed, in the same workspace. A pipeline goes on from its failed "
+    "steps, whether you name it or one of them.",
 )
 @change_options
 @click.option("--hold", is_flag=True, default=None, help="Keep the new job waiting until `resman release`.")
 @detach_option
 def rerun(job: int | str, failed_only: bool, timeout_seconds: dict[str, int], detach: bool, **flags: Any) -> None:
-    """Run an ended job again, as a new job, with changes.
+    """Run an ended job or a pipeline again, with changes.
 
     It has the original's files and options, but for those that you give. It is followed, and ends, as in `resman run`.
     Of several jobs with one name, the newest is meant.
     """
     with in_one_line(RESMAN_FAILED):
         client = connect()
-        again = partial(client.rerun, job, failed_only=failed_only, **given(flags), **timeout_seconds)
-        code = submit_and_follow(client, again, detach=detach)
+        found, options = client.job_or_pipeline(job), {"failed_only": failed_only, **given(flags), **timeout_seconds}
+        kept = _kept_jobs(client, found) if failed_only else []
+        code = submit_and_follow(client, partial(_again, client, found, options), detach=detach, kept=kept)
     raise click.exceptions.Exit(code)
+
+
+def _again(client: Client, original: Job | Pipeline, options: dict[str, Any]) -> Job | Pipeline:
+    if isinstance(original, Pipeline):
+        return client.rerun_pipeline(original, **options)
+    job = client.rerun(original, **options)
+    if original.pipeline_id and not job.pipeline_id:
+        note(f"This runs the step alone. With --failed, pipeline {original.pipeline_id} would go on.")
+    return client.pipeline(job.pipeline_id) if job.pipeline_id else job
+
+
+def _kept_jobs(client: Client, original: Job | Pipeline) -> list[int]:
+    """Those of its pipeline that have ended."""
+    if not (pipeline_id := original.id if isinstance(original, Pipeline) else original.pipeline_id):
+        return []
+    return [step.job_id for step in client.pipeline(pipeline_id).steps if step.finished_at]

@@ -64,11 +64,12 @@ class Console:
             self.misses_output = True
             self.say(f"{prefix.decode()}output is missing: {error.reason}")
 
-    def show_progress(self, job: Job) -> None:
+    def show_progress(self, job: Job, step: str = "") -> None:
         counts = job.replicas
         done = counts.succeeded + counts.failed
         total = max(1, done + counts.live + counts.waiting)
         words = f"{done}/{total} done, {counts.failed} failed, {counts.live} running"
+        words = f"step {printable(step)}: {words}" if step else words
         if not self._is_terminal:
             self.say(words)
             return

@@ -10,6 +10,7 @@ from resman.cli.exit_codes import RESMAN_FAILED, STILL_LIVE, exit_code_of
 from resman.cli.following import latest_within
 from resman.cli.output import json_option, print_json, print_table
 from resman.cli.parameters import SECONDS, jobs_argument
+from resman.cli.pipelines import jobs_of
 
 
 @click.command()
@@ -17,14 +18,14 @@ from resman.cli.parameters import SECONDS, jobs_argument
 @click.option("--timeout", type=SECONDS, help=f"Give up after this long, with exit code {STILL_LIVE}.")
 @json_option
 def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> None:
-    """Wait for jobs to end.
+    """Wait for jobs to end. A pipeline stands for its steps.
 
     Exits as `resman run` would for the first of them that did not succeed.
     """
     deadline = time.monotonic() + (timeout or float("inf"))
     with in_one_line(RESMAN_FAILED):
         client = connect()
-        found = [client.job(job) for job in jobs]
+        found = [job for each in jobs for job in jobs_of(client, client.job_or_pipeline(each))]
         found = [latest_within(client, job, deadline - time.monotonic()) for job in found]
         if as_json:
             print_json(found)
@@ -40,6 +41,8 @@ def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> N
 def release(jobs: tuple[int | str, ...]) -> None:
     """Let jobs that are on hold start."""
     client = connect()
-    for job in [client.job(each, unique=True) for each in jobs]:  # all first, so that a wrong name changes nothing
-        client.release(job)
-        click.echo(job.id)
+    found = [client.job_or_pipeline(each, unique=True) for each in jobs]  # all first: a wrong name changes nothing
+    for named in found:
+        for job in jobs_of(client, named):
+            client.release(job)
+        click.echo(named.id)

@@ -1,6 +1,7 @@
 """`resman describe`. A new line of its output is a new entry in `_facts`, which leaves out those with no value."""
 
 import shlex
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import click
@@ -9,8 +10,9 @@ from resman.cli.connection import connect
 from resman.cli.output import duration, json_option, local_time, number, pairs, print_facts, print_json, print_table
 from resman.cli.outputs import totals_in_words
 from resman.cli.parameters import job_argument
+from resman.cli.pipelines import describe_pipeline, print_steps
 from resman.cli.workdir import commit_in_words
-from resman.client import Attempt, Client, FlowEndpoint, ForbiddenError, Job, NotFoundError
+from resman.client import Attempt, Client, FlowEndpoint, ForbiddenError, Job, NotFoundError, Pipeline
 from resman.client.records import outcome_of
 
 HISTORY_ROWS = 20
@@ -21,9 +23,11 @@ HISTORY_ROWS = 20
 @click.option("--op", metavar="ID", help="Show the attempts of only this op of a flow.")
 @json_option
 def describe(job: int | str, op: str | None, as_json: bool) -> None:
-    """Show a job: why it waits or failed, and its history."""
+    """Show a job: why it waits or failed, and its history. Of a pipeline, show the steps."""
     client = connect()
-    found = client.job(job)
+    if isinstance(found := client.job_or_pipeline(job), Pipeline):
+        (print_json if as_json else describe_pipeline)(found)
+        return
     attempts, events = list(client.attempts(found)), list(client.events(found))
     attempts = [each for each in attempts if op in (None, each.step)]
     if as_json:
@@ -31,6 +35,9 @@ def describe(job: int | str, op: str | None, as_json: bool) -> None:
         print_json(found.model_dump(mode="json") | history)
         return
     print_facts(_facts(client, found, attempts))
+    if found.pipeline_id:
+        with suppress(NotFoundError):  # some of its steps are hidden
+            print_steps(client.pipeline(found.pipeline_id))
     attempts.sort(key=lambda each: _status(each) not in ("failed", "timed out"))
     _print_history(
         ("OP" if found.is_flow else "REPLICA", "ATTEMPT", "STATUS", "HOST", "EXIT", "RAN", "MESSAGE"),
@@ -84,6 +91,8 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Deadline": job.deadline and f"{local_time(job.deadline)} (in {duration(datetime.now(UTC), job.deadline)})",
         "Endpoints": _endpoints(client, job),
         "Notify": ", ".join(job.notify),
+        "Pipeline": job.pipeline_id,
+        "After": ", ".join(map(str, job.after)),
         "Parent": job.parent_job_id,
         "Workspace": job.workspace and "yes",
         "Workdir": job.workdir and ("a copy of its inputs for each replica" if job.parallelism else "its workspace"),

@@ -1,6 +1,6 @@
 """A job's outcome as an exit code. docs/guides/command-line.md has the table."""
 
-from resman.client import Client, Job
+from resman.client import Client, Job, Pipeline
 
 STILL_LIVE = 123
 TIMED_OUT = 124
@@ -19,7 +19,10 @@ _BY_REASON = {
 }
 
 
-def exit_code_of(client: Client, job: Job) -> int:
+def exit_code_of(client: Client, job: Job | Pipeline) -> int:
+    """A pipeline's is that of its first failure."""
+    if isinstance(job, Pipeline):
+        return exit_code_of(client, client.job(step.job_id)) if (step := job.first_failure) else 0
     if job.succeeded:
         return 0
     if job.reason_code != "exit_code":

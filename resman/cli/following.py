@@ -9,23 +9,24 @@ from typing import Unpack
 from resman.cli.console import Console
 from resman.client import Attempt, Client, Job, WaitTimeoutError
 from resman.client.logs import LogChoice
+from resman.printable import printable
 
 MOST_STREAMS = 32
 BUSY_POLL_SECONDS = 1
 CALM_POLL_SECONDS = 10
 
 
-def follow(client: Client, job: Job, console: Console, **choice: Unpack[LogChoice]) -> Job:
-    """Returns the ended job once all its output is written."""
+def follow(client: Client, job: Job, console: Console, step: str = "", **choice: Unpack[LogChoice]) -> Job:
+    """Returns the ended job once all its output is written. The name of a `step` begins each line."""
     choice["follow"] = True
 
     def relay_replica(replica: int) -> None:
-        relay_log(client, job, console, prefix_of(job, replica), choice | {"replica": replica})
+        relay_log(client, job, console, prefix_of(job, replica, step), choice | {"replica": replica})
 
     def relay(attempt: Attempt) -> None:
         op = attempt.step if job.is_flow else None
         one: LogChoice = {"replica": attempt.replica, "op": op, "attempt": attempt.attempt}
-        relay_log(client, job, console, prefix_of(job, op or attempt.replica), choice | one)
+        relay_log(client, job, console, prefix_of(job, op or attempt.replica, step), choice | one)
 
     def relay_each(attempts: Iterator[Attempt]) -> None:
         for attempt in attempts:
@@ -45,7 +46,7 @@ def follow(client: Client, job: Job, console: Console, **choice: Unpack[LogChoic
         relays = [partial(relay_each, _Shared(_discover(client, job)))] * MOST_STREAMS
     else:
         relays = [partial(relay_replica, each) for each in range(job.replica_count)]
-    _side_by_side(partial(_watch, client, job, console), *relays)
+    _side_by_side(partial(_watch, client, job, console, step), *relays)
     return client.job(job)
 
 
@@ -53,11 +54,12 @@ def relay_log(client: Client, job: Job, console: Console, prefix: bytes, choice:
     console.relay(client.log_pieces(job, previews=choice.get("follow", False), **choice), prefix)
 
 
-def prefix_of(job: Job, replica_or_op: int | str) -> bytes:
-    return f"[{replica_or_op}] ".encode() if job.is_flow or job.replica_count > 1 else b""
+def prefix_of(job: Job, replica_or_op: int | str, step: str = "") -> bytes:
+    parts = [printable(step)] * bool(step) + [str(replica_or_op)] * (job.is_flow or job.replica_count > 1)
+    return f"[{' '.join(parts)}] ".encode() if parts else b""
 
 
-def _watch(client: Client, job: Job, console: Console) -> None:
+def _watch(client: Client, job: Job, console: Console, step: str) -> None:
     told_reason, told_counts = None, None
     while not job.ended:
         is_calm = job.status == "running" and not job.parallelism and not job.replicas.waiting
@@ -67,7 +69,7 @@ def _watch(client: Client, job: Job, console: Console) -> None:
         if reason and reason != told_reason:
             console.say(f"job {job.id} waits: {reason}")
         if job.parallelism and (job.replicas != told_counts or job.ended):
-            console.show_progress(job)
+            console.show_progress(job, step)
         told_reason, told_counts = reason, job.replicas
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import click
@@ -15,10 +15,12 @@ from resman.client import (
     NotFoundError,
     OutputFile,
     OutputTotals,
+    Pipeline,
     Progress,
     ResmanError,
 )
 from resman.client.archives.extraction import EXISTS
+from resman.client.fetched import OwnFiles
 from resman.client.outputs import MOST_NAMED, Outputs
 from resman.printable import printable
 
@@ -52,7 +54,7 @@ def outputs(
     replica: int | None,
     attempt: int | None,
 ) -> None:
-    """Fetch, list or delete a job's stored outputs.
+    """Fetch, list or delete the stored outputs of a job, or of a pipeline's steps.
 
     They arrive under the paths that they had in the workspace. PATH chooses one file or folder.
 
@@ -65,31 +67,35 @@ def outputs(
     if deletes and path:
         raise click.UsageError("--delete takes no PATH. Choose what to delete with --replica and --attempt.")
     with connect() as client:
-        found = client.job(job, unique=deletes)
-        if not found.outputs:
-            raise CommandError(f"Job {found.id} names no outputs: submit it with --output PATH.")
-        stored = client.outputs(found, replica=replica, attempt=attempt)
+        found = client.job_or_pipeline(job, unique=deletes)
+        jobs = _holders(client, found, path, deletes)
+        stored = [client.outputs(each, replica=replica, attempt=attempt) for each in jobs]
+        files = (file for each in stored for file in each.files(path))
         if deletes:
-            stored.delete()
+            for each in stored:
+                each.delete()
         elif as_json:
-            print_json(list(stored.files(path)))
+            print_json(list(files))
         elif lists:
-            rows = (_row(file) for file in stored.files(path) if file.type != "folder")
+            rows = (_row(file) for file in files if file.type != "folder")
             print_table(("PATH", "SIZE", "MODIFIED", "REPLICA", "ATTEMPT", "NOTE"), rows)
         else:
-            _fetch(stored, folder or ".", path, force)
+            _fetch(stored, jobs, folder or ".", path, force)
         if not (found.ended or deletes):
-            click.echo(f"Job {found.id} has not ended, so more outputs may follow.", err=True)
+            click.echo(f"{type(found).__name__} {found.id} has not ended, so more outputs may follow.", err=True)
 
 
-def bring_back(client: Client, job: Job, say: Callable[[str], object]) -> bool:
-    """Fetches an ended job's outputs into the current folder. Returns whether all that it has stored arrived."""
+def bring_back(client: Client, job: Job, say: Callable[[str], object], others: Sequence[Job] = ()) -> bool:
+    """Fetches an ended job's outputs into the current folder. Returns whether all that it has stored arrived.
+
+    The `others` are the jobs of its pipeline that are fetched with it, in order.
+    """
     if not job.outputs:
         return True
     progress, notes = Progress(), list[str]()
     try:
         with showing(progress, "Receiving", None), suppress(IncompleteCopyError):
-            client.outputs(job).update(progress=progress, say=notes.append)
+            client.outputs(job).update(progress=progress, say=notes.append, belongs=_belonging(job, others))
     except (ResmanError, OSError) as error:
         if job.succeeded or not isinstance(error, NotFoundError):  # one that never ran has none
             progress.skip(", ".join(job.outputs), str(error))
@@ -113,12 +119,46 @@ def totals_in_words(totals: OutputTotals) -> str:
     return ", ".join([stored] * bool(totals.stored or totals.files) + others) or "none stored"
 
 
-def _fetch(stored: Outputs, folder: str, path: str, force: bool) -> None:
+def _holders(client: Client, named: Job | Pipeline, path: str, deletes: bool) -> list[Job]:
+    """The jobs whose outputs are meant."""
+    if isinstance(named, Job):
+        if not named.outputs:
+            raise CommandError(f"Job {named.id} names no outputs: submit it with --output PATH.")
+        return [named]
+    if deletes:
+        return [job for job in client.jobs(f"pipeline_id eq {named.id}") if job.outputs]
+    jobs = [job for job in client.jobs_with_outputs(named) if _has(client.outputs(job), path)]
+    if not jobs:
+        raise CommandError(f"Pipeline {named.id} has no {f'{path!r} among its' if path else 'stored'} outputs.")
+    return jobs
+
+
+def _has(stored: Outputs, path: str) -> bool:
+    try:
+        return next(stored.files(path), None) is not None
+    except NotFoundError:
+        return False
+
+
+def _belonging(job: Job, together: Sequence[Job]) -> Callable[[int], bool]:
+    """Which jobs' files may lie among this one's. Where later jobs write too, only the last can tell."""
+    ids, tops = [each.id for each in together], {path.partition("/")[0] for path in job.outputs}
+    later = together[ids.index(job.id) + 1 :] if ids else ()
+    is_last = tops.isdisjoint(path.partition("/")[0] for each in later for path in each.outputs)
+    return lambda job_id: job_id in ids or not is_last
+
+
+def _fetch(stored: Sequence[Outputs], jobs: Sequence[Job], folder: str, path: str, force: bool) -> None:
     progress, notes = Progress(), list[str]()
     try:
         with copying("Receiving", "Received") as progress:
-            progress.total = None if path else stored.totals().size
-            stored.update(folder, path, own_files="replace" if force else "keep", progress=progress, say=notes.append)
+            progress.total = None if path else sum(each.totals().size for each in stored)
+            own_files: OwnFiles = "replace" if force else "keep"
+            for each, job in zip(stored, jobs, strict=True):
+                belongs = _belonging(job, jobs)
+                with suppress(IncompleteCopyError):
+                    each.update(folder, path, own_files=own_files, progress=progress, say=notes.append, belongs=belongs)
+            progress.raise_if_incomplete()
     finally:
         for note in notes:
             click.echo(printable(note), err=True)

@@ -14,7 +14,8 @@ from resman.cli.job_selection import Selection, selection_options
 from resman.cli.jobs import print_jobs
 from resman.cli.output import note, some_of
 from resman.cli.parameters import complete_job, id_or_name
-from resman.client import Client, ForbiddenError, Job
+from resman.cli.pipelines import jobs_of
+from resman.client import Client, ForbiddenError, Job, Pipeline
 from resman.client.filters import all_of, equals
 
 JOBS_IN_A_QUESTION = 20
@@ -25,12 +26,13 @@ IDS_IN_A_REQUEST = 200
 class _Action:
     verb: str
     of_one: Callable[[Client, Job], None]
+    of_pipeline: Callable[[Client, Pipeline], None]
     of_matching: Callable[[Client, str], int]
     applies_if: str
 
 
-_CANCEL = _Action("cancel", Client.cancel, Client.cancel_matching, "finished_at eq null")
-_CLEAN = _Action("clean", Client.clean, Client.clean_matching, "not cleaned")
+_CANCEL = _Action("cancel", Client.cancel, Client.cancel_pipeline, Client.cancel_matching, "finished_at eq null")
+_CLEAN = _Action("clean", Client.clean, Client.clean_pipeline, Client.clean_matching, "not cleaned")
 
 _parameters = together(
     click.argument("jobs", metavar="[JOB]...", nargs=-1, type=id_or_name, shell_complete=complete_job),
@@ -44,7 +46,7 @@ _parameters = together(
 @click.command()
 @_parameters
 def cancel(**parameters: Any) -> None:
-    """Stop jobs and their descendants.
+    """Stop jobs and their descendants, or whole pipelines.
 
     Name the jobs, or select them with the options of `resman jobs`. A selection takes only your own jobs, unless you
     give --owner or --all-owners. At a terminal the command asks first, and elsewhere other users' jobs need --yes.
@@ -77,13 +79,7 @@ def _act(
 
     client = connect()
     if jobs:
-        found = [client.job(each, unique=True) for each in jobs]  # all first, so that a wrong name changes nothing
-        if dry_run:
-            print_jobs(client, found)
-            return
-        for job in found:
-            action.of_one(client, job)
-            click.echo(job.id)
+        _act_on_named(client, action, jobs, dry_run)
         return
 
     me = client.me().username
@@ -96,6 +92,19 @@ def _act(
         if not yes:
             _ask(client, action, found, me)
         _act_on_selected(client, action, found, me)
+
+
+def _act_on_named(client: Client, action: _Action, names: Sequence[int | str], dry_run: bool) -> None:
+    named = [client.job_or_pipeline(each, unique=True) for each in names]  # all first: a wrong name changes nothing
+    if dry_run:
+        print_jobs(client, [job for each in named for job in jobs_of(client, each)])
+        return
+    for each in named:
+        if isinstance(each, Pipeline):
+            action.of_pipeline(client, each)
+        else:
+            action.of_one(client, each)
+        click.echo(each.id)
 
 
 def _select(client: Client, action: _Action, selection: Selection, owner: str | None) -> list[Job]:

@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import click
 
@@ -11,7 +11,8 @@ from resman.cli.errors import SIGNALLED, CommandError
 from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
 from resman.cli.following import follow
 from resman.cli.outputs import bring_back
-from resman.client import Client, InvalidError, Job, ResmanError
+from resman.cli.pipelines import see_to_its_end
+from resman.client import Client, InvalidError, Job, Pipeline, ResmanError
 
 # The options that are not named after the field of the API that they set.
 _OPTIONS = {
@@ -30,8 +31,10 @@ _HOW_TO_ALLOW = (
 )
 
 
-def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool) -> int:
-    """Return the exit code."""
+def submit_and_follow(
+    client: Client, submit: Callable[[], Job | Pipeline], *, detach: bool, kept: Collection[int] = ()
+) -> int:
+    """Return the exit code. The `kept` jobs of a pipeline that goes on have been shown before."""
     console = Console()
     canceller = _Canceller(client, console)
     try:
@@ -42,6 +45,9 @@ def submit_and_follow(client: Client, submit: Callable[[], Job], *, detach: bool
     if detach and not canceller.signal:
         click.echo(job.id)
         return 0
+    if isinstance(job, Pipeline):
+        code = see_to_its_end(client, job, console, kept)
+        return SIGNALLED + canceller.signal if canceller.signal else code
     console.say(f"job {job.id} is submitted")
     job = follow(client, job, console)
     has_outputs = bring_back(client, job, console.say)
@@ -73,7 +79,7 @@ class _Canceller:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._handle)
 
-    def aim_at(self, job: Job) -> None:
+    def aim_at(self, job: Job | Pipeline) -> None:
         threading.Thread(target=self._cancel_when_signalled, args=[job], daemon=True).start()
 
     def _handle(self, number: int, _: object) -> None:
@@ -82,11 +88,15 @@ class _Canceller:
         self.signal = number
         self._signalled.set()
 
-    def _cancel_when_signalled(self, job: Job) -> None:
+    def _cancel_when_signalled(self, job: Job | Pipeline) -> None:
         self._signalled.wait()
+        named = f"{'pipeline' if isinstance(job, Pipeline) else 'job'} {job.id}"
         try:
-            self._client.cancel(job)
+            if isinstance(job, Pipeline):
+                self._client.cancel_pipeline(job)
+            else:
+                self._client.cancel(job)
         except ResmanError as error:
-            self._console.say(f"job {job.id} could not be cancelled: {error} Interrupt again to leave it running.")
+            self._console.say(f"{named} could not be cancelled: {error} Interrupt again to leave it running.")
         else:
-            self._console.say(f"job {job.id} is being cancelled; interrupt again to stop waiting for it")
+            self._console.say(f"{named} is being cancelled; interrupt again to stop waiting for it")

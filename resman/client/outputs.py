@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from resman.client.archives.extraction import Place, keep_what_differs, overwrite
@@ -72,10 +73,12 @@ class Outputs:
         own_files: OwnFiles = "rename",
         progress: Progress | None = None,
         say: Callable[[str], object] = warnings.warn,
+        belongs: Callable[[int], bool] = lambda job_id: False,
     ) -> None:
         """As `download`, but a file that an earlier `update` brought is replaced, if it is unchanged and still stored.
 
         Any other that differs is the user's own: it is renamed to `NAME.~1~`, or kept, or replaced. `say` is told.
+        It is also told of the files that other jobs have left among them, unless such a job `belongs` there.
         """
         job, folder = self._read_job(self._job_id), Path(folder)
         arrival = Arrival(folder, job.id, own_files, self._is_stored)
@@ -87,7 +90,7 @@ class Outputs:
         finally:
             is_whole = not (path or self._query)
             is_output = re.compile(f"{output_pattern(job.outputs if is_whole else ())}(?:/|$)").match
-            left_over = Counter(arrival.left_over(is_output))
+            left_over = Counter(filterfalse(belongs, arrival.left_over(is_output)))
             arrival.ledger.folders = {named for named in arrival.ledger.folders if (folder / named).is_dir()}
             arrival.ledger.save()
             for words in _changes_in_words(arrival, left_over, job):

@@ -1,15 +1,19 @@
 """The client's calls of pipelines, and of the jobs in `after`."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
+from resman.client.changes import Changes, changes_body
 from resman.client.errors import ConflictError, NotFoundError
 from resman.client.filters import equals
-from resman.client.records import Job, Record
-from resman.client.submissions import as_list
+from resman.client.records import Job, Queue, Record, outcome_of
+from resman.client.submissions import as_list, check_keywords
+from resman.client.workdir import StoredWorkdir
 
 
 class PipelineStep(Record):
@@ -22,6 +26,11 @@ class PipelineStep(Record):
     failed_reason: str | None
     started_at: datetime | None
     finished_at: datetime | None
+
+    @property
+    def outcome(self) -> str:
+        """As a job's, or `not run` if a step that it needs has failed."""
+        return "not run" if self.reason_code == "dependency" else outcome_of(self.status, self.reason_code)
 
 
 class Pipeline(Record):
@@ -52,6 +61,14 @@ class Pipeline(Record):
         failed = [step for step in self.steps if step.status == "failed"]
         return min(failed, key=lambda step: (step.reason_code == "dependency", step.finished_at), default=None)
 
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self.status, self.first_failure.reason_code if self.first_failure else None)
+
+    @property
+    def failed_reason(self) -> str | None:
+        return f"Step {step.name}: {step.failed_reason}" if (step := self.first_failure) else None
+
 
 PipelineLike = Pipeline | int | str
 Earlier = Record | int | str  # a job or a pipeline
@@ -62,7 +79,9 @@ class PipelineCalls(ABC):
 
     job: Callable[..., Job]
     job_body: Callable[..., dict[str, Any]]
+    queue: Callable[..., Queue]
     request: Callable[..., Any]
+    store_workdir: Callable[..., StoredWorkdir]
     wait: Callable[..., Any]
     _pages: Callable[..., Iterator[dict[str, Any]]]
 
@@ -79,7 +98,10 @@ class PipelineCalls(ABC):
         """What `submit_pipeline` would send to `POST /pipelines`. It stores the inputs, and submits nothing."""
         if not all(isinstance(step, Mapping) and "name" in step for step in steps):
             raise TypeError("steps is a list of mappings, each with a name.")
-        return {"name": name, "steps": [self._step_body(**step) for step in steps]}
+        return {
+            "name": name,
+            "steps": [self._step_body(**step) for step in with_stored_workdirs(steps, self.store_workdir)],
+        }
 
     def check_pipeline(self, body: Mapping[str, Any]) -> dict[str, Any]:
         """Refuses what `pipeline_body` returned as a submission would, or says what would become of its `steps`."""
@@ -130,6 +152,31 @@ class PipelineCalls(ABC):
             latest = self.pipeline(latest)
         return latest
 
+    def rerun_pipeline(
+        self,
+        pipeline: PipelineLike,
+        *,
+        failed_only: bool = False,
+        idempotency_key: str | None = None,
+        **changes: Unpack[Changes],
+    ) -> Pipeline:
+        """Submits it again as a new one. With `failed_only` the same one goes on, from the steps that failed."""
+        check_keywords(self.rerun_pipeline, Changes, changes)
+        body = {"failed_only": failed_only, **changes_body(changes, lambda name: self.queue(name).id)}
+        return self.pipeline(self._create(f"/pipelines/{self.pipeline(pipeline).id}/rerun", body, idempotency_key))
+
+    def jobs_with_outputs(self, pipeline: PipelineLike) -> list[Job]:
+        """The jobs that have its outputs, in order. An array that was rerun has its other replicas' in earlier jobs."""
+        found = []
+        for step in self.pipeline(pipeline).steps:
+            if not (current := self.job(step.job_id)).outputs:
+                continue
+            earlier = map(self.job, step.earlier_job_ids if current.parallelism else ())
+            found += [
+                job for job in (*earlier, current) if job.started_at and (job is current or job.replicas.succeeded)
+            ]
+        return found
+
     def cancel_pipeline(self, pipeline: PipelineLike) -> None:
         self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/cancel", repeatable=True)
 
@@ -158,6 +205,21 @@ class PipelineCalls(ABC):
                 needed = {name for step in found.steps for name in step.needs}
                 ids += [step.job_id for step in found.steps if step.name not in needed]
         return ids
+
+
+def with_stored_workdirs(
+    steps: Sequence[Mapping[str, Any]], store: Callable[[str, list[str]], StoredWorkdir]
+) -> list[dict[str, Any]]:
+    """Has each local folder stored once, without any step's outputs, so that no step finds those of an earlier run."""
+    outputs = [path for step in steps for path in as_list("outputs", step.get("outputs", ()))]
+    stored: dict[Path, StoredWorkdir] = {}
+    copies = [dict(step) for step in steps]
+    for step in copies:
+        if isinstance(folder := step.get("workdir"), str | os.PathLike):
+            if (key := Path(folder).resolve()) not in stored:
+                stored[key] = store(os.fspath(folder), list(dict.fromkeys(outputs)))
+            step["workdir"] = stored[key]
+    return copies
 
 
 def _id_or_name(earlier: Earlier) -> int | str:

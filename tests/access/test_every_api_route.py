@@ -122,6 +122,7 @@ TABLE = {
     "POST pipelines/dry-run": Rule(SUBMITS_NOT_JOBS),
     "GET pipelines/{pipeline_id}": Rule(GRANTEES),
     **each(Rule(CONTROLS), "POST pipelines/{pipeline_id}/cancel", "POST pipelines/{pipeline_id}/clean"),
+    "POST pipelines/{pipeline_id}/rerun": Rule(CONTROLS, 409),
     "GET usage": Rule(USERS_READ, query="group_by=queue,owner,label:team"),
     **each(Rule(USERS_READ), "GET applications/{app_id}/suggestion", "GET me", "GET diagnosis"),
     **each(Rule(USERS_READ, query="limit=100"), "GET tokens", "GET webhooks", "GET secrets"),

@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.defaultfilters import pluralize
 from django.template.response import TemplateResponse
 
-from jobs import access, control, reruns
+from jobs import access, control, pipelines
 from jobs.models import Job
 from jobs.outputs import deleting
 from jobs.outputs.versions import Choice
@@ -56,7 +56,8 @@ class JobActions(ReadOnlyAdmin):
     def rerun_failed(self, request: HttpRequest, jobs: QuerySet[Job]) -> HttpResponse | None:
         effect = (
             "The replicas that did not succeed are submitted again, under their indexes, as a new job of yours. "
-            "It shares the original's workspace."
+            "It shares the original's workspace. For a step, every step of its pipeline that failed or was stopped "
+            "is submitted again."
         )
         return self._ask_first(request, jobs, "rerun", effect, partial(self._rerun, True))
 
@@ -106,10 +107,13 @@ class JobActions(ReadOnlyAdmin):
         if len(ids) > MAX_RERUNS:
             self.message_user(request, f"Nothing was rerun: select at most {MAX_RERUNS} jobs.", messages.ERROR)
             return None
-        made, refusals = [], []
+        made: list[Job] = []
+        refusals = []
         for job in Job.objects.filter(pk__in=ids).order_by("pk"):
+            if job.pipeline_id and job.pipeline_id in {each.pipeline_id for each in made}:
+                continue  # it went on with an earlier step
             try:
-                made.append(reruns.rerun(request.user, job, failed_only=failed_only))
+                made.append(pipelines.rerun_job(request.user, job, failed_only=failed_only))
             except DomainError as error:
                 refusals.append(f"Job {job.pk} was not rerun. {error}")
         if made:

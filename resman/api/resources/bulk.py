@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, RootModel
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from jobs import access, control, reruns, submission
+from jobs import access, control, pipelines, submission
 from jobs.access import Ability
 from jobs.changes import Changes
 from jobs.models import Job
@@ -41,7 +41,9 @@ class JobRerun(Changes):
     """What is left out is as the original has it."""
 
     failed_only: bool = Field(
-        False, description="Run only the replicas that did not succeed, under their indexes and in its workspace."
+        False,
+        description="Run only the replicas that did not succeed, under their indexes and in its workspace. For a step "
+        "of a pipeline, also run the other steps that failed or were stopped.",
     )
     hold: bool = Field(False, description="Keep it waiting until it is released, as for uploading its inputs.")
 
@@ -83,7 +85,7 @@ class Submissions(ApiViewSet):
     def rerun(self, request: Request, job_id: str) -> Response:
         job = find_job(self.user, job_id)
         body = self.body(JobRerun) if request.body else JobRerun.model_validate({})
-        again = partial(reruns.rerun, self.user, job, failed_only=body.failed_only, hold=body.hold, changes=body)
+        again = partial(pipelines.rerun_job, self.user, job, failed_only=body.failed_only, hold=body.hold, changes=body)
         return Response(idempotently(self.user, request, lambda: self.submitted(again())[0]))
 
 

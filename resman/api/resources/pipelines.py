@@ -11,6 +11,7 @@ from rest_framework.response import Response
 
 from jobs import access, notifications, pipelines
 from jobs.access import Ability
+from jobs.changes import Changes
 from jobs.models import JobStatus, Pipeline
 from jobs.scheduling.pending_reasons import Prospect, prospect
 from resman.api.idempotency import idempotently, takes_idempotency_key
@@ -39,6 +40,15 @@ class PipelineCreate(pipelines.PipelineRequest):
             ]
         }
     )
+
+
+class PipelineRerun(Changes):
+    """The changes are for every step, or with `failed_only` for those that failed by themselves."""
+
+    failed_only: bool = Field(
+        False, description="Go on in the same pipeline, with the steps that failed or were stopped."
+    )
+    hold: bool = Field(False, description="Keep each new job waiting until it is released.")
 
 
 class PipelineStep(BaseModel):
@@ -81,7 +91,7 @@ class Pipelines(ApiViewSet):
     abilities = {
         **dict.fromkeys(["list", "retrieve"], Ability.READ_JOBS),
         **dict.fromkeys(["cancel", "clean"], Ability.STOP_JOBS),
-        "create": Ability.SUBMIT_JOBS,
+        **dict.fromkeys(["create", "rerun"], Ability.SUBMIT_JOBS),
     }
 
     @operation("pipelines-get_pipelines", "List pipelines", query=PageQuery, reply=PipelineRead)
@@ -137,6 +147,22 @@ class Pipelines(ApiViewSet):
     def clean(self, request: Request, pipeline_id: str) -> Response:
         pipelines.clean(self.user, self._find(pipeline_id))
         return Response(None)
+
+    @takes_idempotency_key
+    @operation(
+        "pipelines-rerun_pipeline",
+        "Submit a pipeline again, or go on from its failed steps",
+        body=PipelineRerun,
+        body_is_optional=True,
+        reply=NEW_ID,
+        refusals=(403, 404, 409),
+    )
+    def rerun(self, request: Request, pipeline_id: str) -> Response:
+        """Answers with the id of a new pipeline, or with `failed_only` that of the same."""
+        found = self._find(pipeline_id)
+        body = self.body(PipelineRerun) if request.body else PipelineRerun.model_validate({})
+        again = partial(pipelines.rerun, self.user, found, failed_only=body.failed_only, hold=body.hold, changes=body)
+        return Response(idempotently(self.user, request, lambda: again().pk))
 
     def _find(self, pipeline_id: str) -> Pipeline:
         visible = access.visible_pipelines(self.user).select_related("owner")

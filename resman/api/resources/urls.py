@@ -134,6 +134,7 @@ operations = [
     path("pipelines/dry-run", Pipelines.as_view({"post": "dry_run"})),
     path("pipelines/<id:pipeline_id>", Pipelines.as_view({"get": "retrieve"})),
     path("pipelines/<id:pipeline_id>/cancel", Pipelines.as_view({"post": "cancel"})),
+    path("pipelines/<id:pipeline_id>/rerun", Pipelines.as_view({"post": "rerun"})),
     path("pipelines/<id:pipeline_id>/clean", Pipelines.as_view({"post": "clean"})),
     path("applications/<id:app_id>/suggestion", Usage.as_view({"get": "suggestion"})),
     path("usage", Usage.as_view({"get": "report"})),

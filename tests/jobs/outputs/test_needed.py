@@ -78,13 +78,13 @@ def test_a_rerun_of_failed_replicas_gives_those_of_all_replicas(api, queue):
         leave(second, {f"out/{replica}/a": b"second"}, code, replica)
     third = rerun(api.user, fresh(second), failed_only=True)
     leave(third, {"out/2/a": b"third"}, replica=2)
-    job = after(third)
+    job, late = after(third), after(third)
 
     assert given_to(job) == {"out/0/a": b"first", "out/0/partial": b"", "out/1/a": b"second", "out/2/a": b"third"}
     assert {array.pk, second.pk, third.pk} < set(needed_jobs())
     Job.objects.filter(pk=second.pk).update(rerun_of=10**9)
     with pytest.raises(CannotRunError, match="which had a part of the outputs"):
-        given_to(job)
+        given_to(late)
 
 
 @pytest.mark.parametrize(("state", "words"), [("deleted", "was deleted"), ("failed", "is not wholly stored")])
@@ -102,12 +102,12 @@ def test_the_right_to_read_them_is_checked_at_submission_and_again_when_they_are
     first, colleague = ended({"out/a": b"1"}), Api(make_user())
     assert colleague.post("/jobs", body_after(first)).status_code == 422
     share(first, "viewer", colleague.user)
-    job = make_job(colleague.user, simulated_queue(), after=[first.pk])
+    job, late = (make_job(colleague.user, simulated_queue(), after=[first.pk]) for _ in range(2))
     assert given_to(job) == {"out/a": b"1"}
 
     Grant.objects.all().delete()
     with pytest.raises(CannotRunError, match=f"may not read the outputs of job {first.pk}"):
-        given_to(job)
+        given_to(late)
 
 
 def test_seeing_a_job_is_not_enough_if_a_hidden_one_shares_its_workspace(api, ended):

@@ -147,13 +147,13 @@ def test_it_cannot_stop_a_descendant_that_is_anothers(controller):
 def test_every_route_holds_the_token_to_its_family(controller):
     stranger = make_job(controller.job.owner)
     catalogue = ("/health", "/plugins", "/queues", "/applications", "/app-runtime-config", "/metrics")
-    own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean", "/flows"}
+    own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean", "/flows", "/pipelines"}
     storing_inputs = {"/inputs", "/inputs/pages", "/inputs/chunks"}
     for method, path in operations():
         route = path.removeprefix(BASE)
         status = controller.client.generic(method, path.replace("/jobs/1", f"/jobs/{stranger.pk}"), "{}").status_code
         reads_catalogue = method in {"GET", "HEAD"} and route.startswith(catalogue)
-        if route.startswith("/jobs/1"):
+        if route.startswith(("/jobs/1", "/pipelines/1")):
             assert status in {403, 404}, (method, route)
         elif method == "POST" and route in storing_inputs:  # for its children
             assert status == 422, route
