@@ -1,16 +1,16 @@
 """The commands that wait for jobs, or change them."""
 
-import time
+from collections.abc import Iterator
 
 import click
 
 from resman.cli.connection import connect
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED, STILL_LIVE, exit_code_of
-from resman.cli.following import latest_within
 from resman.cli.output import json_option, print_json, print_table
 from resman.cli.parameters import SECONDS, jobs_argument
 from resman.cli.pipelines import jobs_of
+from resman.client import Client, WaitTimeoutError
 
 
 @click.command()
@@ -22,11 +22,12 @@ def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> N
 
     Exits as `resman run` would for the first of them that did not succeed.
     """
-    deadline = time.monotonic() + (timeout or float("inf"))
     with in_one_line(RESMAN_FAILED):
         client = connect()
-        found = [job for each in jobs for job in jobs_of(client, client.job_or_pipeline(each))]
-        found = [latest_within(client, job, deadline - time.monotonic()) for job in found]
+        try:
+            found = client.wait(_job_ids(client, jobs), timeout)
+        except WaitTimeoutError as error:
+            found = error.jobs
         if as_json:
             print_json(found)
         else:
@@ -34,6 +35,16 @@ def wait(jobs: tuple[int | str, ...], timeout: float | None, as_json: bool) -> N
             print_table(("ID", "NAME", "STATUS", "REASON"), rows)
         if unlucky := next((job for job in found if not job.succeeded), None):
             raise click.exceptions.Exit(exit_code_of(client, unlucky) if unlucky.ended else STILL_LIVE)
+
+
+def _job_ids(client: Client, named: tuple[int | str, ...]) -> Iterator[int]:
+    """Those that are the ids of jobs are looked up together."""
+    known = client.progress(each for each in named if isinstance(each, int))
+    for each in named:
+        if isinstance(each, int) and each in known:
+            yield each
+        else:
+            yield from (job.id for job in jobs_of(client, client.job_or_pipeline(each)))
 
 
 @click.command()

@@ -20,6 +20,7 @@ from resman.client.errors import (
     UnreachableError,
     WaitTimeoutError,
 )
+from resman.client.executor import Executor, JobFailedError, JobFuture, PythonMismatchError, RemoteError
 from resman.client.inputs import Input, InputUsage, LocalInput
 from resman.client.notifications import NotificationChannel
 from resman.client.params import ParamsError, read_params
@@ -62,6 +63,7 @@ __all__ = [
     "ConflictError",
     "Delivery",
     "Event",
+    "Executor",
     "File",
     "FlowEndpoint",
     "ForbiddenError",
@@ -75,6 +77,8 @@ __all__ = [
     "InputUsage",
     "InvalidError",
     "Job",
+    "JobFailedError",
+    "JobFuture",
     "LocalInput",
     "LocalWorkdir",
     "LogPiece",
@@ -92,7 +96,9 @@ __all__ = [
     "Problem",
     "Progress",
     "PublishedPort",
+    "PythonMismatchError",
     "Queue",
+    "RemoteError",
     "ReplicaCounts",
     "Reservation",
     "ResmanError",

@@ -1,5 +1,4 @@
 import ssl
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ import httpx
 from resman.client import credentials, files
 from resman.client.catalogue import CatalogueCalls
 from resman.client.changes import Changes, changes_body
-from resman.client.errors import ApiError, ConflictError, NotFoundError, WaitTimeoutError, warn
+from resman.client.errors import ApiError, ConflictError, NotFoundError, warn
 from resman.client.filters import all_of, equals
 from resman.client.inputs import InputCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
@@ -29,15 +28,14 @@ from resman.client.secrets import SecretCalls
 from resman.client.stores import StoreCalls
 from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_list, check_keywords, fill, fill_field
 from resman.client.transport import NODE_PATH, Transport
+from resman.client.waiting import JobLike, WaitCalls
 from resman.client.webhooks import WebhookCalls
 from resman.client.workdir.calls import WorkdirCalls
 from resman.log_lines import LogPiece
 
 PAGE = 100
 HISTORY_PAGE = 1000
-LONG_POLL_SECONDS = 30
 
-JobLike = Job | int | str
 HostLike = Host | int | str
 
 
@@ -51,6 +49,7 @@ class Client(
     ResultCalls,
     SecretCalls,
     StoreCalls,
+    WaitCalls,
     WebhookCalls,
     WorkdirCalls,
 ):
@@ -257,18 +256,6 @@ class Client(
             newest = f"{found[0]['id']} and {found[1]['id']}"
             raise ConflictError(f"Several jobs are named {job}; the newest are {newest}. Give an id.")
         return Job.model_validate(found[0])
-
-    def wait(self, job: JobLike, timeout: float | None = None) -> Job:
-        """Returns the job once it has ended, whether or not it succeeded."""
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        job_id = self._id(job)
-        while True:
-            seconds = round(max(0, min(LONG_POLL_SECONDS, deadline - time.monotonic())), 3)
-            latest = Job.model_validate(self.request("GET", f"/jobs/{job_id}/wait", params={"timeout": seconds}))
-            if latest.ended:
-                return latest
-            if time.monotonic() >= deadline:
-                raise WaitTimeoutError(latest)
 
     def cancel(self, job: JobLike) -> None:
         self._control(job, "cancel")

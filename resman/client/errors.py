@@ -23,11 +23,11 @@ class UnreachableError(ResmanError):
 
 
 class WaitTimeoutError(ResmanError, TimeoutError):
-    """The job had not ended in time. It carries on."""
+    """The job had not ended in time. It carries on. `jobs` are all that were waited for, as they are now."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, jobs: list[Job] | None = None) -> None:
         super().__init__(f"Job {job.id} is still {job.status}.")
-        self.job = job
+        self.job, self.jobs = job, jobs or [job]
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,6 +114,7 @@ class Attempt(Record):
     exit_code: int | None
     reason_code: str | None
     message: str
+    awaits_retry: bool = False
     log_missing: list[str]  # why bytes of its log are missing, such as "limit"; empty if the log is whole
     usage: dict[str, Any] | None = None  # its peaks and totals, once it has been measured
     created_at: datetime

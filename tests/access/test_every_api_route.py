@@ -105,6 +105,7 @@ TABLE = {
     **each(Rule(USERS_OR_JOBS_WRITE, query="filter_exp=id+eq+{job_id}"), "POST jobs/cancel", "POST jobs/clean"),
     **each(Rule(GRANTEES), "GET jobs/{job_id}", "GET jobs/{job_id}/status", "GET jobs/{job_id}/job-stats"),
     **each(Rule(GRANTEES), "GET jobs/{job_id}/attempts", "GET jobs/{job_id}/events", "GET jobs/{job_id}/logs"),
+    "GET jobs/wait": Rule(EVERYONE, query="ids={job_id}&timeout=0"),
     "GET jobs/{job_id}/wait": Rule(GRANTEES, query="timeout=0"),
     "GET jobs/{job_id}/usage": Rule(GRANTEES_NOT_JOBS),
     **each(Rule(CONTROLS), *(f"POST jobs/{{job_id}}/{verb}" for verb in ("cancel", "clean", "release"))),

@@ -1,7 +1,10 @@
-"""Images that run as a user other than root."""
+"""Images that the tests make: those that run as a user other than root, and one with Python."""
 
 import io
+import re
 import secrets
+import subprocess
+import sys
 import tarfile
 from contextlib import contextmanager
 
@@ -24,6 +27,39 @@ def image_with_user(docker_lab, user, table="etc/passwd"):
     api.commit(container, name, changes=f"USER {user}")
     api.remove_container(container)
     try:
+        yield name
+    finally:
+        api.remove_image(name, force=True)
+
+
+# Prints the files that an interpreter needs for these modules, which are those of cloudpickle and of an executor's job.
+_FILES_OF_PYTHON = """
+import abc, copyreg, dataclasses, dis, enum, itertools, logging, opcode, os, pathlib, pickle, platform, struct, sys
+import ast, threading, traceback, types, typing, unicodedata, uuid, warnings, weakref, encodings.ascii
+for module in list(sys.modules.values()):
+    for path in (getattr(module, "__file__", None), getattr(module, "__cached__", None)):
+        if path and os.path.exists(path):
+            print(path)
+"""
+
+
+@contextmanager
+def python_image(docker_lab):
+    """One in the lab's registry with this Python, a part of its standard library and nothing else. It is not root's."""
+    python = sys._base_executable
+    files = {python, *subprocess.check_output([python, "-I", "-S", "-c", _FILES_OF_PYTHON], text=True).splitlines()}
+    linked = subprocess.check_output(["ldd", python, *(each for each in files if each.endswith(".so"))], text=True)
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        for path in sorted(files | set(re.findall(r"(/\S+) \(0x", linked))):
+            tar.add(path)
+        link = tarfile.TarInfo("opt/bin/python3")
+        link.type, link.linkname = tarfile.SYMTYPE, python
+        tar.addfile(link)
+    api, name = docker_lab.client.api, f"{docker_lab.registry}/python-{secrets.token_hex(6)}"
+    api.import_image_from_data(archive.getvalue(), name, changes=["ENV PATH=/opt/bin", "USER 1234:55"])
+    try:
+        assert any("aux" in line for line in list(api.push(name, "latest", stream=True, decode=True)))
         yield name
     finally:
         api.remove_image(name, force=True)

@@ -185,6 +185,7 @@ class AttemptRead(BaseModel):
     exit_code: int | None
     reason_code: str | None
     message: str = Field(description="Why it waits, or why it failed.")
+    awaits_retry: bool = Field(description="Whether it has ended, and its replica waits for another attempt.")
     log_missing: list[LogLoss] = Field(description="Why bytes of its log are missing. Empty if the log is whole.")
     usage: AttemptUsage | None = Field(description="Null until it has been measured.")
     created_at: datetime

@@ -16,6 +16,7 @@ from resman.api.resources.logs import LogStreams
 from resman.api.resources.output_streams import OutputStreams
 from resman.api.resources.urls import BASE
 from resman.api.resources.waiting import LongPolls
+from resman.api.resources.waiting_many import ManyPolls
 from resman.api.streaming.bridge import django_request, starlette_response
 from resman.api.streaming.threads import DatabaseThreads
 from resman.api.streaming.wakeups import Wakeups
@@ -47,7 +48,8 @@ def reading_routes(
         "outputs/{path:file}": outputs.serve_file,
         "output-archive": outputs.serve_archive,
     }
-    return [Route(f"{JOB}/{path}", partial(_serve, handler)) for path, handler in handlers.items()]
+    many = Route(f"/{BASE}jobs/wait", partial(_serve, ManyPolls(threads, wakeups).serve))
+    return [many, *(Route(f"{JOB}/{path}", partial(_serve, handler)) for path, handler in handlers.items())]
 
 
 def upload_routes(storage_threads: DatabaseThreads) -> list[Route]:

@@ -34,6 +34,7 @@ from resman.api.resources.signing_keys import SigningKeys
 from resman.api.resources.stores import StoreGrants, Stores
 from resman.api.resources.usage import Usage
 from resman.api.resources.waiting import Waits
+from resman.api.resources.waiting_many import ManyWaits
 from resman.api.resources.webhooks import Deliveries, Webhooks
 from resman.api.views import ApiViewSet
 
@@ -109,6 +110,7 @@ operations = [
     path("jobs", Jobs.as_view({"get": "list", "post": "create"})),
     path("jobs/dry-run", DryRun.as_view({"post": "create"})),
     path("jobs/batch", Submissions.as_view({"post": "batch"})),
+    path("jobs/wait", ManyWaits.as_view({"get": "retrieve"})),
     path("jobs/cancel", Selections.as_view({"post": "cancel"})),
     path("jobs/clean", Selections.as_view({"post": "clean"})),
     path("jobs/<id:job_id>", Jobs.as_view({"get": "retrieve", "patch": "partial_update"})),

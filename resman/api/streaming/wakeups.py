@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import Context
 from functools import partial
 
@@ -46,8 +46,9 @@ def _is_cancelled() -> bool:
 
 
 class Waiter:
-    def __init__(self) -> None:
-        self._woken = asyncio.Event()
+    def __init__(self, beside: "Waiter | None" = None) -> None:
+        """Waking it also wakes the one that it is beside."""
+        self._woken: asyncio.Event = beside._woken if beside else asyncio.Event()
         self.wake_at_next_poll()
 
     def wake(self) -> None:
@@ -79,9 +80,18 @@ class Wakeups:
         self._tasks: list[asyncio.Task[None]] = []
 
     @contextmanager
-    def watch(self, job_id: int) -> Iterator[Waiter]:
+    def watch_all(self, job_ids: Sequence[int]) -> Iterator[Waiter]:
+        """As `watch`, for a change to any of the jobs."""
+        with ExitStack() as watches:
+            first = watches.enter_context(self.watch(job_ids[0]))
+            for job_id in job_ids[1:]:
+                watches.enter_context(self.watch(job_id, first))
+            yield first
+
+    @contextmanager
+    def watch(self, job_id: int, beside: Waiter | None = None) -> Iterator[Waiter]:
         """Enter this before the first look, so that a change between a look and the wait still wakes it."""
-        waiter = Waiter()
+        waiter = Waiter(beside)
         self._waiters[job_id].add(waiter)
         if not self._tasks:
             self._tasks = [asyncio.create_task(work, context=Context()) for work in (self._listen(), self._poll())]

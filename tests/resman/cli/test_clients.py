@@ -24,6 +24,7 @@ from resman.client import (
     ServerWarning,
     UnreachableError,
     WaitTimeoutError,
+    waiting,
 )
 from resman.client import client as client_module
 from tests.support.commands import RESMAN, Up, plain_environment
@@ -330,6 +331,23 @@ def test_a_job_is_changed_once_although_the_reply_is_lost_and_rerun_with_changes
     assert (code, output) == (3, b"[1] again\n"), errors
     again = client.job("changed")
     assert (again.rerun_of, again.resources.cpu, again.resources.memory_gb) == (job.id, 0.5, 2)
+
+
+def test_many_jobs_are_waited_for_with_few_requests(client, relay, monkeypatch):
+    monkeypatch.setattr(waiting, "IDS_AT_ONCE", 20)
+    ids = client.submit_batch([{"name": "many", "queue_id": 1, "application_id": 1, "hold": True}] * 30)[::-1]
+    with Client(relay.url) as counted:
+        with pytest.raises(WaitTimeoutError) as late:
+            counted.wait(ids, 0.05)
+        assert [job.id for job in late.value.jobs] == ids
+        assert len(relay.requests) <= 6
+        with pytest.raises(NotFoundError, match="no job 999999"):
+            counted.wait([*ids, 999_999])
+    assert resman("wait", *ids[:2], "--timeout", "0.05", code=123).count("pending") == 2
+    client.cancel_matching("name eq 'many'")
+    last = submit(client, "last")
+    assert [job.succeeded for job in client.wait(iter(["last", *ids, last]))] == [True, *[False] * 30, True]
+    assert client.wait([]) == []
 
 
 def test_other_endings_have_their_codes(client):

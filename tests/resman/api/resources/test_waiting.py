@@ -7,6 +7,7 @@ import pytest
 
 from jobs import control
 from resman.api.streaming.job_ends import Endings
+from resman.api.streaming.wakeups import Wakeups
 from tests.resman.api.test_controllers import AsJob, make_controller
 from tests.support.api import BASE, faults, ok, refused
 from tests.support.records import make_job
@@ -42,6 +43,28 @@ def test_it_answers_at_the_timeout_and_refuses_as_other_routes_do(http):
     assert refused(http.get("/jobs/0/wait")) == 404
     http.headers["Authorization"] = f"Bearer {AsJob(make_controller()).token}"
     assert refused(http.get(f"/jobs/{job.pk}/wait")) == 404
+
+
+def test_one_request_waits_for_any_or_all_of_many_jobs(http, monkeypatch):
+    first, second, watching, watch_all = make_job(), make_job(), [], Wakeups.watch_all
+    monkeypatch.setattr(Wakeups, "watch_all", lambda self, ids: watching.append(ids) or watch_all(self, ids))
+    path = f"/jobs/wait?ids={second.pk},{first.pk}"
+
+    def statuses(reply):
+        return [each["status"] for each in ok(reply)]
+
+    with ThreadPoolExecutor(2) as pool:
+        for_any, for_all = (pool.submit(http.get, f"{path}&timeout=600&until={until}") for until in ("any", "all"))
+        wait_for(lambda: len(watching) == 2, "both to wait")
+        control.cancel([second.pk], by="submitter")
+        assert statuses(for_any.result()) == statuses(http.get(f"{path}&timeout=0.05")) == ["pending", "failed"]
+        assert statuses(http.get(f"{path},0&timeout=600")) == ["pending", "failed"]
+        control.cancel([first.pk], by="submitter")
+        assert statuses(for_all.result()) == ["failed", "failed"]
+    for ids in ("", "1,,2", "x", ",".join(["1"] * 501)):
+        assert faults(http.get(f"/jobs/wait?ids={ids}")) == [["query", "ids"]]
+    http.headers["Authorization"] = f"Bearer {AsJob(make_controller()).token}"
+    assert ok(http.get(f"{path}&timeout=600")) == []
 
 
 def test_more_waiters_than_connections_share_one_watcher(http, watches):
