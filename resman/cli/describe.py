@@ -1,5 +1,6 @@
 """`resman describe`. A new line of its output is a new entry in `_facts`, which leaves out those with no value."""
 
+import math
 import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -83,10 +84,12 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Arguments": shlex.join(job.arguments),
         "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
         "Peak use": _peak_use(attempts),
-        "Replicas": not job.is_flow and ", ".join(f"{count} {state}" for state, count in job.replicas if count),
+        "Replicas": not job.is_flow and _replicas(job),
         "Params": ", ".join(job.param_names),
         "Parallelism": job.parallelism,
         "Priority": job.priority,
+        "Preemptible": job.preemptible and "yes",
+        "Grace period": f"{job.stop_grace_seconds} s",
         "Timeout": job.timeout_seconds and f"{job.timeout_seconds} s",
         "Deadline": job.deadline and f"{local_time(job.deadline)} (in {duration(datetime.now(UTC), job.deadline)})",
         "Endpoints": _endpoints(client, job),
@@ -108,12 +111,19 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
     }
 
 
+def _replicas(job: Job) -> str:
+    """The API counts a replica that was stopped, or that now will not run, among the failed."""
+    words = {"failed": "not completed"} if job.outcome != job.status else {}
+    return ", ".join(f"{count} {words.get(state, state)}" for state, count in job.replicas if count)
+
+
 def _peak_use(attempts: list[Attempt]) -> str | None:
     """Of any one container."""
     if not (measured := [each.usage for each in attempts if each.usage]):
         return None
     cpu, memory = (max(each[figure] for each in measured) for figure in ("peak_cpu", "peak_memory_bytes"))
-    return f"{number(cpu)} CPU, {number(memory / 1024**3)} GiB of memory"
+    size = f"{memory / 1024**3:.1f} GiB" if memory >= 1024**3 else f"{math.ceil(memory / 1024**2)} MiB"
+    return f"{number(cpu)} CPU, {size} of memory"
 
 
 def _endpoints(client: Client, job: Job) -> str:

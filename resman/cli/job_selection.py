@@ -22,8 +22,8 @@ selection_options = together(
         type=click.Choice([*STATUSES, *_REASONS]),
         metavar="STATUS",
         multiple=True,
-        help="Only jobs that are pending, scheduled, running, succeeded, cancelled, timed-out or failed, which includes"
-        " the two before it. May be repeated.",
+        help="Only jobs that are pending, scheduled, running, succeeded, failed, cancelled or timed-out. The last two"
+        " count as failed too. May be repeated.",
     ),
     click.option("--owner", metavar="USER", help="Only this user's jobs."),
     click.option("--name", help="Only jobs with this name."),

@@ -106,9 +106,9 @@ def update(username: str, as_json: bool, **flags: Any) -> None:
 @yes_option
 @json_option
 def deactivate(username: str, yes: bool, as_json: bool) -> None:
-    """Make a user inactive, and end their jobs, reservations and credentials.
+    """Make a user inactive, since users are never deleted.
 
-    Users are never deleted. Activating the user again restores nothing that has ended.
+    It ends their jobs, reservations and credentials. Activating the user again restores none of those.
     """
     client = connect()
     if client.user(username).active and not yes:
@@ -125,7 +125,7 @@ def deactivate(username: str, yes: bool, as_json: bool) -> None:
 @user_argument
 @json_option
 def activate(username: str, as_json: bool) -> None:
-    """Make an inactive user active again, with the groups and grants that they had."""
+    """Make a user active again. They have the groups and grants that they had."""
     _show(connect().update_user(username, active=True), as_json)
 
 

@@ -94,7 +94,7 @@ class Client(
         self._transport.close()
 
     def request(self, method: str, path: str, **options: Any) -> Any:
-        """Calls any route, such as `/webhooks`, and returns its JSON.
+        """Calls any route, such as `/metrics`, and returns its JSON.
 
         The options are httpx's (`params`, `json`, `content`, `headers`, `timeout`), and `repeatable`: whether the
         request may be sent again when its fate is unknown.

@@ -59,6 +59,8 @@ class Job(Record):
     parallelism: int | None
     param_names: list[str] = []
     priority: int
+    preemptible: bool
+    stop_grace_seconds: int
     timeout_seconds: int | None
     requirements: dict[str, bool | int | float | str]
     reservation_id: int | None

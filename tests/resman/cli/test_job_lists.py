@@ -51,7 +51,7 @@ def test_jobs_tells_how_each_ended_and_shows_gpus_and_hosts(by_admin):
     assert "  cancelled  " in by_admin("wait", "dropped", code=130).stdout
     facts = by_admin.facts("describe", "dropped")
     assert (facts["Status"], facts["Cancelled"]) == ("cancelled", "Cancelled by admin. (cancelled)")
-    assert "failed" not in by_admin("describe", "slow").stdout.partition("\nTIME")[0].replace("1 failed", "")
+    assert "failed" not in by_admin("describe", "slow").stdout.partition("\nTIME")[0]
 
 
 def test_the_hosts_of_a_page_take_one_query_and_only_when_asked_for(db):
@@ -77,7 +77,7 @@ def test_describe_shows_the_deadline_the_endpoints_and_the_peak_use(by_admin):
     facts = by_admin.facts("describe", job.pk)
     assert facts["Deadline"].startswith(f"{local_time(attempt.running_since + timedelta(hours=2))} (in ")
     assert facts["Endpoints"] == "machine:32768 (port 8888 of replica 0)"
-    assert facts["Peak use"] == "1.5 CPU, 0.5 GiB of memory"
+    assert facts["Peak use"] == "1.5 CPU, 512 MiB of memory"
 
 
 def test_describe_shows_a_flows_urls_to_those_who_may_stop_it(by_admin, as_user, settings):
