@@ -49,9 +49,10 @@ def usage_of_queue(queue: int | str, as_json: bool) -> None:
     if as_json:
         print_json(usage)
         return
+    standings = {each["owner"]: each for each in usage["owners"]} | {"(everyone)": usage}
     rows = [
-        (it["owner"], *_standing(it), *(_share(it["this_month"], it["monthly_budget"], key) for key in _HOURS.values()))
-        for it in [*usage["owners"], usage | {"owner": "(everyone)"}]
+        (owner, *_standing(it), *(_share(it["this_month"], it["monthly_budget"], key) for key in _HOURS.values()))
+        for owner, it in standings.items()
     ]
     print_table(("OWNER", *_AMOUNTS, "WAITING JOBS", *_HOURS), rows)
 

@@ -28,9 +28,9 @@ def list_secrets(queue: int | str | None, as_json: bool) -> None:
     if as_json:
         print_json(found)
         return
-    queues = {None: None, **client.queue_names()}
+    queues = client.queue_names()
     rows = [
-        (it.name, it.owner, queues.get(it.queue_id, it.queue_id), yes_or_no(it.shared), it.server, it.updated_at)
+        (it.name, it.owner, it.queue_id and queues.get(it.queue_id), yes_or_no(it.shared), it.server, it.updated_at)
         for it in found
     ]
     print_table(("NAME", "OWNER", "QUEUE", "SHARED", "REGISTRY", "UPDATED"), rows)

@@ -149,8 +149,15 @@ def _fields(queue: int | str | None, statuses: tuple[str, ...], secret_file: Bin
 
 
 def _print(client: Client, found: Iterable[Webhook]) -> None:
-    queues = {None: "all", **client.queue_names()}
+    queues = client.queue_names()
     rows = [
-        (it.id, it.owner, queues.get(it.queue_id, it.queue_id), ",".join(it.statuses) or "all", it.url) for it in found
+        (
+            it.id,
+            it.owner,
+            queues.get(it.queue_id, it.queue_id) if it.queue_id else "all",
+            ",".join(it.statuses) or "all",
+            it.url,
+        )
+        for it in found
     ]
     print_table(("ID", "OWNER", "QUEUE", "STATUSES", "URL"), rows)

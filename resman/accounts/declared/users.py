@@ -142,7 +142,7 @@ def _issuer_names_administrators(user: User) -> bool:
 
 def _subject_of(user: User) -> Subject | None:
     identity = getattr(user, "identity", None)
-    return identity and {"issuer": identity.issuer, "subject": identity.subject}
+    return {"issuer": identity.issuer, "subject": identity.subject} if identity else None
 
 
 def _values(user: User) -> dict[str, Any]:
