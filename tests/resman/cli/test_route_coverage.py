@@ -57,7 +57,7 @@ ROUTES_BY_COMMAND = {
     "queues pause": ["POST /queues/{queue_id}/pause"],
     "queues resume": ["POST /queues/{queue_id}/resume"],
     "release": ["POST /jobs/{job_id}/release"],
-    "rerun": ["POST /jobs/{job_id}/rerun"],
+    "rerun": ["POST /jobs/{job_id}/rerun", "POST /pipelines/{pipeline_id}/rerun"],
     "results": ["GET /jobs/{job_id}/results"],
     "run": [
         "POST /jobs",
@@ -78,7 +78,7 @@ ROUTES_BY_COMMAND = {
     "update": ["PATCH /jobs/{job_id}"],
     "usage": ["GET /usage"],
     "users": ["GET POST /users", "PUT /users/{user_id}"],
-    "wait": ["GET /jobs/{job_id}/wait"],
+    "wait": ["GET /jobs/{job_id}/wait", "GET /jobs/wait"],
     "webhooks": [
         "GET POST /webhooks",
         "GET PUT DELETE /webhooks/{webhook_id}",
