@@ -18,6 +18,14 @@ class ConfigurationError(ResmanError):
     """The address or the token is missing or malformed."""
 
 
+class JobFileError(ResmanError):
+    """A job file has faults. Each of `faults` is `FILE:LINE: message`."""
+
+    def __init__(self, faults: list[str]) -> None:
+        super().__init__("\n".join(faults))
+        self.faults = faults
+
+
 class UnreachableError(ResmanError):
     """No whole answer came. The server may have done what was asked."""
 

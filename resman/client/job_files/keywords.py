@@ -1,0 +1,82 @@
+"""Turns a job file's keys into the keywords of `Client.submit`, and lays one set of keywords over another."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from resman.client.inputs import split_source
+from resman.client.params import read_params
+from resman.client.references import id_or_name
+
+Keywords = dict[str, Any]
+Key = tuple[str, ...]
+
+# Each key's keyword, where the two differ, and then its field of the API, where that differs again.
+_NAMES: dict[Key, tuple[str, Key | None]] = {
+    ("app",): ("application", ("application_id",)),
+    ("after",): ("after", ("depends_on",)),
+    ("command",): ("command", ("attributes", "command")),
+    ("grace",): ("stop_grace_seconds", None),
+    ("image",): ("image", ("attributes", "image")),
+    ("params_from",): ("params", None),
+    ("queue",): ("queue", ("queue_id",)),
+    ("replicas",): ("replica_count", None),
+    ("require",): ("requirements", None),
+    ("reservation",): ("reservation_id", None),
+    ("resources", "cpu"): ("cpu", ("resources_requested", "cpu")),
+    ("resources", "gpu"): ("gpus", ("resources_requested", "nvidia_gpu")),
+    ("resources", "memory"): ("memory_gb", ("resources_requested", "memory_gb")),
+    ("retries",): ("retry", None),
+    ("rm",): ("auto_clean", None),
+    ("secrets",): ("secret_env", None),
+    ("timeout",): ("timeout_seconds", None),
+}
+_CONVERSIONS: dict[str, Callable[[Any, Path], object]] = {
+    "after": lambda jobs, _: [id_or_name(each) for each in jobs],
+    "app": lambda text, _: id_or_name(text),
+    "grace": lambda seconds, _: math.ceil(seconds),
+    "inputs": lambda texts, folder: [split_source(each, folder) for each in texts],
+    "params_from": lambda text, folder: read_params(folder / Path(text).expanduser()),
+    "queue": lambda text, _: id_or_name(text),
+    "retries": lambda count, _: {"max_attempts": count + 1},
+    "timeout": lambda seconds, _: math.ceil(seconds),
+    "workdir": lambda text, folder: _existing_folder(folder / Path(text).expanduser()),
+}
+# To give the first is to take back the second.
+_DISPLACES = {"image": "application", "application": "image", "command": "arguments"}
+_VARIABLES = {"env": "secret_env", "secret_env": "env"}
+
+
+def keyword_of(key: Key) -> str:
+    return _NAMES.get(key, (key[0], None))[0]
+
+
+def field_of(key: Key) -> Key:
+    """Where the API has it."""
+    return _NAMES.get(key, (None, None))[1] or (keyword_of(key),)
+
+
+def value_of(key: Key, value: object, folder: Path) -> object:
+    """Local paths are relative to `folder`. Raises `ValueError` or `OSError`."""
+    return _CONVERSIONS[key[0]](value, folder) if value is not None and key[0] in _CONVERSIONS else value
+
+
+def overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> Keywords:
+    """Mappings are joined name by name, anything else is replaced, and None takes a value back."""
+    given = {keyword for keyword, value in over.items() if value is not None}
+    displaced = {_DISPLACES.get(keyword) for keyword in given}
+    joined = {keyword: value for keyword, value in under.items() if keyword not in displaced}
+    for keyword in given & _VARIABLES.keys():
+        if other := joined.get(_VARIABLES[keyword]):
+            joined[_VARIABLES[keyword]] = {name: value for name, value in other.items() if name not in over[keyword]}
+    for keyword, value in over.items():
+        both_map = isinstance(value, Mapping) and isinstance(joined.get(keyword), Mapping)
+        joined[keyword] = {**joined[keyword], **value} if both_map else value
+    return {keyword: value for keyword, value in joined.items() if value is not None}
+
+
+def _existing_folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise ValueError(f"There is no folder {path}")
+    return path
