@@ -3,7 +3,7 @@
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.http import require_safe
 
-from resman.client.job_files import json_schema
+from resman.client.job_files.keys import json_schema
 
 
 @require_safe

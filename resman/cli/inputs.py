@@ -1,6 +1,5 @@
 """The commands that list and delete stored inputs, and the sending of those that `resman run` is given."""
 
-import os
 from collections.abc import Sequence
 
 import click
@@ -9,6 +8,7 @@ from resman.cli.connection import connect
 from resman.cli.output import json_option, print_json, print_table
 from resman.cli.progress import name_skipped, showing, size_in_words
 from resman.client import Client, LocalInput, Progress
+from resman.client.paths import split_source
 
 
 @click.group(invoke_without_command=True)
@@ -51,14 +51,10 @@ def prune() -> None:
 
 
 def sources(_context: click.Context, _parameter: click.Parameter, texts: Sequence[str]) -> list[tuple[str, str | None]]:
-    """Each `LOCAL[:PATH]` as its two parts. A local name may itself have a colon."""
-    found: list[tuple[str, str | None]] = []
-    for text in texts:
-        local, colon, path = text.rpartition(":")
-        found.append((local, path or ".") if colon and not os.path.lexists(text) else (text, None))
-        if not os.path.exists(found[-1][0]):  # noqa: PTH110 (to Path, "" is the current folder)
-            raise click.BadParameter(f"There is no file or folder {found[-1][0]!r}.")
-    return found
+    try:
+        return [split_source(text) for text in texts]
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
 
 
 def send(client: Client, named: Sequence[tuple[str, str | None]]) -> list[dict[str, str]]:

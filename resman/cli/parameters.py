@@ -11,6 +11,7 @@ import click
 
 from resman.cli.connection import connect
 from resman.client import Client, ResmanError, quantities
+from resman.client.filters import id_or_name
 from resman.metric_values import read_value
 
 COMPLETION_SECONDS = 2
@@ -45,10 +46,6 @@ class Moment(click.ParamType):
         with suppress(ValueError, OverflowError):
             return datetime.fromisoformat(value).astimezone(UTC)
         raise click.BadParameter(f"{value!r} is neither a time, such as 2030-01-31T14:00, nor a duration, such as 10m.")
-
-
-def id_or_name(text: str) -> int | str:
-    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text
 
 
 def assignments(ctx: click.Context, param: click.Parameter, values: Iterable[str]) -> dict[str, str]:

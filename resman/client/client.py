@@ -13,6 +13,7 @@ from resman.client.changes import Changes, changes_body
 from resman.client.errors import ApiError, ConflictError, NotFoundError, warn
 from resman.client.filters import all_of, equals
 from resman.client.inputs import InputCalls
+from resman.client.job_files.calls import JobFileCalls
 from resman.client.logs import LogChoice, as_text, log_query, read_log
 from resman.client.notifications import NotificationCalls
 from resman.client.outputs import Outputs
@@ -42,6 +43,7 @@ HostLike = Host | int | str
 class Client(
     CatalogueCalls,
     InputCalls,
+    JobFileCalls,
     NotificationCalls,
     PipelineCalls,
     PoolCalls,

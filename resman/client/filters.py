@@ -1,5 +1,7 @@
 """Writing OData filters."""
 
+import re
+
 
 def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
@@ -11,3 +13,7 @@ def equals(field: str, text: str) -> str:
 
 def all_of(*conditions: str | None) -> str | None:
     return " and ".join(f"({each})" for each in conditions if each) or None
+
+
+def id_or_name(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else text

@@ -20,6 +20,19 @@ def check_path(path: str) -> str:
     return path
 
 
+def split_source(text: str, folder: LocalPath = "") -> tuple[str, str | None]:
+    """`LOCAL[:PATH]` as its two parts, with `LOCAL` in `folder`. A local name may itself have a colon."""
+
+    def within(local: str) -> str:
+        return local and os.path.join(folder, os.path.expanduser(local))  # noqa: PTH111, PTH118 (Path drops a last /.)
+
+    local, colon, path = text.rpartition(":")
+    is_split = colon and not os.path.lexists(within(text))
+    if not os.path.exists(within(local := local if is_split else text)):  # noqa: PTH110 (to Path, "" is a folder)
+        raise ValueError(f"There is no file or folder {local!r}")
+    return within(local), (path or ".") if is_split else None
+
+
 def output_path(named: str) -> str:
     """As the server keeps it."""
     return named.removeprefix("./").removesuffix("/")

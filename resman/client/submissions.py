@@ -1,7 +1,6 @@
 """Builds the body of a submission, so that nothing which the caller gave is dropped."""
 
 from collections.abc import Callable, Mapping, Sequence
-from difflib import get_close_matches
 from inspect import Parameter, signature
 from typing import Any, TypedDict
 
@@ -9,6 +8,7 @@ from resman.client.inputs import InputLike
 from resman.client.params import ParamsLike
 from resman.client.paths import LocalPath
 from resman.client.records import Record
+from resman.client.spelling import nearest
 from resman.client.workdir import StoredWorkdir
 
 NAME_LENGTH = 63
@@ -79,10 +79,8 @@ def check_keywords(method: Callable[..., object], shape: type, fields: Mapping[s
     own = [name for name, each in signature(method).parameters.items() if each.kind != Parameter.VAR_KEYWORD]
     known = [*own, *shape.__annotations__]
     name = next(each for each in fields if each not in known)
-    # A whole word counts most: by its letters, `timeout` is far from `timeout_seconds`.
-    with_the_word = [each for each in known if name.lower().removesuffix("s") in each.split("_")]
-    meant = with_the_word if len(with_the_word) == 1 else get_close_matches(name.lower(), known, n=1)
-    advice = f"Did you mean {meant[0]}?" if meant else f"The arguments here are {', '.join(known)}"
+    meant = nearest(name, known)
+    advice = f"Did you mean {meant}?" if meant else f"The arguments here are {', '.join(known)}"
     raise TypeError(f"{method.__name__}() cannot take {name}: Unknown argument. {advice}")
 
 

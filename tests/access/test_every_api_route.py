@@ -172,7 +172,17 @@ TABLE = {
     **each(Rule(ADMINS_WRITE), "PUT users/{user_id}", "PATCH groups/{group_id}"),
     "DELETE groups/{group_id}": Rule(ADMINS_WRITE, 409),
 }
-PUBLIC = {"/", "/healthz", "/readyz", "openapi.json", "docs", "/^api/docs/?$", "/^api/schema/?$", "/^api/", "/api/job-file.schema.json"}
+PUBLIC = {
+    "/",
+    "/healthz",
+    "/readyz",
+    "openapi.json",
+    "docs",
+    "/^api/docs/?$",
+    "/^api/schema/?$",
+    "/^api/",
+    "/api/job-file.schema.json",
+}
 
 
 def plain(route):

@@ -93,7 +93,9 @@ class JobKeys(_Keys):
     params: dict[str, Texts] | None = Field(
         None, description="Names with their values. The job is a sweep, with a replica for each combination."
     )
-    params_from: Text | None = Field(None, description="A CSV or JSON lines file, with a row for each replica.")
+    params_from: Text | None = Field(
+        None, description="A CSV or JSON lines file with a row for each replica. Each row is combined with `params`."
+    )
     replicas: Annotated[int, Field(ge=1)] | None = Field(
         None, description="The number of replicas. They all start together, unless `parallelism` is given."
     )
@@ -133,6 +135,14 @@ def is_text(path: tuple[str | int, ...]) -> bool:
     """Whether a scalar stays as it was typed. The others go to the server with the types that YAML gives them."""
     key = path[2:3] if path[:1] == ("steps",) else path[:1]
     return key not in {("require",), ("attributes",)}
+
+
+def names_beside(path: tuple[str | int, ...]) -> list[str]:
+    """The keys that could have been meant in place of the path's last."""
+    if path[-2:-1] == ("resources",):
+        return list(Resources.model_fields)
+    shape = StepKeys if len(path) > 1 else FileKeys
+    return [*shape.model_fields, *(f"resources.{name}" for name in Resources.model_fields)]
 
 
 def is_ignored(key: str) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from resman.client.inputs import split_source
+from resman.client.filters import id_or_name
 from resman.client.params import read_params
-from resman.client.references import id_or_name
+from resman.client.paths import split_source
 
 Keywords = dict[str, Any]
 Key = tuple[str, ...]
@@ -15,11 +15,10 @@ Key = tuple[str, ...]
 # Each key's keyword, where the two differ, and then its field of the API, where that differs again.
 _NAMES: dict[Key, tuple[str, Key | None]] = {
     ("app",): ("application", ("application_id",)),
-    ("after",): ("after", ("depends_on",)),
     ("command",): ("command", ("attributes", "command")),
     ("grace",): ("stop_grace_seconds", None),
     ("image",): ("image", ("attributes", "image")),
-    ("params_from",): ("params", None),
+    ("params_from",): ("params_from", ("params",)),
     ("queue",): ("queue", ("queue_id",)),
     ("replicas",): ("replica_count", None),
     ("require",): ("requirements", None),
@@ -58,7 +57,7 @@ def field_of(key: Key) -> Key:
 
 
 def value_of(key: Key, value: object, folder: Path) -> object:
-    """Local paths are relative to `folder`. Raises `ValueError` or `OSError`."""
+    """Local paths are relative to `folder`. Raises `ValueError` or `ParamsError`."""
     return _CONVERSIONS[key[0]](value, folder) if value is not None and key[0] in _CONVERSIONS else value
 
 

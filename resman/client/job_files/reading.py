@@ -8,21 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from resman.client import yaml_files
 from resman.client.errors import JobFileError, Problem
 from resman.client.job_files import keys
 from resman.client.job_files.keywords import Key, Keywords, field_of, keyword_of, overlay, value_of
+from resman.client.params import ParamsError, as_texts, combine
 from resman.client.paths import LocalPath
+from resman.client.spelling import nearest
 from resman.client.submissions import NAME_LENGTH
 from resman.client.yaml_files import FileError
-from jobs.util.unknown_names import UNKNOWN, outline_of, unknown_names
 
 Place = yaml_files.Path
 Fault = tuple[Place, str]
 
 MAX_FAULTS = 50
-_BRACES = " Put quotes around a word with braces, as in [\"--lr={lr}\"]"
+_BRACES = ' Put quotes around a word with braces, as in ["--lr={lr}"]'
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,7 @@ class JobFile:
     def __init__(self, path: LocalPath | None, content: bytes | None = None, **overrides: Any) -> None:
         self.source = "<stdin>" if path is None else os.fspath(path)
         self._folder = Path(self.source).parent  # as in Compose, so that it runs the same from anywhere
-        self._overrides = overrides
+        self._overrides = {keyword: value for keyword, value in overrides.items() if value is not None}
         self.warnings: list[str] = []
         if content is None:
             with Path(self.source).open("rb") as file:
@@ -56,7 +58,7 @@ class JobFile:
         self.is_pipeline = bool(self._steps)
         #: The keywords of `Client.submit`: of the one job, or of each step, with its `needs`.
         self.jobs = [self._job(each) for each in self._steps] or [self._job(None)]
-        self._refuse(self._missing())
+        self._refuse(self._job_faults())
         self.warnings += self._idle_placeholders()
 
     def trace(self, problem: Problem) -> str | None:
@@ -64,12 +66,15 @@ class JobFile:
         field, layers = problem.location[1:], [self._top]
         if self.is_pipeline and field[:1] == ("steps",) and len(field) > 1:
             field, layers = field[2:], [self._steps[int(field[1])], self._top]
-        for layer in layers:
-            for key in sorted(layer.keys, key=lambda each: -len(field_of(each))):
-                known = field_of(key)
-                if field[: len(known)] == known:
-                    place = (*layer.place, *key, *field[len(known) : len(known) + 1])
-                    return None if self._is_overridden(key, place) else self._describe(place, problem.message)
+        givers = [
+            (key, (*layer.place, *key, *field[len(known) : len(known) + 1]))
+            for layer in layers
+            for key in sorted(layer.keys, key=lambda each: -len(field_of(each)))
+            if field[: len(known := field_of(key))] == known
+        ]
+        if givers:
+            key, place = next((each for each in givers if each[1] in self._document.lines), givers[0])
+            return None if self._is_overridden(key, place) else self._describe(place, problem.message)
         if len(layers) > 1:
             return self._describe(layers[0].place, str(Problem(("body", *field), problem.message)))
         return None
@@ -99,37 +104,26 @@ class JobFile:
         try:
             return keys.FileKeys.model_validate(data)
         except ValidationError as error:
-            faults = [(each.path, each.message) for each in unknown_names(outline_of(keys.FileKeys), data, noun="key")]
-            wrong = (each for each in error.errors(include_url=False) if each["type"] != UNKNOWN)
-            faults += [(each["loc"], each["msg"].removeprefix("Value error, ")) for each in wrong]
-            raise self._error(faults) from None
+            raise self._error([_fault(each) for each in error.errors()]) from None
 
     def _layers(self, file: keys.FileKeys) -> list[_Layer]:
         layers, faults = [], list[Fault]()
         for place, given in [((), file), *((("steps", index), step) for index, step in enumerate(file.steps or ()))]:
             values = {key: value for key, value in _flattened(given) if key != ("steps",)}
-            faults += [((*place, *key), message) for key, message in self._conflicts(place, given)]
+            if given.image and given.app:
+                faults.append(((*place, "app"), "Give either image or app"))
             keywords = {}
             for key, value in values.items():
                 try:
                     keywords[keyword_of(key)] = value_of(key, value, self._folder)
-                except (ValueError, OSError) as error:
-                    reason = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+                except (ValueError, ParamsError) as error:
                     if keyword_of(key) not in self._overrides:
-                        faults.append(((*place, *key), reason))
+                        faults.append(((*place, *key), str(error)))
             if "command" in keywords:  # a value is never pasted into a script
                 keywords["placeholders"] = False if self._is_script(place) else None
             layers.append(_Layer(place, list(values), keywords))
         self._refuse(faults)
         return layers
-
-    def _conflicts(self, place: Place, given: keys.JobKeys) -> Iterator[tuple[Key, str]]:
-        if given.image and given.app:
-            yield ("app",), "Give either image or app"
-        if given.params is not None and given.params_from:
-            yield ("params_from",), "Give either params or params_from"
-        if given.arguments and self._is_script(place):
-            yield ("arguments",), "A command that is text takes no arguments. Put them in the text, or make it a list"
 
     def _is_script(self, place: Place) -> bool:
         typed = self._document.data["steps"][place[1]] if place else self._document.data
@@ -144,7 +138,17 @@ class JobFile:
             overrides["command"] = overrides.pop("arguments")
         if "command" in overrides:
             overrides.setdefault("placeholders", None)
-        return overlay(job, overrides) | {"name": step.keywords["name"] if step else self.name}
+        if "params" in overrides:
+            overrides["params"] = as_texts(overrides["params"])
+            if isinstance(overrides["params"], list):
+                overrides["params_from"] = None
+        job = overlay(job, overrides) | {"name": step.keywords["name"] if step else self.name}
+        if rows := job.pop("params_from", None):
+            try:
+                job["params"] = combine(rows, job.get("params", {}))
+            except ParamsError as error:
+                raise self._error([((*(step or self._top).place, "params_from"), str(error))]) from None
+        return job
 
     def _idle_placeholders(self) -> Iterator[str]:
         for layer, job in zip(self._steps or [self._top], self.jobs, strict=True):
@@ -155,10 +159,13 @@ class JobFile:
                 advice = f"{{{name}}} is not replaced in a command that is text. Write ${name} for the param's value"
                 yield f"Warning: {self._describe((*layer.place, 'command'), advice)}"
 
-    def _missing(self) -> Iterator[Fault]:
+    def _job_faults(self) -> Iterator[Fault]:
         for layer, job in zip(self._steps or [self._top], self.jobs, strict=True):
             if "image" not in job and "application" not in job:
                 yield layer.place, "Give an image or an app"
+            if job.get("placeholders") is False and job.get("arguments"):
+                advice = "Put them in the text, or make it a list"
+                yield (*layer.place, "arguments"), f"A command that is text takes no arguments. {advice}"
 
     def _refuse(self, faults: Iterable[Fault]) -> None:
         if found := list(faults):
@@ -169,10 +176,25 @@ class JobFile:
         return JobFileError([*self.warnings, *(self._describe(*each) for each in in_order[:MAX_FAULTS])])
 
     def _describe(self, place: Place, message: str) -> str:
-        while place not in self._document.lines and len(place) > 1 and place[:-1] in self._document.lines:
+        while place not in self._document.lines:
             place = place[:-1]
         key = ".".join(map(str, place))
         return f"{self.source}:{self._document.line_of(place)}: {key and f'{key}: '}{message}"
+
+
+def _fault(error: ErrorDetails) -> Fault:
+    place, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        meant = nearest(str(place[-1]), known := keys.names_beside(place))
+        return (
+            place,
+            f"Unknown key. Did you mean {meant}?" if meant else f"Unknown key. The keys are {', '.join(known)}",
+        )
+    if kind == "missing":
+        return place[:-1], f"{place[-1]} is missing"
+    if kind in {"dict_type", "model_type"}:
+        return place, "Expected keys with values, each as NAME: VALUE"
+    return place, error["msg"].removeprefix("Value error, ")
 
 
 def _flattened(given: BaseModel) -> Iterator[tuple[Key, Any]]:

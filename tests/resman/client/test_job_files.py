@@ -6,8 +6,10 @@ import pytest
 import yaml
 
 from resman.client import JobFileError, Problem
-from resman.client.job_files import JobFile, json_schema, keys
+from resman.client.job_files import keys
+from resman.client.job_files.keys import json_schema
 from resman.client.job_files.keywords import keyword_of
+from resman.client.job_files.reading import JobFile
 from resman.client.submissions import JobKeywords
 
 TRAIN = """\
@@ -78,7 +80,7 @@ def test_a_file_gives_the_keywords_of_submit():
 
 
 def test_each_key_is_a_keyword_of_submit():
-    named = [(name,) for name in keys.JobKeys.model_fields if name not in {"name", "resources"}]
+    named = [(name,) for name in keys.JobKeys.model_fields if name not in {"name", "resources", "params_from"}]
     named += [("resources", name) for name in keys.Resources.model_fields]
     assert {keyword_of(key) for key in named} <= JobKeywords.__annotations__.keys()
 
@@ -147,7 +149,7 @@ def test_overrides(text, overrides, keywords):
     assert job(text, **overrides) == keywords
 
 
-def test_an_override_of_rows_sets_that_column():
+def test_each_row_is_combined_with_params():
     Path("rows.csv").write_text("a,b\n1,2\n1,3\n")
     assert job("params_from: rows.csv", params={"c": ["8", "9"]})["params"] == [
         {"a": "1", "b": b, "c": c} for b in "23" for c in "89"
