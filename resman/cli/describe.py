@@ -70,7 +70,6 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         application = "{0.name}:{0.version}".format(client.application(job.application_id))
     except NotFoundError:
         application = f"{job.application_id} (deleted)"
-    amounts = {"CPU": job.resources.cpu, "GiB of memory": job.resources.memory_gb, "GPU": job.resources.nvidia_gpu}
     return {
         "Job": f"{job.id} ({job.name})",
         "Address": job.address,
@@ -82,7 +81,7 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Application": not job.is_flow and application,
         "Image": job.attributes.get("image"),
         "Arguments": shlex.join(job.arguments),
-        "Resources": ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits",
+        "Resources": amounts_in_words(job.resources),
         "Peak use": _peak_use(attempts),
         "Replicas": not job.is_flow and _replicas(job),
         "Params": ", ".join(job.param_names),

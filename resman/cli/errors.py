@@ -44,6 +44,9 @@ def in_one_line(exit_code: int = 1) -> Iterator[None]:
         raise CommandError(f"{error.object[error.start : error.end]!a} is not {error.encoding}.", exit_code) from error
     except Exception as error:
         if any(isinstance(error, getattr(sys.modules.get(module), name, ())) for module, name in _EXPECTED.items()):
+            if faults := getattr(error, "faults", None):  # a file's, each of which begins with its place
+                click.echo("\n".join(map(printable, faults)), err=True)
+                raise click.exceptions.Exit(exit_code) from error
             raise CommandError(str(error), exit_code) from error
         if isinstance(error, OSError):
             place = f"{error.filename}: " if error.filename else ""

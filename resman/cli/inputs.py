@@ -57,11 +57,16 @@ def sources(_context: click.Context, _parameter: click.Parameter, texts: Sequenc
         raise click.BadParameter(f"{error}.") from None
 
 
+def read(named: Sequence[tuple[str, str | None]]) -> list[LocalInput]:
+    reading = Progress()
+    with showing(reading, "Reading", "Read"):
+        found = [LocalInput(source, path, reading) for source, path in named]
+    name_skipped(reading)
+    return found
+
+
 def send(client: Client, named: Sequence[tuple[str, str | None]]) -> list[dict[str, str]]:
     """Return the job's `inputs`."""
-    reading, sending = Progress(), Progress()
-    with showing(reading, "Reading", "Read"):
-        read = [LocalInput(source, path, reading) for source, path in named]
-    name_skipped(reading)
+    found, sending = read(named), Progress()
     with showing(sending, "Sending", "Sent"):
-        return [client.store_input(each, progress=sending) for each in read]
+        return [client.store_input(each, progress=sending) for each in found]

@@ -204,6 +204,10 @@ class Client(
             body = self._with_workdir(body, workdir)
         return fill(body, application_id=application_id)
 
+    def check_job(self, body: Mapping[str, Any]) -> dict[str, Any]:
+        """Refuses what `job_body` returned as a submission would, or says what would become of it."""
+        return self.request("POST", "/jobs/dry-run", json=body, repeatable=True)
+
     def submit_flow(
         self,
         name: str,
