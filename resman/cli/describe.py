@@ -8,7 +8,17 @@ from datetime import UTC, datetime
 import click
 
 from resman.cli.connection import connect
-from resman.cli.output import duration, json_option, local_time, number, pairs, print_facts, print_json, print_table
+from resman.cli.output import (
+    amounts_in_words,
+    duration,
+    json_option,
+    local_time,
+    number,
+    pairs,
+    print_facts,
+    print_json,
+    print_table,
+)
 from resman.cli.outputs import totals_in_words
 from resman.cli.parameters import job_argument
 from resman.cli.pipelines import describe_pipeline, print_steps

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from resman.client import Resources
 from resman.printable import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -82,6 +83,11 @@ def local_time(moment: datetime) -> str:
 
 def number(value: float) -> str:
     return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def amounts_in_words(resources: Resources) -> str:
+    amounts = {"CPU": resources.cpu, "GiB of memory": resources.memory_gb, "GPU": resources.nvidia_gpu}
+    return ", ".join(f"{number(amount)} {unit}" for unit, amount in amounts.items() if amount) or "no limits"
 
 
 def _cell(value: object) -> str:

@@ -1,13 +1,10 @@
 """`resman pipelines`, and what the commands of jobs do with a pipeline."""
 
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection
 from itertools import islice
-from typing import Any
 
 import click
 
-from resman.cli import workdir
 from resman.cli.connection import connect
 from resman.cli.console import Console
 from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
@@ -16,7 +13,6 @@ from resman.cli.outputs import bring_back
 from resman.cli.pipeline_following import follow_pipeline
 from resman.client import Client, Job, Pipeline
 from resman.client.filters import all_of, equals
-from resman.client.pipelines import with_stored_workdirs
 
 
 @click.command()
@@ -102,7 +98,3 @@ def jobs_of(client: Client, named: Job | Pipeline) -> list[Job]:
         return [named]
     current = set(named.job_ids.values())
     return [job for job in client.jobs(f"pipeline_id eq {named.id}") if job.id in current]
-
-
-def with_sent_workdirs(client: Client, steps: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    return with_stored_workdirs(steps, partial(workdir.send, client))

@@ -2,21 +2,24 @@ from functools import partial
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from resman.cli import inputs as local_inputs
 from resman.cli import parameters, workdir
 from resman.cli.connection import connect
+from resman.cli.dry_run import show_dry_run
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.job_options import COUNT, given, job_options, queue_option, resource_options, whole_seconds
 from resman.cli.parameters import id_or_name
 from resman.cli.params import params_options
+from resman.cli.submission import FILE, Submission
 from resman.cli.submitting import submit_and_follow
-from resman.client import Client
-from resman.client.submissions import default_name
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option("-f", "--file", type=FILE, help="Read the job, or a pipeline, from this job file. Flags override it.")
+@click.option("--dry-run", is_flag=True, help="Check the job and say what would become of it, but send nothing.")
 @queue_option
 @click.option(
     "--app",
@@ -29,7 +32,7 @@ from resman.client.submissions import default_name
 @click.option(
     "--image", metavar="IMAGE", help="The image to run, which the queue must allow. ARGS follow its entrypoint."
 )
-@click.option("--name", help="The job's name. By default it is the name of the application or the image.")
+@click.option("--name", help="The job's name. By default it is that of the file, the application or the image.")
 @resource_options
 @click.option(
     "--replicas",
@@ -90,7 +93,7 @@ from resman.client.submissions import default_name
 )
 @job_options
 @click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
-def run(detach: bool, **flags: Any) -> None:
+def run(file: str | None, dry_run: bool, detach: bool, **flags: Any) -> None:
     """Run a job, show its logs, and exit with its exit code.
 
     SIGINT or SIGTERM cancels the job. The exit code is the first failed replica's, or 124 for a timeout, 125 for an
@@ -98,28 +101,19 @@ def run(detach: bool, **flags: Any) -> None:
     job succeeded but some of its output is missing, it is 125. The job's standard error goes to standard error.
     """
     keywords = given(flags)
-    if ("application" in keywords) == ("image" in keywords):
-        raise click.UsageError("Give either --app or --image.")
+    if len(chosen := keywords.keys() & {"application", "image"}) > 1 or not (chosen or file):
+        raise click.UsageError("Give either --app or --image, or a job file with -f.")
+    is_typed = click.get_current_context().get_parameter_source("queue") == ParameterSource.COMMANDLINE
+    usual_queue = None if is_typed else keywords.pop("queue", None)  # from the environment, which a file overrides
 
     with in_one_line(RESMAN_FAILED):
+        submission = Submission(file, keywords, usual_queue)
+        if submission.is_pipeline and "arguments" in keywords:
+            raise click.UsageError("A file with steps takes no ARGS, since each step has its own command.")
         client = connect()
-        keywords = prepared(client, keywords)
-        code = submit_and_follow(client, partial(client.submit, **keywords), detach=detach)
+        if dry_run:
+            show_dry_run(client, submission)
+            return
+        submission.prepare(client)
+        code = submit_and_follow(client, partial(submission.submit, client), detach=detach)
     raise click.exceptions.Exit(code)
-
-
-def prepared(client: Client, keywords: dict[str, Any]) -> dict[str, Any]:
-    """Looks up names, so that a wrong one is refused first, and then sends local files, showing the progress."""
-    queue = keywords.get("queue")
-    keywords = keywords | {"queue": (client.default_queue() if queue is None else client.queue(queue)).id}
-    if "application" in keywords:
-        application = client.application(keywords["application"])
-        keywords["application"] = application.id
-        keywords.setdefault("name", application.name)
-    else:
-        keywords.setdefault("name", default_name(keywords["image"]))
-    if "workdir" in keywords:
-        keywords["workdir"] = workdir.send(client, keywords["workdir"], keywords.get("outputs", ()))
-    if "inputs" in keywords:
-        keywords["inputs"] = local_inputs.send(client, keywords["inputs"])
-    return keywords

@@ -111,7 +111,11 @@ def _read(path: str, flags: Mapping[str, Any]) -> "JobFile":
     from resman.client import yaml_files  # PyYAML would slow the start of every run
     from resman.client.job_files.reading import JobFile
 
-    file = JobFile(None, sys.stdin.buffer.read(yaml_files.MAX_BYTES + 1), **flags) if path == "-" else JobFile(path, **flags)
+    file = (
+        JobFile(None, sys.stdin.buffer.read(yaml_files.MAX_BYTES + 1), **flags)
+        if path == "-"
+        else JobFile(path, **flags)
+    )
     for warning in file.warnings:
         note(warning)
     return file

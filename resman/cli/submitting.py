@@ -12,7 +12,7 @@ from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
 from resman.cli.following import follow
 from resman.cli.outputs import bring_back
 from resman.cli.pipelines import see_to_its_end
-from resman.client import Client, InvalidError, Job, Pipeline, ResmanError
+from resman.client import Client, InvalidError, Job, Pipeline, Problem, ResmanError
 
 # The options that are not named after the field of the API that they set.
 _OPTIONS = {
@@ -63,10 +63,15 @@ def submit_and_follow(
 def refusal(error: InvalidError, exit_code: int = RESMAN_FAILED) -> CommandError:
     own = [each for each in click.get_current_context().command.params if isinstance(each, click.Option)]
     flags = {(each.name,): each.opts[-1] for each in own} | _OPTIONS
-    options = [(flags.get(problem.location[1:]), problem) for problem in error.problems]  # type: ignore[arg-type]
-    message = "; ".join(f"{option}: {problem.message}" if option else str(problem) for option, problem in options)
+    options = [(flags.get(_field(problem)), problem) for problem in error.problems]  # type: ignore[arg-type]
+    message = "; ".join(dict.fromkeys(f"{flag}: {each.message}" if flag else str(each) for flag, each in options))
     advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
     return CommandError((message or str(error)) + advice, exit_code)
+
+
+def _field(problem: Problem) -> tuple[str | int, ...]:
+    """A flag applies to every step of a pipeline."""
+    return problem.location[3:] if problem.location[1:2] == ("steps",) else problem.location[1:]
 
 
 class _Canceller:
