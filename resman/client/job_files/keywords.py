@@ -12,24 +12,31 @@ from resman.client.paths import split_source
 Keywords = dict[str, Any]
 Key = tuple[str, ...]
 
-# Each key's keyword, where the two differ, and then its field of the API, where that differs again.
-_NAMES: dict[Key, tuple[str, Key | None]] = {
-    ("app",): ("application", ("application_id",)),
-    ("command",): ("command", ("attributes", "command")),
-    ("grace",): ("stop_grace_seconds", None),
-    ("image",): ("image", ("attributes", "image")),
-    ("params_from",): ("params_from", ("params",)),
-    ("queue",): ("queue", ("queue_id",)),
-    ("replicas",): ("replica_count", None),
-    ("require",): ("requirements", None),
-    ("reservation",): ("reservation_id", None),
-    ("resources", "cpu"): ("cpu", ("resources_requested", "cpu")),
-    ("resources", "gpu"): ("gpus", ("resources_requested", "nvidia_gpu")),
-    ("resources", "memory"): ("memory_gb", ("resources_requested", "memory_gb")),
-    ("retries",): ("retry", None),
-    ("rm",): ("auto_clean", None),
-    ("secrets",): ("secret_env", None),
-    ("timeout",): ("timeout_seconds", None),
+# Each key's keyword, where the two differ.
+_KEYWORDS: dict[Key, str] = {
+    ("app",): "application",
+    ("grace",): "stop_grace_seconds",
+    ("replicas",): "replica_count",
+    ("require",): "requirements",
+    ("reservation",): "reservation_id",
+    ("resources", "cpu"): "cpu",
+    ("resources", "gpu"): "gpus",
+    ("resources", "memory"): "memory_gb",
+    ("retries",): "retry",
+    ("rm",): "auto_clean",
+    ("secrets",): "secret_env",
+    ("timeout",): "timeout_seconds",
+}
+# Each keyword's field in the API, where the two differ.
+_FIELDS: dict[str, Key] = {
+    "application": ("application_id",),
+    "command": ("attributes", "command"),
+    "cpu": ("resources_requested", "cpu"),
+    "gpus": ("resources_requested", "nvidia_gpu"),
+    "image": ("attributes", "image"),
+    "memory_gb": ("resources_requested", "memory_gb"),
+    "params_from": ("params",),
+    "queue": ("queue_id",),
 }
 _CONVERSIONS: dict[str, Callable[[Any, Path], object]] = {
     "after": lambda jobs, _: [id_or_name(each) for each in jobs],
@@ -48,12 +55,13 @@ _VARIABLES = {"env": "secret_env", "secret_env": "env"}
 
 
 def keyword_of(key: Key) -> str:
-    return _NAMES.get(key, (key[0], None))[0]
+    return _KEYWORDS.get(key, key[0])
 
 
-def field_of(key: Key) -> Key:
-    """Where the API has it."""
-    return _NAMES.get(key, (None, None))[1] or (keyword_of(key),)
+def below(keyword: str, field: tuple[str | int, ...]) -> tuple[str | int, ...] | None:
+    """The rest of the path of a field of the API, if the keyword gives that field."""
+    start = _FIELDS.get(keyword, (keyword,))
+    return field[len(start) :] if field[: len(start)] == start else None
 
 
 def value_of(key: Key, value: object, folder: Path) -> object:

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from resman.client import yaml_files
 from resman.client.errors import JobFileError, Problem
 from resman.client.job_files import keys
-from resman.client.job_files.keywords import Key, Keywords, field_of, keyword_of, overlay, value_of
+from resman.client.job_files.keywords import Key, Keywords, below, keyword_of, overlay, value_of
 from resman.client.params import ParamsError, as_texts, combine
 from resman.client.paths import LocalPath
 from resman.client.spelling import nearest
@@ -66,22 +66,27 @@ class JobFile:
         field, layers = problem.location[1:], [self._top]
         if self.is_pipeline and field[:1] == ("steps",) and len(field) > 1:
             field, layers = field[2:], [self._steps[int(field[1])], self._top]
-        givers = [
-            (key, (*layer.place, *key, *field[len(known) : len(known) + 1]))
+        if self._is_overridden(field):
+            return None
+        places = [
+            (*layer.place, *key, *rest[:1])
             for layer in layers
-            for key in sorted(layer.keys, key=lambda each: -len(field_of(each)))
-            if field[: len(known := field_of(key))] == known
+            for key in layer.keys
+            if (rest := below(keyword_of(key), field)) is not None
         ]
-        if givers:
-            key, place = next((each for each in givers if each[1] in self._document.lines), givers[0])
-            return None if self._is_overridden(key, place) else self._describe(place, problem.message)
+        if places:
+            written = (each for each in places if each in self._document.lines)
+            return self._describe(next(written, places[0]), problem.message)
         if len(layers) > 1:
             return self._describe(layers[0].place, str(Problem(("body", *field), problem.message)))
         return None
 
-    def _is_overridden(self, key: Key, place: Place) -> bool:
-        override = self._overrides.get(keyword_of(key))
-        return place[-1] in override if isinstance(override, Mapping) else override is not None
+    def _is_overridden(self, field: Place) -> bool:
+        rests = ((value, below(keyword, field)) for keyword, value in self._overrides.items() if keyword != "name")
+        return any(
+            rest is not None and (not rest or not isinstance(value, Mapping) or rest[0] in value)
+            for value, rest in rests
+        )
 
     def _parse(self, content: bytes) -> yaml_files.Document:
         try:

@@ -1,12 +1,12 @@
 """`resman run -f` and `--dry-run`."""
 
-import signal
 from pathlib import Path
 
 import pytest
 
-from jobs.models import Fileset, Job
+from jobs.models import FileSet, Job
 from resman.client import Client
+from tests.support.commands import run_resman
 from tests.support.records import DOCKER, make_plugin, make_queue
 
 TRAIN = """\
@@ -35,54 +35,56 @@ steps:
 @pytest.fixture(autouse=True)
 def project(transactional_db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)  # `run` would take over those of the tests' process
     Path("train.py").write_text("print(1)")
     plugin = make_plugin(**DOCKER)
     for name in ("small", "other"):
         make_queue(plugin, name=name, maximum_resources={"cpu": 4}, attributes={"allowed_images": ["python:*"]})
 
 
-def run(command_line, text, *flags, code=0):
+def check(command_line, text, *flags, code=0):
     Path("train.yaml").write_text(text)
-    return command_line("run", "-f", "train.yaml", *flags, code=code)
+    return command_line("run", "-f", "train.yaml", "--dry-run", *flags, code=code)
+
+
+def submit(command_line, text, *flags):
+    """`resman run` takes over the signals of its process."""
+    return run_resman("run", "-d", "-f", "-", *flags, input=text, **command_line.env)
 
 
 def test_a_file_is_submitted_and_flags_override_it(by_admin):
     by_admin.env["RESMAN_QUEUE"] = "other"
-    job = Job.objects.get(pk=run(by_admin, TRAIN, "-d", "--memory", "1Gi", "--param", "bs=32", "--grace", "0").stdout)
-    assert (job.name, job.queue.name, job.cpu_millis, job.memory_bytes) == ("train", "small", 2000, 2**30)
+    job = Job.objects.get(pk=submit(by_admin, TRAIN, "--memory", "1Gi", "--param", "bs=32", "--grace", "0").stdout)
+    assert (job.name, job.queue.name, job.cpu_millis, job.memory_bytes) == ("job", "small", 2000, 2**30)
     assert (job.timeout_seconds, job.stop_grace_seconds, job.workdir, len(job.inputs)) == (14400, 0, True, 2)
     assert job.attributes["command"] == ["sh", "-c", "python train.py --lr $lr"]
     rows = by_admin.json("results", job.pk)
     assert [row["params"] for row in rows] == [{"lr": "0.01", "bs": "32"}, {"lr": "0.10", "bs": "32"}]
 
-    assert Job.objects.get(pk=run(by_admin, TRAIN, "-d", "-q", "other").stdout).queue.name == "other"
-    from_input = by_admin("run", "-d", "-f", "-", stdin="image: python:3").stdout
-    assert Job.objects.get(pk=from_input).queue.name == "other"
+    assert "Queue: other" in " ".join(check(by_admin, TRAIN, "-q", "other").stdout.split())
+    assert "Queue: other" in " ".join(check(by_admin, "image: python:3").stdout.split())
 
 
 def test_steps_make_a_pipeline(by_admin):
-    pipeline = by_admin.json("describe", int(run(by_admin, STEPS, "-d").stdout))
+    pipeline = by_admin.json("describe", int(submit(by_admin, STEPS, "--name", "train").stdout))
     assert (pipeline["name"], [step["needs"] for step in pipeline["steps"]]) == ("train", [[], ["prepare"]])
-    assert "takes no ARGS" in run(by_admin, STEPS, "--", "ls", code=2).stderr
+    assert "takes no ARGS" in check(by_admin, STEPS, "--", "ls", code=2).stderr
 
 
 def test_a_dry_run_says_what_would_happen_and_stores_nothing(by_admin):
-    result = run(by_admin, TRAIN, "--dry-run", "--hold")
+    result = check(by_admin, TRAIN, "--hold")
     assert " ".join(result.stdout.split()).startswith(
         "Job: train Queue: small Image: python:3.12 Command: sh -c 'python train.py --lr $lr' "
         "Resources: 2 CPU, 16 GiB of memory Replicas: 4 Timeout: 14400 s Outputs: out It would wait: "
     )
     assert "has 2 files" in result.stderr
-    assert run(by_admin, STEPS, "--dry-run").stdout.endswith("It would wait for prepare.\n")
+    assert check(by_admin, STEPS).stdout.endswith("It would wait for prepare.\n")
     assert "Job:" in by_admin("run", "--dry-run", "-q", "small", "--image", "python:3").stdout
-    assert (Job.objects.count(), Fileset.objects.count()) == (0, 0)
+    assert (Job.objects.count(), FileSet.objects.count()) == (0, 0)
 
 
-@pytest.mark.parametrize("mode", ["--dry-run", "--detach"])
-def test_faults_are_named_with_their_lines_or_flags(by_admin, mode):
+def test_faults_are_named_with_their_lines_or_flags(by_admin):
     def fault(text, *flags):
-        return run(by_admin, text, mode, *flags, code=125).stderr.splitlines()[-1]
+        return check(by_admin, text, *flags, code=125).stderr.splitlines()[-1]
 
     assert fault(TRAIN.replace("outputs", "ouputs")) == "train.yaml:6: ouputs: Unknown key. Did you mean outputs?"
     assert fault(TRAIN.replace("small", "tiny")).startswith("train.yaml:2: queue: There is no queue named tiny.")
@@ -93,6 +95,9 @@ def test_faults_are_named_with_their_lines_or_flags(by_admin, mode):
     assert fault(STEPS.replace("cpu: 3", "cpu: 5")).startswith("train.yaml:8: steps.1.resources.cpu: ")
     assert fault(STEPS.replace("[prepare]", "[prep]")).startswith("train.yaml:7: steps.1.needs.0: ")
     assert fault(STEPS, "--cpu", "5").startswith("Error: --cpu: ")
+    refused = submit(by_admin, TRAIN.replace("cpu: 2", "cpu: 5"))
+    assert refused.returncode == 125
+    assert refused.stderr.splitlines()[-1].startswith("<stdin>:7: resources.cpu: ")
     assert Job.objects.count() == 0
 
 
