@@ -42,7 +42,7 @@ _KIND = Case(
     default=Value("released"),
 )
 _TIMEOUT = Subquery(Job.objects.filter(pk=OuterRef("job")).values("timeout_seconds"))
-_UNTIMED = Cast(None, IntegerField())
+_UNTIMED = Cast(Value(None), IntegerField())
 _LIVE = _OF_ENGINE.filter(LIVE).values_list("pk", IsNull(F("stop_requested_at"), False), _KIND, _TIMEOUT)
 _TO_REMOVE = _OF_ENGINE.filter(TO_REMOVE).values_list("pk", Value(False), Value("to remove"), _UNTIMED)
 _STORING_LATE = _OF_ENGINE.filter(STORING, ~LIVE).values_list("pk", Value(False), Value("launched"), _UNTIMED)

@@ -23,8 +23,7 @@ def resolve_again(caller: access.Submitter, job: Job, fields: dict[str, Any]) ->
     """The locked job's new columns, and its other rows unsaved. It has its owner's rights, whoever asks."""
     owner = caller if access.user_behind(caller).pk == job.owner_id else job.owner
     # Its parent and its prerequisites were accepted, and may have been stopped or deleted since.
-    known = {*access.visible_jobs(owner).filter(pk__in=[it["job_id"] for it in job.depends_on]).values_list("pk")}
-    fields = {**fields, "parent_job_id": None, "depends_on": [it for it in job.depends_on if (it["job_id"],) in known]}
+    fields = {**fields, "parent_job_id": None, "depends_on": []}
     policy = None
     if job.is_flow:
         request = flow_request_of(job, fields)
@@ -34,7 +33,7 @@ def resolve_again(caller: access.Submitter, job: Job, fields: dict[str, Any]) ->
         flow = resolve_flow(owner, request)
         new, steps, policy = flow.job, flow.layout.steps, flow.policy
     else:
-        new, steps = resolve(owner, request_of(job, fields), repeats=job)
+        new, steps = resolve(owner, request_of(job, fields | {"after": []}), repeats=job)
     return (_moved if "queue_id" in fields else _resized)(job, new, steps, policy)
 
 

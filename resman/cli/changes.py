@@ -53,7 +53,7 @@ change_options = together(
 @change_options
 @click.option("--hold/--release", default=None, help="Keep its waiting replicas from starting, or let them start.")
 @json_option
-def update(job: int | str, timeout_seconds: dict[str, int], as_json: bool, **flags: Any) -> None:
+def update(job: int | str, timeout_seconds: dict[str, Any], as_json: bool, **flags: Any) -> None:
     """Change a live job's timeout, or how a waiting one will run.
 
     Priority, hold, resources and queue can be changed while it waits, under the rules of submission. Either all of the

@@ -72,7 +72,7 @@ PAGES = {
     "/admin/auth/user/{}/password/": ADMINS,
     **each(GRANTEES, "/admin/jobs/job/{}/log/ /admin/jobs/job/{}/output/ /admin/jobs/job/{}/files/"),
     "/admin/jobs/job/{}/file/": (404, 302, 302, 302, 302),
-    "/admin/jobs/job/{}/update/": (404, 302, 302, 302, 302),
+    "/admin/jobs/job/{}/update/": (404, 403, 403, 200, 200),
     "/admin/jobs/job/{}/stored_outputs/": GRANTEES,
     "/admin/jobs/job/{}/stored_output/": (404, 302, 302, 302, 302),
     "/admin/jobs/plugin/{}/test/": (404, 403, 403, 403, 302),

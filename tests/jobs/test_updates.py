@@ -9,13 +9,15 @@ from django.utils import timezone
 from jobs import control, state
 from jobs.catalogue import grants
 from jobs.flows.policy import policy_of
+from jobs.flows.submitting import deliver_definition
 from jobs.models import Attempt, AuditEntry, Job, Queue, Reason, Role
 from jobs.state.admission import admit_waiting_jobs
 from jobs.updates import JobUpdate, update
 from jobs.util.errors import ConflictError
 from plugins.attributes import GIB
 from tests.support.api import BASE, Api, faults, ok, refused
-from tests.support.flows import finish_op, flow_queue, make_flow, run_op
+from tests.support.flows import definition, finish_op, flow_queue, make_flow, run_op
+from tests.support.inputs import make_input
 from tests.support.racing import overlap
 from tests.support.records import DOCKER, make_job, make_queue, make_runtime_config, make_secret, make_user
 from tests.support.simulated import finish, fresh, latest_attempt, report, simulated_queue, start
@@ -227,6 +229,28 @@ def test_a_flow_is_resized_moved_and_given_more_time():
     finish_op(job, "first")
     deadline = datetime.fromisoformat(ok(patch(job, MORE_TIME))["deadline"])
     assert deadline == fresh(job).wake_at == fresh(job).started_at + timedelta(seconds=3660) > timezone.now()
+
+
+def test_a_delivered_flow_is_resized_as_it_was_delivered():
+    logistics = {"send": {"type": "api-listen", "args": {"endpoint": "unused"}}}
+    job = make_flow(flow_queue(), definition=definition(logistics=logistics))
+    ok(patch(job, ONE_CPU))
+    deliver_definition(job, definition(run_op("late")))
+    assert job.steps.get().workload.resources.cpu_millis == 1000
+    ok(patch(job, {"resources_requested": {"cpu": 2}}))
+    assert job.steps.get().workload.resources.cpu_millis == fresh(job).cpu_millis == 2000
+
+
+def test_a_sweep_of_a_folder_that_runs_after_another_job_moves_with_all_that_it_has():
+    earlier = make_job(queue=simulated_queue(), outputs=["model"])
+    inputs = [{"id": make_input(earlier.owner, code=b"").key}]
+    own = {"params": {"lr": ["0.1", "0.2"]}, "arguments": ["{lr}"], "workdir": True, "inputs": inputs}
+    job = make_job(earlier.owner, earlier.queue, earlier.application, after=[earlier.pk], **own)
+    before, step = ok(Api(job.owner).get(f"/jobs/{job.pk}")), job.steps.get()
+    after = ok(patch(job, {"queue_id": other_queue(job).pk}))
+    assert {name for name in before if before[name] != after[name]} == {"queue_id"}
+    assert (job.steps.get().specification, fresh(job).workspace.inputs.count()) == (step.specification, 1)
+    assert fresh(job).unmet_dependencies == 1
 
 
 @pytest.mark.django_db(transaction=True)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect, JsonResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404
@@ -57,11 +58,11 @@ class JobViews(ReadOnlyAdmin):
         return [*own, update, *super().get_urls()]
 
     def update_view(self, request: HttpRequest, object_id: int) -> HttpResponse:
-        """Takes the form of the job's page, and shows it again if it is refused."""
+        """The form of the job's page is posted here, and shown again if it is refused."""
         job = _find_job(request, object_id)
-        if request.method != "POST":
-            return HttpResponseRedirect(display.page_of(job))
-        if (form := JobUpdateForm(request.user, job, request.POST)).submit():
+        if not access.can_start(request.user, job):
+            raise PermissionDenied
+        if (form := JobUpdateForm(request.user, job, request.POST or None)).submit():
             messages.success(request, "The job is changed." if form.has_changed() else "There was nothing to change.")
             return HttpResponseRedirect(display.page_of(job))
         context = {**self.admin_site.each_context(request), "opts": self.opts, "title": f"Change job {job}"}

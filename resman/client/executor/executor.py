@@ -49,7 +49,7 @@ class Executor(concurrent.futures.Executor):
         self._lock = threading.Lock()
         self._is_shut_down = False
 
-    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> JobFuture[Result]:  # type: ignore[override]
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> JobFuture[Result]:
         """Returns once the job is stored. What cannot be pickled, and what the server refuses, is raised here."""
         return self._submit(fn, [[(args, kwargs)]])[1][0]
 
@@ -85,7 +85,7 @@ class Executor(concurrent.futures.Executor):
             if self._owns_client:
                 self._client.close()
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:  # type: ignore[override]
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         """Ctrl-C cancels the jobs, as it ends the workers of a pool of processes."""
         if kind and issubclass(kind, KeyboardInterrupt):
             self._abandon()
