@@ -18,8 +18,8 @@ from plugins.values import (
     EngineInfo,
     IsolationCheck,
     LogChunk,
-    QueueSuggestion,
     Sighting,
+    Suggestion,
     Usage,
     Workload,
 )
@@ -179,9 +179,9 @@ class Engine(ABC):
         """
         return ()
 
-    def suggest_queue(self) -> QueueSuggestion:
-        """Say what the queue that `resman init` makes needs here."""
-        return QueueSuggestion()
+    def suggest_setup(self) -> Suggestion:
+        """Say what the plugin and the queue that `resman init` makes need here."""
+        return Suggestion()
 
     def close(self) -> None:  # noqa: B027
         """Drop connections. Containers keep running."""

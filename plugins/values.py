@@ -266,10 +266,11 @@ class IsolationCheck:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class QueueSuggestion:
-    """What a new queue needs in order to work on an engine."""
+class Suggestion:
+    """What a new plugin and its first queue need in order to work on an engine."""
 
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    plugin_attributes: Mapping[str, Any] = field(default_factory=dict)
+    queue_attributes: Mapping[str, Any] = field(default_factory=dict)
     advice: tuple[str, ...] = ()  # whole sentences, about what is left to an administrator
 
 

@@ -52,10 +52,11 @@ def set_up(runtime: Runtime | None = None, *, dry_run: bool = False) -> Starter:
     # Several workers may reach one engine.
     machines = list({(each.identity, machine.name): machine for each in reaches for machine in each.machines}.values())
     # As with `docker run`, an image that the host has is not pulled again.
-    attributes = {"allowed_images": ["*"], "pull_policy": "if_missing", **reaches[0].queue_attributes}
+    attributes = {"allowed_images": ["*"], "pull_policy": "if_missing", **reaches[0].suggestion.queue_attributes}
     named = {"name": NAME, "description": "Made by resman init.", "plugin": plugin.name}
     document = {"queues": [named | limits_for(machines) | {"attributes": attributes}]}
     if plugin.pk is None:
+        plugin.attributes = dict(reaches[0].suggestion.plugin_attributes)
         document = {"plugins": [declared(plugin)], **document}
     with transaction.atomic():
         if any(outcome.result == "changed" for outcome in apply(document, dry_run=dry_run)):
@@ -63,7 +64,7 @@ def set_up(runtime: Runtime | None = None, *, dry_run: bool = False) -> Starter:
 
     versions = ", ".join(dict.fromkeys(each.version for each in reaches if each.version))
     found = f"The workers reach {plugin.class_name.removesuffix('Plugin')}{versions and f' ({versions})'}."
-    advice = dict.fromkeys(sentence for each in reaches for sentence in each.advice)
+    advice = dict.fromkeys(sentence for each in reaches for sentence in each.suggestion.advice)
     return Starter(True, document, [found, *_described(machines), *advice, OPEN_TO_ALL])
 
 

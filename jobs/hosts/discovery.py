@@ -3,11 +3,11 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter
 
 from jobs import installation
 from jobs.catalogue import load_plugin
@@ -15,6 +15,7 @@ from jobs.db.transactions import borrowed_connection, storable
 from jobs.hosts.connection_check import THREADS, ask, reply
 from jobs.models import Plugin
 from plugins import base
+from plugins.values import Suggestion
 
 logger = logging.getLogger(__name__)
 
@@ -42,22 +43,24 @@ class Reach:
     identity: str = ""
     version: str = ""
     machines: list[Machine] = field(default_factory=list)
-    queue_attributes: dict[str, Any] = field(default_factory=dict)
-    advice: Sequence[str] = ()
+    suggestion: Suggestion = field(default_factory=Suggestion)
+
+
+_REACHES = TypeAdapter(list[Reach])
 
 
 def discover(plugin: Plugin) -> list[Reach]:
     """It is empty if no worker answers. A plugin that is not stored is tried with no attributes."""
     question = json.dumps([plugin.pk, plugin.module_name, plugin.class_name])
-    found = [each for answer in ask(TOPIC, [question], PATIENCE_SECONDS) for each in answer["reaches"]]
-    return [Reach(**each | {"machines": [Machine(**machine) for machine in each["machines"]]}) for each in found]
+    answers = ask(TOPIC, [question], PATIENCE_SECONDS)
+    return [each for answer in answers for each in _REACHES.validate_python(answer["reaches"])]
 
 
 def answer(topic: str) -> None:
     """A worker's side."""
     try:
         key, question = topic.removeprefix(TOPIC).split(maxsplit=1)
-        reply(key, {"reaches": [asdict(each) for each in _try_plugin(*json.loads(question))]})
+        reply(key, {"reaches": _REACHES.dump_python(_try_plugin(*json.loads(question)), mode="json")})
     except Exception as error:
         logger.warning("Could not answer a search for runtimes: %s", error)
 
@@ -80,7 +83,7 @@ def _try_engine(engine: base.Engine) -> Reach:
             while any(host.warning for host in info.hosts) and time.monotonic() < give_up_at:
                 time.sleep(POLL_SECONDS)
                 info = engine.describe()
-            suggested = engine.suggest_queue()
+            suggested = engine.suggest_setup()
     except Exception as error:  # a plugin's own fault is a finding too
         return _failure(error)
     machines = [
@@ -89,7 +92,7 @@ def _try_engine(engine: base.Engine) -> Reach:
         )
         for host in info.hosts
     ]
-    return Reach("", info.identity, info.version, machines, dict(suggested.attributes), suggested.advice)
+    return Reach("", info.identity, info.version, machines, suggested)
 
 
 def _failure(error: Exception) -> Reach:

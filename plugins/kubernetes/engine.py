@@ -26,7 +26,7 @@ from plugins.kubernetes import (
     secrets,
     services,
     states,
-    storage_classes,
+    suggestions,
     waits,
 )
 from plugins.kubernetes.attaching import Attacher
@@ -66,8 +66,8 @@ from plugins.values import (
     LogChunk,
     Phase,
     PullPolicy,
-    QueueSuggestion,
     Sighting,
+    Suggestion,
     Usage,
     Workload,
 )
@@ -270,8 +270,8 @@ class KubernetesEngine(Engine):
     def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
         return isolation.check_namespaces(self._client, self._attributes, self._installation, queues)
 
-    def suggest_queue(self) -> QueueSuggestion:
-        return storage_classes.suggest_queue(self._client)
+    def suggest_setup(self) -> Suggestion:
+        return suggestions.suggest_setup(self._client, self.describe().hosts, self._attributes.helper_image)
 
     def close(self) -> None:
         self.workspaces.close()

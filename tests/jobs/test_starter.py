@@ -10,8 +10,8 @@ from jobs.hosts import discovery
 from jobs.hosts.discovery import Machine, Reach
 from jobs.models import AuditEntry, Plugin, Queue
 from jobs.util.errors import ConflictError
-from plugins.kubernetes import storage_classes
-from plugins.values import EngineInfo, Gpu, HostInfo, QueueSuggestion
+from plugins.kubernetes import suggestions
+from plugins.values import EngineInfo, Gpu, HostInfo, Suggestion
 from tests.support.api import Api, ok
 from tests.support.records import DOCKER, make_plugin, make_queue, make_user
 
@@ -76,10 +76,15 @@ def test_a_registered_plugin_is_used_as_it_is(found):
 
 def test_a_cluster_comes_second_with_its_storage_and_a_free_name(found):
     make_plugin(name="kubernetes")
-    found["KubernetesPlugin"] = [Reach(machines=[machine()], queue_attributes={"workspace_storage_class": "fast"})]
+    needs = {
+        "plugin_attributes": {"helper_image": "busybox:1"},
+        "queue_attributes": {"workspace_storage_class": "fast"},
+    }
+    found["KubernetesPlugin"] = [Reach(machines=[machine()], suggestion=Suggestion(**needs))]
     starter.set_up()
     queue = Queue.objects.get()
     assert (queue.plugin.name, queue.attributes["workspace_storage_class"]) == ("kubernetes-2", "fast")
+    assert queue.plugin.attributes == needs["plugin_attributes"]
 
 
 def test_a_queue_that_appears_during_the_search_is_not_overwritten(db, monkeypatch):
@@ -105,7 +110,7 @@ def test_with_no_runtime_or_no_worker_it_says_what_to_do(found):
 def test_a_worker_waits_for_gpus_that_are_still_being_looked_for(monkeypatch):
     monkeypatch.setattr(discovery, "POLL_SECONDS", 0)
     hosts = iter([HostInfo(name="one", warning="looking"), HostInfo(name="one", gpus=(Gpu(id="0", name="L4"),))])
-    engine = SimpleNamespace(close=lambda: None, suggest_queue=QueueSuggestion)
+    engine = SimpleNamespace(close=lambda: None, suggest_setup=Suggestion)
     engine.describe = lambda: EngineInfo(identity="a", hosts=(next(hosts),))
     assert [(each.gpus, each.warning) for each in discovery._try_engine(engine).machines] == [(["L4"], "")]
 
@@ -115,10 +120,26 @@ def test_a_worker_waits_for_gpus_that_are_still_being_looked_for(monkeypatch):
     [("ab", "b", None, ""), ("a", "", "a", ""), ("ab", "", None, "to a or b."), ("", "", None, "no storage class")],
 )
 def test_workspaces_get_the_clusters_only_storage_class(names, default, chosen, advice):
-    marks = {default: {"annotations": {storage_classes.DEFAULT_MARK: "true"}}}
+    marks = {default: {"annotations": {suggestions.DEFAULT_MARK: "true"}}}
     cluster = SimpleNamespace(
         items=lambda path: [{"metadata": {"name": name, **marks.get(name, {})}} for name in names]
     )
-    suggested = storage_classes.suggest_queue(cluster)
-    assert suggested.attributes.get("workspace_storage_class") == chosen
+    suggested = suggestions.suggest_setup(cluster, [], "busybox:1.37")
+    assert suggested.queue_attributes.get("workspace_storage_class") == chosen
     assert [advice in each for each in suggested.advice] == ([True] if advice else [])
+
+
+@pytest.mark.parametrize(
+    ("tags", "chosen"),
+    [
+        (["1.36 1.28", "1.36 1.28"], "busybox:1.36"),
+        (["1.36 1.37", "1.36"], None),
+        (["1.36", ""], None),
+        (["1.28"], None),
+    ],
+)
+def test_helper_pods_get_a_recent_busybox_that_every_node_holds(tags, chosen):
+    images = [tuple(f"docker.io/library/busybox:{tag}" for tag in each.split()) for each in tags]
+    nodes = [HostInfo(name="node", images=each) for each in images]
+    suggested = suggestions.suggest_setup(SimpleNamespace(items=lambda path: []), nodes, "busybox:1.37")
+    assert suggested.plugin_attributes.get("helper_image") == chosen

@@ -26,6 +26,7 @@ def assert_complete(result):
     for replica in range(3):
         total = sum(range(replica * 1000 + 1, replica * 1000 + 1001))
         assert f"replica {replica} | their sum is {total}\n" in result.stdout
+    assert "queue default: all of this machine" in result.stdout
     assert "3 of 3 replicas exited with code 0" in result.stdout
     assert set(re.findall(r" s  pending: (.*)", result.stdout)) <= TRUE_OF_AN_ONLY_JOB
     port = re.search(r"Admin +http://127.0.0.1:(\d+)/admin/", result.stdout)[1]

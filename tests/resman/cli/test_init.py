@@ -31,6 +31,7 @@ def test_a_new_installation_runs_a_job_and_serves_colleagues(tmp_path, docker_la
         assert url.startswith(f"https://{address}:")
         cluster = up.request("POST", "/init?dry_run=true", json={"runtime": "kubernetes"}).json()["document"]
         assert cluster["queues"][0]["maximum_allowed_resources"]["nvidia_gpu"] == 2
+        assert cluster["plugins"][0]["attributes"] == {"helper_image": kubernetes_lab.image}
 
         [queue] = yaml.safe_load(command("init"))["queues"]
         assert (queue["plugin"], queue["maximum_allowed_resources"]["cpu"]) == (
