@@ -204,6 +204,7 @@ def test_the_commands(origin, caller, queue):
         return result
 
     assert run("reserve --dry-run --require vram_gb=80").stdout.split() == ["HOST", "large-1", "large-2"]
+    del environment["RESMAN_QUEUE"]  # it is the only one
     made = run("reserve -n 3 --require vram_gb=80 --for 2h")
     pk = int(made.stdout)
     assert made.stderr.startswith("Reserved 2 of 3 until ")
