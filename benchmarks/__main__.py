@@ -16,6 +16,7 @@ NAMES = (
     "history",
     "streams",
     "files",
+    "folder",
     "memory",
     "logs",
     "fleet",

@@ -47,7 +47,9 @@ class Service:
     def any_job(self, condition: str) -> bool:
         return bool(self.get("/jobs", limit=1, filter_exp=condition))
 
-    def job_request(self, module: str, plugin_class: str, attributes: dict[str, Any], **queue: Any) -> dict[str, Any]:
+    def job_request(
+        self, module: str, plugin_class: str, attributes: dict[str, Any], /, **queue: Any
+    ) -> dict[str, Any]:
         """Set up a queue on which an application runs `true`, and return the body that submits it."""
         self.post(
             "/plugins", {"name": module, "module_name": module, "class_name": plugin_class, "attributes": attributes}

@@ -12,16 +12,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from http import HTTPStatus
+from itertools import chain
 
 from docker.errors import APIError, NotFound
 
 from plugins import archives
 from plugins.archives import Entry, Kind, Member
+from plugins.archives.deferring import OWNER_MAY_LIST
 from plugins.archives.members import to_bytes
 from plugins.docker.client import Client, describe_error
 from plugins.docker.containers import volume_mount
 from plugins.errors import RefusedError
-from plugins.shell.packing import renamed
+from plugins.shell.packing import check_is_no_draft, renamed
 from plugins.workspaces import BLOCK_BYTES, InTheWayError, LinkError, NoSuchFileError, NotAFileError, open_file, steps
 
 EMPTY_IMAGE = "resman-workspace:empty"
@@ -38,7 +40,14 @@ class ArchiveApi:
     def __init__(self, client: Client, helper: str) -> None:
         self._client, self._helper = client, helper
 
+    def fill(self, members: Iterable[Member]) -> None:
+        """Write in place into a volume that holds nothing else, and open its top."""
+        self._put_at_root(chain([_open_folder(TOP)], map(_below_top, _with_parents(members))))
+        self.open_to_all()
+
     def open_to_all(self) -> None:
+        if (self.mode("") or 0) & 0o777 == 0o777:  # again, it would take the top from the job's user
+            return
         put(self._client, self._helper, f"/{TOP}", archives.write([_open_folder(".")], gnu=True))
         if (self.mode("") or 0) & 0o777 != 0o777:  # some engines pass over an archive's "."
             self._client.put_archive(self._helper, "/", _empty_top())
@@ -51,8 +60,7 @@ class ArchiveApi:
         self.put([*folders, (open_file(path, size), blocks)])
 
     def put(self, members: Iterable[Member]) -> None:
-        """At the container's root, since the engine refuses a link that leads above the place where it unpacks."""
-        put(self._client, self._helper, "/", archives.write(map(_below_top, members), gnu=True))
+        self._put_at_root(map(_below_top, members))
 
     def for_every_user(self, members: Iterable[Member]) -> Iterator[Member]:
         """Make the members fit to be `put` in place through another container, as the engine locks each for a copy."""
@@ -115,6 +123,10 @@ class ArchiveApi:
                 return IS_LINK
             raise
 
+    def _put_at_root(self, members: Iterable[Member]) -> None:
+        """The engine refuses a link that leads above the place where it unpacks."""
+        put(self._client, self._helper, "/", archives.write(members, gnu=True))
+
     def _is_broken_link(self, path: str) -> bool:
         """The engine fails on a link that it cannot resolve, and only the answer to a GET says why."""
         try:
@@ -171,6 +183,16 @@ def put(client: Client, container_id: str, folder: str, archive: Iterable[bytes]
 def _check_regular(mode: int, path: str) -> None:
     if mode & IS_NOT_REGULAR:
         raise LinkError(path) if mode & IS_LINK else NotAFileError(path)
+
+
+def _with_parents(members: Iterable[Member]) -> Iterator[Member]:
+    """Checked, and with the modes that an upload through the shell gets."""
+    checker = archives.Checker()
+    for member, content in members:
+        if entry := checker.check(member):
+            check_is_no_draft(entry.path)
+            yield from map(_open_folder, checker.new_parents)
+            yield replace(entry, mode=entry.mode | OWNER_MAY_LIST) if entry.kind is Kind.FOLDER else entry, content
 
 
 def _below_top(member: Member) -> Member:

@@ -62,11 +62,17 @@ class Volumes(Workspaces):
         self._claimed: set[str] = set()
 
     def create(self, workload: Workload) -> None:
-        with self._calling() as client:
-            client.create_volume(workload.workspace, labels=self._labels(workload.workspace))
-        with self._api(workload) as api:
-            if (api.mode("") or 0) & 0o777 != 0o777:  # again, it would take the top from the job's user
-                api.open_to_all()
+        with self._creating(workload) as api:
+            api.open_to_all()
+
+    def create_with(self, workload: Workload, archive: Callable[[], Iterable[bytes]]) -> None:
+        """One request to the engine fills it, which spares starting a container. `claim_for` hands the files over."""
+        if self._shell(workload):
+            # The engine refuses a link that leads far upwards, which the shell takes. Any other refusal comes again.
+            with suppress(RefusedError), own_errors_kept(archive()) as blocks, self._creating(workload) as api:
+                api.fill(archives.read(blocks))
+                return
+        super().create_with(workload, archive)
 
     def claim_for(self, workload: Workload, container_id: str) -> None:
         """Give the uploads to the container's user, if that is the first one other than root."""
@@ -167,6 +173,11 @@ class Volumes(Workspaces):
 
     def _labels(self, name: str) -> dict[str, str]:
         return {OWNER_LABEL: self._installation, LABEL: name}
+
+    def _creating(self, workload: Workload) -> AbstractContextManager[ArchiveApi]:
+        with self._calling() as client:
+            client.create_volume(workload.workspace, labels=self._labels(workload.workspace))
+        return self._api(workload)
 
     @contextmanager
     def _api(self, workload: Workload) -> Iterator[ArchiveApi]:

@@ -10,11 +10,11 @@ from functools import partial
 from posixpath import basename, dirname, join, normpath
 
 from plugins import archives
-from plugins.archives import BadArchiveError, Entry, Kind, Member
+from plugins.archives import Entry, Kind, Member
 from plugins.archives.deferring import Deferred, DeferredFolders
 from plugins.archives.members import NOT_COPYABLE, kind_of, to_bytes, to_text
 from plugins.shell import packing, scripts
-from plugins.shell.packing import is_draft
+from plugins.shell.packing import check_is_no_draft, is_draft
 from plugins.shell.replies import Execution, Reply
 from plugins.shell.scripts import DRAFT_PREFIX, SEEK_BYTES
 from plugins.workspaces import BLOCK_BYTES, FileInfo, exactly, open_file, span
@@ -130,8 +130,7 @@ def _drafted(members: Iterable[Member]) -> Generator[Member, None, None]:
         for member, content in members:
             if not (entry := checker.check(member)):
                 continue
-            if is_draft(entry.path):
-                raise BadArchiveError(f"names that begin with {DRAFT_PREFIX} are resman's own")
+            check_is_no_draft(entry.path)
             for parent in checker.new_parents:
                 yield Entry(f"tree/{parent}", Kind.FOLDER, mode=0o777, modified=int(time.time())), ()
             entry = folders.note(entry)

@@ -113,6 +113,11 @@ def surveyed(reply: Reply, path: str) -> list[Member]:
     return found
 
 
+def check_is_no_draft(path: str) -> None:
+    if is_draft(path):
+        raise archives.BadArchiveError(f"names that begin with {DRAFT_PREFIX} are resman's own")
+
+
 def is_draft(path: str) -> bool:
     """Whether it belongs to an upload that is under way."""
     return path.startswith(DRAFT_PREFIX)
