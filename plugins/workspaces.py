@@ -104,6 +104,10 @@ class Workspaces(ABC):
         with closing(_one_by_one(self, workload, path, files)) as members:
             yield archives.write(members)
 
+    def pack_content(self, workload: Workload, path: str) -> AbstractContextManager[Iterator[bytes]]:
+        """As `pack`, but the sockets inside a folder need not be named, where that would take time."""
+        return self.pack(workload, path)
+
     def unpack(self, workload: Workload, archive: Iterable[bytes]) -> None:
         """Add a tar's members, named from the top, for the job's user to read and write. Repeatable.
 

@@ -66,7 +66,7 @@ def _copied(output: Output, workspace: Workspace, workspaces: Workspaces, watch:
     """Another container may be rewriting a file, so a later copy can be whole. The last is kept without that file."""
 
     def copy(*, is_last: bool) -> FileSet:
-        with workspaces.pack(workspace.workload, output.source or output.path) as blocks:
+        with workspaces.pack_content(workspace.workload, output.source or output.path) as blocks:
             members = archives.read(watch(_while_wanted(output, blocks)))
             members = _out_of_working_copy(output, members) if output.source else members
             return filesets.from_members(output.owner_id, _vetted(output, members, may_shrink=is_last))

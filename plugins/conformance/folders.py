@@ -117,6 +117,18 @@ class FolderConformance:
             pytest.skip("this runtime's workspaces know only regular files")
         return workspace
 
+    @pytest.mark.parametrize("target", ["../key", "../../../../../etc/passwd"])
+    def test_it_is_made_with_an_archive_and_files_are_deleted(self, full_workspace: Workspace, target: str) -> None:
+        workspace, workspaces = full_workspace, full_workspace.workspaces
+        members = [file("key", b"k", 0o600), folder("in", 0o750), link("in/link", target), folder("none")]
+        members += [file(f"in/{name}") for name in AWKWARD_NAMES]
+        workspaces.create_with(workspace.workload, lambda: tar(members))
+        assert workspace.pack() == {entry.path: (entry, content) for entry, content in members}
+        if type(workspaces).delete is not Workspaces.delete:
+            paths = [*(f"in/{name}" for name in AWKWARD_NAMES), "absent", "in", "none"]
+            workspaces.delete(workspace.workload, paths)
+            assert workspace.pack().keys() == {"key", "in", "in/link"}
+
     def test_files_travel_as_archives_and_are_read_in_ranges(self, workspace: Workspace) -> None:
         big = random.Random(1).randbytes(5 * 1024**2 + 1)
         assert workspace.pack() == {}

@@ -127,6 +127,12 @@ class Volumes(Workspaces):
         with past_shrunk_files(path, partial(self._members_without, workload, path)) as members:
             yield archives.write(members)
 
+    @contextmanager
+    def pack_content(self, workload: Workload, path: str) -> Iterator[Iterator[bytes]]:
+        """Only a container of its own could find the sockets."""
+        with past_shrunk_files(path, partial(self._members_without, workload, path, names_sockets=False)) as members:
+            yield archives.write(members)
+
     def entries(self, workload: Workload, path: str) -> Generator[Entry, None, None]:
         if shell := self._shell(workload):
             yield from shell.entries(path)
@@ -204,11 +210,14 @@ class Volumes(Workspaces):
                 yield execution
 
     @contextmanager
-    def _members_without(self, workload: Workload, path: str, files: Sequence[str]) -> Iterator[Iterator[Member]]:
+    def _members_without(
+        self, workload: Workload, path: str, files: Sequence[str], *, names_sockets: bool = True
+    ) -> Iterator[Iterator[Member]]:
         """The archive API is the faster, but it can leave out no file, names no socket, and fails on some links."""
         with self._api(workload) as api:
             mode = api.find(path)
-            shell = self._shell(workload) if mode & IS_NOT_REGULAR else None
+            may_need_shell = mode & IS_NOT_REGULAR and (names_sockets or files or not mode & IS_FOLDER)
+            shell = self._shell(workload) if may_need_shell else None
             if shell and (files or not mode & IS_FOLDER):
                 with shell.members_without(path, files) as members:
                     yield members

@@ -1,12 +1,12 @@
 """The `resman` command. A command's module is imported when it is asked for, and Django only when it runs."""
 
-from importlib import import_module
 from typing import Any
 
 import click
 
 from resman.cli import distribution
 from resman.cli.errors import in_one_line
+from resman.cli.importing import import_command
 
 # The headings of `resman --help`, and under each its commands, in the order shown. With each command is the module
 # that has a function of its name, or else of the module's.
@@ -114,7 +114,7 @@ class _Commands(click.Group):
 
 
 def _load(name: str) -> click.Command:
-    module = import_module(f"{__name__}.{_MODULES[name]}")
+    module = import_command(f"{__name__}.{_MODULES[name]}")
     return getattr(module, name.replace("-", "_"), None) or getattr(module, _MODULES[name])
 
 

@@ -46,8 +46,9 @@ def follow(client: Client, job: Job, console: Console, step: str = "", **choice:
         relays = [partial(relay_each, _Shared(_discover(client, job)))] * MOST_STREAMS
     else:
         relays = [partial(relay_replica, each) for each in range(job.replica_count)]
-    _side_by_side(partial(_watch, client, job, console, step), *relays)
-    return client.job(job)
+    ended: list[Job] = []
+    _side_by_side(lambda: ended.append(_watch(client, job, console, step)), *relays)
+    return ended[0]
 
 
 def relay_log(client: Client, job: Job, console: Console, prefix: bytes, choice: LogChoice) -> None:
@@ -59,7 +60,7 @@ def prefix_of(job: Job, replica_or_op: int | str, step: str = "") -> bytes:
     return f"[{' '.join(parts)}] ".encode() if parts else b""
 
 
-def _watch(client: Client, job: Job, console: Console, step: str) -> None:
+def _watch(client: Client, job: Job, console: Console, step: str) -> Job:
     told_reason, told_counts = None, None
     while not job.ended:
         is_calm = job.status == "running" and not job.parallelism and not job.replicas.waiting
@@ -71,6 +72,7 @@ def _watch(client: Client, job: Job, console: Console, step: str) -> None:
         if job.parallelism and (job.replicas != told_counts or job.ended):
             console.show_progress(job, step)
         told_reason, told_counts = reason, job.replicas
+    return job
 
 
 class _Shared(Iterator[Attempt]):

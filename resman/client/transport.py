@@ -2,6 +2,7 @@
 
 import random
 import re
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager

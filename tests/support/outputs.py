@@ -25,7 +25,7 @@ class Tree:
         self._files = files
 
     @contextmanager
-    def pack(self, workload, path):
+    def pack_content(self, workload, path):
         found = {name: it for name, it in self._files.items() if f"{name}/".startswith(f"{path}/")}
         if not found:
             raise NoSuchFileError(path)

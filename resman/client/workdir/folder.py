@@ -6,6 +6,7 @@ import stat
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,14 +49,20 @@ class LocalWorkdir(LocalInput):
         self.repository = Repository.around(folder)
         rules, is_ignored = Rules.of(folder, self.repository)
         self._walk = _Walk(os.fspath(source), folder, outputs, on_warning)
-        self.git_commit = self.repository.commit() if self.repository and not is_ignored else None
-        self.git_clean = self.repository.is_clean(self._walk.is_output) if self.repository and self.git_commit else None
-        super().__init__(source, ".", progress, _Chosen(self._walk, rules))
+        with ThreadPoolExecutor(1) as pool:  # git looks at every file too
+            record = pool.submit(self._git_record, None if is_ignored else self.repository)
+            super().__init__(source, ".", progress, _Chosen(self._walk, rules))
+        self.git_commit, self.git_clean = record.result()
 
     @property
     def earlier_outputs(self) -> list[str]:
         """The outputs that have local files, which were left out."""
         return sorted(self._walk.earlier_outputs)
+
+    def _git_record(self, repository: Repository | None) -> tuple[str | None, bool | None]:
+        if repository and (commit := repository.commit()):
+            return commit, repository.is_clean(self._walk.is_output)
+        return None, None
 
 
 class _Walk:

@@ -9,6 +9,7 @@ from jobs.reruns import rerun
 from jobs.util.errors import InvalidError
 from plugins.process import ProcessPlugin
 from tests.support.engine import await_job, output_of, run_script
+from tests.support.images import image_with_user
 from tests.support.inputs import make_input
 from tests.support.outputs import stored
 from tests.support.records import make_plugin, make_queue, make_user
@@ -50,6 +51,18 @@ def test_each_replica_works_in_a_copy_that_a_rerun_gets_back(workspace_queue, wo
 
     again = await_job(rerun(job.owner, job, failed_only=True))
     assert (again.status, files(again)["out/0/seen"]) == ("succeeded", b"code\nrows\ncheckpoint\n")
+
+
+@pytest.mark.parametrize("workspace_queue", ["docker", "kubernetes"], indirect=True)
+def test_an_images_own_user_may_write_in_its_copy(workspace_queue, worker_service, docker_lab):
+    script = "echo more >> state && touch data/new && id -u > out"
+    with image_with_user(docker_lab, "1234") as image:
+        assert any("aux" in line for line in [*docker_lab.client.api.push(image, stream=True, decode=True)])
+        request = {"runtime": {"image": image}, "outputs": ["out"], "auto_clean": True}
+        single = run(workspace_queue, script, **request)
+        array = run(workspace_queue, script, replica_count=2, parallelism=2, **request)
+        assert files(await_job(single, cleaned=True)) == {"out": b"1234\n"}
+        assert files(await_job(array, cleaned=True)) == {"out/0/out": b"1234\n", "out/1/out": b"1234\n"}
 
 
 def test_a_retry_finds_its_checkpoint_and_small_copies_stay(queue, worker_service):
