@@ -26,8 +26,9 @@ def read(folder: LocalPath, outputs: Sequence[str]) -> LocalWorkdir:
     note(f"The folder {local.source} has {files_in_words(reading.files, local.size)} to run{_commit(local)}.")
     name_skipped(reading)
     if earlier := local.earlier_outputs:
-        named = ", ".join(earlier[:MOST_NAMED]) + (" and others" if len(earlier) > MOST_NAMED else "")
-        note(f"Left out {named}: an output starts empty, unless you also give it with --input.")
+        note(f"Left out {_some(earlier)}: an output starts empty, unless you also give it with --input.")
+    if links := local.outward_links:
+        note(f"Links out of the folder stay links, unless you give them with --input: {_some(links)}.")
     return local
 
 
@@ -42,6 +43,10 @@ def send(client: Client, folder: LocalPath, outputs: Sequence[str]) -> StoredWor
 
 def commit_in_words(commit: str, is_clean: bool | None) -> str:
     return commit + {True: " (clean)", False: " (with uncommitted changes)", None: ""}[is_clean]
+
+
+def _some(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:MOST_NAMED]) + (" and others" if len(paths) > MOST_NAMED else "")
 
 
 def _commit(local: LocalWorkdir) -> str:

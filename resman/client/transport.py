@@ -51,7 +51,9 @@ class Patience:
 class Transport:
     def __init__(self, credentials: Credentials, retry_seconds: float, on_warning: Callable[[str], object]) -> None:
         self.url = _root(credentials.url)
-        self.ssl_context = trusting(credentials.certificates)
+        # Loading the authorities takes as long as several requests, and plain HTTP needs none.
+        is_plain = httpx.URL(self.url).scheme == "http"
+        self.ssl_context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if is_plain else trusting(credentials.certificates)
         self._credentials = credentials
         self.retry_seconds = retry_seconds
         self._on_warning = on_warning

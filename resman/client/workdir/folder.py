@@ -7,14 +7,16 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import dirname, join, normpath
 
 from resman.client.archives import LocalEntry, Selection
 from resman.client.errors import InvalidError
 from resman.client.fetched import BACKUP_SUFFIX, Ledger
 from resman.client.inputs.listing import LocalInput
-from resman.client.paths import LocalPath, output_pattern
+from resman.client.paths import LocalPath, output_path, output_pattern
 from resman.client.progress import Progress
 from resman.client.workdir.git import Repository
 from resman.client.workdir.ignoring import Rules
@@ -59,6 +61,11 @@ class LocalWorkdir(LocalInput):
         """The outputs that have local files, which were left out."""
         return sorted(self._walk.earlier_outputs)
 
+    @property
+    def outward_links(self) -> list[str]:
+        """The links that lead out of the folder, to what the job may not have."""
+        return sorted(self._walk.outward_links)
+
     def _git_record(self, repository: Repository | None) -> tuple[str | None, bool | None]:
         if repository and (commit := repository.commit()):
             return commit, repository.is_clean(self._walk.is_output)
@@ -70,7 +77,9 @@ class _Walk:
 
     def __init__(self, name: str, top: Path, outputs: Sequence[str], on_warning: Callable[[str], object]) -> None:
         self.earlier_outputs: set[str] = set()
+        self.outward_links: set[str] = set()
         self._name, self._top, self._on_warning = name, top, on_warning
+        self._named = set(map(output_path, outputs))
         self._prefix = f"{str(top).rstrip('/')}/"
         self._outputs = re.compile(f"{re.escape(self._prefix)}{output_pattern(outputs)}({BACKUP_SUFFIX})?(?:/|$)")
         self._sizes, self._counts = Counter[str](), Counter[str]()
@@ -87,12 +96,19 @@ class _Walk:
         """Only a folder that the user has made is sent, and empty, since their program may count on it."""
         if re.search(f"{BACKUP_SUFFIX}$", entry.path):
             return False
-        is_own_folder = stat.S_ISDIR(entry.status.st_mode) and entry.path not in Ledger(self._top).folders
+        may_be_own = stat.S_ISDIR(entry.status.st_mode) and entry.path in self._named  # so it is no replica's
+        is_own_folder = may_be_own and entry.path not in Ledger(self._top).folders
         if not is_own_folder:
             self.earlier_outputs.add(entry.path)
         return is_own_folder
 
-    def count(self, entry: LocalEntry) -> None:
+    def note(self, entry: LocalEntry) -> None:
+        """A file or a link that is sent."""
+        if stat.S_ISLNK(entry.status.st_mode):
+            with suppress(OSError):  # reading it for its content says why
+                target = normpath(join(dirname(entry.path), entry.read_link()))
+                if target.partition("/")[0] in {"", ".."}:
+                    self.outward_links.add(entry.path)
         if self._has_warned:
             return
         part, size = entry.path.partition("/")[0], entry.status.st_size
@@ -121,7 +137,7 @@ class _Chosen(Selection):
         if self._walk.is_output(path):
             return self._walk.takes_output(entry)
         if (is_taken := self._rules.takes(path, is_folder=is_folder)) and not is_folder:
-            self._walk.count(entry)
+            self._walk.note(entry)
         return is_taken
 
     def enter(self, folder: LocalEntry, descriptor: int) -> tuple[Selection, Collection[str]]:

@@ -139,9 +139,9 @@ def test_what_lies_in_an_output_is_not_sent(tmp_path):
     write(tmp_path, ["own/old", "fetched/old", "model.pt", "model.pt.~1~", "runs/7/old", "runs/notes", "own.py"])
     (ledger := Ledger(tmp_path)).folders.add("fetched")
     ledger.save()
-    local = LocalWorkdir(tmp_path, ["./own/", "fetched", "model.pt", "runs/{replica}/old", "absent"])
-    assert entries(local).keys() == {"own", "own.py", "runs", "runs/7", "runs/notes"}
-    assert local.earlier_outputs == ["fetched", "model.pt", "own", "runs/7/old"]
+    local = LocalWorkdir(tmp_path, ["./own/", "fetched", "model.pt", "runs/{replica}", "absent"])
+    assert entries(local).keys() == {"own", "own.py", "runs", "runs/notes"}
+    assert local.earlier_outputs == ["fetched", "model.pt", "own", "runs/7"]
 
 
 def test_the_commit_is_recorded_and_results_do_not_make_the_tree_dirty(repo):
