@@ -9,12 +9,11 @@ from jobs import filesets
 from jobs.db.transactions import borrowed_connection
 from jobs.filesets.collecting import distrust
 from jobs.models import Workspace, WorkspaceInput
-from jobs.models.job import WITH_WORKING_COPIES
 from jobs.storage import BlobLostError
 from plugins import archives
 from plugins.archives import Entry, Kind
 from plugins.errors import CannotRunError, RefusedError
-from plugins.workspaces import Workspaces, own_errors_kept
+from plugins.workspaces import Workspaces, own_errors_kept, steps
 
 Watch = Callable[[Iterable[bytes]], Iterable[bytes]]  # sees each block of a copy, and may raise to end it
 
@@ -35,8 +34,9 @@ class InputUnpacker:
         """Repeatable. An array whose replicas have working copies gets its inputs only in those."""
         inputs, workload = inputs_of(workspace), workspace.workload
         with borrowed_connection():
-            if inputs and workspace.jobs.filter(WITH_WORKING_COPIES).exists():
-                inputs = []
+            job = workspace.jobs.filter(workdir=True).only("workdir", "parallelism").first() if inputs else None
+        if job and job.has_working_copies:
+            inputs = []
         if not inputs or inputs[0].unpacked:
             self._workspaces.create(workload)
         for each in inputs:
@@ -44,7 +44,9 @@ class InputUnpacker:
                 continue
             with _explaining(each):
                 if each is inputs[0]:
-                    self._workspaces.create_with(workload, partial(self._archive, each))
+                    self._workspaces.create_with(
+                        workload, partial(self._archive, each, later=inputs[1:] if job else ())
+                    )
                 else:
                     self._unpack(workspace, self._archive(each))
             with borrowed_connection():  # or a later try would write it over the uploads that have followed
@@ -56,18 +58,26 @@ class InputUnpacker:
             self._unpack(workspace, archives.write([(_open_folder(folder), ())]))
         for each in inputs:
             with _explaining(each):
-                self._unpack(workspace, self._archive(each, folder, but))
+                self._unpack(workspace, self._archive(each, folder, but, inputs[1:] if each is inputs[0] else ()))
 
     def _unpack(self, workspace: Workspace, archive: Iterable[bytes]) -> None:
         with own_errors_kept(archive) as blocks:
             self._workspaces.unpack(workspace.workload, blocks)
 
-    def _archive(self, placed: WorkspaceInput, folder: str = "", but: Container[str] = ()) -> Iterator[bytes]:
+    def _archive(
+        self, placed: WorkspaceInput, folder: str = "", but: Container[str] = (), later: Sequence[WorkspaceInput] = ()
+    ) -> Iterator[bytes]:
+        """A link gives way to a `later` input, as when a workdir's `data` leads to a local disk that is sent too."""
+        taken = {step for each in later for step in steps(place_of(each, folder))}
         under = place_of(placed, folder)
         if under and not placed.fileset.files and not any(filesets.entries(placed.fileset)):
             yield archives.header(_open_folder(under))  # no member would make it
         members = filesets.members(placed.fileset, under=under, most=self._most)
-        wanted = (each for each in members if each[0].path not in but)
+        wanted = (
+            (entry, content)
+            for entry, content in members
+            if entry.path not in but and not (entry.kind is Kind.LINK and entry.path in taken)
+        )
         yield from self._watch(archives.write(wanted))
 
 

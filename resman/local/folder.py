@@ -64,6 +64,8 @@ class DataFolder:
         self._lock = lock
         with contextlib.suppress(OSError):  # on a full disk; the number only serves the message above
             files.write_pid(lock, os.getpid())
+        with contextlib.suppress(OSError):  # it may lie in a project, and neither git nor --workdir should take it
+            (self.path / ".gitignore").write_text("*\n")
         self.withdraw_env()
 
     def release(self) -> None:

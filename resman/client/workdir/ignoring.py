@@ -12,6 +12,7 @@ from resman.client.workdir.git import Repository
 from resman.client.workdir.patterns import IgnoreFile
 
 GIT, GITIGNORE, RESMANIGNORE = ".git", ".gitignore", ".resmanignore"
+NEVER_SENT = {GIT, ".resman"}  # the latter is where `resman up` keeps its database and its keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class Rules:
 
     def takes(self, path: str, *, is_folder: bool) -> bool:
         folder, _, name = path.rpartition("/")
-        if name == GIT:
+        if name in NEVER_SENT:
             return False
         if (is_ignored := _ignores(self.own, path, is_folder=is_folder)) is not None:
             return not is_ignored

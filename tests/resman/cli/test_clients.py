@@ -495,6 +495,8 @@ def test_a_job_from_python_records_its_commit(client, tmp_path):
     for words in (["init"], ["commit", "--allow-empty", "-m", "first"], ["rev-parse", "HEAD"]):
         head = subprocess.run([*git, *words], check=True, capture_output=True, text=True).stdout.strip()
     (tmp_path / "new").write_text("text")
+    (tmp_path / "data").symlink_to("/on/this/machine/only")
+    (tmp_path / ".resman").mkdir()
     given = {"workdir": tmp_path, "inputs": [(tmp_path / "new", "data/rows")], "arguments": ["ls -A . data; exit 1"]}
     job = client.wait(client.submit("committed", queue="local", application="shell", **given))
     assert b"".join(client.logs(job)).split() == [b".:", b"data", b"new", b"data:", b"rows"]
