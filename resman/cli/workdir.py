@@ -23,10 +23,10 @@ def read(folder: LocalPath, outputs: Sequence[str]) -> LocalWorkdir:
     reading = Progress()
     with showing(reading, "Reading", None):
         local = LocalWorkdir(folder, outputs, reading, on_warning=lambda words: note(f"Warning: {words}"))
-    note(f"The folder {local.source} has {files_in_words(reading.files, local.size)} to run{_commit(local)}.")
+    note(f"Workdir {local.source}: {files_in_words(reading.files, local.size)}{_commit(local)}")
     name_skipped(reading)
     if earlier := local.earlier_outputs:
-        note(f"Left out {_some(earlier)}: an output starts empty, unless you also give it with --input.")
+        note(f"Earlier outputs are not sent, unless you give them with --input: {_some(earlier)}.")
     if links := local.outward_links:
         note(f"Links out of the folder stay links, unless you give them with --input: {_some(links)}.")
     return local
@@ -37,7 +37,7 @@ def send(client: Client, folder: LocalPath, outputs: Sequence[str]) -> StoredWor
     with showing(sending, "Sending", None):
         stored = client.store_workdir(local, progress=sending)
     if sending.size:
-        note(f"Sent what is new: {files_in_words(sending.files, sending.size)}.")
+        note(f"Sent what is new: {files_in_words(sending.files, sending.size)}")
     return stored
 
 

@@ -53,6 +53,8 @@ class DataFolder:
         """Makes the folder if need be, and keeps any other `resman up` out of it."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(self.path.iterdir()):  # it may lie in a project, and neither git nor --workdir should take it
+                (self.path / ".gitignore").write_text("*\n")
             self._refuse_foreign_files()
             lock = files.open_private(self.path / "up.pid")
         except OSError as error:
@@ -64,8 +66,6 @@ class DataFolder:
         self._lock = lock
         with contextlib.suppress(OSError):  # on a full disk; the number only serves the message above
             files.write_pid(lock, os.getpid())
-        with contextlib.suppress(OSError):  # it may lie in a project, and neither git nor --workdir should take it
-            (self.path / ".gitignore").write_text("*\n")
         self.withdraw_env()
 
     def release(self) -> None:

@@ -11,6 +11,7 @@ import pytest
 from resman.client import InvalidError, LocalWorkdir
 from resman.client.fetched import Ledger
 from resman.client.workdir import folder as folder_module
+from resman.local.folder import DataFolder
 
 
 @pytest.fixture
@@ -173,3 +174,15 @@ def test_only_a_folder_will_do(tmp_path):
     write(tmp_path, ["train.py"])
     with pytest.raises(InvalidError, match="must be a folder"):
         LocalWorkdir(tmp_path / "train.py")
+
+
+def test_the_keys_of_resman_up_are_not_sent_and_links_that_lead_out_are_named(tmp_path):
+    write(tmp_path, {".resman/state.json": "", "mine/.gitignore": "*.log", "mine/notes": ""})
+    for name in ("data", "mine"):
+        (folder := DataFolder(tmp_path / name)).acquire()
+        folder.release()
+    for name, target in {"far": "/mnt", "mine/up": "../..", "mine/near": "../far"}.items():
+        (tmp_path / name).symlink_to(target)
+    assert {path.partition("/")[0] for path in sent(tmp_path)} == {"far", "mine"}
+    assert (tmp_path / "mine/.gitignore").read_text() == "*.log"
+    assert LocalWorkdir(tmp_path).outward_links == ["far", "mine/up"]
