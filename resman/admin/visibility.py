@@ -35,6 +35,7 @@ RULES: dict[type[Model], Callable[[Any], Q]] = {
     models.Dependency: _within(job=access.visible_jobs, prerequisite=access.visible_jobs),
     models.Workspace: _within(pk=access.visible_workspaces),
     models.Output: _within(job__workspace=access.visible_workspaces),
+    models.WorkingCopy: _within(workspace=access.visible_workspaces),
     models.Transfer: _within(workspace=access.visible_workspaces),
     models.TransferPart: _within(transfer__workspace=access.visible_workspaces),
     models.UploadEntry: _within(transfer__workspace=access.visible_workspaces),

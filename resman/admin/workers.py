@@ -24,6 +24,7 @@ from jobs.models import (
     TransferPart,
     UploadEntry,
     Worker,
+    WorkingCopy,
     Workspace,
 )
 from jobs.util.errors import ConflictError
@@ -143,6 +144,12 @@ class DownloadAdmin(AdministratorsAdmin):
     @admin.display(description="size", ordering="size")
     def readable_size(self, download: Download) -> str:
         return charts.size(download.size)
+
+
+@admin.register(WorkingCopy)
+class WorkingCopyAdmin(ReadOnlyAdmin):
+    list_display = fields = ("workspace", "replica", "is_whole")
+    list_select_related = ("workspace",)
 
 
 @admin.register(Transfer)

@@ -38,6 +38,11 @@ def test_the_page_lists_them_and_leads_to_each_download(browser, job):
     assert "The output was not fetched" in browser.get(download, {"path": "../a"}, follow=True).text
 
 
+def test_the_page_shows_the_commit(browser, job):
+    Job.objects.update(git_commit="c9138d4f2d97" + "0" * 28, git_clean=False)
+    assert "c9138d4f2d97</code> with uncommitted changes" in browser.get(url(Job, "change", job.pk)).text
+
+
 def test_deleting_asks_first(browser, job):
     form = {"action": "delete_outputs", "_selected_action": job.pk}
     assert "Delete the outputs of 1 job?" in browser.post(url(Job, "changelist"), form).text

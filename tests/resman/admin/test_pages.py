@@ -124,6 +124,7 @@ def add_one_of_everything(number, owner=None):
         pipeline=Pipeline.objects.create(pk=10**9 + job.pk, name=name, owner=job.owner)
     )
     add_upload_rows(workspace, MARKUP)
+    workspace.working_copies.create(replica=0, is_whole=True)
     attempt.outputs.create(job=job, owner=job.owner, path=MARKUP, problem=MARKUP)
     Secret.objects.create(owner=job.owner, name=name, server=MARKUP)
     AuditEntry.objects.create(actor=MARKUP, target_id=job.pk, target_name=name, changes={MARKUP: None})
