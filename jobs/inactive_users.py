@@ -8,7 +8,7 @@ from jobs import control
 from jobs.access import audit
 from jobs.db.transactions import bounded_transaction
 from jobs.fleet import reservations
-from jobs.models import Benchmark, Delivery, DeliveryStatus, Errand, Job, Reservation, RunnerPool
+from jobs.models import Benchmark, Delivery, DeliveryStatus, Errand, Job, Reservation, RunnerPool, Schedule
 from jobs.rollouts.pools import defining
 from jobs.scheduling.lock import admission_lock
 
@@ -31,6 +31,10 @@ def benchmarks_of(user: User) -> QuerySet[Benchmark]:
     return Benchmark.objects.filter(owner=user, stopped=False)
 
 
+def schedules_of(user: User) -> QuerySet[Schedule]:
+    return Schedule.objects.filter(owner=user, next_run_at__isnull=False)
+
+
 def deliveries_of(user: User) -> QuerySet[Delivery]:
     return Delivery.objects.filter(webhook__owner=user, status=DeliveryStatus.PENDING)
 
@@ -38,6 +42,7 @@ def deliveries_of(user: User) -> QuerySet[Delivery]:
 def end_work(user: User) -> None:
     """Repeatable. It cancels the oldest jobs only, so that no lock is held long: the periodic task cancels the rest."""
     with bounded_transaction():
+        schedules_of(user).update(next_run_at=None)  # it waits for a run under way, whose jobs are cancelled below
         benchmarks_of(user).update(stopped=True)
         _end_reservations(user)  # the admission lock comes before any job's
         for pool in pools_of(user).select_for_update(no_key=True).order_by("pk"):

@@ -13,7 +13,7 @@ from jobs.access import audit
 WATCHED = {
     *("Metric", "Benchmark", "QueueMetadata", "RequiredResource"),
     *("Plugin", "Queue", "Application", "RuntimeConfig", "Webhook", "NotificationChannel", "Secret"),
-    *("User", "Group", "Token", "Grant", "StoreGrant", "RunnerPool", "SigningKey"),
+    *("User", "Group", "Token", "Grant", "StoreGrant", "RunnerPool", "Schedule", "SigningKey"),
 }
 BOOKKEEPING = {"id", "created_at", "updated_at", "date_joined", "last_login", "last_used_at"}
 # Text and JSON may hold a secret, so a value is left out unless its column's type or name says that it cannot.
@@ -21,7 +21,7 @@ HARMLESS_TYPES = (models.BooleanField, models.IntegerField, models.DateTimeField
 HARMLESS_NAMES = {
     *("name", "username", "version", "module_name", "class_name", "application_type", "working_dir", "prefix"),
     *("default_resources", "maximum_resources", "maximum_allowed_resources", "maximum_resources_per_owner"),
-    *("cohort", "borrowing_limit", "lending_limit"),
+    *("cohort", "borrowing_limit", "lending_limit", "cron", "timezone"),
     *("monthly_budget", "monthly_budget_per_owner", "statuses", "queue_ids", "public_key"),
 }
 SHOWN_AS = {"encrypted_url": "url", "encrypted_target": "target"}  # as the API names them

@@ -65,6 +65,7 @@ from jobs.access.queues import (
     visible_runtime_configs,
 )
 from jobs.access.reservations import can_release, check_extend, check_release, visible_reservations
+from jobs.access.schedules import check_change_schedule, visible_schedules
 from jobs.access.secrets import can_manage_secret, visible_secrets
 from jobs.access.stores import (
     can_manage_store,
@@ -103,6 +104,7 @@ __all__ = [
     "can_write_files",
     "check_ability",
     "check_administrator",
+    "check_change_schedule",
     "check_continue_pipeline",
     "check_control",
     "check_control_pipeline",
@@ -159,6 +161,7 @@ __all__ = [
     "visible_queues",
     "visible_reservations",
     "visible_runtime_configs",
+    "visible_schedules",
     "visible_secrets",
     "visible_stores",
     "visible_usage",

@@ -32,6 +32,7 @@ from jobs.models.rollout import (
     Span,
     StrayCounter,
 )
+from jobs.models.schedule import RunOutcome, Schedule, ScheduleInput, ScheduleRun
 from jobs.models.secret import Secret
 from jobs.models.share import Share
 from jobs.models.ssh_key import SshKey
@@ -117,10 +118,14 @@ __all__ = [
     "RolloutStatus",
     "RolloutWorker",
     "RolloutWorkerStatus",
+    "RunOutcome",
     "Runner",
     "RunnerPool",
     "RuntimeConfig",
     "Sample",
+    "Schedule",
+    "ScheduleInput",
+    "ScheduleRun",
     "Secret",
     "Share",
     "Span",

@@ -71,7 +71,7 @@ def _title(job: Job) -> str:
 
 def _duration(seconds: float) -> str:
     """Its two largest units, such as `3 h 5 min`."""
-    left, parts = max(0, round(seconds)), []
+    left, parts = max(0, round(seconds)), list[str]()
     for unit, size in _UNITS:
         amount, left = divmod(left, size)
         if amount or parts:

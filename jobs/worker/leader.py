@@ -14,7 +14,7 @@ from django.contrib.auth.models import User
 from django.db import Error as DatabaseError
 from django.db.models import QuerySet, Value
 
-from jobs import state
+from jobs import schedules, state
 from jobs.database_copies import status
 from jobs.db.prepared import Prepared
 from jobs.db.transactions import borrowed_connection
@@ -55,6 +55,7 @@ PERIODIC_TASKS: list[PeriodicTask] = [
     PeriodicTask(scale_pools, every_seconds=0.5, only_with=(RunnerPool.objects.all(), Runner.objects.all())),
     PeriodicTask(stop_jobs_over_budget, every_seconds=0.5, only_with=(BUDGETED_ALLOCATIONS,)),
     PeriodicTask(warn_of_timeouts, every_seconds=0.5, only_with=(TO_WARN,)),
+    PeriodicTask(schedules.fire_due, every_seconds=0.5, only_with=(schedules.DUE,)),
 ]
 _PROBES = [rows.values_list(Value(index))[:1] for index, task in enumerate(PERIODIC_TASKS) for rows in task.only_with]
 WITH_WORK = Prepared(_PROBES[0].union(*_PROBES[1:], all=True))  # the tasks' indexes

@@ -11,7 +11,7 @@ from django.utils import timezone
 from jobs import inactive_users
 from jobs.access import audit
 from jobs.access.tokens import outlived
-from jobs.models import RunnerPool, SshKey, Webhook
+from jobs.models import RunnerPool, Schedule, SshKey, Webhook
 from jobs.sessions import ssh_keys
 from resman.accounts import tokens
 from resman.accounts.models import Identity, SigningKey, Token
@@ -36,6 +36,7 @@ class Ended:
     ssh_keys: list[Item]
     pools: list[Item]
     benchmarks: list[Item]
+    schedules: list[Item]
     webhooks: list[Item]
     webhook_deliveries: list[Item]
 
@@ -61,6 +62,7 @@ def preview(user: User) -> Ended:
         ssh_keys=_items(ssh_keys.in_force().filter(Q(granted_by=user) | Q(token__in=ending)), "fingerprint"),
         pools=_items(pools, "store__name"),
         benchmarks=_items(inactive_users.benchmarks_of(user), "name"),
+        schedules=_items(inactive_users.schedules_of(user) | Schedule.objects.filter(token__in=ending), "name"),
         webhooks=[Item(pk, f"of {owner}") for pk, owner in webhooks],
         webhook_deliveries=[Item(pk, f"to webhook {webhook}") for pk, webhook in deliveries],
     )

@@ -21,6 +21,7 @@ COMMANDS_BY_TASK = {
     },
     "Run jobs": {
         "run": "run",
+        "schedule": "schedule",
         "flow": "flow",
         "applications": "catalogue",
     },

@@ -8,6 +8,7 @@ from resman.cli.job_options import together
 from resman.cli.parameters import assignments, one_queue_option
 from resman.client import Client, NotFoundError
 from resman.client.filters import all_of, equals, quoted
+from resman.client.schedules import of_schedule
 
 STATUSES = ("pending", "scheduled", "running", "succeeded", "failed")
 # The API calls these jobs failed, and gives this reason.
@@ -36,6 +37,7 @@ selection_options = together(
         callback=assignments,
         help="Only jobs with this label. May be repeated.",
     ),
+    click.option("--schedule", metavar="NAME", help="Only the jobs of schedules with this name."),
     click.option("--filter", "where", metavar="ODATA", help='An OData filter, such as "priority gt 0".'),
 )
 
@@ -49,6 +51,7 @@ class Selection:
     owner: str | None
     name: str | None
     labels: dict[str, str]
+    schedule: str | None
     where: str | None
 
     @property
@@ -62,6 +65,7 @@ class Selection:
             " or ".join(map(_with_status, self.statuses)),
             self.owner and equals("owner", self.owner),
             self.name and equals("name", self.name),
+            self.schedule and of_schedule(self.schedule),
             *(equals(f"labels[{quoted(key)}]", value) for key, value in self.labels.items()),
         )
 

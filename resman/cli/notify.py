@@ -1,11 +1,11 @@
 """The commands that say where one wants to be told."""
 
-import sys
-
 import click
 
 from resman.cli.connection import connect
-from resman.cli.output import json_option, print_json, print_table
+from resman.cli.hidden_input import read_hidden
+from resman.cli.listing import Listing
+from resman.cli.output import json_option, note, print_json, print_table
 from resman.client import Client, NotificationChannel
 from resman.client.filters import equals
 from resman.printable import printable
@@ -13,28 +13,25 @@ from resman.printable import printable
 ID = click.IntRange(min=1)
 
 
-@click.group()
+@click.group(cls=Listing)
 def notify() -> None:
     """Manage the channels in which `run --notify` tells you of your jobs."""
 
 
 @notify.command()
-@click.argument("target", required=False)
+@click.argument("target", default="-")
 @json_option
-def add(target: str | None, as_json: bool) -> None:
+def add(target: str, as_json: bool) -> None:
     """Add a channel, and print its id.
 
     TARGET is the URL of a Slack-style incoming webhook, or a mail address. Without it, it is asked for or read from
     standard input, which keeps a URL out of your shell's history.
     """
-    if target in (None, "-"):
-        asks = sys.stdin.isatty()
-        target = click.prompt("URL or mail address", hide_input=True, err=True) if asks else sys.stdin.read()
-    channel = connect().add_channel(str(target))
+    channel = connect().add_channel(read_hidden("Address") if target == "-" else target)
     if as_json:
         print_json(channel)
         return
-    click.echo(printable(f"Added {_named(channel)}. Try it with: resman notify test {channel.id}"), err=True)
+    note(f"Added a channel to {channel.target}. Try it with: resman notify test {channel.id}")
     click.echo(channel.id)
 
 
@@ -84,7 +81,3 @@ def remove(ids: tuple[int, ...]) -> None:
 
 def _own(client: Client) -> list[NotificationChannel]:
     return list(client.channels(equals("owner", client.request("GET", "/me")["username"])))
-
-
-def _named(channel: NotificationChannel) -> str:
-    return f"the {channel.kind} channel to {channel.target}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from resman.cli import inputs, workdir
+from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.output import note
 from resman.cli.submitting import refusal
 from resman.client import Client, InvalidError, Job, JobFileError, NotFoundError, Pipeline, Problem
@@ -62,7 +63,7 @@ class Submission:
             return client.submit(**self._jobs[0])
 
     @contextmanager
-    def tracing(self, within: tuple[str, ...] = ()) -> Iterator[None]:
+    def tracing(self, within: tuple[str, ...] = (), exit_code: int = RESMAN_FAILED) -> Iterator[None]:
         """Names the line or the flag of each value that the server refuses. The body is `within` the request's."""
         try:
             yield
@@ -76,7 +77,7 @@ class Submission:
                 else:
                     others.append(problem)
             if not traced:
-                raise refusal(error) from error
+                raise refusal(error, exit_code) from error
             rest = [refusal(InvalidError("", problems=tuple(others))).message] if others else []
             raise JobFileError([*dict.fromkeys(traced), *rest]) from error
 

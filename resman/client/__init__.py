@@ -46,6 +46,7 @@ from resman.client.records import (
 )
 from resman.client.reservations import Node, Reservation
 from resman.client.results import ResultRow
+from resman.client.schedules import Schedule, ScheduleRun
 from resman.client.secrets import Secret
 from resman.client.stores import Store, StoreGrant
 from resman.client.webhooks import Delivery, Webhook
@@ -107,6 +108,8 @@ __all__ = [
     "Resources",
     "ResultRow",
     "Runner",
+    "Schedule",
+    "ScheduleRun",
     "Secret",
     "ServerWarning",
     "Skipped",

@@ -25,6 +25,7 @@ from resman.client.progress import Progress, reporting
 from resman.client.records import Application, Attempt, Event, File, FlowEndpoint, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
 from resman.client.results import ResultCalls
+from resman.client.schedules import ScheduleCalls
 from resman.client.secrets import SecretCalls
 from resman.client.stores import StoreCalls
 from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_list, check_keywords, fill, fill_field
@@ -49,6 +50,7 @@ class Client(
     PoolCalls,
     ReservationCalls,
     ResultCalls,
+    ScheduleCalls,
     SecretCalls,
     StoreCalls,
     WaitCalls,

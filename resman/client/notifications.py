@@ -1,14 +1,12 @@
 """The client's calls of notification channels."""
 
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
+from resman.client.calls import Calls
 from resman.client.errors import NotFoundError
 from resman.client.records import Record
-from resman.client.transport import Transport
 from resman.client.webhooks import Delivery
 
 ROUTE = "/notification-channels"
@@ -24,15 +22,8 @@ class NotificationChannel(Record):
     created_at: datetime
 
 
-class NotificationCalls(ABC):
+class NotificationCalls(Calls):
     """A part of `Client`."""
-
-    _transport: Transport
-
-    @abstractmethod
-    def iterate(
-        self, path: str, where: str | None = None, *, newest_first: bool = False
-    ) -> Iterator[dict[str, Any]]: ...
 
     def add_channel(self, target: str) -> NotificationChannel:
         """`target` is the URL of a Slack-style incoming webhook, or a mail address."""

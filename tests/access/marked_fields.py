@@ -19,6 +19,7 @@ from tests.support.flows import attempt_of, definition, flow_queue, make_flow, r
 from tests.support.inputs import make_input
 from tests.support.outputs import add_outputs
 from tests.support.records import make_application, make_job, make_queue, make_runtime_config
+from tests.support.schedules import add_schedule_rows
 
 FILE = "data"
 OP = "main"
@@ -62,6 +63,7 @@ def mark_fields(world):
     models.RunnerPool.objects.update(env={"OF_POOL": mark["pool env"]})
     rows = [queue, base, application, config, job, flow, ended_flow, flow.flow, ended_flow.flow]
     rows.append(make_job(owner, queue, application, params={"lr": [mark["param"]]}, hold=True))
+    rows += add_schedule_rows(job, "marked", env={"OF_SCHEDULE": mark["schedule env"]})
     rows += [*job.steps.all(), *flow.steps.all(), stored]
     rows += [models.Exposure.objects.get(operation__flow=flow.pk), flow.flow.operations.get(), webhook]
     rows += [*_family(world, queue, mark), _grant_in_the_admin(world, queue, mark)]

@@ -50,6 +50,7 @@ MODELS = {
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold pipeline"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery notificationchannel idempotencykey"),
     "store": (EVERYONE, GRANTEES, EVERYONE, ADMINS),
+    **each((EVERYONE, OWNER, NOBODY, NOBODY), "schedule schedulerun"),
     "runnerpool": (EVERYONE, OWNER, EVERYONE, OWNER),
     "runner": (EVERYONE, GRANTEES, NOBODY, NOBODY),
     "storegrant": (ADMINS, ADMINS, NOBODY, NOBODY),
@@ -63,7 +64,7 @@ MODELS = {
     **each((ADMINS, ADMINS, ADMINS, ADMINS), "user group"),
 }
 # Where deleting differs from changing. A grant is removed on its queue's page.
-DELETES = {**each(NOBODY, "user host grant"), **each(OWNER, "signingkey notificationchannel")}
+DELETES = {**each(NOBODY, "user host grant"), **each(OWNER, "signingkey notificationchannel schedule")}
 PAGES = {
     **each(EVERYONE, "/admin/ /admin/password_change/ /admin/password_change/done/ /admin/jsi18n/"),
     "/admin/login/": REDIRECTS,

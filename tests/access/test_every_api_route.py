@@ -42,6 +42,7 @@ CHANGES_GRANTS =    (404,     403,   403,      403,  403,     OK,   403,   404, 
 CHANGES_HOSTS =     (404,     403,   403,      403,  403,     OK,   403,   404,      403)
 OWNER_READS =       (404,     404,   404,      OK,   404,     OK,   OK,    404,      403)
 OWNER_WRITES =      (404,     404,   404,      OK,   404,     OK,   403,   404,      403)
+OWNER_CHANGES =     (404,     404,   404,      OK,   404,     403,  403,   404,      403)
 READS_SECRET =      (404,     404,   404,      404,  OK,      OK,   OK,    404,      403)
 WRITES_SECRET =     (404,     404,   404,      404,  OK,      OK,   403,   404,      403)
 USERS_NOT_NARROWED =(OK,      OK,    OK,       OK,   OK,      OK,   403,   403,      403)
@@ -137,6 +138,13 @@ TABLE = {
     "GET webhooks/{webhook_id}/deliveries": Rule(OWNER_READS, query="limit=100"),
     "PUT webhooks/{webhook_id}": Rule(OWNER_WRITES, 422),
     "DELETE webhooks/{webhook_id}": Rule(OWNER_WRITES, 204),
+    "GET schedules": Rule(USERS_READ, query="limit=100"),
+    "POST schedules": Rule(USERS_WRITE, 422),
+    "GET schedules/{schedule_id}": Rule(OWNER_READS),
+    "GET schedules/{schedule_id}/runs": Rule(OWNER_READS, query="limit=100"),
+    "PATCH schedules/{schedule_id}": Rule(OWNER_CHANGES),
+    **each(Rule(OWNER_WRITES), *(f"POST schedules/{{schedule_id}}/{verb}" for verb in ("pause", "resume", "run-now"))),
+    "DELETE schedules/{schedule_id}": Rule(OWNER_WRITES, 204),
     "GET notification-channels": Rule(WHOLE_USERS_READ, query="limit=100"),
     "POST notification-channels": Rule(USERS_NOT_NARROWED, 422),
     f"GET {CHANNEL}": Rule(WHOLE_OWNER_READS),
@@ -207,6 +215,7 @@ class Walk:
         self.ids["input_id"] = models.FileSet.objects.create(owner=job.owner, is_input=True, name=MARK).key
         self.ids["pipeline_id"] = rows[models.Pipeline].pk
         self.ids["channel_id"] = rows[models.NotificationChannel].pk
+        self.ids["schedule_id"] = rows[models.Schedule].pk
         self.ids["key_id"] = rows[SigningKey].pk
         self.ids |= {"key": rows[models.Metric].key, "value_id": rows[models.MetricValue].pk}
         named = (models.Benchmark, models.Host, models.Grant, models.Webhook, models.Secret, Token)

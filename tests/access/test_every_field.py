@@ -56,6 +56,7 @@ FIELDS = {
     **dict.fromkeys(["application env", "inherited env"], (SUBMITTERS, *OF_AN_APPLICATION)),
     "overridden env": (ADMINS, *OF_AN_APPLICATION),
     "pool env": (ADMINS | OWNER, f"{BASE}/stores/{{name}}/pool", "/admin/jobs/runnerpool/{object_id}/change/"),
+    "schedule env": (ADMINS | OWNER, f"{BASE}/schedules", "/admin/jobs/schedule/{object_id}/change/"),
     "endpoint": ({"admin", "owner", "operator"}, *(f"{NODE}/job/{{reference}}/{it}" for it in ("endpoints", "info"))),
     "webhook": (ADMINS | OWNER, f"{BASE}/webhooks", f"{BASE}/webhooks/{{webhook_id}}"),
     "grant": (ADMINS | {"operator"}, f"{BASE}/queues/{{queue_id}}/grants", "/admin/jobs/queue/{object_id}/history/"),

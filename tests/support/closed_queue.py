@@ -17,6 +17,7 @@ from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
 from tests.support.pools import add_pool_rows
 from tests.support.records import make_job, make_plugin, make_queue, make_runtime_config, make_user
+from tests.support.schedules import add_schedule_rows
 from tests.support.store_rows import add_store_rows
 from tests.support.workspaces import add_upload_rows
 
@@ -93,6 +94,7 @@ def add_private_rows(world):
         *(reservation, reservation.holds.create(host=attempt.host, machine=MARK)),
         *add_metric_rows(queue, attempt.host, owner, MARK),
         *add_market_rows(queue, attempt.host, MARK),
+        *add_schedule_rows(job, MARK),
         *store_rows,
         *add_pool_rows(store_rows[0], with_files),
         models.Output.objects.create(job=with_files, attempt=attempt, owner=owner, path=MARK),

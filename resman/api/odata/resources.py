@@ -202,6 +202,29 @@ CHANNELS = Resource(
     },
 )
 
+SCHEDULES = Resource(
+    "schedules",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.TEXT, "name", "cron", "timezone"),
+        "owner": Field(Kind.TEXT, "owner__username"),
+        "paused": Field(Kind.BOOLEAN, "next_run_at", form="({0} IS NULL)"),
+        **_columns(Kind.DATETIME, "next_run_at", nullable=True),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
+SCHEDULE_RUNS = Resource(
+    "schedule runs",
+    {
+        **_columns(Kind.INTEGER, "id"),
+        **_columns(Kind.INTEGER, "job_id", "pipeline_id", nullable=True),
+        **_columns(Kind.TEXT, "outcome"),
+        **_columns(Kind.DATETIME, "due_at", nullable=True),
+        **_columns(Kind.DATETIME, "created_at"),
+    },
+)
+
 INPUTS = Resource(
     "inputs",
     {

@@ -18,7 +18,7 @@ from jobs.filesets import freeing, inputs, quota
 from jobs.filesets.collecting import input_retention_seconds
 from jobs.filesets.packs import CHUNK_BYTES
 from jobs.filesets.sent_pages import Digest, parse_pages
-from jobs.models import FileSet, WorkspaceInput
+from jobs.models import FileSet, ScheduleInput, WorkspaceInput
 from jobs.util.errors import InvalidError, TooLargeError
 from jobs.util.limits import MAX_PATH_LENGTH
 from resman.api.odata.resources import INPUTS
@@ -49,7 +49,7 @@ class InputRead(BaseModel):
     name: str
     files: int
     size: int = Field(description="The bytes of its files. Content that several inputs have is stored once.")
-    in_use: bool = Field(description="Whether a job that is not cleaned has it.")
+    in_use: bool = Field(description="Whether a schedule, or a job that is not cleaned, has it.")
     created_at: datetime
     used_at: datetime = Field(description="When it was last sent, or a job last let go of it.")
     expires_at: datetime | None = Field(description="Null while it is in use, or if inputs do not expire.")
@@ -162,7 +162,9 @@ class Inputs(ApiViewSet):
         access.check_manage_inputs(self.user)
         uses = WorkspaceInput.objects.filter(fileset=OuterRef("pk"))
         present = uses.filter(workspace__remove_requested=False)
-        return access.usable_inputs(self.user).annotate(in_use=Exists(present), is_held=Exists(uses))
+        scheduled = ScheduleInput.objects.filter(fileset=OuterRef("pk"))
+        in_use = Exists(present) | Exists(scheduled)
+        return access.usable_inputs(self.user).annotate(in_use=in_use, is_held=Exists(uses))
 
     def _find(self, key: str) -> FileSet:
         return find(self._own(), f"input {key[:64]!a}", key=key.replace("\0", "?"))

@@ -29,6 +29,7 @@ from resman.api.resources.pipelines import Pipelines
 from resman.api.resources.pools import Pools
 from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.results import JobResults
+from resman.api.resources.schedules import Schedules
 from resman.api.resources.secrets import Secrets
 from resman.api.resources.signing_keys import SigningKeys
 from resman.api.resources.stores import StoreGrants, Stores
@@ -168,6 +169,12 @@ operations = [
     path("webhooks", Webhooks.as_view({"get": "list", "post": "create"})),
     path("webhooks/<id:webhook_id>", Webhooks.as_view({**RECORD, "put": "update"})),
     path("webhooks/<id:webhook_id>/deliveries", Deliveries.as_view({"get": "list"})),
+    path("schedules", Schedules.as_view({"get": "list", "post": "create"})),
+    path("schedules/<id:schedule_id>", Schedules.as_view({**RECORD, "patch": "partial_update"})),
+    path("schedules/<id:schedule_id>/pause", Schedules.as_view({"post": "pause"})),
+    path("schedules/<id:schedule_id>/resume", Schedules.as_view({"post": "resume"})),
+    path("schedules/<id:schedule_id>/run-now", Schedules.as_view({"post": "run_now"})),
+    path("schedules/<id:schedule_id>/runs", Schedules.as_view({"get": "runs"})),
     path("notification-channels", Channels.as_view({"get": "list", "post": "create"})),
     path("notification-channels/<id:channel_id>", Channels.as_view({**RECORD})),
     path("notification-channels/<id:channel_id>/test", Channels.as_view({"post": "test"})),

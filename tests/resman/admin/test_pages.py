@@ -50,6 +50,8 @@ from jobs.models import (
     RunnerPool,
     RuntimeConfig,
     Sample,
+    Schedule,
+    ScheduleInput,
     Secret,
     Share,
     StorageState,
@@ -70,6 +72,7 @@ from tests.support.markets import add_market_rows
 from tests.support.metrics import add_metric_rows
 from tests.support.pools import add_pool_rows
 from tests.support.records import make_application, make_job, make_queue
+from tests.support.schedules import add_schedule_rows
 from tests.support.store_rows import add_store_rows
 from tests.support.workspaces import add_upload_rows
 
@@ -85,6 +88,7 @@ for part in (FileSet, FileSetBlob, Pack, Chunk, Page, WorkspaceInput):  # a job'
     MODELS.remove(part)
 for part in (ParamRow, Result):  # a job's page shows them in one table
     MODELS.remove(part)
+MODELS.remove(ScheduleInput)  # the schedule's page shows its request
 FOR_ADMINISTRATORS = {User, AuditEntry, Identity, Tally, Grant, ControllerScope, Worker, Engine, Lease, Installation}
 FOR_ADMINISTRATORS |= {Benchmark, BenchmarkRun, PrivateImage, Download, Leftover}
 FOR_ADMINISTRATORS |= {RequiredResource, Prefetch, StoreGrant}
@@ -139,6 +143,7 @@ def add_one_of_everything(number, owner=None):
     job.owner.reservations.create(queue=job.queue, **kept).holds.create(host=attempt.host, machine=name)
     add_metric_rows(job.queue, attempt.host, job.owner, MARKUP)
     add_market_rows(job.queue, attempt.host, name)
+    add_schedule_rows(job, name)
     Store.objects.default()
     add_pool_rows(add_store_rows(f"store-{number}", job.owner, MARKUP)[0], job)
     installation.key()
@@ -175,7 +180,7 @@ def test_even_an_administrator_cannot_write_what_the_engine_owns(admin_client):
     add_one_of_everything(0)
     for model in (
         set(MODELS)
-        - {Host, Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource, NotificationChannel}
+        - {Host, Metric, MetricValue, Benchmark, QueueMetadata, RequiredResource, NotificationChannel, Schedule}
         - {User, Plugin, Queue, Application, RuntimeConfig, Secret, PrivateImage, SigningKey, Store, RunnerPool}
     ):
         pk = model.objects.first().pk

@@ -271,7 +271,8 @@ def test_a_patch_does_not_deadlock_with_a_deletion_or_revive_its_record(served):
 
 def test_the_document_describes_patches_and_their_headers(client):
     document = ok(client.get(f"{BASE}/openapi.json"))
-    patchable = [each for each in document["paths"].values() if "patch" in each]
+    not_catalogue = {"/jobs/{job_id}", "/groups/{group_id}", "/schedules/{schedule_id}"}  # these have no ETag
+    patchable = [each for path, each in document["paths"].items() if "patch" in each and path not in not_catalogue]
     assert len(patchable) == len(MODELS)
     for operations in patchable:
         for method in ("get", "patch"):
