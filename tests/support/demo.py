@@ -24,6 +24,19 @@ def examples_in(page):
     ]
 
 
+def shell_in(folder, exports, **variables):
+    """A function that runs a script after the `exports`, and returns its output."""
+
+    def run(script):
+        command = ["sh", "-ec", "\n".join([*exports, script])]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
+        result = subprocess.run(command, cwd=folder, env=plain_environment(**variables), timeout=240, **options)
+        assert result.returncode == 0, f"{script}\n{result.stdout}"
+        return " ".join(result.stdout.split())
+
+    return run
+
+
 @contextmanager
 def demo_shell(folder, *, with_token=True, **variables):
     """Yields a function that runs a script in a terminal that is set up as the demo says, and returns its output.
@@ -36,20 +49,11 @@ def demo_shell(folder, *, with_token=True, **variables):
     demo = subprocess.Popen([*RESMAN, "demo"], env=environment, stdin=theirs, stdout=theirs, stderr=theirs)
     os.close(theirs)
 
-    def run(script):
-        command = ["sh", "-ec", "\n".join([*exports, script])]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
-        result = subprocess.run(
-            command, cwd=folder, env=plain_environment(XDG_CONFIG_HOME=config.name), timeout=120, **options
-        )
-        assert result.returncode == 0, f"{script}\n{result.stdout}"
-        return " ".join(result.stdout.split())
-
     with config, os.fdopen(ours) as terminal:
         try:
             wanted = "export " if with_token else "export PATH="
             exports = [line for line in _lines_until(terminal, "Ctrl-C") if line.startswith(wanted)]
-            yield run
+            yield shell_in(folder, exports, XDG_CONFIG_HOME=config.name)
         finally:
             demo.send_signal(signal.SIGINT)
             demo.wait(120)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDES = {path.stem: path.read_text() for path in sorted((DOCS / "guides").glob("*.md"))}
 ON_DOCKER = ["flows", "endpoints"]
-TESTED_APART = ["webhooks", "tutorial", "plugins"]  # below, and in test_tutorial.py
+TESTED_APART = ["webhooks", "tutorial", "plugins"]  # below, and in test_tutorial.py and test_examples.py
 API_FUNCTION = re.search(r"^api\(\) \{.*?^\}", (DOCS / "reference/api.md").read_text(), re.DOTALL | re.MULTILINE)[0]
 
 

@@ -1,64 +1,63 @@
-"""Follows docs/guides/tutorial.md and examples/ as a newcomer would, from the demo. Jobs run as processes."""
+"""Follows docs/guides/tutorial.md as a newcomer would, on each runtime."""
 
-import re
-import subprocess
-import sys
+import sysconfig
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.support.commands import plain_environment
-from tests.support.demo import demo_shell, examples_in
-from tests.support.waiting import wait_for
+from tests.support.commands import Up
+from tests.support.demo import demo_shell, examples_in, shell_in
+from tests.support.images import stand_in_for_python
+from tests.support.lab import run_lab
+from tests.support.workspaces import new_storage
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
-ROOT = Path(__file__).parents[2]
-EXAMPLES = ROOT / "examples"
+PAGE = (Path(__file__).parents[2] / "docs/guides/tutorial.md").read_text()
+IMAGE = "python:3.12-slim"
+
+
+def follow(shell, tmp_path):
+    """In one terminal, which stays in the folder that a step has changed to."""
+    steps, place = examples_in(PAGE), tmp_path / "place"
+    assert len(steps) == PAGE.count("```sh") > 0
+    place.write_text(".")
+    for commands, shown in steps:
+        assert shown in shell(f'cd "$(cat {place})"\n{commands}\npwd > {place}'), commands
+    assert (tmp_path / "fit/out/3/model.txt").read_text() == "2.994\n"
 
 
 @pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    with demo_shell(tmp_path_factory.mktemp("newcomer")) as run:
-        yield run
+def image(docker_lab):
+    with stand_in_for_python(docker_lab, IMAGE) as name:
+        yield name
 
 
-def test_the_tutorial(shell):
-    text = (ROOT / "docs/guides/tutorial.md").read_text()
-    steps = examples_in(text)
-    assert len(steps) == text.count("```sh") > 0
-    for commands, shown in steps:
-        if commands.startswith("resman describe"):  # a person is slower than the scheduler
-            wait_for(lambda commands=commands, shown=shown: shown in shell(commands), shown)
-        else:
-            assert shown in shell(commands)
+def test_on_processes(tmp_path):
+    with demo_shell(tmp_path, with_token=False) as shell:
+        follow(shell, tmp_path)
 
 
-def test_the_sweep(shell):
-    assert shell(f"python '{EXAMPLES}/sweep.py'").endswith("best rate: 0.3")
+def test_on_docker(tmp_path, docker_lab, image):
+    runtime = {"DOCKER_HOST": docker_lab.url, "RESMAN_DEMO_IMAGE": docker_lab.image}
+    with demo_shell(tmp_path, with_token=False, **runtime) as shell:
+        follow(shell, tmp_path)
+        assert "DockerPlugin" in shell("resman export")
 
 
-def test_the_pipeline(shell):
-    assert shell(f"python '{EXAMPLES}/pipeline.py'") == "100 numbers add up to 5050"
-
-
-def test_the_gpu_queue_gives_each_replica_a_device(shell):
-    """Processes stand in for containers, since no engine here has a GPU."""
-    shell(f"resman apply --dry-run -f '{EXAMPLES}/gpu-queue.yaml'")
-    shell(f"sed 's/docker/process/; s/Docker/Process/' '{EXAMPLES}/gpu-queue.yaml' | resman apply -f -")
-    output = shell("resman run -q gpu --image nvidia/cuda:12 --replicas 2 -- sh -c 'echo GPU=$NVIDIA_VISIBLE_DEVICES'")
-    assert sorted(re.findall(r"GPU=(\S+)", output)) == ["0", "1"]
-
-
-def test_the_plugin_installs_and_conforms(tmp_path):
-    def python(*arguments):
-        environment = plain_environment(PYTHONPATH=str(tmp_path / "site"), PYTHONDONTWRITEBYTECODE="1")
-        result = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    plugin = EXAMPLES / "plugin"
-    python("-m", "pip", "install", "--no-index", "--no-build-isolation", "--target", tmp_path / "site", plugin)
-    find = "import importlib.metadata as m; print(m.entry_points(group='resman.plugins')['virtualenv'].load())"
-    assert "VirtualenvPlugin" in python("-c", find)
-    python("-m", "pytest", "-p", "no:cacheprovider", "--basetemp", tmp_path / "pytest", plugin)
+def test_on_kubernetes(tmp_path, kubernetes_lab, namespace, image):
+    run_lab("load", image)
+    config = {"XDG_CONFIG_HOME": str(tmp_path / "config")}
+    shell = shell_in(tmp_path, [f"export PATH={sysconfig.get_path('scripts')}:$PATH"], **config)
+    with ExitStack() as stack:
+        # The lab has no storage class that makes volumes, and not the usual helper image.
+        for _ in range(PAGE.count("\nresman run ")):
+            storage = stack.enter_context(new_storage(kubernetes_lab, namespace))
+        up = stack.enter_context(Up(tmp_path / "data", KUBECONFIG=str(kubernetes_lab.kubeconfig), **config))
+        assert "KubernetesPlugin" in shell("resman init")
+        [queue] = up.request("GET", "/queues?limit=1").json()
+        lab = {"namespace": namespace, "helper_image": kubernetes_lab.image}
+        up.request("PATCH", "/plugins/kubernetes", json={"attributes": lab}).raise_for_status()
+        up.request("PATCH", f"/queues/{queue['id']}", json={"attributes": storage}).raise_for_status()
+        follow(shell, tmp_path)
