@@ -23,9 +23,9 @@ def test_a_worker_runs_the_folder_as_it_was_last_stored(as_user, docker_plugin, 
     resman("schedule", "create", "nightly", "-f", file, "--cron", "0 2 29 2 *", "--tz", "Europe/Berlin")
     note.write_text("second")
     with running_worker():
-        assert output_of_next_time() == "first"
+        assert output_of_next_time() == b"first"
         resman("schedule", "update", "nightly", "-f", file)
-        assert output_of_next_time() == "second"
+        assert output_of_next_time() == b"second"
     resman("schedule", "pause", "nightly")
     [row] = resman.table("schedule")
     assert (row["ZONE"], row["NEXT"], row["OUTCOME"]) == ("Europe/Berlin", "paused", "succeeded")
