@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -88,14 +87,15 @@ class Results:
         if column in ("replica", "status"):
             return {number: float(number) if column == "replica" else status for number, status, _ in self.replicas}
         param, keys, known = column.removeprefix("params."), {}, dict.fromkeys(self._job.param_names)
-        has_results = False
+        key, has_results = column.removeprefix("result."), False
         for batch in self.batches([each for each in self.replicas if each.attempt_id]):
             for row in batch:
                 has_results |= row.result is not None
-                if row.result and len(known) < NAMES_SUGGESTED:
-                    known |= dict.fromkeys(row.result)
-                with suppress(KeyError):
-                    keys[row.replica] = _sort_key(_find(row.result, column.removeprefix("result.")))
+                values = dict(_flattened(row.result or {}))
+                if len(known) < NAMES_SUGGESTED:
+                    known |= dict.fromkeys(values)
+                if column in values or key in values:
+                    keys[row.replica] = _sort_key(values.get(key, values.get(column)))
         if not keys and param in self._job.param_names:
             if not self._sees_params:
                 raise ForbiddenError(f"You may not read the values of the params of job {self._job.pk}.")
@@ -118,17 +118,13 @@ def _replicas(job: Job) -> list[Replica]:
     return [begun.get(number) or Replica(number, not_run) for number in job.only_replicas or range(job.replica_count)]
 
 
-def _find(value: object, path: str) -> object:
-    """A dot leads into an object, or is part of a key. Raises `KeyError`."""
-    if not isinstance(value, dict):
-        raise KeyError(path)
-    if path in value:
-        return value[path]
-    for key, inner in value.items():
-        if isinstance(inner, dict) and path.startswith(f"{key}."):
-            with suppress(KeyError):
-                return _find(inner, path.removeprefix(f"{key}."))
-    raise KeyError(path)
+def _flattened(result: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Each value, under the keys that lead to it, with dots between them."""
+    for key, value in result.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def _sort_key(value: object) -> float | str | None:

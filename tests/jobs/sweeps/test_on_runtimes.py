@@ -9,7 +9,7 @@ from jobs.sweeps.results import Results
 from plugins.conformance import Harness
 from plugins.docker.plugin import DockerPlugin
 from plugins.values import Mount, Workload
-from tests.support.engine import await_job, output_of, run_script
+from tests.support.engine import await_job, await_output, containers_of, output_of, run_script, running_worker
 from tests.support.images import image_with_user
 from tests.support.records import make_secret
 
@@ -36,6 +36,20 @@ def test_a_sweep_from_its_params_to_its_results(runtime_queue, worker_service):
     assert (masked.status, masked.result) == ("succeeded", {"loss": "NaN", "pin": "***", "***": ["is ***"]})
     assert (broken.status, broken.result) == ("failed", None)
     assert broken.problem.startswith("The result file is not valid JSON")
+
+
+def test_a_plain_jobs_result_waits_for_the_next_worker(docker_plugin, docker_lab, quick_timers):
+    job = run_script(
+        docker_plugin, """trap 'echo {} > "$RESMAN_RESULT_FILE"; exit' USR1; echo ready; sleep 99 & wait"""
+    )
+    with running_worker():
+        await_output(job, b"ready")
+    [container] = containers_of(docker_lab, job)
+    docker_lab.client.api.kill(container["Id"], "SIGUSR1")
+    docker_lab.client.api.wait(container["Id"])
+    with running_worker("next"):
+        results = Results(job.owner, await_job(job))
+    assert [row.result for row in results.rows(results.replicas)] == [{}]
 
 
 @pytest.mark.parametrize("mounts_tmp", [False, True])

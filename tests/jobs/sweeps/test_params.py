@@ -127,6 +127,17 @@ def test_a_step_of_a_pipeline_may_be_a_sweep(api, queue):
     assert values(Job.objects.get())[5] == ("1e-3", "{lr}")
 
 
+def test_an_update_leaves_a_sweep_its_params(api, queue):
+    job_id = ok(api.post("/jobs", body(queue, params=GRID, arguments=["{bs}"])))
+    ok(api.patch(f"/jobs/{job_id}", {"resources_requested": {"cpu": 1}}))
+    [first, *_] = assignments(Job.objects.get())
+    assert (first.workload.arguments, first.workload.resources.cpu_millis, ParamRow.objects.count()) == (
+        ("007",),
+        1000,
+        5,
+    )
+
+
 def test_a_large_grid_is_stored_unexpanded_and_a_start_takes_one_more_query(api, queue):
     digits = list("0123456789")
     job_id = ok(api.post("/jobs", body(queue, params=dict.fromkeys("abcde", digits), parallelism=3)))

@@ -78,7 +78,7 @@ def test_missing_values_come_last_in_either_order(sweep):
     assert order(sweep, "status") == [3, 7, 5, 6, 0, 1, 2, 4]
     misspelt = Api(sweep.owner).get(f"/jobs/{sweep.pk}/results", sort="los")
     assert faults(misspelt) == [["query", "sort"]]
-    assert "lr, loss, val, note" in misspelt.json()["detail"][0]["msg"]
+    assert "lr, loss, val.top.1, note" in misspelt.json()["detail"][0]["msg"]
 
 
 def test_a_viewer_gets_the_results_and_cannot_sort_by_the_hidden_params(sweep):
