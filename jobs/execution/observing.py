@@ -50,8 +50,9 @@ class Observing(RunnerBase):
             self._collector.collect(self.attempt, to_the_end=True)
             self._discard(failed(self.attempt, Failure.LOST, "its runtime forgot that it had started", removed=True))
         elif container.phase == Phase.ENDED:
+            seen_at = time.monotonic()
             result = None if container.exit_code is None else self._result
-            if not self._read_log_to_its_end():
+            if not self._read_log_to_its_end(seen_at):
                 return 0.0
             ending = replace(judge(self.attempt, container), result=result)
             # With no exit of its own, make sure that nothing of it runs, now or later.
@@ -76,9 +77,8 @@ class Observing(RunnerBase):
             return None
         return read_result(self._engine, self.attempt, self.workload, self._collector.secrets)
 
-    def _read_log_to_its_end(self) -> bool:
+    def _read_log_to_its_end(self, seen_at: float) -> bool:
         """Return False if the container went while it waited for its turn: then its log would only seem to be empty."""
-        seen_at = time.monotonic()
         with self._context.final_log_turns:
             if time.monotonic() - seen_at > delays.LONG_WAIT_SECONDS and not self._engine.inspect(
                 self.attempt.container_id

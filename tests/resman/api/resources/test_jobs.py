@@ -34,6 +34,8 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
     assert re.fullmatch(ADDRESS_PATTERN, job.pop("address"))
     assert job.pop("is_flow") is False
     assert job == {
+        "param_names": [],
+        "placeholders": True,
         "secret_env": {},
         **body,
         **dict.fromkeys(["reason_code", "failed_reason", "started_at", "deadline", "finished_at"]),
