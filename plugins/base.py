@@ -172,6 +172,21 @@ class Engine(ABC):
         """
         raise RefusedError("this runtime cannot connect to a job's ports")
 
+    def attach(self, container_id: str, terminal: TerminalSize | None, *, is_first: bool) -> Session:
+        """Join the input and output of an `interactive` container's own command. Raises `RefusedError` if it cannot.
+
+        The first session gets all of its output, so the command should wait for it. Only a terminal gets a second.
+        The session need not know the exit code: `inspect` tells it.
+        """
+        raise RefusedError("this runtime cannot give a job input")
+
+    def forward(self, container_id: str, port: int) -> Channel:
+        """Open a TCP connection to any port of a running container, even one on its loopback, and never to another's.
+
+        Where nothing listens, this or the first `receive` raises `RefusedError`.
+        """
+        raise RefusedError("this runtime cannot forward a job's ports")
+
     def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
         """Try, within 30 s and with containers of its own, whether one owner's can reach another's.
 
@@ -206,6 +221,8 @@ class Plugin(ABC):
     has_results: ClassVar[bool] = False
     # Whether it honours `ContainerSpec.link` and `Workload.volumes`, and can `Engine.connect`.
     runs_flows: ClassVar[bool] = False
+    # Whether it honours `Workload.interactive`, and can `Engine.attach`.
+    takes_input: ClassVar[bool] = False
     # Whether its `LogSpan`s tell stdout from stderr.
     separates_streams: ClassVar[bool] = False
     # Whether containers of one job may use the same GPU at once.

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+INTERRUPT, END_OF_FILE = b"\x03", b"\x04"  # as typed at a terminal
+
 
 @dataclass(frozen=True, slots=True)
 class TerminalSize:

@@ -17,6 +17,13 @@ class PullPolicy(StrEnum):
     NEVER = "never"
 
 
+class Interaction(StrEnum):
+    """How a client is joined to a container's own command."""
+
+    PIPE = "pipe"
+    TERMINAL = "terminal"
+
+
 class Phase(StrEnum):
     CREATED = "created"  # never started
     STARTING = "starting"  # started, and the runtime is still placing it or pulling its image
@@ -95,6 +102,7 @@ class Workload:
     workspace: str = ""  # the name of the one to put at $RESMAN_WORKSPACE; set after `Plugin.prepare`
     volumes: tuple[Volume, ...] = ()  # only where the plugin `runs_flows`
     needs_whole_output: bool = False  # `Engine.output` will be asked for it
+    interactive: Interaction | None = None  # `Engine.attach` will be called; only where the plugin `takes_input`
     # The next two are the plugin's own, set by `Plugin.prepare`.
     scope: str = ""  # the part of the engine that holds the container, such as a namespace
     options: Mapping[str, Any] = field(default_factory=dict)

@@ -39,6 +39,7 @@ def build() -> ASGIApp:
     from resman.api.streaming.wakeups import Wakeups
     from resman.endpoints.proxy import EndpointProxy
     from resman.middleware.request_ids import RequestIds
+    from resman.ssh.web import SshSocket
 
     # Every thread has a connection to itself, so none waits for the pool.
     connections = settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] - LONE_THREADS
@@ -62,7 +63,7 @@ def build() -> ASGIApp:
         Route("/readyz", readyz),
         *reading_routes(threads, storage_threads, log_threads, wakeups),
         terminal_route(threads),
-        *node_routes(threads, log_threads, wakeups),
+        *node_routes(threads, log_threads, wakeups, SshSocket(threads)),
     ]
     whole = WholeRequests(bodies, HandlersFirst(routes, DjangoThreads(django, django_threads)), LARGER_BODIES)
     files = Users(identities, HandlersFirst(upload_routes(storage_threads), whole))

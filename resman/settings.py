@@ -140,6 +140,8 @@ RESMAN_FOLLOWED_LOGS = environment.number("RESMAN_FOLLOWED_LOGS", 100, least=0)
 RESMAN_SAMPLE_SECONDS = environment.number("RESMAN_SAMPLE_SECONDS", 5, least=0)
 #: How long an engine or a node may be unreachable before its attempts count as lost.
 RESMAN_HOST_LOST_SECONDS = environment.number("RESMAN_HOST_LOST_SECONDS", 600)
+#: How long an [interactive job](../guides/exec.md#an-interactive-job) may run without a word from its client.
+RESMAN_UNATTENDED_SECONDS = environment.number("RESMAN_UNATTENDED_SECONDS", 60, least=30)
 #: How long it takes before other workers take over from a worker that has died or frozen.
 RESMAN_LEASE_SECONDS = environment.number("RESMAN_LEASE_SECONDS", 10)
 

@@ -63,6 +63,8 @@ class Attempt(models.Model):
     claimed_until = models.DateTimeField(null=True)  # by the database's clock; null until it is first claimed
     handover = models.JSONField(null=True)  # set if that worker's start was confirmed, and another watches it
 
+    attended_at = models.DateTimeField(null=True)  # when an interactive job's client was last heard; null before any
+
     awaits_retry = models.BooleanField(default=False)  # it has ended, and its replica waits to be admitted again
     retry_at = models.DateTimeField(null=True)
     failures = models.PositiveIntegerField(default=0)  # of this replica so far, which count towards `max_attempts`

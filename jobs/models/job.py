@@ -15,7 +15,7 @@ from jobs.job_addresses import new_address
 from jobs.models.catalogue import NAME_LENGTH, Application, Queue
 from jobs.models.job_shape import shape_index
 from jobs.models.token_field import making_token
-from plugins.values import Workload
+from plugins.values import Interaction, Workload
 
 WORKLOAD = TypeAdapter(Workload)
 
@@ -69,6 +69,7 @@ class Condition(models.TextChoices):
 FINAL_STATUSES = (JobStatus.FAILED, JobStatus.SUCCEEDED)
 LIVE_STATUSES = (JobStatus.PENDING, JobStatus.SCHEDULED, JobStatus.RUNNING)
 LIVE = Q(finished_at=None)
+LIVE_INTERACTIVE = LIVE & Q(interactive__isnull=False)
 WAITING = Q(waiting_replicas__gt=0)
 READY = Q(ready_replicas__gt=0)
 WITH_WORKING_COPIES = Q(workdir=True, parallelism__isnull=False)
@@ -115,6 +116,9 @@ class Job(models.Model):
     stop_grace_seconds = models.PositiveIntegerField(default=10)
     preemptible = models.BooleanField(default=False)
     spare = models.BooleanField(default=False)
+    interactive = models.CharField(  # noqa: DJ001 - null on the wire
+        max_length=16, choices=[(each.value, each.value) for each in Interaction], null=True, blank=True
+    )
     requirements = models.JSONField(default=dict, blank=True)  # {metric key: value}
     reservation = models.ForeignKey(
         "jobs.Reservation", models.PROTECT, null=True, blank=True, related_name="jobs", db_index=False
@@ -210,6 +214,7 @@ class Job(models.Model):
             models.Index(fields=["reservation"], condition=Q(reservation__isnull=False), name="job_by_reservation"),
             models.Index(fields=["queue"], condition=LIVE, name="job_live"),
             models.Index(fields=["id"], condition=NOTIFYING, name="job_notifying"),
+            models.Index(fields=["id"], condition=LIVE_INTERACTIVE, name="job_interactive"),
             models.Index(fields=["id"], condition=CLEANING, name="job_cleaning"),
             models.Index(fields=["queue", "finished_at"], condition=TO_CLEAN, name="job_to_clean"),
             models.Index(

@@ -14,7 +14,7 @@ from redis.backoff import NoBackoff
 from jobs.db.transactions import borrowed_connection
 from jobs.models import Attempt
 from jobs.relay import protocol
-from jobs.relay.protocol import Call, Kind, NotOpenedError, RelayError
+from jobs.relay.protocol import Call, Kind, NotOpenedError, Purpose, RelayError
 from plugins.channels import Output, TerminalSize
 
 logger = logging.getLogger(__name__)
@@ -24,17 +24,29 @@ OPEN_SECONDS = 60
 FAREWELL_SECONDS = 2
 
 
+# Each of these four raises `RelayError`. Close the channel that it returns, or use `async with` on it.
 async def open_session(attempt: Attempt, command: Sequence[str], terminal: TerminalSize | None) -> "RemoteChannel":
-    """Run a command in the attempt's container. Raises `RelayError`. Close the channel, or use `async with` on it."""
-    return await _open(attempt, Call(protocol.new_channel_id(), attempt.pk, command=tuple(command), terminal=terminal))
+    """Run a command in the attempt's container."""
+    return await _open(attempt, Purpose.EXECUTE, command=tuple(command), terminal=terminal)
+
+
+async def open_attachment(attempt: Attempt, terminal: TerminalSize | None, *, is_first: bool) -> "RemoteChannel":
+    """Join an interactive job's own command."""
+    return await _open(attempt, Purpose.ATTACH if is_first else Purpose.ATTACH_AGAIN, terminal=terminal)
 
 
 async def open_port(attempt: Attempt, port: int) -> "RemoteChannel":
-    """Connect to a port of an op's container. Raises `RelayError`. Close the channel, or use `async with` on it."""
-    return await _open(attempt, Call(protocol.new_channel_id(), attempt.pk, port=port))
+    """Connect to a port that an op exposes."""
+    return await _open(attempt, Purpose.CONNECT, port=port)
 
 
-async def _open(attempt: Attempt, call: Call) -> "RemoteChannel":
+async def open_forward(attempt: Attempt, port: int) -> "RemoteChannel":
+    """Connect to any port of the attempt's container."""
+    return await _open(attempt, Purpose.FORWARD, port=port)
+
+
+async def _open(attempt: Attempt, purpose: Purpose, **details: Any) -> "RemoteChannel":
+    call = Call(protocol.new_channel_id(), attempt.pk, purpose, **details)
     prefix = await asyncio.to_thread(borrowed_connection()(protocol.key_prefix))
     channel = RemoteChannel(protocol.Keys.of(prefix, call.channel_id))
     try:

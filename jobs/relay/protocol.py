@@ -10,7 +10,7 @@ import struct
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Any, Self
 
 from redis import RedisError
@@ -57,13 +57,22 @@ class Kind(IntEnum):
     FAILED = 24  # with a sentence
 
 
+class Purpose(StrEnum):
+    EXECUTE = "execute"
+    ATTACH = "attach"
+    ATTACH_AGAIN = "attach_again"
+    CONNECT = "connect"  # to a port that a flow exposes
+    FORWARD = "forward"  # to any port, for someone who may enter the job
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
-    """For a port, or else a command. It is encrypted, so that access to Redis alone starts nothing in a job."""
+    """It is encrypted, so that access to Redis alone starts nothing in a job."""
 
     channel_id: str
     attempt_id: int
-    port: int | None = None
+    purpose: Purpose
+    port: int = 0
     command: tuple[str, ...] = ()
     terminal: TerminalSize | None = None
 
@@ -74,7 +83,10 @@ class Call:
     def unsealed(cls, text: str) -> Self:
         fields = json.loads(crypto.decrypt(text))
         terminal = fields["terminal"] and TerminalSize(**fields["terminal"])
-        return cls(**fields | {"command": tuple(fields["command"]), "terminal": terminal})
+        return cls(
+            **fields
+            | {"command": tuple(fields["command"]), "terminal": terminal, "purpose": Purpose(fields["purpose"])}
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,8 @@ from jobs.db.transactions import borrowed_connection
 from jobs.models import Attempt, AttemptState
 from jobs.relay import protocol
 from jobs.relay.connection import Connection
-from jobs.relay.protocol import Call, Kind, RelayError
+from jobs.relay.own_command import OwnCommand
+from jobs.relay.protocol import Call, Kind, Purpose, RelayError
 from jobs.util.error_log import ThrottledErrorLog
 from jobs.util.loop import Loop
 from plugins.base import Engine
@@ -28,7 +29,8 @@ logger = logging.getLogger(__name__)
 WAIT_SECONDS = 5
 RECONNECT_SECONDS = 1
 # For one job, and for one engine. They are counted apart, so that an endpoint's visitors cannot lock the owner out.
-LIMITS = {"sessions": (16, 128), "connections": (64, 256)}
+LIMITS = {"sessions": (16, 128), "connections": (64, 256), "forwarded connections": (128, 512)}
+KINDS = {Purpose.CONNECT: "connections", Purpose.FORWARD: "forwarded connections"}
 
 
 class RelayServer(Loop):
@@ -75,15 +77,20 @@ class RelayServer(Loop):
 
     def _serve(self, line: Connection, call: Call, attempt: Attempt) -> None:
         try:
-            with self._room("sessions" if call.port is None else "connections", attempt.job_id):
+            with self._room(KINDS.get(call.purpose, "sessions"), attempt.job_id):
                 line.serve(partial(self._open_channel, call, attempt.container_id))
         except RelayError as error:
             line.end(Kind.FAILED, str(error))
 
     def _open_channel(self, call: Call, container_id: str) -> Channel:
-        if call.port is None:
-            return self._engine.execute(container_id, call.command, call.terminal)
-        return self._engine.connect(container_id, call.port)
+        match call.purpose:
+            case Purpose.EXECUTE:
+                return self._engine.execute(container_id, call.command, call.terminal)
+            case Purpose.CONNECT:
+                return self._engine.connect(container_id, call.port)
+            case Purpose.FORWARD:
+                return self._engine.forward(container_id, call.port)
+        return OwnCommand(self._engine, container_id, call.terminal, is_first=call.purpose == Purpose.ATTACH)
 
     @contextmanager
     def _room(self, kind: str, job_id: int) -> Iterator[None]:

@@ -1,8 +1,9 @@
 """The step before every session in a job: the checks, the choice of a container, and the audit entry."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from jobs import access
 from jobs.access import audit
@@ -15,17 +16,43 @@ from jobs.util.errors import ConflictError, ForbiddenError
 
 SHELL = ("sh", "-c", 'export TERM="${TERM:-xterm}"; command -v bash >/dev/null && exec bash; exec sh')
 OPS_NAMED = 20
+PORT_AUDIT_PERIOD = timedelta(minutes=10)
+
+
+class NotStartedError(ConflictError):
+    """The container does not run yet, and may."""
 
 
 def enter(
     caller: access.Caller, job: Job, *, way: str, op: str | None, replica: int | None, command: Sequence[str]
 ) -> Attempt:
-    check_permitted(caller, job)
-    attempt = _choose(job, op, replica)
+    attempt = choose(caller, job, op, replica)
     # The arguments may hold a secret.
-    facts = {"way": way, "op": attempt.step.name, "replica": attempt.replica, "program": storable(command[0], 200)}
-    audit.record("enter", [job], {name: {"old": None, "new": value} for name, value in facts.items()})
+    audit.record("enter", [job], _facts(attempt, way=way, program=storable(command[0], 200)))
     return attempt
+
+
+def attach(caller: access.Caller, job: Job) -> Attempt:
+    """To its own command."""
+    check_permitted(caller, job)
+    if not job.interactive:
+        raise ConflictError(f"Job {job.pk} is not interactive.")
+    attempt = _running(job, None, None)
+    audit.record("attach", [job], _facts(attempt, way="api"))
+    return attempt
+
+
+def reach_port(caller: access.Caller, job: Job, *, way: str, op: str | None, replica: int | None, port: int) -> Attempt:
+    attempt = choose(caller, job, op, replica)
+    # A browser makes connections by the dozen.
+    audit.record_unless_recent("forward_port", job, _facts(attempt, way=way, port=port), PORT_AUDIT_PERIOD)
+    return attempt
+
+
+def choose(caller: access.Caller, job: Job, op: str | None, replica: int | None) -> Attempt:
+    """The container that the caller would enter."""
+    check_permitted(caller, job)
+    return _running(job, op, replica)
 
 
 def check_permitted(caller: access.Caller, job: Job) -> None:
@@ -61,19 +88,33 @@ def running_attempts(job: Job) -> QuerySet[Attempt]:
     return running.select_related("step").order_by("step__index", "replica")
 
 
-def _choose(job: Job, op: str | None, replica: int | None) -> Attempt:
+def _facts(attempt: Attempt, **more: object) -> audit.Changes:
+    facts = {"op": attempt.step.name, "replica": attempt.replica, **more}
+    return {name: {"old": None, "new": value} for name, value in facts.items()}
+
+
+def _running(job: Job, op: str | None, replica: int | None) -> Attempt:
     """Unless they are named: the one op that runs, and its first replica that does."""
     if not job.is_live:
         raise ConflictError(f"Job {job.pk} has ended.")
-    running, subject = running_attempts(job), f"job {job.pk}"
+    named, subject = Q(), f"job {job.pk}"
     if op is not None:
         if not job.steps.filter(name=op).exists():
             raise ConflictError(f"Job {job.pk} has no op {op!r}.")
-        running, subject = running.filter(step__name=op), f"op {op} of {subject}"
+        named, subject = Q(step__name=op), f"op {op} of {subject}"
     if replica is not None:
-        running, subject = running.filter(replica=replica), f"replica {replica} of {subject}"
-    if not (found := list(running[:OPS_NAMED])):
-        raise ConflictError(f"No container of {subject} is running.")
+        named, subject = named & Q(replica=replica), f"replica {replica} of {subject}"
+    if not (found := list(running_attempts(job).filter(named)[:OPS_NAMED])):
+        refusal = NotStartedError if _may_start(job, named, replica) else ConflictError
+        raise refusal(f"No container of {subject} is running.")
     if len(names := dict.fromkeys(each.step.name for each in found)) > 1:
         raise ConflictError(f"Name one of the ops that job {job.pk} is running: {', '.join(names)}.")
     return found[0]
+
+
+def _may_start(job: Job, named: Q, replica: int | None) -> bool:
+    indexes = range(job.replica_count) if job.only_replicas is None else job.only_replicas
+    if job.stop_requested or (replica is not None and replica not in indexes):
+        return False
+    latest = job.attempts.filter(named).order_by("pk").last() if named else None
+    return latest is None or latest.awaits_retry or (latest.is_live and not latest.is_storing)

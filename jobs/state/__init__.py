@@ -4,6 +4,14 @@ Each function takes a set of rows, locks their jobs, checks what is stored, and 
 Repeating a call does no harm.
 """
 
+from jobs.state.attendance import (
+    INTERACTIVE_JOBS,
+    claim_first_attachment,
+    note_heartbeat,
+    release_first_attachment,
+    stop_abandoned,
+    stop_unattended_jobs,
+)
 from jobs.state.backoff import end_backoffs, release_hold
 from jobs.state.clean import finish_cleaning
 from jobs.state.commit import commit_plan
@@ -33,6 +41,7 @@ from jobs.state.update import Parts, update_job
 
 __all__ = [
     "BUDGETED_ALLOCATIONS",
+    "INTERACTIVE_JOBS",
     "Ended",
     "Launched",
     "Parts",
@@ -43,6 +52,7 @@ __all__ = [
     "Stored",
     "TimedOut",
     "apply_reports",
+    "claim_first_attachment",
     "commit_plan",
     "end_backoffs",
     "evict",
@@ -50,10 +60,12 @@ __all__ = [
     "fail_unreserved_jobs",
     "finish_cleaning",
     "give_defaults",
+    "note_heartbeat",
     "open_job",
     "open_jobs",
     "receiving_definition",
     "record_health",
+    "release_first_attachment",
     "release_hold",
     "replace_workspace",
     "request_auto_clean",
@@ -63,7 +75,9 @@ __all__ = [
     "request_stop",
     "restart_operations",
     "restart_replicas",
+    "stop_abandoned",
     "stop_jobs_over_budget",
     "stop_operations",
+    "stop_unattended_jobs",
     "update_job",
 ]

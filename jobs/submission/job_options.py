@@ -17,6 +17,7 @@ from jobs.util import limits
 from jobs.util.choices import one_of
 from jobs.util.errors import InvalidError, Problem
 from jobs.workspaces.files import check_path
+from plugins.values import Interaction
 
 
 def _check_scalar(value: object) -> object:
@@ -114,6 +115,9 @@ class JobRequest(CommonRequest):
     retry: Retry | None = None
     preemptible: bool = False
     spare: bool = False
+    interactive: Annotated[str, one_of(Interaction)] | None = Field(
+        None, description="Its command waits for a client, such as `resman run -it`, and is cancelled without one."
+    )
     inputs: Annotated[list[JobInput], Field(max_length=limits.MAX_JOB_INPUTS)] = Field(
         [], description="Stored inputs that its workspace starts with. A later one replaces an earlier one's files."
     )
@@ -195,6 +199,10 @@ def problems_across_fields(request: JobRequest) -> list[Problem]:
             "Only a gang restarts as a whole: leave out parallelism and params, or use retry for an array's replicas"
         )
         problems.append(Problem(("on_failure",), message))
+    if request.interactive and (request.replica_count > 1 or request.parallelism):
+        problems.append(Problem(("interactive",), "An interactive job is one replica, since it has one client"))
+    if request.interactive and (request.retry or request.on_failure == "restart"):
+        problems.append(Problem(("interactive",), "An interactive job is not retried, since its input is read once"))
     if request.spare and request.reservation_id:
         message = "A spare job takes what no one else wants, so it cannot have a reservation too"
         problems.append(Problem(("spare",), message))

@@ -16,7 +16,7 @@ from jobs.submission.sources import Sources
 from jobs.util import limits
 from jobs.util.errors import InvalidError
 from plugins.attributes import to_bytes
-from plugins.values import Mount, PullPolicy, Resources, Workload
+from plugins.values import Interaction, Mount, PullPolicy, Resources, Workload
 
 _EXEC_OVERHEAD_BYTES = 9  # each string's NUL and pointer
 
@@ -24,6 +24,8 @@ _EXEC_OVERHEAD_BYTES = 9  # each string's NUL and pointer
 def resolve_workload(request: JobRequest, sources: Sources, resources: Resources) -> Workload:
     workload = compose_workload(request, sources, resources)
     _check_own_choices(request.attributes, workload.image, sources.queue)
+    if workload.interactive and not sources.plugin.takes_input:
+        raise InvalidError.at("interactive", message=f"The runtime of queue {sources.queue} cannot give a job input")
     check_exec_size(workload)
     if request.params:
         _check_size_with_params(workload, request, longest(request.params))
@@ -46,6 +48,7 @@ def compose_workload(request: JobRequest, sources: Sources, resources: Resources
         env=_env(request, sources),
         working_dir="" if "image" in own else configured.get("working_dir", queue.working_dir),
         resources=resources,
+        interactive=Interaction(request.interactive) if request.interactive else None,
         shm_bytes=shm_bytes(tunable, resources),
         mounts=_mounts(queue, configured),
         network=trusted.get("network") or None,

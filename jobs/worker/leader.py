@@ -49,6 +49,7 @@ class PeriodicTask:
 PERIODIC_TASKS: list[PeriodicTask] = [
     PeriodicTask(fail_unreserved_jobs, every_seconds=5, only_with=(Reservation.objects.all(),)),
     PeriodicTask(end_work_of_inactive_users, every_seconds=2, only_with=(User.objects.filter(is_active=False),)),
+    PeriodicTask(state.stop_unattended_jobs, every_seconds=2, only_with=(state.INTERACTIVE_JOBS,)),
     PeriodicTask(run_benchmarks, every_seconds=5, only_with=(Benchmark.objects.all(),)),
     PeriodicTask(settle_reservations, every_seconds=5, only_with=(Reservation.objects.all(),)),
     PeriodicTask(settle_every_store, every_seconds=1.5, only_with=(Rollout.objects.all(),)),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import islice
 from threading import Event
 from typing import Any
 
@@ -14,10 +15,10 @@ from plugins.base import Plugin
 from plugins.channels import TerminalSize
 from plugins.conformance.folders import FolderConformance
 from plugins.conformance.harness import IDLE, Harness, drain, eventually
-from plugins.conformance.logs import LogConformance
+from plugins.conformance.logs import LogConformance, following
 from plugins.conformance.results import ResultConformance
 from plugins.errors import CannotRunError, NotMeasurableError, RefusedError
-from plugins.values import Failure, Phase, Resources, Sighting, Volume, Workload
+from plugins.values import Failure, Interaction, Phase, Resources, Sighting, Volume, Workload
 from plugins.workspaces import LinkError, Workspaces
 
 MIB = 1024**2
@@ -316,6 +317,18 @@ class EngineConformance(FolderConformance, LogConformance, ResultConformance):
             came_back_whole = received.result() == (data, b"")  # too long for pytest to compare
             assert came_back_whole
             assert session.exit_code() == 0
+
+    def test_an_interactive_command_gives_its_client_all_its_output(self, harness: Harness) -> None:
+        if not harness.plugin.takes_input:
+            pytest.skip("this runtime gives jobs no input")
+        container_id = harness.start("printf early; cat; echo wrong >&2; exit 4", interactive=Interaction.PIPE)
+        harness.wait(container_id, Phase.RUNNING)
+        list(islice(following(harness, container_id), 2))  # to follow its log must not end its input
+        with closing(harness.engine.attach(container_id, None, is_first=True)) as session:
+            session.send(b"\n\0late")
+            session.end_input()
+            assert drain(session) == (b"early\n\0late", b"wrong\n")
+        assert harness.wait(container_id).exit_code == 4
 
     def test_a_terminal_has_a_size_that_can_change(self, harness: Harness, idle: str) -> None:
         script = 'for size in "30 100" "40 120"; do until [ "$(stty size)" = "$size" ]; do sleep 0.05; done; '

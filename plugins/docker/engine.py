@@ -16,11 +16,12 @@ from docker.errors import APIError, NotFound
 from plugins.attributes import check_host_paths
 from plugins.base import Engine
 from plugins.channels import Channel, Session, TerminalSize
-from plugins.docker import attaching, containers, endings, events, images, links, marks, peers, results
+from plugins.docker import attaching, containers, endings, events, images, interaction, links, marks, peers, results
 from plugins.docker.attributes import DockerAttributes, HostAttributes
 from plugins.docker.client import CALL_ERRORS, CALL_TIMEOUT_SECONDS, Client, describe_error, json_array
 from plugins.docker.containers import INSTALLATION_LABEL, Json
 from plugins.docker.execution import Execution
+from plugins.docker.forwarding import Forwards
 from plugins.docker.gpu_probe import GpuProbe
 from plugins.docker.isolation import Trial
 from plugins.docker.log_requests import read_chunks, read_records
@@ -72,12 +73,14 @@ class DockerEngine(Engine):
         self._networks = Networks(installation, Subnets(attributes, host))
         self._owners = Owners(installation, self._networks)
         self._tunnels = Tunnels(attributes)
+        self._forwards = Forwards(attributes)
         self._machine = Machine(host, GpuProbe(self._calling, attributes, installation))
         self._early_attachments = attaching.EarlyAttachments()
         self._origins = Origins(self._connect)
         self._result_files = results.ResultFiles()
         self._own_ids: dict[str, str] = {}  # each with its link's network; spares a look at the labels before each call
         self._unstarted_links: dict[str, bool] = {}  # by container: whether its link's network is internal
+        self._terminals: set[str] = set()  # the containers that have one, whose output comes in no frames
         self._digest = lru_cache(256)(lambda image_id, image: images.find_digest(self._connect(), image_id, image))
 
     def describe(self) -> EngineInfo:
@@ -130,8 +133,9 @@ class DockerEngine(Engine):
             )
             request |= peers.networking_config(spec)
             links.add_link(request, spec)
+            interaction.add_input(client, request, spec.workload)
             container_id = self._create_or_adopt(client, request, spec.name)
-            self._remember(container_id, spec.link.network if spec.link else "")
+            self._remember(container_id, spec.link.network if spec.link else "", request)
             if spec.has_result_file:
                 self._result_files.provide(client, container_id, spec.workload)
             if spec.link:
@@ -145,7 +149,8 @@ class DockerEngine(Engine):
         with self._calling() as client:
             if not self._owns(client, container_id):
                 raise CannotRunError("the container was removed before it started", Failure.LOST)
-            if not engine_url(self._host).startswith("ssh:"):  # there each connection is a login
+            is_over_ssh = engine_url(self._host).startswith("ssh:")  # there each connection is a login
+            if not is_over_ssh and container_id not in self._terminals:
                 self._early_attachments.before_start(client, container_id)
             try:
                 self._owners.start(client, container_id, self._unstarted_links.pop(container_id, None))
@@ -196,7 +201,8 @@ class DockerEngine(Engine):
 
         def attach() -> Attachment | None:
             with self._calling() as client:
-                return attaching.attach(client, container_id)
+                is_framed = self._owns(client, container_id) and container_id not in self._terminals
+                return attaching.attach(client, container_id) if is_framed else None
 
         early = self._early_attachments.claim(container_id)
         yield from Follower(
@@ -235,6 +241,7 @@ class DockerEngine(Engine):
         deadline = time.monotonic() + CALL_TIMEOUT_SECONDS
         self._early_attachments.drop(container_id)
         with self._calling() as client:
+            self._forwards.remove_helper(client, container_id)
             while self._owns(client, container_id):
                 try:
                     client.remove_container(container_id, v=True, force=True)
@@ -277,6 +284,15 @@ class DockerEngine(Engine):
                 raise RefusedError("the container is not on a network of its job's own")
             with self._networks.kept(network):
                 return self._tunnels.open(client, network, address, port)
+
+    def attach(self, container_id: str, terminal: TerminalSize | None, *, is_first: bool) -> Session:
+        with self._calling() as client, refusing_with(RefusedError):
+            running = self._find_running(client, container_id)
+            return interaction.MainCommand(client, running["Id"], terminal, is_first=is_first)
+
+    def forward(self, container_id: str, port: int) -> Channel:
+        with self._calling() as client, refusing_with(RefusedError):
+            return self._forwards.open(client, self._find_running(client, container_id), port)
 
     def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
         with self._calling() as client:
@@ -331,10 +347,13 @@ class DockerEngine(Engine):
                 return container_id
             raise
 
-    def _remember(self, container_id: str, network: str) -> None:
+    def _remember(self, container_id: str, network: str, config: Json) -> None:
         if len(self._own_ids) >= MAX_REMEMBERED_IDS:
             self._own_ids.clear()
             self._unstarted_links.clear()
+            self._terminals.clear()
+        if config.get("Tty"):
+            self._terminals.add(container_id)
         self._own_ids[container_id] = network
 
     def _owns(self, client: Client, container_id: str) -> bool:
@@ -344,7 +363,7 @@ class DockerEngine(Engine):
         container = _look_up(client, container_id)
         if container is None or not self._is_own(container):
             return None
-        self._remember(container["Id"], containers.linked_network(container))
+        self._remember(container["Id"], containers.linked_network(container), container["Config"])
         return container
 
     def _find_running(self, client: Client, container_id: str) -> Json:

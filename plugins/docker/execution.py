@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from plugins.channels import Output, Session, TerminalSize
+from plugins.channels import END_OF_FILE, INTERRUPT, Output, Session, TerminalSize
 from plugins.docker.client import CALL_ERRORS, Client, describe_error
 from plugins.docker.wire import Wire
 from plugins.errors import UnreachableError
@@ -12,15 +12,13 @@ from plugins.errors import UnreachableError
 READ_BYTES = 64 * 1024
 EXIT_SECONDS = 5  # the engine may end the output a moment before it notes the exit
 POLL_SECONDS = 0.02
-INTERRUPT, END_OF_FILE = b"\x03", b"\x04"  # as typed at a terminal
 
 
-class Execution(Session):
-    def __init__(self, client: Client, container: str, command: Sequence[str], terminal: TerminalSize | None) -> None:
-        self._client, self._has_terminal = client, terminal is not None
-        self._id = client.exec_create(container, list(command), stdin=True, tty=self._has_terminal)["Id"]
-        path = f"/v{client.api_version}/exec/{self._id}/start"
-        self._wire = Wire.upgrade(client.new_connection(), path, {"Detach": False, "Tty": self._has_terminal})
+class Streams(Session):
+    """A command's input and output, on a connection that the engine has given over to them."""
+
+    def __init__(self, wire: Wire, terminal: TerminalSize | None) -> None:
+        self._wire, self._has_terminal = wire, terminal is not None
         if terminal:
             self.resize(terminal)
 
@@ -42,6 +40,14 @@ class Execution(Session):
             return
         with suppress(OSError):
             self._wire.send(END_OF_FILE)  # Docker would cut a terminal's output along with its input
+
+
+class Execution(Streams):
+    def __init__(self, client: Client, container: str, command: Sequence[str], terminal: TerminalSize | None) -> None:
+        self._client, has_terminal = client, terminal is not None
+        self._id = client.exec_create(container, list(command), stdin=True, tty=has_terminal)["Id"]
+        path = f"/v{client.api_version}/exec/{self._id}/start"
+        super().__init__(Wire.upgrade(client.new_connection(), path, {"Detach": False, "Tty": has_terminal}), terminal)
 
     def close(self) -> None:
         if self._has_terminal:

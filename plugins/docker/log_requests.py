@@ -3,12 +3,13 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from http import HTTPStatus
+from itertools import chain
 
 from docker.errors import APIError
 
 from plugins.docker.client import CALL_TIMEOUT_SECONDS, Client
 from plugins.docker.containers import Json, exit_time
-from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records
+from plugins.docker.logs import LogReader, Record, fills_buffer, parse_records, parse_terminal_records
 from plugins.logs.body import Body
 from plugins.output import OutputLostError
 from plugins.values import LogChunk
@@ -22,7 +23,10 @@ def read_records(client: Client, container_id: str, **selection: int | str) -> G
     params = {"stdout": 1, "stderr": 1, "timestamps": 1, **selection}
     try:
         with client.open_stream("GET", f"/containers/{container_id}/logs", params) as stream:
-            yield from parse_records(Body(stream).blocks(CALL_TIMEOUT_SECONDS))
+            blocks = Body(stream).blocks(CALL_TIMEOUT_SECONDS)
+            first = next(filter(None, blocks), b"")
+            parse = parse_terminal_records if first[:1].isdigit() else parse_records  # a time, or a frame's header
+            yield from parse(chain([first], blocks))
     except APIError as error:
         if error.status_code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):  # gone, or being removed
             raise

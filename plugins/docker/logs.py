@@ -7,10 +7,12 @@ So a cursor holds, for each of the two streams, the last time delivered and how 
 
 import logging
 import math
+import re
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from plugins.logs.chunks import CHUNK_BYTES, CHUNK_SPANS, MILLISECOND_END, unix_milliseconds
@@ -25,6 +27,7 @@ STDOUT, STDERR = 1, 2
 STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr"}
 FRAME_HEADER = struct.Struct(">BxxxL")
 TIME_LENGTH = len("2000-01-01T00:00:00.000000000Z")  # fixed, so times compare as bytes
+TIME = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z ")
 PIECE_BYTES = 16 * 1024
 LOG_FILES = 10
 SMALLEST_BUFFER_BYTES = 1024**2
@@ -60,6 +63,24 @@ def parse_records(blocks: Iterable[bytes]) -> Iterator[Record]:
                     f"Docker could not read its log: {buffer[start:position].decode(errors='replace').strip()}"
                 )
             yield stream, buffer[start : start + TIME_LENGTH], buffer[start + TIME_LENGTH + 1 : position]
+        buffer = buffer[position:]
+
+
+def parse_terminal_records(blocks: Iterable[bytes]) -> Iterator[Record]:
+    """A terminal's records come in no frames. One ends with its line, or else where the next one's time begins."""
+    buffer, mid_line, most = b"", False, PIECE_BYTES + 2 * (TIME_LENGTH + 1)
+    for block in chain(blocks, [None]):
+        buffer, position = buffer + (block or b""), 0
+        while len(buffer) - position > (TIME_LENGTH if block is None else most):
+            if not TIME.match(buffer, position):
+                raise OutputLostError(f"Docker could not read its log: {buffer[position:][:200]!r}")
+            start = position + TIME_LENGTH + 1
+            end = buffer.find(b"\n", start, start + PIECE_BYTES) + 1 or min(start + PIECE_BYTES, len(buffer))
+            # An old engine drops the newline of a long line.
+            if mid_line and (following := TIME.search(buffer, start, end + TIME_LENGTH + 1)):
+                end = min(end, following.start())
+            yield STDOUT, buffer[position : start - 1], buffer[start:end]
+            mid_line, position = end - start == PIECE_BYTES and buffer[end - 1 : end] != b"\n", end
         buffer = buffer[position:]
 
 

@@ -18,6 +18,7 @@ class DockerPlugin(Plugin):
     has_workspaces = True
     starts_in_workspaces = True
     has_results = True
+    takes_input = True
     separates_streams = True
     runs_flows = True
     shares_gpus = True

@@ -10,19 +10,21 @@ from plugins.channels import Channel, Output
 from plugins.docker import helper_image
 from plugins.docker.attributes import DockerAttributes
 from plugins.docker.client import Client
+from plugins.docker.containers import Json
 from plugins.docker.execution import Execution
 from plugins.docker.networks import HELPER_LABEL
 from plugins.errors import CannotRunError, RefusedError
 
 CONNECT_SECONDS = 10
 HELPER_MEMORY_BYTES = 256 * 1024**2
-HELPER_PROCESSES = 3000  # three for each connection
+HELPER_PROCESSES = 3000  # up to five for each connection
 CONNECTED = b"+"
 COPY = "dd bs=65536"  # not cat, whose sendfile locks the pipe, with what is in it, for as long as the server is silent
 # Left to itself, one of BusyBox's two `nc`s says nothing when the server closes. So `nc` only connects, and then
 # becomes the relay, which has the socket as its stdin and stdout, and ours as 7 and 8.
 RELAY = f"printf {CONNECTED.decode()} >&8; exec 2>/dev/null; ({COPY} <&7; kill $$) 8>&- & exec {COPY} >&8"
 DIAL = 'exec nc "$0" "$1" -e sh -c "$2" 7<&0 8>&1'
+STAY = "while :; do sleep 3600; done"
 
 
 class Tunnel(Channel):
@@ -74,21 +76,19 @@ class Tunnels:
             except NotFound:
                 with suppress(NotFound):  # one may be left whose network is gone
                     client.remove_container(helper, force=True)
-                client.create_container_from_config(_helper_request(self._image(client), network), helper)
+                client.create_container_from_config(helper_request(client, self._attributes, network, STAY), helper)
                 client.start(helper)
         return Tunnel(Execution(client, helper, command, None), port)
 
-    def _image(self, client: Client) -> str:
-        try:
-            return helper_image.provide(client, self._attributes)
-        except CannotRunError as error:
-            raise RefusedError(f"a flow's ports are reached through the plugin's helper_image: {error}") from None
 
-
-def _helper_request(image: str, network: str) -> dict[str, object]:
+def helper_request(client: Client, attributes: DockerAttributes, network: str, script: str) -> Json:
+    try:
+        image = helper_image.provide(client, attributes)
+    except CannotRunError as error:
+        raise RefusedError(f"a job's ports are reached through the plugin's helper_image: {error}") from None
     return {
         "Image": image,
-        "Entrypoint": ["sh", "-c", "while :; do sleep 3600; done"],  # a shell reaps what the relays leave
+        "Entrypoint": ["sh", "-c", script],  # a shell reaps what the relays leave
         "User": "65534:65534",
         "Labels": {HELPER_LABEL: network},
         "HostConfig": {

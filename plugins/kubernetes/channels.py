@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 
-from plugins.channels import Channel, Output, Session, TerminalSize
-from plugins.errors import UnreachableError
+from plugins.channels import END_OF_FILE, INTERRUPT, Channel, Output, Session, TerminalSize
+from plugins.errors import RefusedError, UnreachableError
 from plugins.kubernetes.connection import Connection
 from plugins.kubernetes.execution import exec_query, read_exit_code
 from plugins.kubernetes.manifests import MAIN, PodId
@@ -13,19 +13,17 @@ from plugins.kubernetes.sockets import V4, V5, Duplex, open_socket
 
 STDIN, STDOUT, STDERR, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
 DATA = 0
-INTERRUPT, END_OF_FILE = b"\x03", b"\x04"
 PORT_BYTES = 2
+LINGER_SECONDS = 15
 CANNOT_EXECUTE = 126  # as a shell, and Docker, say it
 
 
-class PodSession(Session):
-    def __init__(
-        self, connection: Connection, pod_id: PodId, command: Sequence[str], terminal: TerminalSize | None
-    ) -> None:
-        self._has_terminal = terminal is not None
+class PodStreams(Session):
+    """A command's input and output."""
+
+    def __init__(self, duplex: Duplex, terminal: TerminalSize | None) -> None:
+        self._duplex, self._has_terminal = duplex, terminal is not None
         self._exit_code: int | None = None
-        query = exec_query(MAIN, command, stdin=True, terminal=self._has_terminal)
-        self._duplex = Duplex(open_socket(connection, pod_id.path(), "exec", query, [V5, V4]))
         if terminal:
             self.resize(terminal)
 
@@ -59,6 +57,14 @@ class PodSession(Session):
     def exit_code(self) -> int | None:
         return self._exit_code
 
+
+class PodSession(PodStreams):
+    def __init__(
+        self, connection: Connection, pod_id: PodId, command: Sequence[str], terminal: TerminalSize | None
+    ) -> None:
+        query = exec_query(MAIN, command, stdin=True, terminal=terminal is not None)
+        super().__init__(Duplex(open_socket(connection, pod_id.path(), "exec", query, [V5, V4])), terminal)
+
     def close(self) -> None:
         """containerd neither hangs a terminal up nor kills its command, so it is asked to end as a typist would."""
         self._duplex.close(bytes([STDIN]) + INTERRUPT + END_OF_FILE if self._has_terminal else b"")
@@ -70,16 +76,19 @@ class ForwardedPort(Channel):
     def __init__(self, connection: Connection, pod_id: PodId, port: int) -> None:
         self._duplex = Duplex(open_socket(connection, pod_id.path(), "portforward", {"ports": port}, [V4]))
         self._begun: set[int] = set()
+        self._failure = b""  # in the runtime's words
+        self._has_input_ended = False
 
     def receive(self) -> Output | None:
-        while message := self._duplex.receive():
+        while self._await_message() and (message := self._duplex.receive()):
             channel, data = message
             if channel not in self._begun:  # each channel first names its port
                 self._begun.add(channel)
                 data = data[PORT_BYTES:]
             if data and channel == DATA:
                 return Output(data)
-            if data:  # the runtime's words on why the connection failed
+            if data:
+                self._failure = data
                 self.close()
         return None
 
@@ -87,7 +96,29 @@ class ForwardedPort(Channel):
         self._duplex.send(DATA, data)
 
     def end_input(self) -> None:
-        """The protocol cannot close one direction alone, so the server is not told."""
+        """The protocol cannot close one direction alone, so the server is told only when it has fallen silent."""
+        self._has_input_ended = True
 
     def close(self) -> None:
         self._duplex.close()
+
+    def _await_message(self) -> bool:
+        silent_seconds = 0
+        while not self._duplex.has_message(1):
+            silent_seconds += self._has_input_ended
+            if silent_seconds >= LINGER_SECONDS:
+                return False
+        return True
+
+
+class UsersPort(ForwardedPort):
+    """It says why a connection failed."""
+
+    def __init__(self, connection: Connection, pod_id: PodId, port: int) -> None:
+        super().__init__(connection, pod_id, port)
+        self._port = port
+
+    def receive(self) -> Output | None:
+        if (output := super().receive()) is None and b"connection refused" in self._failure:
+            raise RefusedError(f"nothing in the job listens on port {self._port}")
+        return output

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from http import HTTPStatus
 from threading import Event
 from typing import Any
@@ -31,8 +31,9 @@ from plugins.kubernetes import (
 )
 from plugins.kubernetes.attaching import Attacher
 from plugins.kubernetes.attributes import KubernetesAttributes
-from plugins.kubernetes.channels import ForwardedPort, PodSession
+from plugins.kubernetes.channels import ForwardedPort, PodSession, UsersPort
 from plugins.kubernetes.client import ApiError, Client, Json
+from plugins.kubernetes.interaction import MainCommand
 from plugins.kubernetes.logs.files import LogFiles
 from plugins.kubernetes.logs.reader import LogReader
 from plugins.kubernetes.manifests import (
@@ -207,7 +208,7 @@ class KubernetesEngine(Engine):
             yield from Follower(
                 read=lambda cursor: LogReader(self._client, self._log_files, pod_id, note).chunks(cursor),
                 is_running=lambda: not note.finished and self._find(pod_id) is not None and not note.finished,
-                attach=partial(self._attacher.attach, pod_id),
+                attach=lambda: None if note.takes_one_attachment else self._attacher.attach(pod_id),
                 separates_streams=False,
             ).follow(cursor, stop)
 
@@ -262,10 +263,35 @@ class KubernetesEngine(Engine):
         yield from measure_nodes(self._client, by_node)
 
     def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
-        return PodSession(self._client.connection, self._running(container_id), command, terminal)
+        return PodSession(self._client.connection, PodId.of(self._running(container_id)), command, terminal)
 
     def connect(self, container_id: str, port: int) -> Channel:
-        return ForwardedPort(self._client.connection, self._running(container_id), port)
+        return ForwardedPort(self._client.connection, PodId.of(self._running(container_id)), port)
+
+    def attach(self, container_id: str, terminal: TerminalSize | None, *, is_first: bool) -> Session:
+        pod, cursor = self._running(container_id), ""
+
+        def read_log() -> bytes:
+            nonlocal cursor
+            chunks = [*self.logs(container_id, cursor)]
+            cursor = chunks[-1].cursor if chunks else cursor
+            return b"".join(chunk.data for chunk in chunks)
+
+        before = read_log() if is_first else b""
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(closing(MainCommand(self._client.connection, pod, terminal)))
+            if not terminal:  # it would take the close for the end of its input
+                on_failure.callback(self.stop, container_id, force=True)
+            if is_first:
+                session.begin(before, read_log)
+            on_failure.pop_all()
+        return session
+
+    def forward(self, container_id: str, port: int) -> Channel:
+        pod = self._running(container_id)
+        if pod["spec"].get("hostNetwork"):  # an admission webhook's doing
+            raise RefusedError("the job shares its node's network, where a port may not be its own")
+        return UsersPort(self._client.connection, PodId.of(pod), port)
 
     def check_isolation(self, queues: Sequence[Mapping[str, Any]]) -> Sequence[IsolationCheck]:
         return isolation.check_namespaces(self._client, self._attributes, self._installation, queues)
@@ -302,12 +328,12 @@ class KubernetesEngine(Engine):
         if spec.workload.ports:
             services.publish(self._client, pod, spec.workload)
 
-    def _running(self, container_id: str) -> PodId:
+    def _running(self, container_id: str) -> Json:
         """A stream names its Pod by name alone, so look first that it is still this one."""
         pod = self._find(PodId.parse(container_id))
         if not pod or states.read_state(pod).phase != Phase.RUNNING:
             raise RefusedError("its container is not running")
-        return PodId.of(pod)
+        return pod
 
     def _is_own(self, pod: Json) -> bool:
         return pod["metadata"].get("labels", {}).get(INSTALLATION_LABEL) == self._installation
@@ -321,6 +347,7 @@ class KubernetesEngine(Engine):
         note.node = pod["spec"].get("nodeName") or note.node
         note.has_service = states.has_ports(pod)
         note.has_aliases = bool(aliases.of(pod))
+        note.takes_one_attachment = any(each.get("stdinOnce") for each in pod["spec"]["containers"])
         note.has_live_sidecar = states.has_live_sidecar(pod)
         note.other_gates = any(gate["name"] != GATE for gate in pod["spec"].get("schedulingGates", ()))
         return note

@@ -62,8 +62,12 @@ def execute(
 
 
 def exec_query(container: str, command: Sequence[str], *, stdin: bool, terminal: bool = False) -> Json:
+    return {"command": command} | stream_query(container, stdin=stdin, terminal=terminal)
+
+
+def stream_query(container: str, *, stdin: bool, terminal: bool) -> Json:
     streams = {"stdin": stdin, "stdout": True, "stderr": not terminal, "tty": terminal}
-    return {"container": container, "command": command} | {name: str(on).lower() for name, on in streams.items()}
+    return {"container": container} | {name: str(on).lower() for name, on in streams.items()}
 
 
 def read_exit_code(report: bytes) -> int:

@@ -14,13 +14,13 @@ TEXT = "resman-log-begins-5f0c9e7a"
 LINE = f"{TEXT}\n".encode()
 MOST_BYTES_BEFORE = 64 * 1024  # allows for what an image's entrypoint prints, or the shell's own warnings
 ENTRYPOINT_SILENCE = timedelta(seconds=2)
-_SHELL = re.compile(r"(?:.*/)?(?:a|ba|da|k|z)?sh")
+SHELL = re.compile(r"(?:.*/)?(?:a|ba|da|k|z)?sh")
 
 
 def printing_it(workload: Workload) -> Workload:
     """The shell prints the line, and then becomes the command as it was given."""
     words = workload.command or workload.arguments
-    if not (words and _SHELL.fullmatch(words[0])):
+    if not (words and SHELL.fullmatch(words[0])):
         return workload
     if not (workload.command or workload.needs_whole_output or words[1:2] == ("-c",)):
         return workload  # to the image's entrypoint, the word may mean something else

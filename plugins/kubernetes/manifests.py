@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from posixpath import normpath
 from secrets import token_hex
 from typing import NamedTuple, Self
 
-from plugins import workspaces
+from plugins import input_gate, workspaces
 from plugins.kubernetes import first_line
 from plugins.kubernetes.affinity import node_affinity
 from plugins.kubernetes.client import Json
-from plugins.values import ContainerSpec, Link, Mount, PullPolicy, Resources, Workload
+from plugins.values import ContainerSpec, Interaction, Link, Mount, PullPolicy, Resources, Workload
 
 INSTALLATION_LABEL = "resman.installation"
 JOB_LABEL = "resman.job"
@@ -59,7 +60,7 @@ class PodId(NamedTuple):
 
 def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
     spec = spec.with_result_file(RESULT_PATH)
-    workload, options = first_line.printing_it(spec.workload), spec.workload.options
+    workload, options = first_line.printing_it(_gated(spec.workload)), spec.workload.options
     # With GPUs, the device plugin sets the variable, and a value here would override its choice.
     env = {name: value for name, value in workload.env.items() if name != VISIBLE_GPUS}
     if not workload.resources.gpus:
@@ -89,6 +90,9 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
     }
     if spec.has_result_file:
         container["terminationMessagePath"] = RESULT_PATH
+    if workload.interactive:
+        has_terminal = workload.interactive == Interaction.TERMINAL
+        container |= {"stdin": True, "tty": has_terminal, "stdinOnce": not has_terminal}
     pod: Json = {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -133,6 +137,18 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
     if nodes := node_affinity(spec.hosts):
         pod["spec"].setdefault("affinity", {})["nodeAffinity"] = nodes
     return pod
+
+
+def _gated(workload: Workload) -> Workload:
+    """Kubernetes does not tell an image's entrypoint, so a shell can go only before a command, or another shell."""
+    if not workload.interactive:
+        return workload
+    if workload.command:
+        return replace(workload, command=input_gate.gated("/bin/sh", workload.command, workload.interactive))
+    words = workload.arguments
+    if words and first_line.SHELL.fullmatch(words[0]):
+        return replace(workload, arguments=input_gate.gated(words[0], words, workload.interactive))
+    return workload
 
 
 def add_link(pod: Json, link: Link, services_domain: str) -> None:

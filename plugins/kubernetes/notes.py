@@ -20,6 +20,7 @@ class Note:
     last_log_cursor: str | None = None  # once its log was read after its end
     has_service: bool = False
     has_aliases: bool = False
+    takes_one_attachment: bool = False  # the first closes its input as it leaves, even one that only listens
     announced: bool = False
     has_live_sidecar: bool = False
     delete_once_read: bool = False  # nothing else stops its sidecar, but its log is still wanted

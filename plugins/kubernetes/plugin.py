@@ -18,6 +18,7 @@ class KubernetesPlugin(Plugin):
     has_workspaces = True
     starts_in_workspaces = True
     has_results = True
+    takes_input = True
     runs_flows = True
     secret_paths = (("kubeconfig",),)
     attribute_paths = paths_of(KubernetesAttributes)

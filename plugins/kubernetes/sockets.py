@@ -65,6 +65,10 @@ class Duplex:
         self.close()
         return None
 
+    def has_message(self, seconds: float) -> bool:
+        """Whether a message, or the end, begins to arrive within so long."""
+        return self._socket.is_readable(seconds)
+
     def send(self, channel: int, data: bytes) -> None:
         try:
             for start in range(0, len(data), FRAME_BYTES):
@@ -90,6 +94,14 @@ class _SharedSocket:
 
     def gettimeout(self) -> None:
         return None
+
+    def is_readable(self, seconds: float) -> bool:
+        poll = select.poll()
+        with self._lock:
+            if self._inner.fileno() < 0 or (isinstance(self._inner, ssl.SSLSocket) and self._inner.pending()):
+                return True
+            poll.register(self._inner, select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
 
     def recv(self, size: int) -> bytes:
         return self._when_ready(lambda: self._inner.recv(size), select.POLLIN)

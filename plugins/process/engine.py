@@ -9,10 +9,12 @@ from pathlib import Path
 from threading import Event
 
 from plugins.base import Engine
-from plugins.channels import Session, TerminalSize
+from plugins.channels import Channel, Session, TerminalSize
 from plugins.errors import CannotRunError, UnreachableError
 from plugins.process.attributes import Attributes
 from plugins.process.execution import execute
+from plugins.process.forwarding import forward
+from plugins.process.interaction import attach
 from plugins.process.launch import launch
 from plugins.process.logs import read_logs
 from plugins.process.machine import describe_host
@@ -160,6 +162,14 @@ class ProcessEngine(Engine):
     def execute(self, container_id: str, command: Sequence[str], terminal: TerminalSize | None) -> Session:
         with self._reaching():
             return execute(self._store.find(container_id), command, terminal)
+
+    def attach(self, container_id: str, terminal: TerminalSize | None, *, is_first: bool) -> Session:
+        with self._reaching():
+            return attach(self._store.find(container_id), terminal, is_first=is_first)
+
+    def forward(self, container_id: str, port: int) -> Channel:
+        with self._reaching():
+            return forward(self._store.find(container_id), port)
 
     def _sight(self, attempt_id: str) -> Sighting | None:
         attempt = self._store.find(attempt_id)

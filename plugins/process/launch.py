@@ -13,6 +13,7 @@ from typing import Any
 from plugins.errors import CannotRunError, UnreachableError
 from plugins.process.attempt import LIMITS, RESULT, SPEC, STARTS_IN, Attempt, opened, try_lock, until_timeout
 from plugins.process.attributes import Attributes
+from plugins.process.interaction import gated
 from plugins.process.limits import confine
 from plugins.process.strays import MARKER_VARIABLE
 from plugins.process.supervisor import files
@@ -45,6 +46,8 @@ def lay_out(draft: Path, final: Path, spec: ContainerSpec) -> None:
     if spec.starts_in is not None:
         (draft / STARTS_IN).write_bytes(os.fsencode(Path(env[VARIABLE], spec.starts_in)))
     argv = [*workload.command, *workload.arguments]
+    if workload.interactive:
+        argv = gated(draft, final, argv, workload.interactive)
     (draft / SPEC).write_text(json.dumps({"argv": argv, "env": env, "resources": asdict(workload.resources)}))
 
 

@@ -20,6 +20,7 @@ class ProcessPlugin(Plugin):
     has_workspaces = True
     starts_in_workspaces = True
     has_results = True
+    takes_input = True
     separates_streams = True
     shares_worker_network = True
     attribute_paths = paths_of(Attributes)

@@ -29,7 +29,7 @@ def kill_strays(attempt_id: str, cgroups: Sequence[str], running: Mapping[str, s
         sessions.update(
             session
             for process, session in living
-            if process.pid in members or _is_marked(process, attempt_id) or _is_main(process, running)
+            if process.pid in members or is_marked(process, attempt_id) or _is_main(process, running)
         )
         strays = [process for process, session in living if session in sessions]
         if not strays:
@@ -62,7 +62,7 @@ def _living_processes() -> list[tuple[psutil.Process, int]]:
     return living
 
 
-def _is_marked(process: psutil.Process, attempt_id: str) -> bool:
+def is_marked(process: psutil.Process, attempt_id: str) -> bool:
     with suppress(psutil.Error, OSError):
         return process.environ().get(MARKER_VARIABLE) == attempt_id
     return False

@@ -43,6 +43,9 @@ COMMANDS_BY_TASK = {
     },
     "Work inside a job": {
         "exec": "execute",
+        "port-forward": "port_forward",
+        "ssh-config": "ssh_config",
+        "ssh-proxy": "ssh_proxy",
         "cp": "cp",
     },
     "Data and results": {

@@ -15,6 +15,8 @@ MOST_STREAMS = 32
 BUSY_POLL_SECONDS = 1
 CALM_POLL_SECONDS = 10
 
+Follow = Callable[[Client, Job, Console], Job]
+
 
 def follow(client: Client, job: Job, console: Console, step: str = "", **choice: Unpack[LogChoice]) -> Job:
     """Returns the ended job once all its output is written. The name of a `step` begins each line."""

@@ -10,6 +10,7 @@ from resman.cli.connection import connect
 from resman.cli.dry_run import show_dry_run
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
+from resman.cli.inside_options import PortPair, inside_options, working_inside
 from resman.cli.job_options import COUNT, given, job_options, queue_option, resource_options, whole_seconds
 from resman.cli.parameters import id_or_name
 from resman.cli.params import params_options
@@ -91,9 +92,10 @@ from resman.cli.submitting import submit_and_follow
     shell_complete=parameters.complete_job,
     help="Start once this job or pipeline has succeeded, with its stored outputs at the same paths. May be repeated.",
 )
+@inside_options
 @job_options
 @click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)
-def run(file: str | None, dry_run: bool, detach: bool, **flags: Any) -> None:
+def run(file: str | None, dry_run: bool, detach: bool, ports: list[PortPair], **flags: Any) -> None:
     """Run a job, show its logs, and exit with its exit code.
 
     SIGINT or SIGTERM cancels the job. The exit code is the first failed replica's, or 124 for a timeout, 125 for an
@@ -106,14 +108,16 @@ def run(file: str | None, dry_run: bool, detach: bool, **flags: Any) -> None:
     is_typed = click.get_current_context().get_parameter_source("queue") == ParameterSource.COMMANDLINE
     usual_queue = None if is_typed else keywords.pop("queue", None)  # from the environment, which a file overrides
 
-    with in_one_line(RESMAN_FAILED):
+    with in_one_line(RESMAN_FAILED), working_inside(keywords, ports, detach=detach) as stay:
         submission = Submission(file, keywords, usual_queue)
         if submission.is_pipeline and "arguments" in keywords:
             raise click.UsageError("A file with steps takes no ARGS, since each step has its own command.")
+        if submission.is_pipeline and (ports or "interactive" in keywords):
+            raise click.UsageError("-i, -t and -p are for one job, and not for a file with steps.")
         client = connect()
         if dry_run:
             show_dry_run(client, submission)
             return
         submission.prepare(client)
-        code = submit_and_follow(client, partial(submission.submit, client), detach=detach)
+        code = submit_and_follow(client, partial(submission.submit, client), detach=detach, stay=stay)
     raise click.exceptions.Exit(code)

@@ -35,11 +35,11 @@ def ssh_gateway(hosts: tuple[str, ...], port: int, host_key: str | None) -> None
     startup.set_up_django()
     from resman.local.ports import listen
     from resman.postgresql import timeouts
-    from resman.ssh import gateway
+    from resman.ssh import gateway, visitor
 
     timeouts.limit_every_statement()
     try:
-        key = asyncssh.read_private_key(host_key) if host_key else gateway.derived_host_key()
+        key = asyncssh.read_private_key(host_key) if host_key else visitor.derived_host_key()
     except asyncssh.KeyImportError as error:
         raise click.BadParameter(f"{error}.", param_hint="--host-key") from None
     listeners = listen(hosts, port)

@@ -9,7 +9,7 @@ import click
 from resman.cli.console import Console
 from resman.cli.errors import SIGNALLED, CommandError
 from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
-from resman.cli.following import follow
+from resman.cli.following import Follow, follow
 from resman.cli.outputs import bring_back
 from resman.cli.pipelines import see_to_its_end
 from resman.client import Client, InvalidError, Job, Pipeline, Problem, ResmanError
@@ -32,7 +32,12 @@ _HOW_TO_ALLOW = (
 
 
 def submit_and_follow(
-    client: Client, submit: Callable[[], Job | Pipeline], *, detach: bool, kept: Collection[int] = ()
+    client: Client,
+    submit: Callable[[], Job | Pipeline],
+    *,
+    detach: bool,
+    kept: Collection[int] = (),
+    stay: Follow = follow,
 ) -> int:
     """Return the exit code. The `kept` jobs of a pipeline that goes on have been shown before."""
     console = Console()
@@ -49,7 +54,7 @@ def submit_and_follow(
         code = see_to_its_end(client, job, console, kept)
         return SIGNALLED + canceller.signal if canceller.signal else code
     console.say(f"job {job.id} is submitted")
-    job = follow(client, job, console)
+    job = stay(client, job, console)
     has_outputs = bring_back(client, job, console.say)
     if not job.succeeded:
         console.say(f"job {job.id} {job.outcome}: {job.failed_reason}")

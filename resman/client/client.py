@@ -21,6 +21,7 @@ from resman.client.params import as_texts
 from resman.client.paths import LocalPath
 from resman.client.pipelines import PipelineCalls
 from resman.client.pools import PoolCalls
+from resman.client.ports import PortCalls
 from resman.client.progress import Progress, reporting
 from resman.client.records import Application, Attempt, Event, File, FlowEndpoint, Host, Job, Queue
 from resman.client.reservations import ReservationCalls
@@ -48,6 +49,7 @@ class Client(
     NotificationCalls,
     PipelineCalls,
     PoolCalls,
+    PortCalls,
     ReservationCalls,
     ResultCalls,
     ScheduleCalls,

@@ -124,7 +124,7 @@ _BY_STATUS = {401: AuthenticationError, 403: ForbiddenError, 404: NotFoundError,
 
 def refusal(response: httpx.Response) -> ApiError:
     status = response.status_code
-    kind, detail = _BY_STATUS.get(status, ApiError), _detail(response)
+    kind, detail = refusal_with(status), _detail(response)
     if isinstance(detail, str):
         return kind(detail, status)
     if isinstance(detail, list) and detail and all(isinstance(each, dict) for each in detail):
@@ -142,3 +142,7 @@ def _detail(response: httpx.Response) -> Any:
         return body["detail"] if "detail" in body else body["message"]  # the latter from the fleet API
     except (ValueError, LookupError, TypeError):  # a proxy's page
         return None
+
+
+def refusal_with(status: int | None) -> type[ApiError]:
+    return _BY_STATUS.get(status or 0, ApiError)

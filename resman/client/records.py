@@ -65,6 +65,7 @@ class Job(Record):
     requirements: dict[str, bool | int | float | str]
     reservation_id: int | None
     spare: bool
+    interactive: str | None = None
     hold: bool
     workspace: bool
     inputs: list[dict[str, str]] = []

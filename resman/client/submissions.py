@@ -41,6 +41,7 @@ class JobFields(_CommonFields, total=False):
     git_clean: bool | None
     git_commit: str | None
     inputs: Sequence[InputLike]
+    interactive: str | None
     on_failure: str
     outputs: Sequence[str]
     parallelism: int | None

@@ -1,1 +1,1 @@
-"""The SSH gateway into jobs."""
+"""SSH into jobs: through web with a token, or through the gateway with a key."""

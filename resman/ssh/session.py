@@ -1,6 +1,7 @@
-"""Joins an SSH channel to a command inside a container."""
+"""Joins an SSH channel to a command inside a container, or to one of its ports."""
 
 from collections.abc import Sequence
+from contextlib import closing, suppress
 
 import asyncssh
 
@@ -8,7 +9,7 @@ from jobs import relay
 from jobs.models import Attempt
 from plugins.channels import TerminalSize
 from resman.api.terminal import keepalive
-from resman.api.terminal.session import MAX_CELLS
+from resman.api.terminal.frames import MAX_CELLS
 
 READ_BYTES = 32 * 1024
 
@@ -19,6 +20,25 @@ async def run(process: asyncssh.SSHServerProcess[bytes], attempt: Attempt, comma
     async with await relay.open_session(attempt, command, size) as session:
         await keepalive.until_one_ends(_pass_output(session, process), _pass_input(process, session))
         return session.exit_code
+
+
+async def forward(
+    channel: relay.RemoteChannel, reader: asyncssh.SSHReader[bytes], writer: asyncssh.SSHWriter[bytes]
+) -> None:
+    async def pass_output() -> None:
+        while output := await channel.receive():
+            writer.write(output.data)
+            await writer.drain()
+
+    async def pass_input() -> None:
+        while data := await reader.read(READ_BYTES):
+            await channel.send(data)
+        await channel.end_input()
+        await writer.channel.wait_closed()
+
+    async with channel:
+        with closing(writer), suppress(OSError, asyncssh.Error, relay.RelayError):  # either end has gone
+            await keepalive.until_one_ends(pass_output(), pass_input(), writer.channel.wait_closed())
 
 
 async def _pass_output(session: relay.RemoteChannel, process: asyncssh.SSHServerProcess[bytes]) -> None:

@@ -53,6 +53,7 @@ EXAMPLES = {
     "workdir": True,
     "workspace": True,
 }
+NOT_WITH_THOSE = {"interactive": "terminal"}  # which no array may have
 QUEUE = {"spare_utilization_percent": 50, "attributes": {"allowed_images": ["*"]}}
 REFERENCES = {"queue_id", "application_id", "parent_job_id", "depends_on", "reservation_id", "inputs", "after"}
 
@@ -90,7 +91,9 @@ def test_each_field_has_a_column():
 
 
 def test_each_field_has_an_example():
-    assert JobRequest.model_fields.keys() == EXAMPLES.keys() | REFERENCES, "Add a value to EXAMPLES."
+    assert JobRequest.model_fields.keys() == EXAMPLES.keys() | NOT_WITH_THOSE.keys() | REFERENCES, (
+        "Add a value to EXAMPLES."
+    )
     assert [name for name, value in EXAMPLES.items() if value == JobRequest.model_fields[name].default] == []
 
 
@@ -102,6 +105,13 @@ def test_each_field_is_read_back_and_kept_by_a_rerun(api, sent):
         read = ok(api.get(f"/jobs/{job_id}"))
         read["params"] = {"lr": [row["params"]["lr"] for row in ok(api.get(f"/jobs/{job_id}/results"))]}
         assert {name: read[name] for name in sent} == sent
+
+
+def test_the_other_fields_are_read_back_and_filtered_on(api):
+    job_id = make_job(api.user, **NOT_WITH_THOSE).pk
+    for name, value in NOT_WITH_THOSE.items():
+        [found] = ok(api.get("/jobs", limit=10, filter_exp=f"{name} eq {value!r}"))
+        assert (found["id"], found[name]) == (job_id, value)
 
 
 def test_each_plain_value_can_be_filtered_on(api, sent):

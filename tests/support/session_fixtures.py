@@ -5,6 +5,7 @@ from resman.api.terminal import keepalive
 from tests.support.api import serving
 from tests.support.engine import await_job
 from tests.support.flows import ANY_IMAGE
+from tests.support.inside import Laptop
 from tests.support.records import make_job, make_queue, make_runtime_config, make_user
 
 
@@ -24,3 +25,10 @@ def server(transactional_db, caplog):
     with serving() as origin:
         yield origin
     assert [each.getMessage() for each in caplog.get_records("call") if each.exc_info] == []
+
+
+@pytest.fixture
+def laptop(job, server, tmp_path):
+    """That of the job's owner."""
+    (folder := tmp_path / "laptop").mkdir()
+    return Laptop(server, job.owner, folder)

@@ -17,10 +17,14 @@ from resman.api.node.terminal import by_token_or_grant
 from resman.api.parsing import parse
 from resman.api.streaming.threads import DatabaseThreads
 from resman.api.streaming.wakeups import Wakeups
+from resman.api.terminal.attachment import Attachment
+from resman.api.terminal.ports import Port
 from resman.api.terminal.session import Terminal
 
 
-def node_routes(threads: DatabaseThreads, log_threads: DatabaseThreads, wakeups: Wakeups) -> list[BaseRoute]:
+def node_routes(
+    threads: DatabaseThreads, log_threads: DatabaseThreads, wakeups: Wakeups, ssh: Handler
+) -> list[BaseRoute]:
     follower = Follower(threads, wakeups)
     events, frames = partial(EventStreams, threads, follower), partial(SocketStreams, threads, follower)
     log_frames = partial(SocketStreams, threads, Follower(log_threads, wakeups))
@@ -29,6 +33,9 @@ def node_routes(threads: DatabaseThreads, log_threads: DatabaseThreads, wakeups:
         "/flog": log_frames("flog", lambda job, body: LogFeed(job, parse(LogFilter, body, "body"))).serve,
         "/status": frames("state", lambda job, _: EventFeed(job)).serve,
         "/terminal": Terminal(threads, "api", by_token_or_grant),
+        "/attach": Attachment(threads),
+        "/port": Port(threads),
+        "/ssh": ssh,
     }
     sockets, stops, job = Sockets(handlers, threads), Stops(threads, follower), f"/{BASE}job/{{reference}}"
     return [

@@ -1,4 +1,4 @@
-"""Who opens `/terminal`: the holder of a bearer token, or of a short-lived grant that the job's owner has signed."""
+"""Who gets inside a job: the holder of a bearer token, or for `/terminal` of a grant that its owner has signed."""
 
 from base64 import b64decode
 from datetime import datetime, timedelta
@@ -18,11 +18,17 @@ LONGEST_GRANT = timedelta(minutes=5)
 CLOCK_SKEW = timedelta(seconds=30)
 
 
+def by_token(handshake: Handshake) -> Identify:
+    """A signed header will not do: it can be replayed for as long as the job lives."""
+    if not _has_token(handshake):
+        raise NotAuthenticated("Send `Bearer TOKEN` as the header.")
+    return lambda: authentication.authorize(handshake.request, handshake.reference, None)
+
+
 def by_token_or_grant(handshake: Handshake) -> Identify:
     request, reference = handshake.request, handshake.reference
-    if request.headers.get("Authorization", "").lower().startswith("bearer "):
-        return lambda: authentication.authorize(request, reference, None)
-    # A signed header will not do: it can be replayed for as long as the job lives.
+    if _has_token(handshake):
+        return by_token(handshake)
     message, signature = handshake.body.get("message"), handshake.body.get("signature")
     if not isinstance(message, str) or not isinstance(signature, str):
         raise NotAuthenticated("Send `Bearer TOKEN` as the header, or a grant as the body's `message` and `signature`.")
@@ -39,6 +45,10 @@ def by_token_or_grant(handshake: Handshake) -> Identify:
         return owner, job
 
     return identify
+
+
+def _has_token(handshake: Handshake) -> bool:
+    return handshake.request.headers.get("Authorization", "").lower().startswith("bearer ")
 
 
 def _read_grant(message: str, op: object) -> str | None:

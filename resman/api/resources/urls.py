@@ -31,6 +31,7 @@ from resman.api.resources.queue_operations import QueueOperations
 from resman.api.resources.results import JobResults
 from resman.api.resources.schedules import Schedules
 from resman.api.resources.secrets import Secrets
+from resman.api.resources.sessions import Sessions
 from resman.api.resources.signing_keys import SigningKeys
 from resman.api.resources.stores import StoreGrants, Stores
 from resman.api.resources.usage import Usage
@@ -121,6 +122,7 @@ operations = [
     path("jobs/<id:job_id>/clean", Jobs.as_view({"post": "clean"})),
     path("jobs/<id:job_id>/release", Jobs.as_view({"post": "release"})),
     path("jobs/<id:job_id>/rerun", Submissions.as_view({"post": "rerun"})),
+    path("jobs/<id:job_id>/heartbeat", Sessions.as_view({"post": "heartbeat"})),
     path("jobs/<id:job_id>/wait", Waits.as_view({"get": "retrieve"})),
     path("jobs/<id:job_id>/attempts", Attempts.as_view({"get": "list"})),
     path("jobs/<id:job_id>/events", Events.as_view({"get": "list"})),
@@ -165,6 +167,7 @@ operations = [
     path("tokens/<id:token_id>/rotate", Tokens.as_view({"post": "rotate"})),
     path("signing-keys", SigningKeys.as_view({"get": "list", "post": "create"})),
     path("signing-keys/<id:key_id>", SigningKeys.as_view({"delete": "destroy"})),
+    path("ssh-host-key", Sessions.as_view({"get": "host_key"})),
     path("audit", AuditTrail.as_view({"get": "list"})),
     path("webhooks", Webhooks.as_view({"get": "list", "post": "create"})),
     path("webhooks/<id:webhook_id>", Webhooks.as_view({**RECORD, "put": "update"})),

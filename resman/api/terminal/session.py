@@ -1,59 +1,44 @@
-"""A session over a WebSocket, for the Node API's `/terminal` and for the admin. docs/guides/exec.md has the frames."""
+"""A command inside a job over a WebSocket, for the Node API's `/terminal` and for the admin."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from pydantic import Field
+from starlette.websockets import WebSocket
 
 from jobs import access, relay
 from jobs.models import Attempt, Job
 from jobs.sessions import entering
 from jobs.util import limits
-from jobs.util.errors import ConflictError, UnavailableError
 from plugins.channels import TerminalSize
 from resman.api import parsing
-from resman.api.node import errors
 from resman.api.node.sockets import Handshake
 from resman.api.streaming.threads import DatabaseThreads
-from resman.api.terminal import keepalive
+from resman.api.terminal import frames
+from resman.api.terminal.frames import Cells
 
-MAX_FRAME_BYTES = 1024**2
-MAX_CELLS = 10_000  # in a row or a column
-STDOUT, STDERR = b"\1", b"\2"  # without a terminal, each frame of output begins with one
-
-Cells = Annotated[int, Field(ge=1, le=MAX_CELLS)]
 Identify = Callable[[], tuple[access.Caller, Job]]
+Shape = TypeVar("Shape", bound=parsing.Body)
 
 
-class ExecRequest(parsing.Body):
+class ContainerChoice(parsing.Body):
     op: str | None = None
+    replica: Annotated[int, Field(ge=0, le=limits.MAX_REPLICAS)] | None = None  # the format has none
+
+
+class ExecRequest(ContainerChoice):
     cols: Cells = 80
     rows: Cells = 24
     # The format has none of these.
-    replica: Annotated[int, Field(ge=0, le=limits.MAX_REPLICAS)] | None = None
     command: list[str] = []
     tty: bool = True
+    acknowledge: bool = False
 
 
-class Stdin(parsing.Body):
-    type: Literal["stdin"]
-    data: str
-
-
-class Resize(parsing.Body):
-    type: Literal["resize"]
-    cols: Cells
-    rows: Cells
-
-
-class EndOfInput(parsing.Body):
-    type: Literal["eof"]
-
-
-_FRAME: TypeAdapter[Stdin | Resize | EndOfInput] = TypeAdapter(Stdin | Resize | EndOfInput)
+def read_body(shape: type[Shape], handshake: Handshake) -> Shape:
+    limits.check_json(dict(handshake.body))
+    return parsing.parse(shape, handshake.body, "body")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,70 +50,20 @@ class Terminal:
     entrance: Callable[[Handshake], Identify]
 
     async def __call__(self, socket: WebSocket, handshake: Handshake) -> None:
-        try:
-            await self._serve(socket, handshake)
-        except WebSocketDisconnect:
-            raise
-        except Exception as error:
-            if described := errors.describe(error):  # a close frame has room for only a part of it
-                await socket.send_json({"type": "error", "message": described[1]})
-            raise
+        async with frames.telling_errors(socket, in_detail=handshake.body.get("acknowledge") is True):
+            wish, identify = read_body(ExecRequest, handshake), self.entrance(handshake)
+            command = wish.command or entering.SHELL
 
-    async def _serve(self, socket: WebSocket, handshake: Handshake) -> None:
-        limits.check_json(dict(handshake.body))
-        wish, identify = parsing.parse(ExecRequest, handshake.body, "body"), self.entrance(handshake)
-        command = wish.command or entering.SHELL
+            def enter() -> Attempt:
+                return entering.enter(*identify(), way=self.way, op=wish.op, replica=wish.replica, command=command)
 
-        def enter() -> Attempt:
-            return entering.enter(*identify(), way=self.way, op=wish.op, replica=wish.replica, command=command)
+            def check() -> None:
+                entering.check_permitted(*identify())
 
-        attempt, size = await self.threads.run(enter), TerminalSize(wish.cols, wish.rows) if wish.tty else None
-        try:
+            attempt, size = await self.threads.run(enter), TerminalSize(wish.cols, wish.rows) if wish.tty else None
             async with await relay.open_session(attempt, command, size) as session:
-                await keepalive.until_one_ends(
-                    _pass_output(session, socket, wish.tty),
-                    _pass_input(socket, session),
-                    keepalive.keep_checking(self.threads, lambda: entering.check_permitted(*identify())),
-                )
-        except relay.NotOpenedError as error:
-            raise ConflictError(str(error)) from None
-        except relay.RelayError as error:
-            raise UnavailableError(str(error)) from None
-
-
-async def _pass_output(session: relay.RemoteChannel, socket: WebSocket, tty: bool) -> None:
-    while output := await session.receive():
-        await socket.send_bytes(output.data if tty else (STDERR if output.is_error else STDOUT) + output.data)
-    await socket.send_json({"type": "exit", "code": session.exit_code})
-
-
-async def _pass_input(socket: WebSocket, session: relay.RemoteChannel) -> None:
-    while (message := await socket.receive())["type"] != "websocket.disconnect":
-        frame = message.get("text") or message.get("bytes") or b""
-        if len(frame) > MAX_FRAME_BYTES:
-            raise errors.BadRequestError(f"A frame has at most {MAX_FRAME_BYTES} bytes.")
-        await keepalive.until_one_ends(_obey(frame, session), _notice_leaving(socket))
-    raise WebSocketDisconnect
-
-
-async def _obey(frame: str | bytes, session: relay.RemoteChannel) -> None:
-    if isinstance(frame, bytes):
-        return await session.send(frame)
-    try:
-        order = _FRAME.validate_json(frame)
-    except ValidationError:
-        raise errors.BadRequestError(
-            "A text frame is JSON: {type: stdin, data}, {type: resize, cols, rows} or {type: eof}."
-        ) from None
-    if isinstance(order, Stdin):
-        return await session.send(order.data.encode())
-    if isinstance(order, Resize):
-        return await session.resize(TerminalSize(order.cols, order.rows))
-    return await session.end_input()
-
-
-async def _notice_leaving(socket: WebSocket) -> None:
-    """While the command takes no input the socket is not read, so only a write can find that the client has gone."""
-    while True:
-        await asyncio.sleep(keepalive.RECHECK_SECONDS)
-        await socket.send_bytes(b"")
+                if wish.acknowledge:
+                    await frames.acknowledge(socket)
+                await frames.converse(socket, session, self.threads, check, names_streams=not wish.tty)
+        if wish.acknowledge:
+            await frames.await_leaving(socket)

@@ -60,6 +60,7 @@ ROUTES_BY_COMMAND = {
     "rerun": ["POST /jobs/{job_id}/rerun", "POST /pipelines/{pipeline_id}/rerun"],
     "results": ["GET /jobs/{job_id}/results"],
     "run": [
+        "POST /jobs/{job_id}/heartbeat",
         "POST /jobs",
         "POST /jobs/dry-run",
         "POST /pipelines",
@@ -75,6 +76,7 @@ ROUTES_BY_COMMAND = {
     "schedule resume": ["POST /schedules/{schedule_id}/resume"],
     "schedule run-now": ["POST /schedules/{schedule_id}/run-now"],
     "secrets": ["GET POST /secrets", "PUT DELETE /secrets/{secret_id}"],
+    "ssh-config": ["GET /ssh-host-key"],
     "stores": ["GET POST /stores", "GET DELETE /stores/{name}"],
     "stores grant": ["POST /stores/{name}/grants"],
     "stores grants": ["GET /stores/{name}/grants"],

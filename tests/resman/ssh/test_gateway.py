@@ -11,7 +11,7 @@ from django.utils import timezone
 from jobs.models import AuditEntry, SshKey
 from jobs.sessions import public_keys, ssh_keys
 from resman.local import ports
-from resman.ssh import gateway
+from resman.ssh import gateway, visitor
 from tests.support.commands import is_running
 from tests.support.records import make_job
 from tests.support.sessions import PATIENCE, Screen, Ssh
@@ -25,7 +25,7 @@ def ssh(job, tmp_path, caplog):
     """Its key is granted for the job."""
     loop = asyncio.new_event_loop()
     [listener] = ports.listen(["127.0.0.1"], 0)
-    acceptor = loop.run_until_complete(gateway.Gateway().listen(listener, gateway.derived_host_key()))
+    acceptor = loop.run_until_complete(gateway.Gateway().listen(listener, visitor.derived_host_key()))
     (thread := Thread(target=loop.run_forever, daemon=True)).start()
     client = Ssh(tmp_path, acceptor.get_port())
     ssh_keys.grant(job.owner, job, public_keys.parse(client.public_key), None)
@@ -56,14 +56,14 @@ def test_a_shell_follows_the_window(job, ssh):
         assert screen.process.wait(PATIENCE) == 8
 
 
-def test_a_key_opens_only_its_own_job_and_only_sessions(job, ssh):
+def test_a_key_opens_only_its_own_job_and_only_its_ports(job, ssh):
     other = make_job(job.owner, job.queue, job.application, hold=True)
     assert all(ssh.is_refused(user) for user in (other.pk, other.address, "nosana"))
     assert b"No container of replica 3" in ssh.run(f"{job.pk}+3", "true").stderr
-    assert b"subsystem request failed" in ssh.run(job.pk, "sftp", flags=["-s"]).stderr
-    assert b"no subsystems" in ssh.run(job.pk, "netconf", flags=["-s"]).stderr
+    assert b"only subsystem is sftp" in ssh.run(job.pk, "netconf", flags=["-s"]).stderr
     forwarded = ssh.run(job.pk, flags=["-W", f"127.0.0.1:{ssh.port}"])
     assert (forwarded.returncode, forwarded.stdout) == (255, b"")
+    assert b"forwarding failed" in forwarded.stderr  # the port is the gateway's, and not the job's
     assert b"forwarding failed" in ssh.run(job.pk, flags=["-oExitOnForwardFailure=yes", "-R0:127.0.0.1:1"]).stderr
 
 
@@ -86,6 +86,6 @@ def test_an_open_session_ends_with_its_key(job, ssh, shut_out):
 
 
 def test_the_host_key_follows_the_secret_key(settings):
-    first, again = (gateway.derived_host_key().get_fingerprint() for _ in range(2))
+    first, again = (visitor.derived_host_key().get_fingerprint() for _ in range(2))
     settings.SECRET_KEY = "another"
-    assert first == again != gateway.derived_host_key().get_fingerprint()
+    assert first == again != visitor.derived_host_key().get_fingerprint()

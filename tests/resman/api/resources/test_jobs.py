@@ -47,6 +47,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
         "git_commit": None,
         "git_clean": None,
         "notify": [],
+        "interactive": None,
         **dict.fromkeys(["preemptible", "spare", "hold", "workspace"], False),
         "requirements": {},
         "priority": 0,

@@ -1,1 +1,1 @@
-from tests.support.session_fixtures import job, server  # noqa: F401
+from tests.support.session_fixtures import job, laptop, server  # noqa: F401

@@ -62,6 +62,7 @@ def test_a_shell_is_used_in_chromium(job, server, session):
             page.on("request", lambda asked: asked.url.startswith(server) or faults.append(asked.url))
             page.context.add_cookies([{"name": settings.SESSION_COOKIE_NAME, "value": session, "url": server}])
             page.goto(f"{server}/admin/jobs/job/{job.pk}/change/")
+            expect(page.locator("#terminal .commands")).to_contain_text(f"resman port-forward {job.pk} 8888")
             page.get_by_role("button", name="Open a shell").click()
             expect(status := page.locator("#terminal [role=status]")).to_have_text("Connected", timeout=PATIENCE_MS)
             page.keyboard.type("echo '<b>'$PLACE; exit 4\n")

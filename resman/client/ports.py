@@ -1,0 +1,39 @@
+"""The client's call that reaches a job's ports."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, cast
+
+from resman.client.records import Job
+
+if TYPE_CHECKING:
+    from resman.client.client import Client
+    from resman.client.forwarding import PortForward
+
+
+class PortCalls(ABC):
+    @abstractmethod
+    def _id(self, job: Job | int | str, *, unique: bool = False) -> int: ...
+
+    def port_forward(
+        self,
+        job: Job | int | str,
+        port: int,
+        *,
+        local_port: int = 0,
+        op: str | None = None,
+        replica: int | None = None,
+    ) -> "PortForward":
+        """Waits for the job to start, and serves its `port` on 127.0.0.1 until the result is closed.
+
+        By default a free local port is chosen: see the result's `local_port` and `url`.
+        """
+        from resman.client.forwarding import PortForward  # asyncio would slow the start of every command
+
+        job_id, forward = self._id(job, unique=True), PortForward(port, local_port)
+        try:
+            forward.aim_at(cast("Client", self), job_id, op=op, replica=replica)
+            forward.await_job()
+        except BaseException:
+            forward.close()
+            raise
+        return forward
