@@ -67,7 +67,7 @@ def _copied(output: Output, workspace: Workspace, workspaces: Workspaces, watch:
 
     def copy(*, is_last: bool) -> FileSet:
         with workspaces.pack_content(workspace.workload, output.source or output.path) as blocks:
-            members = archives.read(watch(_while_wanted(output, blocks)))
+            members: Iterable[Member] = archives.read(watch(_while_wanted(output, blocks)))
             members = _out_of_working_copy(output, members) if output.source else members
             return filesets.from_members(output.owner_id, _vetted(output, members, may_shrink=is_last))
 
