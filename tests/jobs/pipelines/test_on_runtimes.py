@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from jobs.models import Job
 from resman.accounts import tokens
 from resman.cli import main
-from resman.client import Client
+from resman.client import Client, ConflictError, NotFoundError
 from tests.support.api import serving
 from tests.support.commands import RESMAN, plain_environment, run_resman
 from tests.support.records import make_plugin, make_queue, make_runtime_config, make_user
@@ -133,3 +133,21 @@ def test_a_signal_cancels_every_step(local_queue, worker_service, env):
 
     assert following.returncode == 130
     assert [job.reason_code for job in Job.objects.filter(pipeline=again)] == ["cancelled"] * 2
+
+
+def test_a_name_means_the_newest_job_or_pipeline_and_must_be_unique_to_change_one(local_queue, env):
+    step, client = shell_on(local_queue), Client()
+    keywords = {key: value for key, value in step("train", "true", workdir=False).items() if key != "needs"}
+    first = client.submit_pipeline("train", [step("train", "true"), step("score", "true", "train")])
+    assert client.job_or_pipeline("train", unique=True) == client.job_or_pipeline(first.id) == first
+    assert client.job_or_pipeline("score").id == first.job_ids["score"]
+
+    job = client.submit(**keywords, after="train")
+    assert (client.job_or_pipeline("train").id, job.after) == (job.id, [first.job_ids["score"]])
+    with pytest.raises(ConflictError, match="both named train"):
+        client.job_or_pipeline("train", unique=True)
+    assert client.submit_pipeline("train", [step("a", "true")]) == client.job_or_pipeline("train")
+    with pytest.raises(NotFoundError, match="There is no job"):
+        client.job_or_pipeline(10**9)
+    with pytest.raises(TypeError, match=r"Step a: .*ouputs"):
+        client.submit_pipeline("typo", [step("a", "true", ouputs=[])])
