@@ -9,11 +9,11 @@ from jobs.filesets import StoredEntry
 from jobs.filesets.listings import order
 from jobs.filesets.reading import Most
 from jobs.models import FileSet, Job, JobStatus, Output, OutputState
-from jobs.util.errors import ConflictError, ForbiddenError
+from jobs.outputs import runs
+from jobs.util.errors import ConflictError
 from plugins.archives import Kind, Member
 
 SETS_AT_ONCE = 20  # each has its table of contents
-_READ = ("name", "status", "outputs", "workspace", "replica_count", "only_replicas", "rerun_of")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,20 +27,19 @@ class NeededOutput:
 
 def sources_of(job_ids: Sequence[int]) -> list[Job]:
     """Those of the jobs that name outputs."""
-    return list(Job.objects.filter(pk__in=job_ids).exclude(outputs=[]).only(*_READ).order_by("pk"))
-
-
-def check_readable(reader: access.Submitter, source: Job) -> None:
-    if not (access.visible_jobs(reader).filter(pk=source.pk).exists() and access.can_read_files(reader, source)):
-        raise ForbiddenError(f"{access.user_behind(reader)} may not read the outputs of job {source.pk}.")
+    return list(Job.objects.filter(pk__in=job_ids).exclude(outputs=[]).only(*runs.COLUMNS).order_by("pk"))
 
 
 def whole_outputs(reader: access.Submitter, source: Job) -> list[NeededOutput]:
     """Those of all its replicas, in the order of a listing. Raises `ConflictError` or `ForbiddenError`."""
-    runs = list(_runs_of(reader, source))
+    runs.check_readable(reader, source)
     if source.status != JobStatus.SUCCEEDED:
         raise ConflictError(f"Job {source} has not succeeded, so its outputs are not whole.")
-    rows = Output.objects.filter(job__in=runs).order_by("path", "-pk").distinct("path")
+    rows = (
+        Output.objects.filter(job__in=[source, *runs.continued_by(reader, source)])
+        .order_by("path", "-pk")
+        .distinct("path")
+    )
     found = []
     for path, state, fileset_id, files, size in rows.values_list("path", "state", "fileset", "files", "size"):
         if state != OutputState.STORED or fileset_id is None:
@@ -71,19 +70,6 @@ def members(outputs: Sequence[NeededOutput], under: str, most: Most) -> Iterator
         yield from (
             each for each in filesets.members(fileset, under=under, most=most) if each[0].kind is not Kind.OTHER
         )
-
-
-def _runs_of(reader: access.Submitter, source: Job) -> Iterator[Job]:
-    """A rerun of failed replicas has only their outputs. The job that it continued has those of the others."""
-    run = source
-    while True:
-        check_readable(reader, run)
-        yield run
-        if run.only_replicas is None or len(run.only_replicas) == run.replica_count:
-            return
-        if (earlier := Job.objects.only(*_READ).filter(pk=run.rerun_of or 0).first()) is None:
-            raise ConflictError(f"Job {run.rerun_of}, which had a part of the outputs of job {source}, was deleted.")
-        run = earlier
 
 
 def _filesets(outputs: Sequence[NeededOutput]) -> Iterator[FileSet]:

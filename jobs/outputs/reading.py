@@ -1,7 +1,8 @@
 """A job's outputs as one tree of files. Read it outside transactions. It may raise what `jobs.storage` does."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from django.db.models import Count, Q, QuerySet, Sum
 
@@ -9,8 +10,9 @@ from jobs import access, filesets
 from jobs.filesets import StoredEntry
 from jobs.filesets.reading import Most
 from jobs.models import Job, Output, OutputState
+from jobs.outputs import runs
 from jobs.outputs.versions import Choice
-from jobs.util.errors import ConflictError, MissingError
+from jobs.util.errors import ConflictError, ForbiddenError, MissingError
 from plugins import archives
 from plugins.archives import Entry, Kind, Member
 from plugins.workspaces import printable, steps
@@ -34,9 +36,15 @@ class Totals:
 class StoredOutputs:
     """An output that has no files stands in the tree as one entry of `Kind.OTHER`, which says why."""
 
-    def __init__(self, caller: access.Caller, job: Job, choice: Choice) -> None:
-        """Takes a job that the caller sees. Raises `ForbiddenError`."""
+    def __init__(self, caller: access.Caller, job: Job, choice: Choice, *, continued: bool = False) -> None:
+        """Takes a job that the caller sees. Raises `ForbiddenError`.
+
+        With `continued`, a rerun of failed replicas has the other replicas' too, as far as the caller can read them.
+        """
         access.check_read_files(caller, job)
+        with suppress(ConflictError, ForbiddenError):
+            for earlier in runs.continued_by(caller, job) if continued else ():
+                choice = replace(choice, earlier_jobs=(*choice.earlier_jobs, earlier.pk))
         self.job, self._current = job, choice.current(job.pk)
 
     def totals(self) -> Totals:

@@ -11,9 +11,10 @@ from jobs.models import Output
 class Choice:
     replica: int | None = None
     attempt: int | None = None  # its number within its replica
+    earlier_jobs: tuple[int, ...] = ()  # that it continues, whose outputs count where it has none of its own
 
     def every(self, job_id: int) -> QuerySet[Output]:
-        rows = Output.objects.filter(job=job_id)
+        rows = Output.objects.filter(job__in=[job_id, *self.earlier_jobs])
         if self.replica is not None:
             rows = rows.filter(attempt__replica=self.replica)
         if self.attempt is not None:

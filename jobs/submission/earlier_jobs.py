@@ -2,7 +2,7 @@
 
 from jobs import access
 from jobs.models import JobStatus
-from jobs.outputs import needed
+from jobs.outputs import needed, runs
 from jobs.submission.job_options import JobRequest
 from jobs.submission.lookups import Lookups
 from jobs.util import limits
@@ -23,5 +23,5 @@ def gives_outputs(caller: access.Submitter, request: JobRequest) -> bool:
         if source.status == JobStatus.SUCCEEDED:
             needed.whole_outputs(caller, source)
         else:
-            needed.check_readable(caller, source)
+            runs.check_readable(caller, source)
     return bool(sources)

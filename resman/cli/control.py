@@ -9,7 +9,6 @@ from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED, STILL_LIVE, exit_code_of
 from resman.cli.output import json_option, print_json, print_table
 from resman.cli.parameters import SECONDS, jobs_argument
-from resman.cli.pipelines import jobs_of
 from resman.client import Client, WaitTimeoutError
 
 
@@ -44,7 +43,7 @@ def _job_ids(client: Client, named: tuple[int | str, ...]) -> Iterator[int]:
         if isinstance(each, int) and each in known:
             yield each
         else:
-            yield from (job.id for job in jobs_of(client, client.job_or_pipeline(each)))
+            yield from (job.id for job in client.jobs_of(client.job_or_pipeline(each)))
 
 
 @click.command()
@@ -54,6 +53,6 @@ def release(jobs: tuple[int | str, ...]) -> None:
     client = connect()
     found = [client.job_or_pipeline(each, unique=True) for each in jobs]  # all first: a wrong name changes nothing
     for named in found:
-        for job in jobs_of(client, named):
+        for job in client.jobs_of(named):
             client.release(job)
         click.echo(named.id)

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -69,7 +70,7 @@ def outputs(
     with connect() as client:
         found = client.job_or_pipeline(job, unique=deletes)
         jobs = _holders(client, found, path, deletes)
-        stored = [client.outputs(each, replica=replica, attempt=attempt) for each in jobs]
+        stored = [_of(client, each, replica=replica, attempt=attempt) for each in jobs]
         files = (file for each in stored for file in each.files(path))
         if deletes:
             for each in stored:
@@ -95,7 +96,7 @@ def bring_back(client: Client, job: Job, say: Callable[[str], object], others: S
     progress, notes = Progress(), list[str]()
     try:
         with showing(progress, "Receiving", None), suppress(IncompleteCopyError):
-            client.outputs(job).update(progress=progress, say=notes.append, belongs=_belonging(job, others))
+            _of(client, job).update(progress=progress, say=notes.append, belongs=_belonging(job, others))
     except (ResmanError, OSError) as error:
         if job.succeeded or not isinstance(error, NotFoundError):  # one that never ran has none
             progress.skip(", ".join(job.outputs), str(error))
@@ -119,6 +120,11 @@ def totals_in_words(totals: OutputTotals) -> str:
     return ", ".join([stored] * bool(totals.stored or totals.files) + others) or "none stored"
 
 
+def _of(client: Client, job: Job, **choice: Any) -> Outputs:
+    """A step has those of all its replicas, however many reruns they took."""
+    return client.outputs(job, continued=job.pipeline_id is not None, **choice)
+
+
 def _holders(client: Client, named: Job | Pipeline, path: str, deletes: bool) -> list[Job]:
     """The jobs whose outputs are meant."""
     if isinstance(named, Job):
@@ -127,7 +133,7 @@ def _holders(client: Client, named: Job | Pipeline, path: str, deletes: bool) ->
         return [named]
     if deletes:
         return [job for job in client.jobs(f"pipeline_id eq {named.id}") if job.outputs]
-    jobs = [job for job in client.jobs_with_outputs(named) if _has(client.outputs(job), path)]
+    jobs = [job for job in client.jobs_of(named) if job.outputs and _has(_of(client, job), path)]
     if not jobs:
         raise CommandError(f"Pipeline {named.id} has no {f'{path!r} among its' if path else 'stored'} outputs.")
     return jobs

@@ -11,7 +11,7 @@ from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
 from resman.cli.output import duration, json_option, print_facts, print_json, print_table
 from resman.cli.outputs import bring_back
 from resman.cli.pipeline_following import follow_pipeline
-from resman.client import Client, Job, Pipeline
+from resman.client import Client, Pipeline
 from resman.client.filters import all_of, equals
 
 
@@ -81,7 +81,7 @@ def see_to_its_end(client: Client, pipeline: Pipeline, console: Console, kept: C
     """Follows it, brings its outputs back, and returns the exit code. The `kept` jobs' output is not shown again."""
     console.say(f"pipeline {pipeline.id} {'goes on' if kept else 'is submitted'}")
     pipeline = follow_pipeline(client, pipeline, console, kept)
-    jobs = client.jobs_with_outputs(pipeline)
+    jobs = [job for job in client.jobs_of(pipeline) if job.outputs and job.started_at]
     arrived = [bring_back(client, job, console.say, jobs) for job in jobs]
     if not pipeline.succeeded:
         console.say(
@@ -90,11 +90,3 @@ def see_to_its_end(client: Client, pipeline: Pipeline, console: Console, kept: C
     elif console.misses_output:
         console.say(f"pipeline {pipeline.id} succeeded, but not all of its output could be shown")
     return exit_code_of(client, pipeline) or (RESMAN_FAILED if console.misses_output or not all(arrived) else 0)
-
-
-def jobs_of(client: Client, named: Job | Pipeline) -> list[Job]:
-    """The job itself, or the current jobs of a pipeline's steps."""
-    if isinstance(named, Job):
-        return [named]
-    current = set(named.job_ids.values())
-    return [job for job in client.jobs(f"pipeline_id eq {named.id}") if job.id in current]

@@ -14,7 +14,6 @@ from resman.cli.job_selection import Selection, selection_options
 from resman.cli.jobs import print_jobs
 from resman.cli.output import note, some_of
 from resman.cli.parameters import complete_job, id_or_name
-from resman.cli.pipelines import jobs_of
 from resman.client import Client, ForbiddenError, Job, Pipeline
 from resman.client.filters import all_of, equals
 
@@ -97,7 +96,7 @@ def _act(
 def _act_on_named(client: Client, action: _Action, names: Sequence[int | str], dry_run: bool) -> None:
     named = [client.job_or_pipeline(each, unique=True) for each in names]  # all first: a wrong name changes nothing
     if dry_run:
-        print_jobs(client, [job for each in named for job in jobs_of(client, each)])
+        print_jobs(client, [job for each in named for job in client.jobs_of(each)])
         return
     for each in named:
         if isinstance(each, Pipeline):

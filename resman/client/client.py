@@ -347,10 +347,15 @@ class Client(
         with reporting(progress) as progress:
             files.download(self._transport, self._id(job), path, target, progress)
 
-    def outputs(self, job: JobLike, *, replica: int | None = None, attempt: int | None = None) -> Outputs:
-        """The job's stored outputs, to list, download or delete."""
+    def outputs(
+        self, job: JobLike, *, replica: int | None = None, attempt: int | None = None, continued: bool = False
+    ) -> Outputs:
+        """The job's stored outputs, to list, download or delete.
+
+        With `continued`, those that are read of a rerun of failed replicas include the other replicas'.
+        """
         read_job = (lambda _: job) if isinstance(job, Job) else self.job
-        return Outputs(self._transport, partial(self._id, job), read_job, replica, attempt)
+        return Outputs(self._transport, partial(self._id, job), read_job, replica, attempt, continued)
 
     def _id(self, job: JobLike, *, unique: bool = False) -> int:
         if isinstance(job, str):

@@ -31,10 +31,12 @@ class Outputs:
         read_job: Callable[[int], Job],
         replica: int | None,
         attempt: int | None,
+        continued: bool = False,
     ) -> None:
         self._transport, self._find_job, self._read_job, self._job_id = transport, find_job, read_job, find_job()
         self._job = f"/jobs/{self._job_id}"
-        self._query = {name: it for name, it in (("replica", replica), ("attempt", attempt)) if it is not None}
+        self._choice = {name: it for name, it in (("replica", replica), ("attempt", attempt)) if it is not None}
+        self._query = self._choice | ({"continued": True} if continued else {})
 
     def files(self, path: str = "") -> Iterator[OutputFile]:
         """Every file, folder and link at or below `path`, and whatever could not be stored, with its `problem`."""
@@ -88,7 +90,7 @@ class Outputs:
                 _make_way_for_folders(arrival, folder, job.outputs)
             self._download(folder, path, arrival.place, progress)
         finally:
-            is_whole = not (path or self._query)
+            is_whole = not (path or self._choice)
             is_output = re.compile(f"{output_pattern(job.outputs if is_whole else ())}(?:/|$)").match
             left_over = Counter(filterfalse(belongs, arrival.left_over(is_output)))
             arrival.ledger.folders = {named for named in arrival.ledger.folders if (folder / named).is_dir()}
@@ -99,7 +101,7 @@ class Outputs:
     def delete(self) -> None:
         """Deletes those of earlier attempts too, unless an attempt was chosen."""
         job_id = self._find_job(unique=True)
-        self._transport.json("DELETE", f"/jobs/{job_id}/outputs", params=self._query, repeatable=True)
+        self._transport.json("DELETE", f"/jobs/{job_id}/outputs", params=self._choice, repeatable=True)
 
     def _download(self, folder: LocalPath, path: str, place: Place, progress: Progress | None) -> None:
         routes = Routes(f"{self._job}/output-archive", f"{self._job}/outputs", self._query)
@@ -110,7 +112,8 @@ class Outputs:
     def _is_stored(self, path: str, brought: Brought) -> bool:
         """Whether that job's outputs are all still there. One file shows that it is that job, on that server."""
         try:
-            page = self._transport.json("GET", f"/jobs/{brought.job_id}/outputs", params={"path": path, "limit": 1})
+            query = {"path": path, "limit": 1, "continued": True}
+            page = self._transport.json("GET", f"/jobs/{brought.job_id}/outputs", params=query)
         except (ApiError, UnicodeError):
             return False
         return not page["totals"]["deleted"] and any(

@@ -78,6 +78,7 @@ class PipelineCalls(ABC):
     """A part of `Client`."""
 
     job: Callable[..., Job]
+    jobs: Callable[..., Iterator[Job]]
     job_body: Callable[..., dict[str, Any]]
     queue: Callable[..., Queue]
     request: Callable[..., Any]
@@ -165,17 +166,12 @@ class PipelineCalls(ABC):
         body = {"failed_only": failed_only, **changes_body(changes, lambda name: self.queue(name).id)}
         return self.pipeline(self._create(f"/pipelines/{self.pipeline(pipeline).id}/rerun", body, idempotency_key))
 
-    def jobs_with_outputs(self, pipeline: PipelineLike) -> list[Job]:
-        """The jobs that have its outputs, in order. An array that was rerun has its other replicas' in earlier jobs."""
-        found = []
-        for step in self.pipeline(pipeline).steps:
-            if not (current := self.job(step.job_id)).outputs:
-                continue
-            earlier = map(self.job, step.earlier_job_ids if current.parallelism else ())
-            found += [
-                job for job in (*earlier, current) if job.started_at and (job is current or job.replicas.succeeded)
-            ]
-        return found
+    def jobs_of(self, named: Job | Pipeline) -> list[Job]:
+        """The current jobs of a pipeline's steps, in their order, or else the job itself."""
+        if isinstance(named, Job):
+            return [named]
+        jobs = {job.id: job for job in self.jobs(f"pipeline_id eq {named.id}")}
+        return [jobs[step.job_id] for step in named.steps if step.job_id in jobs]
 
     def cancel_pipeline(self, pipeline: PipelineLike) -> None:
         self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/cancel", repeatable=True)

@@ -36,7 +36,7 @@ class OutputStreams:
 
     async def serve_file(self, request: Request, asked: HttpRequest) -> Response:
         def find() -> StoredEntry:
-            caller, query = Outputs.admit(asked, "retrieve"), parse_query(outputs.OutputChoice, asked)
+            caller, query = Outputs.admit(asked, "retrieve"), parse_query(outputs.OutputQuery, asked)
             stored = outputs.open_outputs(caller, request.path_params["job_id"], query)
             return stored.file(parse(files.FilePath, {"path": request.path_params["path"]}, "path").path)
 

@@ -48,7 +48,13 @@ class OutputChoice(BaseModel):
         return Choice(self.replica, self.attempt)
 
 
-class OutputPathQuery(OutputChoice):
+class OutputQuery(OutputChoice):
+    continued: bool = Field(
+        False, description="For a rerun of failed replicas, add the other replicas' outputs from the jobs before it."
+    )
+
+
+class OutputPathQuery(OutputQuery):
     path: PathOrTop = Field("", description="Only what is at or below this path.")
 
 
@@ -100,8 +106,8 @@ class OutputList(BaseModel):
     totals: OutputTotals
 
 
-def open_outputs(caller: access.Caller, job_id: str, query: OutputChoice) -> StoredOutputs:
-    return StoredOutputs(caller, find_job(caller, job_id), query.choice)
+def open_outputs(caller: access.Caller, job_id: str, query: OutputQuery) -> StoredOutputs:
+    return StoredOutputs(caller, find_job(caller, job_id), query.choice, continued=query.continued)
 
 
 def list_outputs(caller: access.Caller, job_id: str, request: HttpRequest) -> OutputList:
@@ -137,7 +143,7 @@ class Outputs(ApiViewSet):
     @operation(
         "jobs-get_job_output",
         "Download a file of a job's outputs, or a range of it",
-        query=OutputChoice,
+        query=OutputQuery,
         reply=OpenApiResponse(OpenApiTypes.BINARY, "The file, byte for byte."),
         media_type=BINARY,
         refusals=(403, 404, 409, 410, 416),

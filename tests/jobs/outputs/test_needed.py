@@ -106,7 +106,7 @@ def test_the_right_to_read_them_is_checked_at_submission_and_again_when_they_are
     assert given_to(job) == {"out/a": b"1"}
 
     Grant.objects.all().delete()
-    with pytest.raises(CannotRunError, match=f"may not read the outputs of job {first.pk}"):
+    with pytest.raises(CannotRunError, match=f"outputs of job {first.pk} are not open to you"):
         given_to(late)
 
 

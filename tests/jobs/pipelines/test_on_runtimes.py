@@ -76,7 +76,9 @@ def test_the_commands_take_a_pipeline_from_a_failure_to_its_results(local_queue,
     step, project = shell_on(local_queue), tmp_path / "project"
     (project / "out").mkdir()
     (project / "out/stale").write_text("of an earlier run")
-    fails_once = "[ $RESMAN_REPLICA_INDEX = 0 -o -e tried ] || { touch tried; exit 7; }; cp n out/; echo ran"
+    fails_once = (
+        "[ $RESMAN_REPLICA_INDEX = 0 -o -e tried ] || { mv out tried; exit 7; }; mkdir -p out; cp n out; echo ran"
+    )
     steps = [
         step("prepare", "echo 1 > n; echo prepared", outputs=["n"]),
         step("sweep", fails_once, "prepare", outputs=["out"], replica_count=2, parallelism=2),
