@@ -2,7 +2,7 @@
 
 import pytest
 
-from jobs import control
+from jobs import control, state
 from jobs.expiry import needed_jobs
 from jobs.models import Grant, Job, Output
 from jobs.reruns import rerun
@@ -62,6 +62,15 @@ def test_it_gets_them_at_the_same_paths_even_once_their_job_is_cleaned(ended):
     assert not fresh(second.workspace).awaits_outputs
 
 
+def test_it_gets_them_again_in_the_workspace_that_replaces_a_lost_one(ended):
+    job = after(ended({"out/a": b"1"}))
+    assert given_to(job)
+    state.replace_workspace(job.pk, Job.objects.all())
+
+    assert fresh(job).workspace_id != job.workspace_id
+    assert given_to(job) == {"out/a": b"1"}
+
+
 def test_it_only_waits_where_there_are_none_or_it_wants_no_workspace(api, queue):
     plain, with_outputs = make_job(api.user, queue), make_job(api.user, queue, outputs=["out"])
 
@@ -87,10 +96,10 @@ def test_a_rerun_of_failed_replicas_gives_those_of_all_replicas(api, queue):
         given_to(late)
 
 
-@pytest.mark.parametrize(("state", "words"), [("deleted", "was deleted"), ("failed", "is not wholly stored")])
-def test_those_that_are_not_whole_fail_the_job_and_are_refused_at_submission(api, ended, state, words):
+@pytest.mark.parametrize(("fate", "words"), [("deleted", "was deleted"), ("failed", "is not wholly stored")])
+def test_those_that_are_not_whole_fail_the_job_and_are_refused_at_submission(api, ended, fate, words):
     job = after(first := ended({"out/a": b"1", "b": b"2"}, ["out", "b"]))
-    Output.objects.filter(path="b").update(state=state)
+    Output.objects.filter(path="b").update(state=fate)
 
     with pytest.raises(CannotRunError, match=f"The output 'b' of job {first} {words}"):
         given_to(job)

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
+from jobs.execution import working_copies
 from jobs.models import Job
 from resman.accounts import tokens
 from resman.cli import main
@@ -105,6 +106,23 @@ def test_the_commands_take_a_pipeline_from_a_failure_to_its_results(local_queue,
 
     chained = ("-q", local_queue.pk, "--app", steps[0]["application"], "--workdir", tmp_path / "later")
     assert run_resman("run", *chained, "--after", "nightly", "--", "cat total", **env).stdout == "1\n1\n"
+
+
+def test_an_idle_copy_gives_up_the_outputs_and_a_rerun_gets_them_back(local_queue, worker_service, env, monkeypatch):
+    monkeypatch.setattr(working_copies, "IDLE_BYTES", 0)
+    step, client = shell_on(local_queue), Client()
+    script = "cat n; [ $RESMAN_REPLICA_INDEX = 1 -o -e tried ] || { touch tried; exit 1; }"
+    steps = [
+        step("prepare", "echo 1 > n", outputs=["n"]),
+        step("sweep", script, "prepare", replica_count=2, parallelism=1),
+    ]
+    pipeline = client.wait_pipeline(client.submit_pipeline("nightly", steps), timeout=120)
+
+    def first_copy():
+        return [file.path for file in client.files(pipeline.job_ids["sweep"], "replicas/0")]
+
+    wait_for(lambda: first_copy() == ["replicas/0/tried"], "the first copy to be trimmed")
+    assert client.wait_pipeline(client.rerun_pipeline(pipeline, failed_only=True), timeout=120).succeeded
 
 
 def test_a_clash_fails_the_step_before_it_runs(local_queue, worker_service, env):
