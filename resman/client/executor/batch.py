@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from resman.client.client import Client
-from resman.client.errors import NotFoundError, ResmanError
+from resman.client.errors import ApiError, ResmanError
 from resman.client.executor import payload
 from resman.client.executor.errors import JobFailedError, PythonMismatchError, RemoteError
 from resman.client.executor.futures import JobFuture
@@ -68,7 +68,9 @@ class Batch:
             return
         if self._left:
             job = self._client.job(self.job_id)
-            self.fail(JobFailedError(f"Job {job.id} ended without this call: {job.failed_reason}", job.reason_code))
+            self.fail(
+                JobFailedError(f"Job {job.id} gave no result ({job.reason_code}): {job.failed_reason}", job.reason_code)
+            )
         if not self._keeps_results:
             self._client.outputs(self.job_id).delete()
 
@@ -119,7 +121,8 @@ class Batch:
             self._unwanted = True  # all its replicas have one image
             self.fail(PythonMismatchError(mismatch, attempt.reason_code))
             return
-        message = f"Job {self.job_id}: {attempt.message}" + (f" Its standard error ends:\n{printed}" if printed else "")
+        message = f"Job {self.job_id} gave no result ({attempt.reason_code}): {attempt.message}"
+        message += f" Its standard error ends:\n{printed}" if printed else ""
         self._settle(attempt.replica, [(None, JobFailedError(message, attempt.reason_code))])
 
     def _mismatch(self, attempt: Attempt, printed: str) -> str:
@@ -137,13 +140,15 @@ class Batch:
         try:
             data = self._client.send("GET", f"/jobs/{self.job_id}/outputs/{payload.RESULTS_FOLDER}/{replica}").content
             return payload.read_outcomes(data, self._stamp, f"replica {replica} of job {self.job_id}")
-        except NotFoundError:
+        except ApiError as error:
+            if error.status not in (404, 410):
+                raise
             return []
         except RemoteError as error:
             return [(None, error)]
 
     def _no_result(self, replica: int) -> JobFailedError:
-        return JobFailedError(f"Job {self.job_id}: The result of replica {replica} has been deleted.")
+        return JobFailedError(f"Job {self.job_id}: The result of replica {replica} was deleted, or is lost.")
 
     def _last_errors(self, attempt: Attempt) -> str:
         try:

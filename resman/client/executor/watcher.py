@@ -68,7 +68,7 @@ class Watcher:
     def _take_error(self, error: BaseException, batches: list[Batch]) -> None:
         """Jobs go on through an outage, however long, and so do the futures that someone waits for."""
         is_outage = isinstance(error, UnreachableError) or (
-            isinstance(error, ApiError) and error.status in (429, 500, 502, 503, 504)
+            isinstance(error, ApiError) and error.status in (429, 502, 503, 504)
         )
         for batch in batches:
             if not is_outage:

@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from django.utils import timezone
 
 from jobs import control
@@ -10,6 +11,8 @@ from jobs.execution.attempt_runner import AttemptRunner
 from jobs.models import Job, Reason
 from jobs.updates import JobUpdate, update
 from tests.support.engine import await_job, run_script
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_deadline_of_a_running_attempt_moves_both_ways(workspace_queue, worker_service, monkeypatch):
