@@ -27,6 +27,7 @@ class Replica(NamedTuple):
     number: int
     status: JobStatus
     attempt_id: int | None = None  # its last, unless it waits for another
+    problem: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,7 @@ class Results:
             raise ConflictError(f"Job {job.pk} is a flow, whose results are those that its ops name.")
         self._job = job
         self._sees_params = not job.param_axes or access.sees_env(reader, job)
-        self.replicas = _replicas(job)
+        self.replicas = _all_replicas(reader, job)
         if sort:
             self._sort(sort.removeprefix("-"), descending=sort.startswith("-"))
 
@@ -64,9 +65,9 @@ class Results:
                 params=values[number] if self._sees_params else hide_values(values[number]),
                 status=status,
                 result=json.loads(result.content) if result and result.content else None,
-                problem=result.problem or None if result else None,
+                problem=(result.problem or None) if result else problem,
             )
-            for number, status, attempt_id in replicas
+            for number, status, attempt_id, problem in replicas
             for result in [stored.get(attempt_id)]
         ]
 
@@ -85,7 +86,7 @@ class Results:
 
     def _keys(self, column: str) -> dict[int, Any]:
         if column in ("replica", "status"):
-            return {number: float(number) if column == "replica" else status for number, status, _ in self.replicas}
+            return {number: float(number) if column == "replica" else status for number, status, *_ in self.replicas}
         param, keys, known = column.removeprefix("params."), {}, dict.fromkeys(self._job.param_names)
         key, has_results = column.removeprefix("result."), False
         for batch in self.batches([each for each in self.replicas if each.attempt_id]):
@@ -104,6 +105,18 @@ class Results:
             names = ", ".join(list(known)[:NAMES_SUGGESTED]) or "none"
             raise InvalidError.at("sort", message=f"No result or param is named {column}. The names include: {names}")
         return keys
+
+
+def _all_replicas(reader: access.Caller, job: Job) -> list[Replica]:
+    """A rerun of failed replicas goes on from an earlier job, which has those that had succeeded."""
+    found, run = {each.number: each for each in _replicas(job)}, job
+    while len(found) < job.replica_count:
+        if (earlier := access.visible_jobs(reader).filter(pk=run.rerun_of or 0).first()) is None:
+            problem = f"Its result is with job {run.rerun_of}, which was deleted or is not open to you."
+            found = {n: Replica(n, JobStatus.SUCCEEDED, problem=problem) for n in range(job.replica_count)} | found
+        else:
+            found, run = {each.number: each for each in _replicas(earlier)} | found, earlier
+    return [found[number] for number in range(job.replica_count)]
 
 
 def _replicas(job: Job) -> list[Replica]:

@@ -18,7 +18,7 @@ COLUMNS_SHOWN = 30
 
 def results_card(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any] | None:
     """None for a job that has neither."""
-    if job.is_flow or not (job.param_axes or Result.objects.filter(attempt__job=job).exists()):
+    if job.is_flow or not (job.param_axes or job.only_replicas or Result.objects.filter(attempt__job=job).exists()):
         return None
     sort, problem = query.get("sort", ""), ""
     try:

@@ -40,7 +40,7 @@ class ResultRead(BaseModel):
     result: Object | None = Field(
         description="What its last attempt wrote to `$RESMAN_RESULT_FILE`. NaN and the infinities are text."
     )
-    problem: str | None = Field(None, description="Present only if it wrote a file that could not be read: why not.")
+    problem: str | None = Field(None, description="Present only if its result cannot be given: why not.")
 
     @classmethod
     def of(cls, row: Row) -> Self:

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from jobs import control
+from jobs import control, reruns
 from jobs.catalogue import grants
+from jobs.models import Job
 from jobs.state.admission import admit_waiting_jobs
 from jobs.sweeps import result_files
 from plugins.results import UnreadableResultError
@@ -13,7 +14,7 @@ from tests.resman.admin.support import url
 from tests.support.api import Api, faults, ok, refused
 from tests.support.records import make_job, make_user
 from tests.support.results import finish_with
-from tests.support.simulated import simulated_queue, start
+from tests.support.simulated import fresh, simulated_queue, start
 
 
 def test_a_result_may_have_what_pythons_json_writes():
@@ -98,6 +99,25 @@ def test_a_replica_that_is_tried_again_does_not_show_its_earlier_result(db):
     admit_waiting_jobs()
     finish_with(job, 0, {})
     assert ok(api.get(path)) == [{"replica": 0, "params": {}, "status": "succeeded", "result": {}}]
+
+
+def test_a_rerun_of_failed_replicas_has_the_results_of_the_others_too(db):
+    first = job = make_job(queue=simulated_queue(), params={"n": ["a", "b", "c"]})
+    for run in range(3):
+        if run:
+            job = reruns.rerun(first.owner, fresh(job), failed_only=True)
+        admit_waiting_jobs()
+        for replica in range(run, 3):
+            finish_with(job, replica, {"run": run}, exit_code=int(replica > run))
+
+    def rows():
+        return ok(Api(job.owner).get(f"/jobs/{job.pk}/results"))
+
+    assert [(row["params"]["n"], row["result"]["run"]) for row in rows()] == [("a", 0), ("b", 1), ("c", 2)]
+    Job.objects.filter(pk=first.pk).update(owner=make_user(), private=True)
+    hidden, *others = rows()
+    assert (hidden["result"], [row["result"] for row in others]) == (None, [{"run": 1}, {"run": 2}])
+    assert f"is with job {first.pk}" in hidden["problem"]
 
 
 def test_many_rows_are_streamed(db):
