@@ -1,4 +1,4 @@
-"""Names the causes that YAML's parser does not: a no-break space where a space belongs, and a comment in JSON."""
+"""Names the causes that YAML's parser does not: a tab or a no-break space where a space belongs, and a comment in JSON."""
 
 import json
 import re
@@ -7,6 +7,7 @@ NO_BREAK_SPACE = (
     "This line has a no-break space, as text that was copied from a web page often does. "
     "Type an ordinary space, or put quotes around text that is meant to have it"
 )
+TAB = "This line has a tab where YAML takes only spaces"
 JSON_COMMENT = "JSON has no comments. Remove this one, or write the file as YAML, where comments begin with #"
 
 _NO_BREAK = "[\xa0\u2007\u202f]"

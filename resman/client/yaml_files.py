@@ -97,6 +97,8 @@ def read(content: bytes, is_text: Callable[[Path], bool], *, exact_json: bool = 
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if cause := syntax_causes.line_of_no_break_space(text, line):
             raise FileError(cause, syntax_causes.NO_BREAK_SPACE) from None
+        if text[(index := error.problem_mark.index if error.problem_mark else 0) : index + 1] == "\t":
+            raise FileError(line, syntax_causes.TAB) from None
         begun = f" (from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise FileError(
             line, f"{error.context}{begun}: {error.problem}" if error.context else str(error.problem)

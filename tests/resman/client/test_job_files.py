@@ -195,6 +195,7 @@ def test_steps_take_the_files_keys_as_defaults_and_overrides_reach_each():
         ("- image: a", "1: Expected the keys of a job"),
         ("image: a\n---\nimage: b", "3: A file holds one job"),
         ("image: a\nimage: b", "2: The key image is already on line 1"),
+        ("image: a\nenv:\n\tA: b", "3: This line has a tab"),
         ("command: ls", "1: Give an image or an app"),
         ("image: a\napp: b", "2: app: Give either image or app"),
         ("image: a\nouputs: [b]", "2: ouputs: Unknown key. Did you mean outputs?"),
