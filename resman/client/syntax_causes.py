@@ -1,4 +1,4 @@
-"""Names the causes that YAML's parser does not: a tab or a no-break space where a space belongs, and a comment in JSON."""
+"""Names the causes that YAML's parser does not: a tab or a no-break space for a space, and a comment in JSON."""
 
 import json
 import re

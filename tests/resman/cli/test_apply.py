@@ -177,7 +177,7 @@ REFUSED = {
     "f:1: queue: Unknown key": "queue: []",
     "f:1: Expected a mapping": "- a",
     "f:1: The file declares nothing": "# empty\n",
-    "f:2: while scanning": "queues:\n\t- password: hunter2",
+    "f:2: This line has a tab": "queues:\n\t- password: hunter2",
     "f:2: The file is neither UTF-8": "queues:\n- name: é".encode("latin-1"),
     "f:2: A control character": "queues:\n- name: \x01",
     "f:1: This tag is not supported": "queues: !hunter2",
