@@ -10,6 +10,7 @@ from resman.cli.output import print_json, print_table
 from resman.cli.parameters import job_argument
 from resman.cli.progress import copying, files_in_words, showing, size_in_words
 from resman.client import (
+    ApiError,
     Client,
     IncompleteCopyError,
     Job,
@@ -93,6 +94,9 @@ def bring_back(client: Client, job: Job, say: Callable[[str], object], others: S
     """
     if not job.outputs:
         return True
+    if not _is_own_work(client, job):
+        say(f"job {job.id} may be another user's work, so its outputs wait for `resman outputs {job.id} --to FOLDER`")
+        return True
     progress, notes = Progress(), list[str]()
     try:
         with showing(progress, "Receiving", None), suppress(IncompleteCopyError):
@@ -111,6 +115,19 @@ def bring_back(client: Client, job: Job, say: Callable[[str], object], others: S
     for note in notes:
         say(printable(note))
     return is_whole
+
+
+def _is_own_work(client: Client, job: Job) -> bool:
+    """A rerun of another user's job must not write here unasked, since they chose the paths and their content."""
+    if not (job.rerun_of or job.pipeline_id):
+        return True
+    try:
+        username = client.me().username
+        while job.owner == username and job.rerun_of:
+            job = client.job(job.rerun_of)
+    except ApiError:
+        return False
+    return job.owner == username
 
 
 def totals_in_words(totals: OutputTotals) -> str:

@@ -70,6 +70,7 @@ class Job(Record):
     workspace: bool
     inputs: list[dict[str, str]] = []
     outputs: list[str] = []
+    rerun_of: int | None = None
     workdir: bool = False
     git_commit: str | None = None
     git_clean: bool | None = None

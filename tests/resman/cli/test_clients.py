@@ -490,6 +490,18 @@ def test_a_folder_is_edited_and_run_again_and_no_local_file_is_lost(client, tmp_
     assert results() == {"0/a": "0\n", "1/a": "1\n"}
 
 
+def test_the_rerun_of_another_users_job_writes_nothing_here(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client.request("POST", "/users", json={"username": "colleague"})
+    token = resman("token", "create", "theirs", "--user", "colleague").split()[-1]
+    with Client(client.url, token) as theirs:
+        fields = {"workdir": True, "outputs": ["note"], "arguments": ["echo theirs > note"]}
+        theirs.wait(theirs.submit("theirs", queue="local", application="shell", **fields))
+    for _ in range(2):  # the second is of a job of one's own
+        code, _, errors = finish(start("rerun", "theirs"))
+        assert (code, "another user's work" in errors, list(tmp_path.iterdir())) == (0, True, [])
+
+
 def test_a_job_from_python_records_its_commit(client, tmp_path):
     git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
     for words in (["init"], ["commit", "--allow-empty", "-m", "first"], ["rev-parse", "HEAD"]):
