@@ -9,7 +9,14 @@ from tests.support.api import BASE, ok, refused
 from tests.support.records import make_job, make_user
 from tests.support.sharing import share
 
-PUBLIC = {f"{BASE}/openapi.json", f"{BASE}/docs", "/^api/docs/?$", "/^api/schema/?$", "/^api/"}
+PUBLIC = {
+    f"{BASE}/openapi.json",
+    f"{BASE}/docs",
+    "/^api/docs/?$",
+    "/^api/schema/?$",
+    "/^api/",
+    "/api/job-file.schema.json",
+}
 OTHER_APIS = ("/api/node/", "/api/fleet/")  # they word refusals their own way, and tests/access walks their routes
 
 
