@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import lru_cache
 from http import HTTPStatus
 from itertools import chain
+from threading import Thread
 
 from docker.errors import APIError, NotFound
 
@@ -20,7 +21,7 @@ from plugins import archives
 from plugins.archives import Entry, Kind, Member
 from plugins.archives.deferring import OWNER_MAY_LIST
 from plugins.archives.members import to_bytes
-from plugins.docker.client import Client, describe_error
+from plugins.docker.client import CALL_ERRORS, Client, describe_error
 from plugins.docker.containers import volume_mount
 from plugins.errors import RefusedError
 from plugins.shell.packing import check_is_no_draft, renamed
@@ -153,9 +154,13 @@ def archive_api(client: Client, volume: str, labels: dict[str, str]) -> Iterator
         helper = client.create_container_from_config(request, name)["Id"]
     try:
         yield ArchiveApi(client, helper)
-    finally:
-        with suppress(APIError):  # then it goes with its volume
-            client.remove_container(helper, force=True)
+    finally:  # nothing needs to wait for its removal
+        Thread(target=_remove, args=[client, helper], name="workspace-helper-removal", daemon=True).start()
+
+
+def _remove(client: Client, helper: str) -> None:
+    with suppress(*CALL_ERRORS):  # then it goes with its volume
+        client.remove_container(helper, force=True)
 
 
 def mode_in(client: Client, container_id: str, path: str) -> int | None:

@@ -46,6 +46,7 @@ MODELS = {
     "job": (EVERYONE, GRANTEES, EVERYONE, NOBODY),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "step attempt event logchunk sample dependency share usageentry"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "allocation gpulease workspace transfer transferpart uploadentry"),
+    **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "workingcopy"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "flow operation exposure errand sshkey output"),
     **each((EVERYONE, GRANTEES, NOBODY, NOBODY), "reservation hold pipeline"),
     **each((EVERYONE, OWNER, NOBODY, NOBODY), "webhook delivery notificationchannel idempotencykey"),

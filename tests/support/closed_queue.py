@@ -88,6 +88,7 @@ def add_private_rows(world):
         *(owner, world.group, world.grant, queue, queue.plugin, job.application, queue.runtime_configs.get()),
         *(job, job.steps.get(), job.events.first(), attempt, attempt.host, attempt.engine, allocation),
         *(webhook, workspace, *add_upload_rows(workspace, MARK)),
+        workspace.working_copies.create(replica=0, is_whole=True),
         models.LogChunk.objects.get(attempt=attempt),
         *add_flow_rows(with_files, MARK),
         add_download(attempt.engine, MARK),
