@@ -4,6 +4,8 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
+import jobs.models.ordered_json
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -22,8 +24,8 @@ class Migration(migrations.Migration):
                 ("timezone", models.TextField(verbose_name="time zone")),
                 ("allow_overlap", models.BooleanField(default=False)),
                 ("catch_up", models.BooleanField(default=True)),
-                ("job", models.JSONField(null=True)),
-                ("pipeline", models.JSONField(null=True)),
+                ("job", jobs.models.ordered_json.OrderedJSONField(null=True)),
+                ("pipeline", jobs.models.ordered_json.OrderedJSONField(null=True)),
                 (
                     "queue_ids",
                     django.contrib.postgres.fields.ArrayField(

@@ -8,6 +8,7 @@ from django.utils.timezone import now
 
 from jobs.models.catalogue import NAME_LENGTH
 from jobs.models.fileset import FileSet
+from jobs.models.ordered_json import OrderedJSONField
 from jobs.models.token_field import making_token
 
 
@@ -19,9 +20,9 @@ class Schedule(models.Model):
     timezone = models.TextField(verbose_name="time zone")
     allow_overlap = models.BooleanField(default=False)
     catch_up = models.BooleanField(default=True)
-    # One of the two, as it was sent. It is resolved anew for each run.
-    job = models.JSONField(null=True)
-    pipeline = models.JSONField(null=True)
+    # One of the two, which is resolved anew for each run. The order of a sweep's params numbers its replicas.
+    job = OrderedJSONField(null=True)
+    pipeline = OrderedJSONField(null=True)
     queue_ids = ArrayField(models.BigIntegerField(), default=list)  # all that it submits to
     next_run_at = models.DateTimeField(null=True, db_index=True)  # null while it is paused
     created_at = models.DateTimeField(default=now)

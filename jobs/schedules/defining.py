@@ -118,8 +118,10 @@ def _fill(schedule: Schedule, data: Mapping[str, Any]) -> None:
     request = schemas.parse(_REQUEST, dict(data))
     if (request.job is None) == (request.pipeline is None):
         raise InvalidError([Problem(("job",), "Give either a job or a pipeline", "missing")])
-    for name in ScheduleRequest.model_fields:
-        setattr(schedule, name, data.get(name) if name in BODIES else getattr(request, name))
+    for name, value in request:
+        setattr(
+            schedule, name, value.model_dump(mode="json", exclude_unset=True) if name in BODIES and value else value
+        )
 
 
 def _save(caller: User, schedule: Schedule) -> list[str]:

@@ -66,7 +66,7 @@ def _outcome(job: Job) -> str:
 
 
 def _title(job: Job) -> str:
-    return f"Job {job.pk} ({job.name})"
+    return f"Job {job.pk} ({job.name}{f' of {job.pipeline.name}' if job.pipeline else ''})"
 
 
 def _duration(seconds: float) -> str:

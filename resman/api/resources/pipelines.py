@@ -108,13 +108,7 @@ class Pipelines(ApiViewSet):
     )
     def create(self, request: Request) -> Response:
         asked = self.body_through(pipelines.parse_pipeline)
-
-        def submit() -> int:
-            pipeline = pipelines.submit(self.user, asked)
-            self.submitted(*pipeline.jobs.exclude(notify=[]))
-            return pipeline.pk
-
-        return Response(idempotently(self.user, request, submit))
+        return Response(idempotently(self.user, request, lambda: self._opened(pipelines.submit(self.user, asked))))
 
     @operation(
         "pipelines-dry_run_pipeline",
@@ -162,7 +156,11 @@ class Pipelines(ApiViewSet):
         found = self._find(pipeline_id)
         body = self.body(PipelineRerun) if request.body else PipelineRerun.model_validate({})
         again = partial(pipelines.rerun, self.user, found, failed_only=body.failed_only, hold=body.hold, changes=body)
-        return Response(idempotently(self.user, request, lambda: again().pk))
+        return Response(idempotently(self.user, request, lambda: self._opened(again())))
+
+    def _opened(self, pipeline: Pipeline) -> int:
+        self.submitted(*pipeline.jobs.live().exclude(notify=[]))
+        return pipeline.pk
 
     def _find(self, pipeline_id: str) -> Pipeline:
         visible = access.visible_pipelines(self.user).select_related("owner")

@@ -90,7 +90,7 @@ def test_many_jobs_that_end_together_share_a_message(owner):
     assert told("text")[0].endswith("And 2 more.")
 
 
-@pytest.mark.parametrize(("of_first", "subject"), [(["fail"], "(a) failed"), ([], "(b) was not run")])
+@pytest.mark.parametrize(("of_first", "subject"), [(["fail"], "(a of p) failed"), ([], "(b of p) was not run")])
 def test_a_failed_step_shares_its_message_with_those_that_it_stops(owner, of_first, subject):
     like = make_job(owner)
     steps = [body_like(like, name="a", notify=of_first)]
@@ -98,7 +98,7 @@ def test_a_failed_step_shares_its_message_with_those_that_it_stops(owner, of_fir
     pipeline = pipelines.submit(owner, pipelines.parse_pipeline({"name": "p", "steps": steps}))
     exits(start(pipeline.jobs.get(name="a"))[0], 1)
     assert [each.endswith(subject) for each in told()] == [True]
-    assert "(c) was not run" in told("text")[0]
+    assert "(c of p) was not run" in told("text")[0]
 
 
 def test_each_warning_comes_once_and_again_before_a_new_deadline(owner):

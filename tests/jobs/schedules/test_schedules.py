@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import pytest
@@ -82,6 +83,30 @@ def test_a_time_submits_the_body_as_its_owner_and_is_skipped_while_that_is_live(
     fire()
     assert outcomes() == ["submitted", "skipped", "submitted", "submitted"]
     assert "hidden-value" not in str(list(AuditEntry.objects.values()))
+
+
+def test_a_sweep_keeps_the_order_and_the_spelling_of_its_params(api, body):
+    sweep = json.dumps(body)[:-1] + ', "params": {"learning_rate": [1e-3, 0.10], "bs": [8, 16]}}'
+    ok(api.post("/schedules", f'{{"name": "nightly", "cron": "@yearly", "job": {sweep}}}'))
+    [listed] = ok(api.get("/schedules", limit=1))
+    assert list(listed["job"]["params"].items()) == [("learning_rate", ["1e-3", "0.10"]), ("bs", ["8", "16"])]
+    fire()
+    scheduled, direct = (
+        api.get(f"/jobs/{pk}/results", limit=4) for pk in (Job.objects.get().pk, ok(api.post("/jobs", sweep)))
+    )
+    assert ok(scheduled) == ok(direct)
+
+
+def test_each_option_of_a_job_survives_being_stored(api, body):
+    options = {
+        "retry": {"max_attempts": 2},
+        "resources_requested": {"cpu": 0.5},
+        "env": {"A": "x" * 5000},
+        "hold": True,
+    }
+    create(api, body | options | {"attributes": {"experiment": [1]}, "outputs": ["out"], "notify": ["end"]})
+    stored = ok(api.get("/schedules", limit=1))[0]["job"]
+    assert stored == body | options | {"attributes": {"experiment": [1]}, "outputs": ["out"], "notify": ["end"]}
 
 
 def test_a_pipeline_is_live_until_its_last_step_ends(api, body):
