@@ -57,7 +57,8 @@ class Changes(BaseModel):
 
 def request_of(job: Job, fields: dict[str, Any]) -> JobRequest:
     """What would submit the plain job again, but for these fields."""
-    return parse_request(_as_submitted(job, JobRequest) | fields)
+    own = {} if "params" in fields else {"params": params.as_submitted(job)}
+    return parse_request(_as_submitted(job, JobRequest) | own | fields)
 
 
 def flow_request_of(job: Job, fields: dict[str, Any]) -> FlowRequest:
@@ -71,11 +72,10 @@ def flow_request_of(job: Job, fields: dict[str, Any]) -> FlowRequest:
 
 def _as_submitted(job: Job, shape: type[CommonRequest]) -> dict[str, Any]:
     copied = {name: getattr(job, name) for name in shape.model_fields.keys() - NOT_COPIED}
-    if job.param_axes:
-        copied["params"] = params.as_submitted(job)
     if job.reservation_id and not Reservation.objects.active().filter(pk=job.reservation_id).exists():
         copied["reservation_id"] = None
-    return {**copied, "workspace": None if job.inputs or job.workdir else job.workspace_id is not None}
+    has_own = job.inputs or job.workdir or job.private_workspace
+    return {**copied, "workspace": None if has_own else job.workspace_id is not None}
 
 
 def _added_to_timeout(job: Job, seconds: int) -> int:

@@ -126,6 +126,7 @@ class Job(models.Model):
     inputs = models.JSONField(default=list, db_default=[], blank=True)  # [{id, path}], which its workspace holds
     outputs = models.JSONField(default=list, db_default=[], blank=True)  # paths in its workspace
     workdir = models.BooleanField(default=False, db_default=False)  # its command starts among its inputs
+    private_workspace = models.BooleanField(default=False, db_default=False)
     git_commit = models.CharField(max_length=64, null=True)  # noqa: DJ001
     git_clean = models.BooleanField(null=True)
     notify = models.JSONField(default=list, db_default=[], blank=True)  # see `jobs.notifications.occasions`

@@ -89,7 +89,8 @@ def _open_workspaces(jobs: Sequence[Job]) -> None:
     new = [(job, job.workspace) for job in jobs if job.workspace_id is None and job.workspace]
     for job, workspace in new:
         workspace.made_by = job.pk
-        workspace.owner_id, workspace.queue_id, workspace.private = job.owner_id, job.queue_id, job.private
+        workspace.owner_id, workspace.queue_id = job.owner_id, job.queue_id
+        workspace.private = job.private or job.private_workspace
     Workspace.objects.bulk_create([workspace for _, workspace in new])
     for job, workspace in new:
         job.workspace = workspace

@@ -9,7 +9,7 @@ from jobs.util.errors import ConflictError, InvalidError
 def resolve_inputs(lookups: Lookups, request: JobRequest, repeats: Job | None) -> list[WorkspaceInput]:
     """Unsaved. A rerun that `repeats` a job has that job's inputs, whoever stored them."""
     if request.has_own_workspace and request.workspace and (parent := lookups.parent(request)) and parent.workspace_id:
-        field = "inputs" if request.inputs else "workdir"
+        field = next(name for name in ("inputs", "workdir", "private_workspace") if getattr(request, name))
         message = (
             f"A job with {field} has a workspace of its own, and `workspace: true` asks for that of job {parent.pk}: "
             "leave one of the two out"

@@ -132,6 +132,11 @@ class JobRequest(CommonRequest):
         description="Whether the command starts among its inputs. Each replica of an array then has a copy of them, "
         "and its output `out` is stored as `out/INDEX`.",
     )
+    private_workspace: bool = Field(
+        False,
+        description="Whether it has a workspace of its own whose files and outputs only its owner and administrators "
+        "may read or write, whatever the grants.",
+    )
     git_commit: GitCommit | None = Field(
         None, description="The commit that its files came from, as its submitter says."
     )
@@ -140,7 +145,7 @@ class JobRequest(CommonRequest):
     @property
     def has_own_workspace(self) -> bool:
         """Whatever its parent has."""
-        return bool(self.inputs) or self.workdir
+        return bool(self.inputs) or self.workdir or self.private_workspace
 
     @property
     def prerequisites(self) -> list[Prerequisite]:
@@ -212,6 +217,8 @@ def problems_across_fields(request: JobRequest) -> list[Problem]:
         problems.append(Problem(("outputs",), "Outputs are files in a workspace: leave out `workspace: false`"))
     if request.workdir and request.workspace is False:
         problems.append(Problem(("workdir",), "It is a folder in a workspace: leave out `workspace: false`"))
+    if request.private_workspace and request.workspace is False:
+        problems.append(Problem(("private_workspace",), "It is a workspace: leave out `workspace: false`"))
     if request.workdir and request.parallelism and (fault := working_copy_fault(request.outputs)):
         problems.append(Problem(("outputs",), fault))
     if request.git_clean is not None and not request.git_commit:

@@ -45,6 +45,12 @@ def as_submitted(job: Job) -> Params | None:
     return {axis["names"][0]: [text for (text,) in islice(rows, axis["count"])] for axis in axes}
 
 
+def longest_values(job: Job) -> dict[str, str]:
+    params = as_submitted(job) or {}
+    columns = params if isinstance(params, dict) else {name: [row[name] for row in params] for name in params[0]}
+    return {name: max(values, key=lambda value: len(value.encode())) for name, values in columns.items()}
+
+
 def of_replicas(job_id: int, axes: Sequence[ParamAxis], replicas: Iterable[int]) -> dict[int, dict[str, str]]:
     """It reads only the rows that these replicas have."""
     numbers = {replica: _row_numbers(axes, replica) for replica in replicas}

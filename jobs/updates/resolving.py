@@ -12,11 +12,17 @@ from jobs.models import Job, Runner, Step, Workspace
 from jobs.secrets import inheritance
 from jobs.secrets.references import REFERENCES
 from jobs.submission.submitting import resolve
+from jobs.sweeps import params
 from jobs.util.errors import ConflictError, InvalidError
 from plugins.values import Workload
 
 SIZE = ("resources_requested", "cpu_millis", "memory_bytes", "gpus", "memory_ceiling_bytes")
 PLACE = ("queue", "plugin", "reservation_id", "timeout_seconds", "resolved_requirements", "is_controller")
+
+
+def one_replica_of(job: Job) -> dict[str, Any]:
+    """Fields that stand in for a sweep's params, whose rules bear only on the longest values. They never change."""
+    return {"params": [params.longest_values(job)], "replica_count": 1, "parallelism": 1} if job.param_axes else {}
 
 
 def resolve_again(caller: access.Submitter, job: Job, fields: dict[str, Any]) -> tuple[dict[str, Any], state.Parts]:
@@ -42,7 +48,7 @@ def _resized(job: Job, new: Job, steps: Sequence[Step], policy: Policy | None) -
     columns, parts = {name: getattr(new, name) for name in SIZE}, state.Parts()
     for stored, step in zip(job.steps.order_by("index"), steps, strict=True):
         if job.next_replica and step.workload.resources.memory_bytes == stored.workload.resources.memory_bytes:
-            del columns["memory_bytes"]  # a retry may have raised it
+            columns.pop("memory_bytes", None)  # a retry may have raised it
         stored.specification = Step.freeze(_with_size(stored.workload, step.workload))
         parts[stored] = ["specification"]
     if policy:

@@ -14,11 +14,12 @@ from jobs.models import Job
 from jobs.scheduling.lock import admission_lock
 from jobs.submission.derived_columns import above_maximums
 from jobs.submission.spare_jobs import check_spare_timeout, usual_timeout
-from jobs.updates.resolving import resolve_again
+from jobs.updates.resolving import one_replica_of, resolve_again
 from jobs.updates.timeouts import checking_timeout
 from jobs.util.errors import ConflictError, InvalidError
 
 FIELDS = ("timeout_seconds", "priority", "hold", "resources_requested", "queue_id")
+RESOLVED = {"queue_id", "resources_requested"}  # a change of these takes the job through submission again
 
 
 class JobUpdate(Changes):
@@ -36,6 +37,7 @@ def update(caller: access.Submitter, job: Job, changes: JobUpdate) -> None:
     Under the admission lock, a pass either comes first and is seen here, or comes later and sees the change.
     """
     access.check_start(caller, job, "change")
+    sweep = one_replica_of(job) if RESOLVED & changes.model_fields_set else {}  # before the lock: it reads every row
     with bounded_transaction(savepoint=True), admission_lock():
         seen, job = job, Job.objects.select_for_update(no_key=True).get(pk=job.pk)
         if job.queue_id != seen.queue_id:
@@ -46,7 +48,7 @@ def update(caller: access.Submitter, job: Job, changes: JobUpdate) -> None:
         _check_state(job, fields)
         if "queue_id" in fields:
             access.check_move(caller, job)
-        columns, parts = _resolved(caller, job, fields)
+        columns, parts = _resolved(caller, job, fields | sweep)
         if not (differences := _differences(job, columns)) and not parts:
             return
         message = "; ".join(f"{name} from {old} to {new}" for name, (old, new) in differences.items())
@@ -84,7 +86,7 @@ def _why_fixed(job: Job, field: str) -> str:
 
 def _resolved(caller: access.Submitter, job: Job, fields: dict[str, Any]) -> tuple[dict[str, Any], state.Parts]:
     """The job's new columns, and the other rows that change with them."""
-    columns, parts = resolve_again(caller, job, fields) if {"queue_id", "resources_requested"} & {*fields} else ({}, {})
+    columns, parts = resolve_again(caller, job, fields) if RESOLVED & fields.keys() else ({}, {})
     queue, timeout = columns.get("queue", job.queue), fields.get("timeout_seconds")
     check_spare_timeout(timeout if job.spare else None, queue)
     if problems := above_maximums(queue, fields.get("priority"), timeout):

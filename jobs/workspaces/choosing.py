@@ -23,9 +23,8 @@ def give_workspace(
 ) -> Workload:
     """Set the unsaved job's workspace, and return its prepared workload with it.
 
-    None inherits the parent's. A rerun that `continues` a job has that job's. A job with `inputs` or a
-    `workdir` has a new one, as has one that `gets_outputs` of other jobs. A step of a
-    pipeline inherits none.
+    None inherits the parent's. A rerun that `continues` a job has that job's. A job with `inputs`, a `workdir` or a
+    `private_workspace` has a new one, as has one that `gets_outputs` of other jobs. A step of a pipeline inherits none.
     """
     if job.workdir and not plugin.starts_in_workspaces:
         raise InvalidError.at(
@@ -39,8 +38,9 @@ def give_workspace(
                 "namespace than the job had. Rerun the whole job."
             )
         return replace(workload, workspace=workspace.name)
-    parent = None if gets_outputs or job.workdir or job.pipeline else job.parent_job
-    if parent and wanted is not False and not inputs and (workspace := parent.workspace):  # read once for a whole batch
+    has_own = bool(inputs) or gets_outputs or job.workdir or job.private_workspace
+    parent = None if has_own or job.pipeline else job.parent_job
+    if parent and wanted is not False and (workspace := parent.workspace):  # read once for a whole batch
         job.workspace = workspace
         if workspace.is_gone:
             message = f"The workspace of job {parent.pk} is gone: say `workspace: false`"
@@ -52,7 +52,7 @@ def give_workspace(
             )
             raise InvalidError.at("workspace", message=message)
         return replace(workload, workspace=workspace.name)
-    if not (wanted or inputs or gets_outputs or job.workdir):
+    if not (wanted or has_own):
         return workload
     if not plugin.has_workspaces:
         raise InvalidError.at(

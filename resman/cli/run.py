@@ -92,6 +92,12 @@ from resman.cli.submitting import submit_and_follow
     shell_complete=parameters.complete_job,
     help="Start once this job or pipeline has succeeded, with its stored outputs at the same paths. May be repeated.",
 )
+@click.option(
+    "--private-workspace",
+    is_flag=True,
+    default=None,
+    help="Keep the job's files and outputs from the queue's viewers and operators.",
+)
 @inside_options
 @job_options
 @click.argument("arguments", metavar="[-- ARGS...]", nargs=-1)

@@ -48,6 +48,7 @@ class JobFields(_CommonFields, total=False):
     params: ParamsLike | None
     placeholders: bool
     preemptible: bool
+    private_workspace: bool
     replica_count: int
     retry: Mapping[str, Any] | None
     spare: bool

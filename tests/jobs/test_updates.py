@@ -1,9 +1,12 @@
 """Changing a live job, and rerunning one with changes. Jobs run in simulation."""
 
 from datetime import datetime, timedelta
+from unittest import mock
 
 import pytest
+from django.db import connection
 from django.db.models import F
+from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from jobs import control, state
@@ -13,6 +16,7 @@ from jobs.flows.submitting import deliver_definition
 from jobs.models import Attempt, AuditEntry, Job, Queue, Reason, Role
 from jobs.state.admission import admit_waiting_jobs
 from jobs.updates import JobUpdate, update
+from jobs.util import limits
 from jobs.util.errors import ConflictError
 from plugins.attributes import GIB
 from tests.support.api import BASE, Api, faults, ok, refused
@@ -251,6 +255,34 @@ def test_a_sweep_of_a_folder_that_runs_after_another_job_moves_with_all_that_it_
     assert {name for name in before if before[name] != after[name]} == {"queue_id"}
     assert (job.steps.get().specification, fresh(job).workspace.inputs.count()) == (step.specification, 1)
     assert fresh(job).unmet_dependencies == 1
+
+
+def test_a_sweep_is_judged_by_its_longest_values_which_are_read_before_admission_is_held_up():
+    rows = [{"a": "x" * 100_000, "b": ""}, {"a": "", "b": "y"}, {"a": "", "b": ""}]
+    job = make_job(queue=simulated_queue(), params=rows, parallelism=2)
+    with CaptureQueriesContext(connection) as queries:
+        ok(patch(job, ONE_CPU))
+    steps = [word for each in queries for word in ("jobs_paramrow", "advisory") if word in each["sql"]]
+    assert (steps[0], set(steps[1:])) == ("jobs_paramrow", {"advisory"})
+    assert (fresh(job).cpu_millis, fresh(job).replica_count, fresh(job).parallelism) == (1000, 3, 2)
+    crowded = other_queue(job, env={"FILL": "z" * 50_000})
+    with mock.patch.object(limits, "MAX_EXEC_BYTES", 120_000):
+        assert faults(patch(job, {"queue_id": crowded.pk})) == [["body", "params"]]
+
+
+def test_a_private_workspace_stays_so_through_a_move_and_a_rerun():
+    parent = make_job(queue=simulated_queue(access="restricted"), owner=make_user(is_superuser=True), hold=True)
+    other = other_queue(parent, access="restricted")
+    for queue in (parent.queue, other):
+        grants.give(queue, Role.OPERATOR, user=make_user())
+    parent = make_job(parent.owner, parent.queue, parent.application, workspace=True)
+    job = make_job(parent.owner, parent.queue, parent.application, parent_job_id=parent.pk, private_workspace=True)
+    ok(patch(job, {"queue_id": other.pk}))
+    control.cancel([job.pk], "someone")
+    again = Job.objects.get(pk=ok(Api(job.owner).post(f"/jobs/{job.pk}/rerun")))
+    jobs = [fresh(each) for each in (parent, job, again)]
+    assert [(each.private, each.workspace.private) for each in jobs] == [(False, False), (False, True), (False, True)]
+    assert len({each.workspace_id for each in jobs}) == 3
 
 
 @pytest.mark.django_db(transaction=True)

@@ -42,6 +42,7 @@ EXAMPLES = {
     "placeholders": False,
     "preemptible": True,
     "priority": -3,
+    "private_workspace": True,
     "replica_count": 5,
     "requirements": {"cpu_cores": 1},
     "resources_requested": {"cpu": 1},

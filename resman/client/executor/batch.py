@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -26,13 +27,14 @@ class Batch:
         self._client, self._stamp, self._keeps_results = client, stamp, keeps_results
         self._is_single = list(sizes) == [1]
         self._open: dict[int, list[JobFuture[Any]]] = {
-            replica: [JobFuture(job_id, replica, self._note_cancel) for _ in range(size)]
+            replica: [JobFuture(job_id, replica, self._ask_to_cancel) for _ in range(size)]
             for replica, size in enumerate(sizes)
         }
         self._lock = threading.Lock()
-        self._unwanted = self._has_cancelled = self._stop_sent = False
+        self._unwanted = self._stop_sent = False
         self._last_event = self._ended_replicas = 0
         self._left = sum(sizes)
+        self._wanted: set[Future[Any]] = set(self.futures())  # neither done nor asked to cancel
         for future in self.futures():
             future.add_done_callback(self._count_done)
 
@@ -40,6 +42,10 @@ class Batch:
     def is_awaited(self) -> bool:
         """Whether any of its futures is not done."""
         return bool(self._left)
+
+    @property
+    def has_unsent_cancel(self) -> bool:
+        return self._unwanted and not self._stop_sent
 
     def futures(self) -> list[JobFuture[Any]]:
         """In the order of the calls, less those that have been settled."""
@@ -50,12 +56,12 @@ class Batch:
         """Cancel the job, although its call may be running."""
         self._unwanted = True
         for future in self.futures():
-            future.cancel()
+            future.mark_cancelled()
         with suppress(ResmanError):  # `advance` tries again
             self._stop()
 
     def advance(self, progress: JobProgress) -> None:
-        if self._is_single and progress.status == "running":  # an array's replicas cannot be cancelled one by one
+        if self._is_single and progress.status == "running":  # an array's futures stay cancellable, all together
             for future in self.futures():
                 future.begin()
         ended = progress.replicas.succeeded + progress.replicas.failed
@@ -63,7 +69,7 @@ class Batch:
             self._collect()
             self._ended_replicas = ended
         if not progress.ended:
-            if self._unwanted or (self._has_cancelled and not self._left):
+            if self._unwanted:
                 self._stop()
             return
         if self._left:
@@ -79,13 +85,20 @@ class Batch:
         for replica in list(self._open):
             self._settle(replica, [(None, error)])
 
-    def _count_done(self, _: object) -> None:
+    def _count_done(self, future: Future[Any]) -> None:
         with self._lock:
             self._left -= 1
+            self._wanted.discard(future)
 
-    def _note_cancel(self) -> None:
-        self._has_cancelled = True
-        if not self._left and not self._unwanted:
+    def _ask_to_cancel(self, future: JobFuture[Any]) -> None:
+        if self._is_single:
+            future.mark_cancelled()
+            is_last = future.cancelled()
+        else:
+            with self._lock:
+                self._wanted.discard(future)
+                is_last = bool(self._left) and not self._wanted
+        if is_last and not self._unwanted:
             self.abandon()
 
     def _stop(self) -> None:

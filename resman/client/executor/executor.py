@@ -3,7 +3,6 @@
 import concurrent.futures
 import math
 import tempfile
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +19,10 @@ from resman.client.submissions import NAME_LENGTH, JobKeywords, check_keywords
 Result = TypeVar("Result")
 
 MAX_CHUNKS = 100_000  # the replicas of one job
-OWN_KEYWORDS = ("arguments", "command", "on_failure", "outputs", "params", "replica_count")
+OWN_KEYWORDS = (
+    *("arguments", "command", "interactive", "on_failure", "outputs", "params", "private_workspace", "replica_count"),
+    "workspace",
+)
 
 
 class Executor(concurrent.futures.Executor):
@@ -43,11 +45,11 @@ class Executor(concurrent.futures.Executor):
         self._client, self._owns_client = client or Client(), client is None
         self._name, self._python = name, python
         self._body = {"auto_clean": True, **self._client.job_body("call", **keywords)}
+        # Results are unpickled here, so whoever could write to a workspace could run code on this machine.
+        self._body["private_workspace"] = True
         # All replicas share one copy of it. One for each would have every other replica's calls too.
         self._starts_in_workspace = bool(self._body.pop("workdir", False))
         self._watcher = Watcher(self._client)
-        self._lock = threading.Lock()
-        self._is_shut_down = False
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> JobFuture[Result]:
         """Returns once the job is stored. What cannot be pickled, and what the server refuses, is raised here."""
@@ -70,8 +72,7 @@ class Executor(concurrent.futures.Executor):
         return _results(batch, deque(futures), deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        with self._lock:
-            self._is_shut_down = True
+        self._watcher.close()
         if cancel_futures:
             for batch in self._watcher.batches():
                 for future in batch.futures():
@@ -92,15 +93,12 @@ class Executor(concurrent.futures.Executor):
         self.shutdown()
 
     def _abandon(self) -> None:
+        self._watcher.close()
         for batch in self._watcher.batches():
             batch.abandon()
 
-    def _check_open(self) -> None:
-        if self._is_shut_down:
-            raise RuntimeError("cannot schedule new futures after shutdown")
-
     def _chunks(self, iterables: Sequence[Iterable[Any]], chunksize: int) -> list[list[payload.Call]]:
-        self._check_open()
+        self._watcher.check_open()
         if chunksize < 1:
             raise ValueError("chunksize must be at least 1.")
         calls: list[payload.Call] = [(args, {}) for args in zip(*iterables, strict=False)]
@@ -112,8 +110,7 @@ class Executor(concurrent.futures.Executor):
         self, function: Callable[..., Any], chunks: Sequence[Sequence[payload.Call]]
     ) -> tuple[Batch, list[JobFuture[Any]]]:
         stamp = payload.new_stamp()
-        with self._lock, tempfile.TemporaryDirectory(prefix="resman-calls-") as temporary:
-            self._check_open()
+        with self._watcher.submitting(), tempfile.TemporaryDirectory(prefix="resman-calls-") as temporary:
             (folder := Path(temporary, payload.CALLS_FOLDER)).mkdir()
             payload.write_calls(folder, function, chunks)
             body = self._job_body(function, len(chunks), stamp, self._client.store_input(folder))

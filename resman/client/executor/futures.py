@@ -11,19 +11,22 @@ Result = TypeVar("Result")
 class JobFuture(Future[Result]):
     """`job_id` and `replica` say where the call runs, as for reading its log."""
 
-    def __init__(self, job_id: int, replica: int, on_cancel: Callable[[], None]) -> None:
+    def __init__(self, job_id: int, replica: int, ask_to_cancel: Callable[["JobFuture[Result]"], None]) -> None:
         super().__init__()
         self.job_id, self.replica = job_id, replica
-        self._on_cancel = on_cancel
+        self._ask_to_cancel = ask_to_cancel
         self._begin_lock = threading.Lock()
         self._has_begun: bool | None = None
 
     def cancel(self) -> bool:
-        if not super().cancel():
-            return False
-        self.begin()  # only that wakes `wait` and `as_completed`
-        self._on_cancel()
-        return True
+        """A job is stopped as a whole, so an array's future is cancelled only once all the open ones were asked to."""
+        self._ask_to_cancel(self)
+        return self.cancelled()
+
+    def mark_cancelled(self) -> None:
+        """Unless it runs or is done."""
+        if super().cancel():
+            self.begin()  # only that wakes `wait` and `as_completed`
 
     def begin(self) -> bool:
         """As `set_running_or_notify_cancel`, but any thread may call it, any number of times."""

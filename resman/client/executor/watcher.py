@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from resman.client.client import Client
 from resman.client.errors import ApiError, NotFoundError, UnreachableError
@@ -21,7 +23,31 @@ class Watcher:
         self._client = client
         self._changed = threading.Condition()
         self._batches: dict[int, Batch] = {}
-        self._is_running = False
+        self._is_running = self._is_closed = False
+        self._submissions = 0
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        """Around the making of a batch and its `add`. Many threads may be inside at once."""
+        with self._changed:
+            self.check_open()
+            self._submissions += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._submissions -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Take no more submissions, and wait for those that are under way."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._submissions)
 
     def add(self, batch: Batch) -> None:
         with self._changed:
@@ -66,15 +92,22 @@ class Watcher:
                 self._forget(batch)
 
     def _take_error(self, error: BaseException, batches: list[Batch]) -> None:
-        """Jobs go on through an outage, however long, and so do the futures that someone waits for."""
+        """Jobs go on through an outage, however long, and so do the futures that someone waits for.
+
+        A cancel is sent after it, but does not keep a shutdown or the program's end waiting.
+        """
         is_outage = isinstance(error, UnreachableError) or (
             isinstance(error, ApiError) and error.status in (429, 502, 503, 504)
         )
+        can_wait = is_outage and not self._is_closed and threading.main_thread().is_alive()
         for batch in batches:
             if not is_outage:
                 batch.fail(error)
-            if not batch.is_awaited:
-                self._forget(batch)
+            if batch.is_awaited or (batch.has_unsent_cancel and can_wait):
+                continue
+            if batch.has_unsent_cancel:
+                logger.warning("Job %s could not be cancelled, and may still run: %s", batch.job_id, error)
+            self._forget(batch)
         if is_outage:
             logger.warning("The executor will ask resman again: %s", error)
             time.sleep(POLL_SECONDS)

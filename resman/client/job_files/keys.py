@@ -112,6 +112,9 @@ class JobKeys(_Keys):
     reservation: Annotated[int, Field(ge=1)] | None = Field(None, description="The id of a reservation to run in.")
     hold: bool | None = Field(None, description="Whether it waits until `resman release`.")
     workspace: bool | None = Field(None, description="Whether it has a folder for `resman cp`, even without files.")
+    private_workspace: bool | None = Field(
+        None, description="Whether its files and outputs are kept from the queue's viewers and operators."
+    )
     rm: bool | None = Field(None, description="Whether its containers and workspace are removed when it ends.")
     attributes: dict[str, JsonValue] | None = Field(
         None, description="The runtime's attributes that a job may set, such as `{shm_size_gb: 8}`."

@@ -10,12 +10,14 @@ from concurrent import futures
 from contextlib import contextmanager
 
 import pytest
+from django.contrib.auth.models import User
 
-from jobs.models import Job, Output
+from jobs.catalogue import grants
+from jobs.models import Job, Output, Role
 from resman.accounts import tokens
 from resman.client import Client, Executor, JobFailedError, PythonMismatchError, RemoteError, UnreachableError
 from resman.client.executor import payload, watcher
-from tests.support.api import serving
+from tests.support.api import Api, ok, refused, serving
 from tests.support.engine import await_job
 from tests.support.images import python_image
 from tests.support.records import make_plugin, make_queue, make_user
@@ -155,6 +157,74 @@ def test_what_is_cancelled_stops_its_job(new_executor, client):
     with pytest.raises(KeyboardInterrupt), executor:
         raise KeyboardInterrupt
     assert running.exception(0).reason_code == "cancelled"
+
+
+def test_an_arrays_futures_are_cancelled_only_with_the_array(new_executor, client):
+    with new_executor(hold=True) as executor:
+        unwanted, wanted = executor.submit_map(abs, [-1, -2])
+        assert (unwanted.cancel(), unwanted.cancelled()) == (False, False)
+        client.release(wanted.job_id)
+        first, second = executor.submit_map(abs, [-3, -4])
+        assert (first.cancel(), client.job(first.job_id).ended) == (False, False)
+        assert (second.cancel(), first.cancelled(), client.job(first.job_id).reason_code) == (True, True, "cancelled")
+    assert (unwanted.result(0), wanted.result(0), wanted.cancel()) == (1, 2, False)
+
+
+def test_a_cancel_during_an_outage_is_sent_after_it(new_executor, client, monkeypatch):
+    tries = []
+
+    def unreachable(*arguments):
+        tries.append(arguments)
+        raise UnreachableError("The server restarts.")
+
+    with new_executor(hold=True) as executor:
+        future = executor.submit(abs, 1)
+        with monkeypatch.context() as outage:
+            outage.setattr(client, "progress", unreachable)
+            outage.setattr(client, "cancel", unreachable)
+            assert future.cancel()
+            wait_for(lambda: len(tries) > 3, "the executor to ask again")
+        assert client.wait(future.job_id, 60).reason_code == "cancelled"
+
+
+def test_threads_submit_at_once_and_shutdown_waits_for_them(new_executor, client, monkeypatch):
+    store_input, all_inside = client.store_input, threading.Barrier(3, timeout=60)
+
+    def store_together(folder):
+        all_inside.wait()
+        return store_input(folder)
+
+    monkeypatch.setattr(client, "store_input", store_together)
+    with futures.ThreadPoolExecutor() as threads, new_executor(hold=True) as executor:
+        submitted = [threads.submit(executor.submit, abs, number) for number in (1, 2)]
+        all_inside.wait()
+        executor.shutdown(cancel_futures=True)
+        assert list(Job.objects.values_list("reason_code", flat=True)) == ["cancelled"] * 2
+    assert [each.result().cancelled() for each in submitted] == [True, True]
+
+
+def test_an_operator_can_stop_a_call_but_not_touch_its_files(new_executor, queue):
+    grants.give(queue, Role.SUBMITTER, user=User.objects.get())
+    grants.give(queue, Role.OPERATOR, user=(operator := make_user()))
+    with new_executor(hold=True, env={"A": "b"}) as executor:
+        future, api = executor.submit(abs, 1), Api(operator)
+        job = f"/jobs/{future.job_id}"
+        try:
+            child = {"name": "c", "queue_id": queue.pk, "attributes": {"image": "a", "command": ["true"]}}
+            replies = [
+                api.put(f"{job}/files/{payload.RESULTS_FOLDER}/0", b"other"),
+                api.put(f"{job}/archive", b""),
+                api.post("/jobs", child | {"parent_job_id": future.job_id}),
+                api.post("/jobs", child | {"after": [future.job_id]}),
+                api.get(f"{job}/files"),
+                api.get(f"{job}/outputs"),
+            ]
+            assert [each.status_code for each in replies] == [403] * len(replies)
+            assert ok(api.get(job))["env"] == {"A": "(hidden)"}
+        finally:
+            ok(api.post(f"{job}/cancel"))
+    assert future.exception(0).reason_code == "cancelled"
+    assert refused(api.post(f"{job}/rerun", {"failed_only": True})) == 403
 
 
 def test_another_python_or_none_is_named(new_executor, monkeypatch):

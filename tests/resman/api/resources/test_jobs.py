@@ -36,6 +36,7 @@ def test_a_job_reads_back_as_submitted_with_what_was_resolved(api, body):
     assert job == {
         "param_names": [],
         "placeholders": True,
+        "private_workspace": False,
         "secret_env": {},
         **body,
         **dict.fromkeys(["reason_code", "failed_reason", "started_at", "deadline", "finished_at"]),
