@@ -63,6 +63,8 @@ def _status(attempt: Attempt) -> str:
     """A stop that fails no job should not read as a failure."""
     if attempt.reason_code in ("not_needed", "restarted"):
         return "stopped"
+    if attempt.reason_code == "preempted":
+        return "preempted"
     return outcome_of(attempt.status, attempt.reason_code)
 
 
@@ -90,6 +92,7 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Queue": queue,
         "Application": not job.is_flow and application,
         "Image": job.attributes.get("image"),
+        "Command": _command(job),
         "Arguments": shlex.join(job.arguments),
         "Resources": amounts_in_words(job.resources),
         "Peak use": _peak_use(attempts),
@@ -118,6 +121,12 @@ def _facts(client: Client, job: Job, attempts: list[Attempt]) -> dict[str, objec
         "Ended": job.finished_at,
         "Files expire": job.files_expire_at,
     }
+
+
+def _command(job: Job) -> object:
+    """Attributes are free in form, and only the plugin says that this one is a list of words."""
+    command = job.attributes.get("command")
+    return shlex.join(map(str, command)) if isinstance(command, list) else command
 
 
 def _replicas(job: Job) -> str:

@@ -1,6 +1,6 @@
 """`resman cancel` and `resman clean`, which take jobs by name or by filter."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from resman.client import Client, ForbiddenError, Job, Pipeline
 from resman.client.filters import all_of, equals
 
 JOBS_IN_A_QUESTION = 20
+IDS_IN_A_LINE = 10
 IDS_IN_A_REQUEST = 200
 
 
@@ -82,15 +83,18 @@ def _act(
         return
 
     me = client.me().username
-    found = _select(client, action, selection, selection.owner or (None if all_owners else me))
+    condition = _condition(client, action, selection, None if selection.owner or all_owners else me)
+    # Newest first, so that the capacity which running jobs give up does not start those behind them.
+    found = list(client.jobs(condition, newest_first=True, with_hosts=True))
     if not found:
         note(f"There is no such job to {action.verb}.")
     elif dry_run:
         print_jobs(client, found)
     else:
-        if not yes:
-            _ask(client, action, found, me)
-        _act_on_selected(client, action, found, me)
+        if not yes and (is_at_terminal() or any(job.owner != me for job in found)):
+            _ask(client, action, found)
+            found = _still_matching(client, condition, found)
+        _act_on_selected(client, action, found)
 
 
 def _act_on_named(client: Client, action: _Action, names: Sequence[int | str], dry_run: bool) -> None:
@@ -106,41 +110,50 @@ def _act_on_named(client: Client, action: _Action, names: Sequence[int | str], d
         click.echo(each.id)
 
 
-def _select(client: Client, action: _Action, selection: Selection, owner: str | None) -> list[Job]:
-    """Newest first, so that the capacity which running jobs give up does not start those behind them."""
+def _condition(client: Client, action: _Action, selection: Selection, only_of: str | None) -> str | None:
+    if selection.where:  # alone first, since a stray bracket in it could undo the conditions that join it
+        client.request("GET", "/jobs", params={"filter_exp": selection.where, "limit": 1})
     condition = all_of(selection.condition(client), action.applies_if)
-    if owner is None:
-        return list(client.jobs(condition, newest_first=True, with_hosts=True))
-    owned = equals("owner", owner)
-    if not selection.owner and next(client.jobs(all_of(condition, f"not ({owned})")), None):
+    if only_of is None:
+        return condition
+    owned = equals("owner", only_of)
+    if next(client.jobs(all_of(condition, f"not ({owned})")), None):
         note("Other users' jobs match too, and are left alone. --owner or --all-owners selects them.")
-    matches = client.jobs(all_of(condition, owned), newest_first=True, with_hosts=True)
-    return [job for job in matches if job.owner == owner]  # a stray bracket in --filter could undo the condition
+    return all_of(condition, owned)
 
 
-def _ask(client: Client, action: _Action, found: Sequence[Job], me: str) -> None:
-    owners = sorted({job.owner for job in found})
+def _ask(client: Client, action: _Action, found: Sequence[Job]) -> None:
     if is_at_terminal():
         print_jobs(client, found[:JOBS_IN_A_QUESTION], err=True)
-    elif owners == [me]:
-        return
-    confirm(f"This will {action.verb} {len(found):,} {'job' if len(found) == 1 else 'jobs'} of {some_of(owners, 5)}.")
+    owners = some_of(sorted({job.owner for job in found}), 5)
+    confirm(f"This will {action.verb} {len(found):,} {'job' if len(found) == 1 else 'jobs'} of {owners}.")
 
 
-def _act_on_selected(client: Client, action: _Action, found: Sequence[Job], me: str) -> None:
+def _still_matching(client: Client, condition: str | None, found: Sequence[Job]) -> list[Job]:
+    """With `--status pending`, a job that has started while the user read the question is not meant."""
+    matching = {job.id for job in client.jobs(condition)}
+    if changed := [job for job in found if job.id not in matching]:
+        note(f"These jobs no longer match, and are left alone: {_ids(changed)}.")
+    return [job for job in found if job.id in matching]
+
+
+def _act_on_selected(client: Client, action: _Action, found: Sequence[Job]) -> None:
     """By their ids, so that a job which was submitted since the question is left alone."""
-    refused = set()
+    refused: dict[int, Job] = {}
     for start in range(0, len(found), IDS_IN_A_REQUEST):
         batch = found[start : start + IDS_IN_A_REQUEST]
         if action.of_matching(client, f"id in ({','.join(str(job.id) for job in batch)})") < len(batch):
             # The count does not say whether the rest had stopped already, or are not the caller's to stop.
-            refused |= {job.id for job in batch if job.owner != me and _is_refused(client, action, job)}
+            refused |= {job.id: job for job in batch if _is_refused(client, action, job)}
         for job in batch:
             if job.id not in refused:
                 click.echo(job.id)
     if refused:
-        ids = some_of([str(each) for each in sorted(refused)], 10)
-        raise CommandError(f"Only the owner, an operator or an administrator may {action.verb} these jobs: {ids}.")
+        raise CommandError(f"You may not {action.verb} these jobs: {_ids(refused.values())}.")
+
+
+def _ids(jobs: Iterable[Job]) -> str:
+    return some_of([str(job.id) for job in jobs], IDS_IN_A_LINE)
 
 
 def _is_refused(client: Client, action: _Action, job: Job) -> bool:

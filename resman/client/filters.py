@@ -12,7 +12,9 @@ def equals(field: str, text: str) -> str:
 
 
 def all_of(*conditions: str | None) -> str | None:
-    return " and ".join(f"({each})" for each in conditions if each) or None
+    """A single one stays as it is, so that an error in it is reported at its own place."""
+    given = [each for each in conditions if each]
+    return " and ".join(f"({each})" if len(given) > 1 else each for each in given) or None
 
 
 def id_or_name(text: str) -> int | str:

@@ -80,6 +80,12 @@ def test_describe_shows_the_deadline_the_endpoints_and_the_peak_use(by_admin):
     assert facts["Peak use"] == "1.5 CPU, 512 MiB of memory"
 
 
+def test_describe_shows_the_command_that_a_job_was_given(by_admin):
+    job = make_job()
+    Job.objects.update(attributes={"command": ["sh", "-c", "python train.py"]})
+    assert by_admin.facts("describe", job.pk)["Command"] == "sh -c 'python train.py'"
+
+
 def test_describe_shows_a_flows_urls_to_those_who_may_stop_it(by_admin, as_user, settings):
     settings.RESMAN_ENDPOINT_DOMAIN = "jobs.test"
     queue, viewer = flow_queue(), make_user()
@@ -123,7 +129,9 @@ def test_a_selection_takes_only_your_own_jobs_unless_told_otherwise(by_admin, mo
     result = by_admin("cancel", "-l", "sweep=7", "-s", "pending")
     assert result.stdout.split() == [str(job.pk) for job in reversed(own)]
     assert "Other users' jobs match too" in result.stderr
-    by_admin("cancel", "--filter", "name eq 'of-ada') or (id eq 0")
+    stray = by_admin("cancel", "-l", "sweep=8", "--filter", "id gt 0) or (id eq 0", code=1)
+    assert "at character 8" in stray.stderr
+    assert by_admin("jobs", "--filter", "id gt 0) or (id eq 0", code=1).stderr == stray.stderr
     assert stopped() == {"own-0", "own-1", "own-2"}
     by_admin("cancel", "--owner", "ada", "--yes")
     assert stopped() == {"own-0", "own-1", "own-2", "of-ada"}
@@ -145,6 +153,16 @@ def test_at_a_terminal_only_the_jobs_that_were_agreed_to_are_cancelled(by_admin,
     assert stopped() == {"shown"}
 
 
+def test_a_pending_job_that_starts_during_the_question_is_left_alone(by_admin, monkeypatch):
+    queue = make_queue()
+    starts, waits = (make_job(by_admin.user, queue, name=name, hold=name == "waits") for name in ("starts", "waits"))
+    monkeypatch.setattr(stopping, "is_at_terminal", lambda: True)
+    monkeypatch.setattr(stopping, "confirm", lambda _: start(starts))
+    result = by_admin("cancel", "--status", "pending")
+    assert (stopped(), result.stdout) == ({"waits"}, f"{waits.pk}\n")
+    assert f"no longer match, and are left alone: {starts.pk}." in result.stderr
+
+
 def test_jobs_that_you_see_but_may_not_cancel_are_named(as_user):
     queue, ada, bo = make_queue(), make_user("ada"), make_user("bo")
     for user in (ada, bo):
@@ -152,5 +170,5 @@ def test_jobs_that_you_see_but_may_not_cancel_are_named(as_user):
     own, other = make_job(ada, queue, name="own"), make_job(bo, queue)
     result = as_user(ada)("cancel", "-q", queue.name, "--all-owners", "-y", code=1)
     assert result.stdout == f"{own.pk}\n"
-    assert f"may cancel these jobs: {other.pk}." in result.stderr
+    assert f"may not cancel these jobs: {other.pk}." in result.stderr
     assert stopped() == {"own"}
