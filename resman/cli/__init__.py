@@ -1,5 +1,6 @@
 """The `resman` command. A command's module is imported when it is asked for, and Django only when it runs."""
 
+import sys
 from typing import Any
 
 import click
@@ -103,10 +104,10 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
-        room = formatter.width - width - 4
         for task, names in COMMANDS_BY_TASK.items():
             with formatter.section(task):
-                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(room)) for name in names])
+                # Each has its whole first sentence, which wraps if it must.
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(sys.maxsize)) for name in names])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with in_one_line():

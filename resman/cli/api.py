@@ -8,6 +8,7 @@ import click
 
 from resman.cli.connection import connect
 from resman.cli.output import print_json, print_text
+from resman.client.credentials import BASE_PATH
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
@@ -31,8 +32,9 @@ def api(route: str, method: str | None, data: str | None, file: BinaryIO | None)
     ROUTE is below /api/resources/v1, such as `/metrics` or `/jobs?limit=5`, unless it begins with /api/fleet/v1 or
     /api/node/v1.
     """
-    if not route.startswith("/"):
-        raise click.BadParameter("it begins with /, as in /metrics.", param_hint="ROUTE")
+    route = route.removeprefix(BASE_PATH)  # as the OpenAPI document has it
+    if not route.startswith("/") or route.startswith("//") or not route.isprintable():
+        raise click.BadParameter("it is a path that begins with one /, as in /metrics.", param_hint="ROUTE")
     if data is not None and file is not None:
         raise click.UsageError("Give --data or --file.")
     body = file.read() if file else data

@@ -139,5 +139,7 @@ def test_any_route_can_be_called(by_admin):
     assert json.loads(by_admin("api", "/groups?limit=5").stdout) == [made | {"name": "é", "members": ["admin"]}]
     assert by_admin("api", "/usage?format=csv").stdout.startswith("attempts,")
     assert "The body is not JSON" in by_admin("api", "/groups", "-d", "{name}", code=2).stderr
-    by_admin("api", f"{by_admin.env['RESMAN_URL']}/groups", code=2)
+    assert json.loads(by_admin("api", "/api/resources/v1/me").stdout)["username"] == "admin"
+    for no_route in (f"{by_admin.env['RESMAN_URL']}/groups", "//groups", "/groups\r"):
+        by_admin("api", no_route, code=2)
     assert "There is no group 0" in by_admin("api", "/groups/0", code=1).stderr

@@ -75,7 +75,9 @@ def test_an_input_is_a_local_path_and_perhaps_its_place(tmp_path, monkeypatch):
 
 
 def test_help_lists_each_command_once_under_its_task():
-    lines = CliRunner().invoke(main, ["--help"]).output.splitlines()
+    text = CliRunner().invoke(main, ["--help"]).output
+    assert "..." not in text.partition("Options:")[2]
+    lines = [line for line in text.splitlines() if not line.startswith("   ")]  # without the rest of a wrapped one
     for task, names in COMMANDS_BY_TASK.items():
         below = lines[lines.index(f"{task}:") + 1 :]
         assert [line.split()[0] for line in below[: len(names)]] == list(names)
