@@ -1,5 +1,6 @@
 """The `users` of a document. A field that is left out is kept, so a routine apply undoes no deactivation."""
 
+import json
 from collections.abc import Iterator, Mapping
 from functools import partial
 from operator import itemgetter
@@ -85,6 +86,7 @@ def _loss_in(outcome: Outcome, path: Path) -> Path | None:
 def _apply_user(entry: Mapping[str, Any]) -> Outcome:
     stored = User.objects.select_for_update(no_key=True).filter(username=entry["username"]).first()
     user = stored or User(username=entry["username"])
+    _check_same_person(user, entry)
     before = _values(user)
     for name in COLUMNS.keys() & entry.keys():
         setattr(user, COLUMNS[name], entry[name])
@@ -102,6 +104,13 @@ def _apply_user(entry: Mapping[str, Any]) -> Outcome:
         *(f"This ends for good: {line}" for line in (ended.lines() if ended else ())),
     ]
     return Outcome("user", user.username, result_of(changes, is_new=not stored), changes, warnings)
+
+
+def _check_same_person(user: User, entry: Mapping[str, Any]) -> None:
+    """People can often choose their name at the issuer, and so could take one that a file is about to give rights."""
+    if "oidc" not in entry and entry.get("active") is not False and (subject := _subject_of(user)):
+        advice = f"If you mean that person, add `oidc: {json.dumps(subject)}`"
+        raise InvalidError.at("username", message=f"{user} is someone who signs in with OIDC. {advice}")
 
 
 def _link(user: User, subject: Subject, *, is_new: bool) -> list[Change]:

@@ -125,12 +125,26 @@ def test_what_an_oidc_issuer_decides_stays_out_of_files(admin, settings):
     assert ada.groups.count() == 3
 
     others = [{"username": "admin", "oidc": SUBJECT}, {"username": "twin", "oidc": SUBJECT}]
-    refusal = admin.post("/apply", {"users": [*others, {"username": "ada", "administrator": False}]})
+    refusal = admin.post("/apply", {"users": [*others, {"username": "ada", "oidc": SUBJECT, "administrator": False}]})
     assert [place[2:] for place in faults(refusal)] == [[0, "oidc"], [1, "oidc"], [2, "administrator"]]
     ada.delete()
     applied(admin, **exported)
     restored = Identity.objects.get(**SUBJECT).user
     assert (restored.username, restored.is_superuser, str(restored.groups.get())) == ("ada", False, "by-hand")
+
+
+def test_someone_who_took_a_files_name_at_the_issuer_does_not_get_its_rights(admin):
+    Identity.objects.create(user=make_user("nightly"), **SUBJECT)
+    grant = {"queue": make_queue(name="gpu").name, "user": "nightly", "role": "operator"}
+    before = everyones_access()
+    for user in ({"username": "nightly"}, {"username": "nightly", "administrator": True}):
+        refusal = admin.post("/apply", {"users": [user], "grants": [grant]})
+        assert faults(refusal) == [["body", "users", 0, "username"]]
+    assert everyones_access() == before
+    applied(admin, users=[{"username": "nightly", "oidc": SUBJECT}], grants=[grant])
+    assert everyones_access()["nightly"] == (True, False, {"gpu": "operator"})
+    applied(admin, users=[{"username": "nightly", "active": False}])
+    assert not User.objects.get(username="nightly").is_active
 
 
 def test_every_fault_is_named_once_and_nothing_is_stored(admin):
