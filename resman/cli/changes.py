@@ -9,6 +9,7 @@ from resman.cli import parameters
 from resman.cli.connection import connect
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
+from resman.cli.inside_options import working_inside
 from resman.cli.job_options import detach_option, given, resource_options, together
 from resman.cli.output import json_option, note, print_json
 from resman.cli.parameters import id_or_name, job_argument
@@ -95,11 +96,13 @@ def rerun(job: int | str, failed_only: bool, timeout_seconds: dict[str, int], de
     It has the original's files and options, but for those that you give. It is followed, and ends, as in `resman run`.
     Of several jobs with one name, the newest is meant.
     """
-    with in_one_line(RESMAN_FAILED):
+    with in_one_line(RESMAN_FAILED), working_inside({}, (), detach=detach) as stay:
         client = connect()
         found, options = client.job_or_pipeline(job), {"failed_only": failed_only, **given(flags), **timeout_seconds}
+        if detach and isinstance(found, Job) and found.interactive:
+            raise click.UsageError(f"Job {found.id} is interactive, so it cannot run with --detach.")
         kept = _kept_jobs(client, found) if failed_only else []
-        code = submit_and_follow(client, partial(_again, client, found, options), detach=detach, kept=kept)
+        code = submit_and_follow(client, partial(_again, client, found, options), detach=detach, kept=kept, stay=stay)
     raise click.exceptions.Exit(code)
 
 

@@ -76,3 +76,6 @@ def test_piped_bytes_pass_unchanged_and_early_output_comes_once(laptop):
     ]
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda case: run(*case[:2]), cases)) == [case[2] for case in cases]
+    copier = str(Job.objects.get(arguments=["cat"]).pk)
+    again = laptop.resman("rerun", copier, stdin=b"again")
+    assert (again.returncode, again.stdout, laptop.resman("rerun", copier, "--detach").returncode) == (0, b"again", 2)
