@@ -22,9 +22,10 @@ NO_SUCH_PROGRAM = ("not found", "no such file")  # in the words of the runtimes,
 class Batch:
     """Any thread may cancel. Only one may call `advance` and `fail`, and it may call them again after an error."""
 
-    def __init__(self, client: Client, job_id: int, sizes: Sequence[int], stamp: str, *, keeps_results: bool) -> None:
+    def __init__(self, client: Client, job_id: int, sizes: Sequence[int], stamp: str, own_input: str | None) -> None:
+        """With `own_input`, the id of its stored calls, those and the results are deleted when the job has ended."""
         self.job_id = job_id
-        self._client, self._stamp, self._keeps_results = client, stamp, keeps_results
+        self._client, self._stamp, self._own_input = client, stamp, own_input
         self._is_single = list(sizes) == [1]
         self._open: dict[int, list[JobFuture[Any]]] = {
             replica: [JobFuture(job_id, replica, self._ask_to_cancel) for _ in range(size)]
@@ -77,8 +78,10 @@ class Batch:
             self.fail(
                 JobFailedError(f"Job {job.id} gave no result ({job.reason_code}): {job.failed_reason}", job.reason_code)
             )
-        if not self._keeps_results:
+        if self._own_input:
             self._client.outputs(self.job_id).delete()
+            with suppress(ApiError):  # as for a scoped token, or while a child has the workspace: then it expires
+                self._client.delete_input(self._own_input)
 
     def fail(self, error: BaseException) -> None:
         """Every call that is still open."""

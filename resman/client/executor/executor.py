@@ -113,10 +113,12 @@ class Executor(concurrent.futures.Executor):
         with self._watcher.submitting(), tempfile.TemporaryDirectory(prefix="resman-calls-") as temporary:
             (folder := Path(temporary, payload.CALLS_FOLDER)).mkdir()
             payload.write_calls(folder, function, chunks)
-            body = self._job_body(function, len(chunks), stamp, self._client.store_input(folder))
+            (folder / "stamp").write_text(stamp)  # or equal calls would share an input, which the first job deletes
+            stored = self._client.store_input(folder)
+            body = self._job_body(function, len(chunks), stamp, stored)
             job_id = self._client.request("POST", "/jobs", json=body, headers={"Idempotency-Key": stamp})
             sizes = [len(calls) for calls in chunks]
-            batch = Batch(self._client, job_id, sizes, stamp, keeps_results=not body["auto_clean"])
+            batch = Batch(self._client, job_id, sizes, stamp, stored["id"] if body["auto_clean"] else None)
             futures = batch.futures()
             self._watcher.add(batch)
         return batch, futures

@@ -88,6 +88,7 @@ def test_calls_give_their_values_and_leave_nothing_stored(new_executor, client, 
     shapes = Job.objects.order_by("pk").values_list("name", "replica_count", "parallelism", "clean_requested")
     assert list(shapes) == [("lambda", 1, None, True), ("lambda", 3, 2, True)]
     assert set(Output.objects.values_list("state", flat=True)) == {"deleted"}
+    assert list(client.inputs()) == []
     with pytest.raises(RuntimeError, match="after shutdown"):
         executor.submit(abs, 1)
 
