@@ -70,7 +70,7 @@ def pod_manifest(spec: ContainerSpec, installation: str) -> Json:
         env[workspaces.VARIABLE] = workspaces.MOUNT_PATH
     # Random, so that a Secret of this name is this very Pod's, and never that of an earlier Pod of its name.
     secret = f"{spec.name}-{token_hex(4)}"
-    container = {
+    container: Json = {
         "name": MAIN,
         "image": workload.image,
         "imagePullPolicy": PULL_POLICIES[workload.pull_policy],

@@ -39,7 +39,7 @@ def execute(
     body = {"op": op, "replica": replica, "command": command, "tty": has_tty, "acknowledge": True}
 
     async def converse(job_id: int) -> int | None:
-        channel = await open_once_started(client, "/terminal", job_id, Console().say, **body, **terminal_size())
+        channel = await open_once_started(client, "/terminal", job_id, {**body, **terminal_size()}, Console().say)
         return await Streams(has_terminal=has_tty).converse(channel)
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(SIGNALLED + number))  # so that the mode is restored

@@ -97,10 +97,15 @@ def working_inside(keywords: dict[str, Any], ports: Sequence[PortPair], *, detac
                 for forward in forwards:
                     forward.aim_at(client, job.id)
                     announce(forward, job.id, console)
-            if not job.interactive:
-                return follow(client, job, console)
-            from resman.cli.interactive import attend
-
-            return attend(client, job, console)
+            return stay_with(client, job, console)
 
         yield stay
+
+
+def stay_with(client: Client, job: Job, console: Console) -> Job:
+    """Returns the ended job."""
+    if not job.interactive:
+        return follow(client, job, console)
+    from resman.cli.interactive import attend
+
+    return attend(client, job, console)

@@ -51,7 +51,7 @@ class _Conversation:
         while True:
             try:
                 channel = await open_once_started(
-                    self._client, "/attach", self._job.id, self._console.say, even_if_held=True, **terminal_size()
+                    self._client, "/attach", self._job.id, terminal_size(), self._console.say, even_if_held=True
                 )
                 if self.has_begun:
                     self._console.say("connected again")

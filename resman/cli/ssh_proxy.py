@@ -24,7 +24,7 @@ def ssh_proxy(host: str) -> None:
     """
 
     async def carry(job: Job, choice: dict[str, object]) -> None:
-        channel = await open_once_started(client, "/ssh", job.id, Console().say, even_if_held=False, **choice)
+        channel = await open_once_started(client, "/ssh", job.id, choice, Console().say)
         await Streams(has_terminal=False, names_streams=False).converse(channel)
 
     with in_one_line(RESMAN_FAILED), connect() as client:

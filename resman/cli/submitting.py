@@ -9,7 +9,8 @@ import click
 from resman.cli.console import Console
 from resman.cli.errors import SIGNALLED, CommandError
 from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
-from resman.cli.following import Follow, follow
+from resman.cli.following import Follow
+from resman.cli.inside_options import stay_with
 from resman.cli.outputs import bring_back
 from resman.cli.pipelines import see_to_its_end
 from resman.client import Client, InvalidError, Job, Pipeline, Problem, ResmanError
@@ -37,7 +38,7 @@ def submit_and_follow(
     *,
     detach: bool,
     kept: Collection[int] = (),
-    stay: Follow = follow,
+    stay: Follow = stay_with,
 ) -> int:
     """Return the exit code. The `kept` jobs of a pipeline that goes on have been shown before."""
     console = Console()

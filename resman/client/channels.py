@@ -72,7 +72,7 @@ class _Dial(connect):
         return exc  # the token must go to no other host
 
 
-async def open_channel(client: "Client", path: str, job_id: int, **body: Any) -> Channel:
+async def open_channel(client: "Client", path: str, job_id: int, body: Mapping[str, Any]) -> Channel:
     """Raises `ResmanError`."""
     address = f"ws{client.url.removeprefix('http')}/api/node/v1"
     handshake = {"path": path, "header": client.authorization, "body": {"jobAddress": job_id, **body}}
@@ -96,13 +96,19 @@ async def open_channel(client: "Client", path: str, job_id: int, **body: Any) ->
 
 
 async def open_once_started(
-    client: "Client", path: str, job_id: int, say: Callable[[str], object], *, even_if_held: bool = False, **body: Any
+    client: "Client",
+    path: str,
+    job_id: int,
+    body: Mapping[str, Any],
+    say: Callable[[str], object],
+    *,
+    even_if_held: bool = False,
 ) -> Channel:
     """Waits for a container that is yet to start, and says why it waits."""
     pause, told = FIRST_PAUSE_SECONDS, None
     while True:
         try:
-            return await open_channel(client, path, job_id, **body)
+            return await open_channel(client, path, job_id, body)
         except NotStartedError:
             job = await asyncio.to_thread(client.job, job_id)
         if job.hold and not even_if_held:

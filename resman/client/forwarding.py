@@ -68,7 +68,8 @@ class PortForward:
         """Returns once the job runs. Raises `ResmanError` if it will not, or may not be entered."""
 
         async def ask() -> None:
-            channel = await open_once_started(self._client, "/port", self._job_id, say, connect=False, **self._target)
+            body = {**self._target, "connect": False}
+            channel = await open_once_started(self._client, "/port", self._job_id, body, say)
             await channel.close()
 
         asyncio.run_coroutine_threadsafe(ask(), self._loop).result()
@@ -102,7 +103,7 @@ class PortForward:
 
         carrying = asyncio.current_task()
         writer.transport.set_write_buffer_limits(0)  # so that nothing is left to write at the end
-        async with await open_channel(self._client, "/port", self._job_id, **self._target) as channel:
+        async with await open_channel(self._client, "/port", self._job_id, self._target) as channel:
             sending = asyncio.create_task(pass_input())
             try:
                 async for data in channel.output():

@@ -77,10 +77,15 @@ class Visitor(asyncssh.SSHServer):
             return await session.run(process, attempt, command)
 
     @asynccontextmanager
-    async def file_shell(self) -> AsyncIterator[RemoteShell]:
+    async def file_shell(self, client: asyncssh.SSHServerChannel[bytes]) -> AsyncIterator[RemoteShell]:
         try:
             async with self._session(["sftp"]) as attempt, await relay.open_session(attempt, ["sh"], None) as channel:
-                yield RemoteShell(channel)
+                # A script may never end, as when it reads a FIFO.
+                leaving = asyncio.create_task(_close_after(client, channel))
+                try:
+                    yield RemoteShell(channel)
+                finally:
+                    leaving.cancel()
         except Exception as error:
             raise asyncssh.SFTPFailure(sentence(error)) from None
 
@@ -123,7 +128,7 @@ def server_options(visitor: Callable[[], Visitor], key: asyncssh.SSHKey) -> dict
         "server_host_keys": [key],
         "server_version": "resman",
         "process_factory": _serve,
-        "sftp_factory": lambda channel: JobFiles(channel, channel.get_connection().get_owner().file_shell()),
+        "sftp_factory": lambda channel: JobFiles(channel, channel.get_connection().get_owner().file_shell(channel)),
         "encoding": None,
         "line_editor": False,
         "agent_forwarding": False,
@@ -148,6 +153,11 @@ def sentence(error: Exception) -> str:
         return described[1]
     logger.error("An SSH connection met an unexpected error", exc_info=error)
     return "The server failed. Its log says why."
+
+
+async def _close_after(client: asyncssh.SSHServerChannel[bytes], channel: relay.RemoteChannel) -> None:
+    await client.wait_closed()
+    await channel.close()
 
 
 async def _serve(process: asyncssh.SSHServerProcess[bytes]) -> None:

@@ -46,6 +46,7 @@ def test_piped_input_gets_no_terminal_and_its_end_is_passed_on(job, laptop):
     assert (done.returncode, done.stdout) == (0, bytes(range(256)))
     assert done.stderr.endswith(b"late\n")
     assert mine().status == "succeeded"
+    assert laptop.resman("rerun", mine().pk, stdin=b"again").stdout == b"again"
 
 
 def test_a_killed_client_does_not_pass_for_the_end_of_the_input(job, laptop):
