@@ -28,6 +28,7 @@ from jobs.hosts.liveness import heartbeat_seconds
 from jobs.models import Attempt, AttemptState, Engine, Job
 from jobs.models.attempt import LIVE, STORING, TO_REMOVE
 from jobs.relay.server import RelayServer
+from jobs.state import stop_jobs_with_cut_pipes
 from plugins import base
 from plugins.values import Sighting
 
@@ -65,6 +66,7 @@ class Supervisor(Dispatcher):
         self._reread_at = self._rested_at = 0.0
         self._has_containers = self._has_operations = False
         self._more_to_remove = self._sweep_due = False
+        self._is_new = True
 
     def wake(self) -> None:
         """The database has new work for this engine."""
@@ -92,6 +94,10 @@ class Supervisor(Dispatcher):
 
     def _turn(self) -> float:
         self._election.keep()
+        if self._is_new:  # before any exit is seen
+            with borrowed_connection():
+                stop_jobs_with_cut_pipes(self._row.pk)
+            self._is_new = False
         if self._sweep_due:
             self._sweep_all_scopes()
         if (began := time.monotonic()) >= self._reread_at:

@@ -10,6 +10,7 @@ from jobs.state.attendance import (
     note_heartbeat,
     release_first_attachment,
     stop_abandoned,
+    stop_jobs_with_cut_pipes,
     stop_unattended_jobs,
 )
 from jobs.state.backoff import end_backoffs, release_hold
@@ -77,6 +78,7 @@ __all__ = [
     "restart_replicas",
     "stop_abandoned",
     "stop_jobs_over_budget",
+    "stop_jobs_with_cut_pipes",
     "stop_operations",
     "stop_unattended_jobs",
     "update_job",

@@ -9,6 +9,7 @@ from jobs.models import Attempt, Job, Reason
 from jobs.models.attempt import CONTAINER_RUNS
 from jobs.models.job import LIVE_INTERACTIVE
 from jobs.state.stop import request_stop
+from plugins.values import Interaction
 
 INTERACTIVE_JOBS = Job.objects.filter(LIVE_INTERACTIVE)
 
@@ -29,6 +30,14 @@ def note_heartbeat(job: Job) -> None:
 
 def stop_abandoned(job: Job) -> None:
     request_stop([job.pk], Reason.CANCELLED, "Cancelled, because its client has left.")
+
+
+def stop_jobs_with_cut_pipes(engine_id: int) -> None:
+    """For a new supervisor. Pipes end with the last one, and a command takes that for the end of its input."""
+    piped = INTERACTIVE_JOBS.filter(interactive=Interaction.PIPE)
+    cut = Attempt.objects.filter(CONTAINER_RUNS, job__in=piped, engine=engine_id, attended_at__isnull=False)
+    if job_ids := list(cut.values_list("job", flat=True)):
+        request_stop(job_ids, Reason.CANCELLED, "Cancelled, because the worker that carried its input has stopped.")
 
 
 def stop_unattended_jobs() -> None:

@@ -14,9 +14,9 @@ from jobs.util.errors import InvalidError
 from plugins.process import ProcessPlugin
 from resman.client import ForbiddenError
 from tests.support.commands import RESMAN
-from tests.support.engine import await_job
+from tests.support.engine import await_job, running_worker
 from tests.support.inside import Laptop, await_line
-from tests.support.records import make_job, make_queue, make_user
+from tests.support.records import make_job, make_queue, make_runtime_config, make_user
 from tests.support.sessions import PATIENCE
 
 pytestmark = pytest.mark.slow
@@ -54,6 +54,20 @@ def test_a_killed_client_does_not_pass_for_the_end_of_the_input(job, laptop):
         await_line(client, "ready")
         client.kill()
         assert mine().failed_reason == "Cancelled, because its client has left."
+
+
+def test_a_dead_worker_does_not_pass_for_it_either(transactional_db, quick_timers):
+    config = make_runtime_config(attributes={"command": ["cat"]})
+    with running_worker():
+        cut, fresh = (make_job(None, config.queue, config.application, interactive="pipe") for _ in range(2))
+        for each in (cut, fresh):
+            await_job(each, status="running")
+    state.claim_first_attachment(cut.attempts.get())
+    with running_worker():
+        assert "the worker that carried its input has stopped" in await_job(cut).failed_reason
+        assert not Job.objects.get(pk=fresh.pk).stop_requested
+        control.cancel([fresh.pk], "the test")
+        await_job(fresh)
 
 
 def test_closing_the_window_cancels_the_job(job, laptop):
