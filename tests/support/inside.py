@@ -4,7 +4,7 @@ import re
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from resman.accounts import tokens
 from resman.client import Client
@@ -64,6 +64,7 @@ def exchange(port, request):
     """Sends the request, closes that half of the connection, and returns all of the answer."""
     with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
         connection.sendall(request)
-        connection.shutdown(socket.SHUT_WR)
+        with suppress(OSError):  # it has been reset, which the read tells
+            connection.shutdown(socket.SHUT_WR)
         with connection.makefile("rb") as answer:
             return answer.read()

@@ -55,7 +55,8 @@ def test_the_client_carries_many_connections_and_audits_them_once(job, laptop, p
     assert (entry.actor, entry.target_id, entry.changes["port"]["new"]) == (job.owner.username, job.pk, port)
 
 
-def test_it_reaches_only_the_job_and_ends_with_the_token(job, laptop, port):
+def test_it_reaches_only_the_job_and_ends_with_the_token(job, server, port, tmp_path):
+    laptop = Laptop(server, job.owner, tmp_path)  # with another token than that which keeps the port open
     with socket.create_server(("127.0.0.1", 0)) as neighbour:
         foreign = neighbour.getsockname()[1]
         busy = laptop.resman("port-forward", job.pk, foreign)
@@ -67,7 +68,7 @@ def test_it_reaches_only_the_job_and_ends_with_the_token(job, laptop, port):
                 with pytest.raises(ConnectionResetError):
                     exchange(other, b"")
                 await_line(client, f"nothing in the job listens on port {foreign}")
-                Token.objects.update(revoked_at=timezone.now())
+                Token.objects.filter(pk=laptop.token.pk).update(revoked_at=timezone.now())
                 with pytest.raises(ConnectionResetError):
                     lasting.recv(1)
             assert client.wait(PATIENCE) == 125
