@@ -46,6 +46,8 @@ RESMAN_ENCRYPTION_KEYS = environment.words("RESMAN_ENCRYPTION_KEYS")
 #: Redirects browsers to HTTPS and marks cookies as secure, except on loopback names. See
 #: [TLS and proxies](../operations/production.md#tls-and-proxies).
 SECURE_SSL_REDIRECT = environment.flag("RESMAN_HTTPS", default=True)
+#: For how long browsers then insist on HTTPS, on every port of that name and its subdomains. `resman up --host` sets 0.
+_hsts_seconds = environment.number("RESMAN_HSTS_SECONDS", 3600, least=0)
 #: The addresses or networks of the proxies whose `X-Forwarded-Proto` and `X-Forwarded-For` are trusted, or `*` for all.
 RESMAN_TRUSTED_PROXIES = environment.words("RESMAN_TRUSTED_PROXIES", "127.0.0.1,::1")
 #: The private addresses or networks that webhooks and flows [may reach](../guides/webhooks.md#where-requests-may-go).
@@ -202,7 +204,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT
 SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "resman_session", "resman_csrf"
 # A program has sent its token before a redirect could protect it, and inside a cluster it comes by plain HTTP.
 SECURE_REDIRECT_EXEMPT = [r"^api/", r"^(healthz|readyz|metrics)$"]
-SECURE_HSTS_SECONDS = 3600 if SECURE_SSL_REDIRECT else 0  # short, so that a mistake can be undone
+SECURE_HSTS_SECONDS = _hsts_seconds if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 EMAIL_USE_TLS, EMAIL_USE_SSL = _mail_security == "starttls", _mail_security == "tls"

@@ -76,6 +76,8 @@ class Listeners:
         if self.public_url:
             settings["RESMAN_ALLOWED_HOSTS"] = ",".join(self._allowed_hosts())
             defaults["RESMAN_HTTPS"] = "1" if self.certificate else "0"
+        if self.certificate:  # HSTS would shut browsers out of the machine's other ports, such as TensorBoard's
+            defaults["RESMAN_HSTS_SECONDS"] = "0"
         if self.reaches_network and not environment.text("RESMAN_PUBLIC_URL"):
             settings["RESMAN_PUBLIC_URL"] = self.public_url
             settings["RESMAN_PUBLIC_CERTIFICATE"] = self.certificate.pem if self.certificate else ""

@@ -46,6 +46,7 @@ def test_a_new_installation_runs_a_job_and_serves_colleagues(tmp_path, docker_la
             login["csrfmiddlewaretoken"] = browser.cookies["resman_csrf"]
             page = browser.post("/admin/login/", data=login, headers={"Origin": url}, follow_redirects=True)
             assert (page.status_code, page.url.path) == (200, "/admin/")
+            assert "Strict-Transport-Security" not in page.headers  # it would bind the machine's other ports too
             assert all(cookie.secure for cookie in browser.cookies.jar)
         with pytest.raises(httpx.TransportError):
             httpx.get(f"{url.replace('https', 'http')}/readyz", trust_env=False)
