@@ -26,16 +26,29 @@ def certificate_env(url: str) -> dict[str, str]:
     return {"RESMAN_CA_CERTIFICATE": settings.RESMAN_PUBLIC_CERTIFICATE} if is_private else {}
 
 
-def api_url(sources: Sources, field: str, need: str) -> str:
+def api_url(sources: Sources, field: str, need: str, *, takes_self_signed: bool = True) -> str:
     """Where the queue's containers reach resman. If that is not known, `field` is refused, and `need` says why."""
     plugin = sources.queue.plugin
     url = plugin.attributes.get("api_url") or settings.RESMAN_CONTAINER_API_URL
     if not url and sources.plugin.shares_worker_network:
         url = settings.RESMAN_LOCAL_API_URL
-    if not (url := url or settings.RESMAN_PUBLIC_URL):
-        message = (
-            f"{need}, but resman does not know where containers reach its API: set the attribute api_url of "
-            f"plugin {plugin}, or RESMAN_CONTAINER_API_URL, or give `resman up` a --container-host"
-        )
-        raise InvalidError.at(field, message=message)
-    return url.rstrip("/")
+    if url:
+        return url.rstrip("/")
+    if not settings.RESMAN_PUBLIC_URL:
+        obstacle = "resman does not know where containers reach its API"
+    elif not takes_self_signed and _is_self_signed(settings.RESMAN_PUBLIC_CERTIFICATE):
+        obstacle = f"they would not trust the self-signed certificate of {settings.RESMAN_PUBLIC_URL}"
+    else:
+        return settings.RESMAN_PUBLIC_URL.rstrip("/")
+    remedy = f"set the attribute api_url of plugin {plugin}, or RESMAN_CONTAINER_API_URL"
+    raise InvalidError.at(field, message=f"{need}, but {obstacle}: {remedy}, or give `resman up` a --container-host")
+
+
+def _is_self_signed(pem: str) -> bool:
+    from cryptography import x509  # it would add to every worker's memory
+
+    try:
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+    except ValueError:
+        return False
+    return certificate.issuer == certificate.subject

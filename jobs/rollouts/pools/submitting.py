@@ -23,7 +23,9 @@ def resolve_runner(owner: User, pool: RunnerPool, lookups: Lookups) -> tuple[Job
         "labels": {LABEL: pool.store.name},
         "auto_clean": True,
     }
-    base = api_url(lookups.sources(parse_request(asked)), "queue_id", "Runners must reach their store")
+    sources = lookups.sources(parse_request(asked))
+    # Agent Lightning's client knows nothing of RESMAN_CA_CERTIFICATE.
+    base = api_url(sources, "queue_id", "Runners must reach their store", takes_self_signed=False)
     env = pool.env | {URL_VARIABLE: base + pool.store.path} | certificate_env(base)
     return resolve(owner, parse_request(asked | {"env": env}), lookups)
 

@@ -3,13 +3,14 @@
 import pytest
 from django.test import Client
 
-from jobs.models import AuditEntry, RunnerPool, Store
+from jobs.models import AuditEntry, Plugin, RunnerPool, Store
 from jobs.rollouts import stores
 from jobs.rollouts.pools.scaler import scale_pools
+from resman.local.certificates import self_signed
 from tests.resman.admin.support import as_a_browser_sends, errors, url
 from tests.support.api import Api, faults, ok, refused
 from tests.support.pools import make_pool, pool_queue, runner_jobs
-from tests.support.records import make_application, make_runtime_config, make_user
+from tests.support.records import DOCKER, make_application, make_plugin, make_queue, make_runtime_config, make_user
 
 pytestmark = pytest.mark.django_db
 
@@ -44,6 +45,24 @@ def test_its_owner_creates_reads_replaces_and_deletes_it(store, body):
     entries = AuditEntry.objects.filter(target_type="runner_pool").order_by("pk")
     assert [entry.action for entry in entries] == ["create", "update", "delete"]
     assert entries[1].changes == {"minimum_runners": {"old": 0, "new": 1}, "env": None}
+
+
+def test_runners_are_not_sent_to_a_certificate_that_they_would_refuse(store, settings, tmp_path):
+    config = make_runtime_config(make_queue(make_plugin(**DOCKER)), attributes={"image": "runner"})
+    body = {"queue_id": config.queue_id, "application_id": config.application_id, "maximum_runners": 1}
+    settings.RESMAN_PUBLIC_URL = "https://gpu.test:8000"
+    ok(Api(store.owner).put(POOL, body))
+
+    settings.RESMAN_PUBLIC_CERTIFICATE = self_signed(tmp_path, ["gpu.test"], []).pem
+    reply = Api(store.owner).put(POOL, body)
+    assert faults(reply) == [["body", "queue_id"]]
+    assert "would not trust the self-signed certificate" in reply.text
+
+    Plugin.objects.update(attributes={"api_url": settings.RESMAN_PUBLIC_URL})
+    ok(Api(store.owner).put(POOL, body | {"minimum_runners": 1}))
+    scale_pools()
+    [job] = runner_jobs()
+    assert job.env["RESMAN_CA_CERTIFICATE"] == settings.RESMAN_PUBLIC_CERTIFICATE
 
 
 def test_what_could_never_run_is_refused_at_its_field(store, body):
