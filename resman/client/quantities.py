@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-_FORM = re.compile(r"([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+) ?([a-z]*)")
+_NUMBER = r"([0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+) ?"
+_FORM = re.compile(rf"{_NUMBER}([a-z]*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +15,12 @@ class Quantity:
     units: Mapping[str, float]
     examples: str
     may_be_zero: bool = False
+
+    @property
+    def pattern(self) -> str:
+        """Of the texts that `parse` takes, for a JSON Schema, which cannot ignore case."""
+        units = "|".join("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in self.units)
+        return f"^{'' if self.may_be_zero else '(?=.*[1-9])'}{_NUMBER}({units})$"
 
     def parse(self, value: object) -> float:
         parts = _FORM.fullmatch(str(value).lower())

@@ -6,12 +6,25 @@ Every scalar arrives as the text that was typed, and is converted here. What onl
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainValidator, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    JsonValue,
+    PlainValidator,
+    WithJsonSchema,
+)
+from pydantic_core.core_schema import no_info_plain_validator_function
 
 from resman.client import quantities
 
 _SCALAR = {"type": ["string", "number", "boolean"]}
-_SCALARS = {"type": "array", "items": _SCALAR}
+_PLACEHOLDER = {"type": "object", "minProperties": 1, "maxProperties": 1, "additionalProperties": {"type": "null"}}
+_WORDS = {"type": "array", "items": {"anyOf": [_SCALAR, _PLACEHOLDER]}}
+
+NO_ATTRIBUTES = ("command", "image")  # the API has them among the attributes
 
 
 def _text(value: object) -> str:
@@ -32,8 +45,10 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-def _amount(kind: quantities.Quantity) -> PlainValidator:
-    return PlainValidator(kind.parse, json_schema_input_type=str | float if "" in kind.units else str)
+def _amount(kind: quantities.Quantity) -> GetPydanticSchema:
+    types = ["string", "number"] if "" in kind.units else "string"
+    schema = {"type": types, "pattern": kind.pattern, "minimum" if kind.may_be_zero else "exclusiveMinimum": 0}
+    return GetPydanticSchema(lambda *_: no_info_plain_validator_function(kind.parse), lambda *_: dict(schema))
 
 
 def _command(value: object) -> object:
@@ -45,8 +60,18 @@ def _command(value: object) -> object:
 
 
 Text = Annotated[str, PlainValidator(_text), WithJsonSchema(_SCALAR)]
-Texts = Annotated[list[Text], BeforeValidator(_listed), WithJsonSchema({"anyOf": [_SCALAR, _SCALARS]})]
-Command = Annotated[list[Text], BeforeValidator(_command), WithJsonSchema({"anyOf": [{"type": "string"}, _SCALARS]})]
+Texts = Annotated[
+    list[Text], BeforeValidator(_listed), WithJsonSchema({"anyOf": [_SCALAR | {"pattern": "^[^,]*$"}, _WORDS]})
+]
+Words = Annotated[list[Text], WithJsonSchema(_WORDS)]
+Command = Annotated[
+    list[Text],
+    BeforeValidator(_command),
+    WithJsonSchema({"anyOf": [_SCALAR | {"pattern": r"\S"}, _WORDS | {"minItems": 1}]}),
+]
+Attributes = Annotated[
+    dict[str, JsonValue], WithJsonSchema({"type": "object", "propertyNames": {"not": {"enum": list(NO_ATTRIBUTES)}}})
+]
 
 
 class _Keys(BaseModel):
@@ -69,7 +94,7 @@ class JobKeys(_Keys):
     command: Command | None = Field(
         None, description="What to run, in place of the image's entrypoint. Text goes to `sh -c`, and a list does not."
     )
-    arguments: list[Text] | None = Field(
+    arguments: Words | None = Field(
         None, description="Words that follow the entrypoint, or a `command` that is a list."
     )
     workdir: Text | None = Field(None, description="A local folder to send. The command starts in its copy.")
@@ -116,7 +141,7 @@ class JobKeys(_Keys):
         None, description="Whether its files and outputs are kept from the queue's viewers and operators."
     )
     rm: bool | None = Field(None, description="Whether its containers and workspace are removed when it ends.")
-    attributes: dict[str, JsonValue] | None = Field(
+    attributes: Attributes | None = Field(
         None, description="The runtime's attributes that a job may set, such as `{shm_size_gb: 8}`."
     )
 
@@ -156,5 +181,8 @@ def is_ignored(key: str) -> bool:
 @cache
 def json_schema() -> dict[str, Any]:
     schema = FileKeys.model_json_schema()
+    for shape in (schema, *schema["$defs"].values()):
+        for key in shape.get("properties", {}).values():
+            key.pop("default", None)  # an editor would complete the key with null
     schema["properties"]["$schema"] = {"type": "string"}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "patternProperties": {"^x-": {}}}

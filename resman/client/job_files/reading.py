@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from resman.client import yaml_files
 from resman.client.errors import JobFileError, Problem
 from resman.client.job_files import keys
-from resman.client.job_files.keywords import Key, Keywords, below, keyword_of, overlay, value_of
+from resman.client.job_files.keywords import Key, Keywords, below, keyword_of, names_in, overlay, value_of
 from resman.client.params import ParamsError, as_texts, combine
 from resman.client.paths import LocalPath
 from resman.client.spelling import nearest
@@ -24,6 +24,7 @@ Place = yaml_files.Path
 Fault = tuple[Place, str]
 
 MAX_FAULTS = 50
+_PIPES = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")  # as a shell's <(...) gives
 _BRACES = ' Put quotes around a word with braces, as in ["--lr={lr}"]'
 
 
@@ -44,8 +45,9 @@ class JobFile:
 
     def __init__(self, path: LocalPath | None, content: bytes | None = None, **overrides: Any) -> None:
         self.source = "<stdin>" if path is None else os.fspath(path)
-        self._folder = Path(self.source).parent  # as in Compose, so that it runs the same from anywhere
-        self._overrides = {keyword: value for keyword, value in overrides.items() if value is not None}
+        is_piped = path is None or self.source.startswith(_PIPES)
+        self._folder = Path() if is_piped else Path(self.source).parent  # as in Compose
+        self._overrides = _given(overrides)
         self.warnings: list[str] = []
         if content is None:
             with Path(self.source).open("rb") as file:
@@ -53,7 +55,7 @@ class JobFile:
         self._document = self._parse(content)
         self._top, *self._steps = self._layers(self._validate())
 
-        stem = "job" if path is None else Path(path).stem[:NAME_LENGTH]
+        stem = "job" if is_piped else Path(self.source).stem[:NAME_LENGTH]
         self.name: str = overrides.get("name") or self._top.keywords.get("name") or stem
         self.is_pipeline = bool(self._steps)
         #: The keywords of `Client.submit`: of the one job, or of each step, with its `needs`.
@@ -117,6 +119,8 @@ class JobFile:
             values = {key: value for key, value in _flattened(given) if key != ("steps",)}
             if given.image and given.app:
                 faults.append(((*place, "app"), "Give either image or app"))
+            for name in (given.attributes or {}).keys() & keys.NO_ATTRIBUTES:
+                faults.append(((*place, "attributes", name), f"Give {name} as a key of its own, beside attributes"))
             keywords = {}
             for key, value in values.items():
                 try:
@@ -143,22 +147,17 @@ class JobFile:
             overrides["command"] = overrides.pop("arguments")
         if "command" in overrides:
             overrides.setdefault("placeholders", None)
-        if "params" in overrides:
-            overrides["params"] = as_texts(overrides["params"])
-            if isinstance(overrides["params"], list):
-                overrides["params_from"] = None
         job = overlay(job, overrides) | {"name": step.keywords["name"] if step else self.name}
         if rows := job.pop("params_from", None):
             try:
-                job["params"] = combine(rows, job.get("params", {}))
+                job["params"] = combine(rows, job.get("params") or {})
             except ParamsError as error:
                 raise self._error([((*(step or self._top).place, "params_from"), str(error))]) from None
         return job
 
     def _idle_placeholders(self) -> Iterator[str]:
         for layer, job in zip(self._steps or [self._top], self.jobs, strict=True):
-            params = job.get("params", ())
-            names = params if isinstance(params, Mapping) else next(iter(params), ())
+            names = names_in(job.get("params", {}))
             written = re.findall(r"(?<!\$)\{(\w+)\}", job["command"][-1]) if job.get("placeholders") is False else []
             if name := next((each for each in written if each in names), None):
                 advice = f"{{{name}}} is not replaced in a command that is text. Write ${name} for the param's value"
@@ -185,6 +184,15 @@ class JobFile:
             place = place[:-1]
         key = ".".join(map(str, place))
         return f"{self.source}:{self._document.line_of(place)}: {key and f'{key}: '}{message}"
+
+
+def _given(overrides: Mapping[str, Any]) -> Keywords:
+    """Rows take the place of the file's `params_from`, so its other `params` still apply."""
+    given = {keyword: value for keyword, value in overrides.items() if value is not None}
+    if "params" in given:
+        params = as_texts(given.pop("params"))
+        given["params_from" if params and isinstance(params, list) else "params"] = params
+    return given
 
 
 def _fault(error: ErrorDetails) -> Fault:

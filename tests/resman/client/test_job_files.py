@@ -136,7 +136,10 @@ def test_local_paths_are_relative_to_the_file():
         ("env: {A: 1, B: 2}", {"env": {"B": "3"}}, {"env": {"A": "1", "B": "3"}}),
         ("secrets: {A: s, B: t}", {"env": {"A": "1"}}, {"env": {"A": "1"}, "secret_env": {"B": "t"}}),
         ("params: {a: [1, 2], b: [3]}", {"params": {"a": ["9"]}}, {"params": {"a": ["9"], "b": ["3"]}}),
-        ("params: {a: [1, 2]}", {"params": [{"c": "1"}]}, {"params": [{"c": "1"}]}),
+        ("params: {a: [1, 2]}", {"params": [{"c": "1"}]}, {"params": [{"a": "1", "c": "1"}, {"a": "2", "c": "1"}]}),
+        ("params: {a: [1, 2]}\nparams_from: gone.csv", {"params": [{"a": "3"}]}, {"params": [{"a": "3"}]}),
+        ("env: {a: 1, b: 2}", {"params": {"a": [8, 9]}}, {"env": {"b": "2"}, "params": {"a": ["8", "9"]}}),
+        ("env: {a: 1}\nsecrets: {b: s}", {"params": [{"a": 8, "b": 9}]}, {"params": [{"a": "8", "b": "9"}]}),
         ("outputs: [a, b]", {"outputs": ["c"]}, {"outputs": ["c"]}),
         ("resources: {cpu: 4, gpu: 1}", {"gpus": 0}, {"cpu": 4, "gpus": 0}),
         ("command: echo $a", {"arguments": ["ls", "{a}"]}, {"command": ["ls", "{a}"]}),
@@ -154,6 +157,17 @@ def test_each_row_is_combined_with_params():
     assert job("params_from: rows.csv", params={"c": ["8", "9"]})["params"] == [
         {"a": "1", "b": b, "c": c} for b in "23" for c in "89"
     ]
+
+
+def test_a_steps_param_takes_the_place_of_the_files_variable():
+    jobs = read("image: a\nenv: {lr: 1}\nsteps: [{name: a}, {name: b, params: {lr: [2]}}]").jobs
+    assert [(each.get("env"), each.get("params")) for each in jobs] == [({"lr": "1"}, None), (None, {"lr": ["2"]})]
+
+
+def test_the_paths_of_a_piped_file_are_relative_to_the_current_folder():
+    Path("f.yaml").write_text("image: a\nworkdir: .")
+    with Path("f.yaml").open() as file:
+        assert JobFile(f"/dev/fd/{file.fileno()}").jobs == [{"name": "job", "image": "a", "workdir": Path()}]
 
 
 def test_an_image_and_an_application_replace_each_other():
@@ -210,6 +224,8 @@ def test_steps_take_the_files_keys_as_defaults_and_overrides_reach_each():
         ("image: a\ncommand: [a, --lr={lr}]", "2: while parsing a flow sequence"),
         ("image: a\ncommand: ls\narguments: [b]", "3: arguments: A command that is text takes no arguments"),
         ("image: a\nworkdir: gone", "2: workdir: There is no folder gone"),
+        ("image: a\nworkdir: ~gone/a", "2: workdir: There is no folder ~gone/a"),
+        ("image: a\nattributes:\n  image: b", "3: attributes.image: Give image as a key of its own"),
         ("image: a\ninputs: [gone]", "2: inputs: There is no file or folder 'gone'"),
         ("image: a\nparams_from: gone.csv", "2: params_from: gone.csv: No such file"),
         ("image: a\nsteps:\n  - name: a\n  - command: ls", "4: steps.1: name is missing"),
@@ -266,6 +282,26 @@ def test_the_schema_accepts_good_files_and_refuses_mistakes():
         assert list(validator.iter_errors(yaml.safe_load(text))) == []
     for text in ("imag: a", "resources: {memory: 16}", "steps: [{command: ls}]", "hold: 3"):
         assert not validator.is_valid(yaml.safe_load(text))
+
+
+def test_the_schema_and_the_reader_agree_on_each_key_and_kind_of_value():
+    validator = jsonschema.Draft202012Validator(json_schema())
+    values = [None, 0, 2, -1, 0.5, "", " ", "x", "a,b", "2h", "0s", "16GiB", "1.5 G", "500m", "stop", "1h30m"]
+    values += [[], ["x", 1, True], [["x"]], [None], [{"lr": None}], [{"a": "b"}]]
+    values += [{}, {"a": 1}, {"a": [1]}, {"image": "a"}]
+    local = {"workdir", "inputs", "params_from"}  # only the reader sees the disk
+    files = [{key: value} for key in keys.JobKeys.model_fields.keys() - local for value in values]
+    files += [{"resources": {key: value}} for key in keys.Resources.model_fields for value in values]
+
+    def is_read(file):
+        try:
+            return bool(JobFile(None, json.dumps(file).encode(), image="a"))
+        except JobFileError:
+            return False
+
+    differing = [file for file in files if is_read(file) != validator.is_valid(file)]
+    switches = sorted(key for key, field in keys.JobKeys.model_fields.items() if field.annotation == bool | None)
+    assert sorted(differing, key=str) == [{key: 0} for key in switches]  # the reader also takes 0, 1, yes and no
 
 
 def test_the_server_publishes_the_schema_to_anyone(client):
