@@ -37,6 +37,7 @@ def check(caller: access.Submitter, request: PipelineRequest) -> list[Resolved]:
     """Refuse as `submit` would, and store nothing. Returns the unsaved jobs, in the order of the request."""
     with transaction.atomic():
         resolved = _resolve(caller, request, Pipeline(name=request.name))
+        state.check_pending_limit(access.user_behind(caller), len(resolved))
         transaction.set_rollback(True)  # resolving may have made the built-in application
     return resolved
 
@@ -56,7 +57,8 @@ def refusals_of_step(name: str) -> Iterator[None]:
 
 
 def _resolve(caller: access.Submitter, request: PipelineRequest, pipeline: Pipeline) -> list[Resolved]:
-    lookups, with_outputs = Lookups(caller), {step.name for step in request.steps if step.outputs}
+    lookups = Lookups(caller, is_dry_run=pipeline.pk is None)
+    with_outputs = {step.name for step in request.steps if step.outputs}
     resolved, problems = [], []
     for index, step in enumerate(request.steps):
         try:

@@ -27,6 +27,7 @@ from jobs.state.flow_commands import (
     stop_operations,
 )
 from jobs.state.new_workspace import replace_workspace
+from jobs.state.pending_limit import check_pending_limit
 from jobs.state.reports import Ended, Launched, Progressed, Removed, Report, Stopping, Stored, TimedOut, apply_reports
 from jobs.state.stop import (
     evict,
@@ -53,6 +54,7 @@ __all__ = [
     "Stored",
     "TimedOut",
     "apply_reports",
+    "check_pending_limit",
     "claim_first_attachment",
     "commit_plan",
     "end_backoffs",

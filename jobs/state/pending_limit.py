@@ -27,6 +27,11 @@ def reserve_job_ids(owner: User, count: int) -> tuple[list[int], int]:
     return ids, 0 if oldest is None else ids[0] - oldest
 
 
+def check_pending_limit(owner: User, count: int) -> None:
+    """For a dry run, which has no ids from which to bound the number of pending jobs."""
+    check_capacity(owner, count, settings.RESMAN_PENDING_JOBS_PER_USER)
+
+
 def check_capacity(owner: User, count: int, at_most: int) -> None:
     """Far from the limit, this asks nothing of the database. Near it, the owner's submissions commit in turn."""
     limit = settings.RESMAN_PENDING_JOBS_PER_USER

@@ -21,17 +21,19 @@ from jobs.submission.reservations import check_reservation
 from jobs.submission.sources import Sources, hold_sources
 from jobs.util.errors import InvalidError
 
+UNSENT_INPUT = "0" * 32  # in a dry run, the id of files that the client has yet to send
+
 
 class Lookups:
     """Good for one transaction, as its locks are."""
 
-    def __init__(self, caller: access.Submitter) -> None:
+    def __init__(self, caller: access.Submitter, *, is_dry_run: bool = False) -> None:
         self._caller = caller
         self._sources: dict[tuple[int, int | None], Sources] = {}
         self._private: dict[int, bool] = {}
         self._parents: dict[int, Job] = {}
         self._workspaces: set[int | None] = set()
-        self._inputs: dict[str, FileSet | None] = {}
+        self._inputs: dict[str, FileSet | None] = {UNSENT_INPUT: FileSet()} if is_dry_run else {}
         self._visible: set[int] = set()
         self._requirements: dict[str, tuple[Requirement, ...]] = {}
         self._reservations: dict[tuple[int, int], Reservation] = {}

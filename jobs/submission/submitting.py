@@ -38,6 +38,15 @@ def submit(caller: access.Submitter, request: JobRequest) -> Job:
     return job
 
 
+def check(caller: access.Submitter, request: JobRequest) -> tuple[Job, list[Step]]:
+    """Refuse as `submit` would, and store nothing. Returns the job and its steps unsaved."""
+    with transaction.atomic():
+        job, steps = resolve(caller, request, Lookups(caller, is_dry_run=True))
+        state.check_pending_limit(job.owner, 1)
+        transaction.set_rollback(True)  # resolving may have made the built-in application
+    return job, steps
+
+
 def resolve(
     caller: access.Submitter,
     request: JobRequest,

@@ -40,6 +40,8 @@ def _prospect(verdict: Mapping[str, Any]) -> str:
         return f"It would wait for {', '.join(needs)}."
     if verdict["starts_now"]:
         return "It would start now."
+    if (reason := str(verdict["reason"]).removesuffix(".")).startswith("it would fail"):
+        return f"I{reason[1:]}."
     latest = verdict["estimated_start_at"]
     until = f" It should start by {local_time(datetime.fromisoformat(latest))}." if latest else ""
-    return f"It would wait: {str(verdict['reason']).removesuffix('.')}.{until}"
+    return f"It would wait: {reason}.{until}"

@@ -1,7 +1,7 @@
 """The job or the pipeline that flags and a job file describe, on its way to the server."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -11,16 +11,17 @@ import click
 from resman.cli import inputs, workdir
 from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.output import note
-from resman.cli.submitting import refusal
-from resman.client import Client, InvalidError, Job, JobFileError, NotFoundError, Pipeline, Problem
+from resman.cli.submitting import refusal, with_advice
+from resman.client import Client, InvalidError, Job, JobFileError, NotFoundError, Pipeline, Problem, StoredWorkdir
 from resman.client.pipelines import with_stored_workdirs
 from resman.client.submissions import default_name
 
 if TYPE_CHECKING:
     from resman.client.job_files.reading import JobFile
 
-Keywords = dict[str, Any]
+Sources = Sequence[tuple[str, str | None]]
 
+UNSENT_INPUT = "0" * 32  # a dry run takes this id for any files
 FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 
@@ -35,21 +36,12 @@ class Submission:
     def prepare(self, client: Client) -> None:
         """Looks up names, so that a wrong one is refused first, and then sends local files, showing the progress."""
         self._look_up(client)
-        self._jobs = with_stored_workdirs(self._jobs, partial(workdir.send, client))
-        send = cache(partial(inputs.send, client))  # steps often have the same
-        for job in self._jobs:
-            if "inputs" in job:
-                job["inputs"] = send(tuple(job["inputs"]))
+        self._store_files(partial(workdir.send, client), partial(inputs.send, client))
 
     def prepare_without_files(self, client: Client) -> None:
         """As `prepare`, but local files are only read."""
         self._look_up(client)
-        self._jobs = with_stored_workdirs(self._jobs, lambda folder, outputs: bool(workdir.read(folder, outputs)))
-        read = cache(inputs.read)
-        for job in self._jobs:
-            if named := job.pop("inputs", None):
-                read(tuple(named))
-                job.setdefault("workspace", True)
+        self._store_files(_unsent_workdir, _unsent_inputs)
 
     def body(self, client: Client) -> dict[str, Any]:
         if self._file and self.is_pipeline:
@@ -73,7 +65,7 @@ class Submission:
                 is_ours = problem.location[1 : 1 + len(within)] == within
                 inner = Problem(("body", *problem.location[1 + len(within) :]), problem.message)
                 if self._file and is_ours and (fault := self._file.trace(inner)):
-                    traced.append(fault)
+                    traced.append(with_advice(fault))
                 else:
                     others.append(problem)
             if not traced:
@@ -97,15 +89,36 @@ class Submission:
             else:
                 job.setdefault("name", default_name(job["image"]))
 
+    def _store_files(
+        self,
+        store_workdir: Callable[[str, list[str]], StoredWorkdir],
+        store_inputs: Callable[[Sources], list[dict[str, str]]],
+    ) -> None:
+        self._jobs = with_stored_workdirs(self._jobs, store_workdir)
+        store_once = cache(store_inputs)  # steps often have the same
+        for index, job in enumerate(self._jobs):
+            if "inputs" in job:
+                with self._naming_the_line(index, "inputs"):
+                    job["inputs"] = store_once(tuple(job["inputs"]))
+
     @contextmanager
     def _naming_the_line(self, index: int, field: str) -> Iterator[None]:
         try:
             yield
-        except NotFoundError as error:
+        except (NotFoundError, InvalidError) as error:
             step = ("steps", index) if self.is_pipeline else ()
             if self._file and (fault := self._file.trace(Problem(("body", *step, field), str(error)))):
                 raise JobFileError([fault]) from error
             raise
+
+
+def _unsent_workdir(folder: str, outputs: list[str]) -> StoredWorkdir:
+    local = workdir.read(folder, outputs)
+    return StoredWorkdir(UNSENT_INPUT, local.git_commit, local.git_clean)
+
+
+def _unsent_inputs(named: Sources) -> list[dict[str, str]]:
+    return [{"id": UNSENT_INPUT, "path": each.path} for each in inputs.read(named)]
 
 
 def _read(path: str, flags: Mapping[str, Any]) -> "JobFile":

@@ -71,8 +71,11 @@ def refusal(error: InvalidError, exit_code: int = RESMAN_FAILED) -> CommandError
     flags = {(each.name,): each.opts[-1] for each in own} | _OPTIONS
     options = [(flags.get(_field(problem)), problem) for problem in error.problems]  # type: ignore[arg-type]
     message = "; ".join(dict.fromkeys(f"{flag}: {each.message}" if flag else str(each) for flag, each in options))
-    advice = _HOW_TO_ALLOW if "allowed_images" in message else ""
-    return CommandError((message or str(error)) + advice, exit_code)
+    return CommandError(with_advice(message or str(error)), exit_code)
+
+
+def with_advice(message: str) -> str:
+    return message + _HOW_TO_ALLOW if "allowed_images" in message else message
 
 
 def _field(problem: Problem) -> tuple[str | int, ...]:

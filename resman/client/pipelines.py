@@ -204,11 +204,11 @@ class PipelineCalls(ABC):
 
 
 def with_stored_workdirs(
-    steps: Sequence[Mapping[str, Any]], store: Callable[[str, list[str]], StoredWorkdir | bool]
+    steps: Sequence[Mapping[str, Any]], store: Callable[[str, list[str]], StoredWorkdir]
 ) -> list[dict[str, Any]]:
     """Has each local folder stored once, without any step's outputs, so that no step finds those of an earlier run."""
     outputs = [path for step in steps for path in as_list("outputs", step.get("outputs", ()))]
-    stored: dict[Path, StoredWorkdir | bool] = {}
+    stored: dict[Path, StoredWorkdir] = {}
     copies = [dict(step) for step in steps]
     for step in copies:
         if isinstance(folder := step.get("workdir"), str | os.PathLike):

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Self
 
-from django.db import transaction
 from pydantic import BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -61,10 +60,7 @@ class DryRun(ApiViewSet):
     )
     def create(self, request: Request) -> Response:
         """Refuses as a submission would."""
-        asked = self.body_through(submission.parse_request)
-        with transaction.atomic():
-            job, steps = submission.resolve(self.user, asked)
-            transaction.set_rollback(True)  # resolving may have made the built-in application
+        job, steps = submission.check(self.user, self.body_through(submission.parse_request))
         self.warnings += notifications.warnings([job])
         outcome = prospect(job, self.user)
         specification = ResolvedJob.of(job, steps[0].workload)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from jobs.models import FileSet, Job
-from resman.client import Client
+from resman.cli.submission import UNSENT_INPUT
+from resman.client import Client, InvalidError
 from tests.support.commands import run_resman
 from tests.support.records import DOCKER, make_plugin, make_queue
 
@@ -82,6 +83,38 @@ def test_a_dry_run_says_what_would_happen_and_stores_nothing(by_admin):
     assert (Job.objects.count(), FileSet.objects.count()) == (0, 0)
 
 
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("inputs: [train.py]\nworkspace: false", "3: inputs: Inputs are files in a workspace"),
+        ("inputs: [train.py:../a]", "3: inputs: '../a' is no path in a workspace"),
+        ("steps: [{name: a, inputs: [train.py]}, {name: b, inputs: [train.py]}]", "would pass the limit of 1 "),
+    ],
+)
+def test_a_dry_run_refuses_what_a_submission_does(by_admin, settings, text, fault):
+    settings.RESMAN_PENDING_JOBS_PER_USER = 1
+    text = f"image: python:3\nqueue: small\n{text}"
+    assert fault in check(by_admin, text, code=125).stderr
+    assert fault in submit(by_admin, text).stderr
+
+
+def test_a_dry_run_counts_the_pending_jobs_and_knows_of_a_failed_one(by_admin, settings):
+    text = "image: python:3\nqueue: small\n"
+    earlier, settings.RESMAN_PENDING_JOBS_PER_USER = int(submit(by_admin, text).stdout), 1
+    assert "would pass the limit of 1 " in check(by_admin, text, code=125).stderr
+    by_admin("cancel", earlier)
+    assert f"\nIt would fail: it needs job {earlier} " in check(by_admin, text, "--after", earlier).stdout
+
+
+def test_only_a_dry_run_takes_files_that_are_not_sent(by_admin):
+    with Client(by_admin.env["RESMAN_URL"], by_admin.env["RESMAN_TOKEN"]) as client:
+        body = client.job_body("a", queue="small", image="python:3", inputs=[{"id": UNSENT_INPUT}])
+        assert client.check_job(body)["specification"]["image"] == "python:3"
+        for route, sent in [("/jobs", body), ("/pipelines", {"name": "p", "steps": [body]})]:
+            with pytest.raises(InvalidError, match="You have no input with id"):
+                client.request("POST", route, json=sent)
+
+
 def test_faults_are_named_with_their_lines_or_flags(by_admin):
     def fault(text, *flags):
         return check(by_admin, text, *flags, code=125).stderr.splitlines()[-1]
@@ -89,6 +122,7 @@ def test_faults_are_named_with_their_lines_or_flags(by_admin):
     assert fault(TRAIN.replace("outputs", "ouputs")) == "train.yaml:6: ouputs: Unknown key. Did you mean outputs?"
     assert fault(TRAIN.replace("small", "tiny")).startswith("train.yaml:2: queue: There is no queue named tiny.")
     assert fault(TRAIN.replace("python:3.12", "ruby")).startswith("train.yaml:1: image: A job may name")
+    assert "To allow it, an administrator" in fault(TRAIN.replace("python:3.12", "ruby"))
     assert fault(TRAIN.replace("cpu: 2", "cpu: 5")).startswith("train.yaml:7: resources.cpu: ")
     assert fault(TRAIN, "--cpu", "5").startswith("Error: --cpu: ")
     assert fault(TRAIN + "after: [gone]").startswith("train.yaml:10: after: There is no job named gone")
