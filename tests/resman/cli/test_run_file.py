@@ -77,7 +77,7 @@ def test_a_dry_run_says_what_would_happen_and_stores_nothing(by_admin):
         "Job: train Queue: small Image: python:3.12 Command: sh -c 'python train.py --lr $lr' "
         "Resources: 2 CPU, 16 GiB of memory Replicas: 4 Timeout: 14400 s Outputs: out It would wait: "
     )
-    assert "has 2 files" in result.stderr
+    assert "Workdir .: 2 files" in result.stderr
     assert check(by_admin, STEPS).stdout.endswith("It would wait for prepare.\n")
     assert "Job:" in by_admin("run", "--dry-run", "-q", "small", "--image", "python:3").stdout
     assert (Job.objects.count(), FileSet.objects.count()) == (0, 0)
