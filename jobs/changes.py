@@ -8,7 +8,7 @@ from jobs.catalogue import schemas
 from jobs.flows.policy import definition_of, policy_of
 from jobs.flows.request import FlowRequest, parse_flow_request
 from jobs.models import Job, Reservation
-from jobs.submission.job_options import CommonRequest, Id, JobRequest, Priority, parse_request
+from jobs.submission.job_options import CommonRequest, GitCommit, Id, InputId, JobRequest, Priority, parse_request
 from jobs.sweeps import params
 from jobs.util import crypto, limits
 from jobs.util.errors import ConflictError, InvalidError
@@ -53,6 +53,34 @@ class Changes(BaseModel):
         if fields.get("queue_id", job.queue_id) != job.queue_id:
             fields["reservation_id"] = None
         return {name: value for name, value in fields.items() if value != getattr(job, name)}
+
+
+class NewWorkdir(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
+
+    id: InputId
+    git_commit: GitCommit | None = None
+    git_clean: bool | None = None
+
+
+class RerunChanges(Changes):
+    workdir: NewWorkdir = optional(
+        "A stored input to take the place of the job's folder. The rerun then has a new workspace."
+    )
+
+    def applied_to(self, job: Job) -> dict[str, Any]:
+        if not self.workdir:
+            return super().applied_to(job)
+        if not job.workdir:
+            raise InvalidError.at("workdir", message=f"Job {job.pk} has no workdir to replace")
+        others = job.inputs[1:] if folder_of(job) else job.inputs
+        inputs = [{"id": self.workdir.id, "path": ""}, *others]
+        return super().applied_to(job) | self.workdir.model_dump(exclude={"id"}) | {"inputs": inputs}
+
+
+def folder_of(job: Job) -> str | None:
+    """The id of the input that is its workdir. Its other inputs lie on top of that."""
+    return job.inputs[0]["id"] if job.workdir and job.inputs and not job.inputs[0]["path"] else None
 
 
 def request_of(job: Job, fields: dict[str, Any]) -> JobRequest:

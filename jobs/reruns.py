@@ -1,17 +1,18 @@
 """A new job, from what an ended one asked for."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import transaction
 
 from jobs import access, state
-from jobs.changes import Changes, flow_request_of, request_of
+from jobs.changes import RerunChanges, flow_request_of, request_of
 from jobs.flows.submitting import open_flow, resolve_flow
 from jobs.models import AttemptState, Job, JobStatus, Pipeline, Workspace
 from jobs.secrets import inheritance
 from jobs.secrets.references import REFERENCES, Reference
 from jobs.submission.submitting import resolve
-from jobs.util.errors import ConflictError, ForbiddenError
+from jobs.util.errors import ConflictError, ForbiddenError, InvalidError
 from jobs.workspaces import uploads
 
 ASK_THE_OWNER = "Ask its owner to rerun it, or submit a job of your own."
@@ -23,7 +24,7 @@ def rerun(
     *,
     failed_only: bool = False,
     hold: bool = False,
-    changes: Changes | None = None,
+    changes: RerunChanges | None = None,
 ) -> Job:
     """The request is resolved afresh, so a mended image or runtime config takes effect.
 
@@ -33,14 +34,19 @@ def rerun(
     only_replicas = unsuccessful_replicas(original) if failed_only else None
     if only_replicas == []:
         raise ConflictError(f"No replica of job {original.pk} failed.")
-    continues = original if failed_only else None
+    waits_for = prerequisites_again(caller, original, {})
+    # Its workspace has the old folder, or awaits the outputs of jobs that have failed.
+    starts_afresh = bool(waits_for or (changes and changes.workdir))
+    if starts_afresh and original.parallelism is None:
+        only_replicas = None  # a gang shares its workspace
+    continues = original if failed_only and not starts_afresh else None
     if continues:  # now too, or a parent that was cleaned with it would be refused first, with 422
         _check_workspace_stays(original)
-    fields = {"hold": hold, **(changes.applied_to(original) if changes else {})}
+    fields = {"hold": hold, **waits_for, **(changes.applied_to(original) if changes else {})}
     return submit_again(caller, original, fields, continues, only_replicas)
 
 
-def check_may_rerun(caller: access.Submitter, original: Job, changes: Changes | None) -> None:
+def check_may_rerun(caller: access.Submitter, original: Job, changes: RerunChanges | None) -> None:
     if changes is not None and changes.queue_id not in (None, original.queue_id):
         access.check_control(caller, original, "rerun")  # submission checks the new queue
     else:
@@ -48,6 +54,38 @@ def check_may_rerun(caller: access.Submitter, original: Job, changes: Changes | 
     access.check_write_files(caller, original)
     if original.is_live:
         raise ConflictError(f"Job {original.pk} has not ended. Wait for it, or cancel it first.")
+    if changes and changes.workdir and not access.usable_inputs(caller).filter(key=changes.workdir.id).exists():
+        raise InvalidError.at("workdir", "id", message=f"You have no input with id {changes.workdir.id}")
+
+
+def prerequisites_again(caller: access.Submitter, original: Job, new_ids: Mapping[int, int]) -> dict[str, Any]:
+    """The fields by which its rerun follows the reruns of the jobs in its `after`, or none if there are no reruns.
+
+    Those are the ones in `new_ids`, and else the caller's newest rerun of each job that has failed.
+    """
+    ids = {pk: new_ids[pk] for pk in original.after if pk in new_ids}
+    if others := set(original.after).difference(ids):
+        failed = Job.objects.filter(pk__in=others, status=JobStatus.FAILED).values_list("pk", flat=True)
+        ids |= _newest_reruns(caller, list(failed))
+    if not ids:
+        return {}
+    return {
+        "after": [ids.get(pk, pk) for pk in original.after],
+        "depends_on": [each | {"job_id": ids.get(each["job_id"], each["job_id"])} for each in original.depends_on],
+    }
+
+
+def _newest_reruns(caller: access.Submitter, job_ids: list[int]) -> dict[int, int]:
+    """By the id of each of the jobs that has one. The rerun of a rerun counts."""
+    if not job_ids:
+        return {}
+    first_of, newest = {pk: pk for pk in job_ids}, {}
+    own = access.visible_jobs(caller).filter(owner=access.user_behind(caller), pk__gt=min(job_ids))
+    for pk, rerun_of in own.exclude(rerun_of=None).order_by("pk").values_list("pk", "rerun_of"):
+        if rerun_of in first_of:
+            first_of[pk] = first_of[rerun_of]
+            newest[first_of[pk]] = pk
+    return newest
 
 
 def submit_again(

@@ -42,9 +42,7 @@ from jobs.access.jobs import (
 )
 from jobs.access.notifications import check_use_channels, visible_channels
 from jobs.access.pipelines import (
-    can_continue_pipeline,
     can_control_pipeline,
-    check_continue_pipeline,
     check_control_pipeline,
     visible_pipelines,
 )
@@ -91,7 +89,6 @@ __all__ = [
     "Controller",
     "Scope",
     "Submitter",
-    "can_continue_pipeline",
     "can_control",
     "can_control_pipeline",
     "can_manage_secret",
@@ -105,7 +102,6 @@ __all__ = [
     "check_ability",
     "check_administrator",
     "check_change_schedule",
-    "check_continue_pipeline",
     "check_control",
     "check_control_pipeline",
     "check_define",

@@ -2,7 +2,7 @@
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from jobs.access.callers import Caller, account_of
+from jobs.access.callers import Caller
 from jobs.access.jobs import controllable_jobs, visible_jobs
 from jobs.models import Job, Pipeline
 from jobs.util.errors import ForbiddenError
@@ -21,19 +21,6 @@ def check_control_pipeline(caller: Caller, pipeline: Pipeline, verb: str) -> Non
     if not can_control_pipeline(caller, pipeline):
         raise ForbiddenError(
             f"Only its owner, an operator of all its queues or an administrator may {verb} pipeline {pipeline.pk}."
-        )
-
-
-def can_continue_pipeline(caller: Caller, pipeline: Pipeline) -> bool:
-    """A rerun belongs to whoever asked for it, and the owner must go on seeing and controlling every step."""
-    return account_of(caller).pk == pipeline.owner_id and can_control_pipeline(caller, pipeline)
-
-
-def check_continue_pipeline(caller: Caller, pipeline: Pipeline) -> None:
-    if not can_continue_pipeline(caller, pipeline):
-        raise ForbiddenError(
-            f"Only its owner may rerun the failed steps of pipeline {pipeline.pk}, with a token that reaches all of "
-            "them. Ask its owner, or rerun the whole pipeline."
         )
 
 

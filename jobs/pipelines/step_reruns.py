@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 
 from jobs import access, reruns
-from jobs.changes import Changes
+from jobs.changes import RerunChanges
 from jobs.hosts.liveness import seconds_ago
 from jobs.models import Job, Pipeline, Queue, Workspace
 from jobs.outputs import paths
@@ -19,7 +19,7 @@ def rerun_step(
     new_ids: Mapping[int, int],
     *,
     hold: bool,
-    changes: Changes | None,
+    changes: RerunChanges | None,
 ) -> Job:
     """It needs the jobs that `new_ids` puts in the place of its own. In its own pipeline, it keeps what it can.
 
@@ -28,14 +28,13 @@ def rerun_step(
     reruns.check_may_rerun(caller, original, changes)
     fields: dict[str, Any] = {
         "hold": hold or original.held,
-        "after": [new_ids.get(pk, pk) for pk in original.after],
-        "depends_on": [each | {"job_id": new_ids.get(each["job_id"], each["job_id"])} for each in original.depends_on],
+        **reruns.prerequisites_again(caller, original, new_ids),
         **(changes.applied_to(original) if changes else {}),
     }
     if into.pk != original.pipeline_id:
         return reruns.submit_again(caller, original, fields, pipeline=into)
-    continues = original if _can_continue(original, fields.get("queue_id", original.queue_id)) else None
-    return reruns.submit_again(caller, original, fields, continues, _replicas(original, bool(continues)), into)
+    keeps = not (changes and changes.workdir) and _can_continue(original, fields.get("queue_id", original.queue_id))
+    return reruns.submit_again(caller, original, fields, original if keeps else None, _replicas(original, keeps), into)
 
 
 def _can_continue(job: Job, queue_id: int) -> bool:

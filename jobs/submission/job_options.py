@@ -33,6 +33,7 @@ ReplicaCount = Annotated[int, Field(ge=1, le=limits.MAX_REPLICAS), schemas.WHOLE
 Priority = Annotated[int, Field(ge=-limits.MAX_PRIORITY, le=limits.MAX_PRIORITY), schemas.WHOLE]
 ExitCode = Annotated[int, Field(ge=1, le=limits.MAX_EXIT_CODE), schemas.WHOLE]
 GitCommit = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
+InputId = Annotated[str, Field(pattern="^[0-9a-f]{32}$", description="From `POST /inputs`.")]
 RequiredValue = Annotated[Value, BeforeValidator(_check_scalar)]
 
 # A misspelt key would silently change when a job runs, so other keys are refused in these.
@@ -58,7 +59,7 @@ class Retry(BaseModel):
 class JobInput(BaseModel):
     model_config = _CLOSED
 
-    id: str = Field(pattern="^[0-9a-f]{32}$", description="From `POST /inputs`.")
+    id: InputId
     path: str = Field("", description="The folder of the workspace that its files go into. Empty is the top.")
 
     @field_validator("path")

@@ -1,5 +1,7 @@
 """The commands that change a live job, or run an ended one again with changes."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,8 +16,10 @@ from resman.cli.job_options import detach_option, given, resource_options, toget
 from resman.cli.output import json_option, note, print_json
 from resman.cli.parameters import id_or_name, job_argument
 from resman.cli.submitting import refusal, submit_and_follow
-from resman.client import Client, InvalidError, Job, Pipeline
+from resman.cli.workdir import send
+from resman.client import Client, InvalidError, Job, Pipeline, ResmanError
 from resman.client.changes import parse_timeout
+from resman.client.pipelines import output_paths
 from resman.printable import printable
 
 UPDATES = "kind eq 'updated'"
@@ -85,7 +89,13 @@ def update(job: int | str, timeout_seconds: dict[str, Any], as_json: bool, **fla
     "failed_only",
     is_flag=True,
     help="Run only the replicas that did not succeed, in the same workspace. A pipeline goes on from its failed "
-    "steps, whether you name it or one of them.",
+    "steps, whether you name it or one of them. Jobs that were to run --after it go on too.",
+)
+@click.option(
+    "--workdir",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="FOLDER",
+    help="Send this folder in place of the job's, as after you have edited your code. The rerun starts in a new copy.",
 )
 @change_options
 @click.option("--hold", is_flag=True, default=None, help="Keep the new job waiting until `resman release`.")
@@ -101,22 +111,47 @@ def rerun(job: int | str, failed_only: bool, timeout_seconds: dict[str, int], de
         found, options = client.job_or_pipeline(job), {"failed_only": failed_only, **given(flags), **timeout_seconds}
         if detach and isinstance(found, Job) and found.interactive:
             raise click.UsageError(f"Job {found.id} is interactive, so it cannot run with --detach.")
-        kept = _kept_jobs(client, found) if failed_only else []
-        code = submit_and_follow(client, partial(_again, client, found, options), detach=detach, kept=kept, stay=stay)
+        jobs = client.jobs_with(found)
+        kept = [each.id for each in jobs if each.ended] if failed_only else []
+        if "workdir" in options:
+            options["workdir"] = send(client, options["workdir"], output_paths(jobs))
+        submit = partial(_again, client, found, jobs, options)
+        code = submit_and_follow(client, submit, detach=detach, kept=kept, stay=stay)
     raise click.exceptions.Exit(code)
 
 
-def _again(client: Client, original: Job | Pipeline, options: dict[str, Any]) -> Job | Pipeline:
+def _again(client: Client, original: Job | Pipeline, jobs: Sequence[Job], options: dict[str, Any]) -> Job | Pipeline:
+    again: Job | Pipeline
     if isinstance(original, Pipeline):
-        return client.rerun_pipeline(original, **options)
-    job = client.rerun(original, **options)
-    if original.pipeline_id and not job.pipeline_id:
-        note(f"This runs the step alone. With --failed, pipeline {original.pipeline_id} would go on.")
-    return client.pipeline(job.pipeline_id) if job.pipeline_id else job
+        again = client.rerun_pipeline(original, **options)
+    else:
+        job = client.rerun(original, **options)
+        if original.pipeline_id and not job.pipeline_id:
+            note(f"This runs the step alone. With --failed, pipeline {original.pipeline_id} would go on.")
+        again = client.pipeline(job.pipeline_id) if job.pipeline_id else job
+    if words := _note_on_files(original, jobs, "workdir" in options):
+        note(words)
+    if options["failed_only"]:
+        new_ids = {again.id} if isinstance(again, Job) else set(again.job_ids.values()) - {job.id for job in jobs}
+        with suppress(ResmanError):  # it has been submitted, so it must be followed
+            for job in _chained_to(client, new_ids):
+                note(f"Job {job.rerun_of} ({job.name}) was to run later, and goes on as job {job.id}.")
+    return again
 
 
-def _kept_jobs(client: Client, original: Job | Pipeline) -> list[int]:
-    """Those of its pipeline that have ended."""
-    if not (pipeline_id := original.id if isinstance(original, Pipeline) else original.pipeline_id):
-        return []
-    return [step.job_id for step in client.pipeline(pipeline_id).steps if step.finished_at]
+def _note_on_files(original: Job | Pipeline, jobs: Sequence[Job], is_new: bool) -> str | None:
+    if is_new:
+        return "The rerun starts in a new copy of the folder, without what the earlier run wrote there."
+    if any(job.workdir and job.inputs for job in jobs):
+        kind = "pipeline" if isinstance(original, Pipeline) else "job"
+        return f"This runs the files of {kind} {original.id} as they were sent. --workdir FOLDER sends your edits."
+    return None
+
+
+def _chained_to(client: Client, earlier: Iterable[int]) -> Iterator[Job]:
+    """The single jobs that were submitted again to run after these."""
+    job_ids = set(earlier)
+    for job in client.jobs(f"id gt {min(job_ids)} and rerun_of ne null and pipeline_id eq null"):
+        if not job_ids.isdisjoint(job.after):
+            job_ids.add(job.id)
+            yield job

@@ -81,12 +81,13 @@ def see_to_its_end(client: Client, pipeline: Pipeline, console: Console, kept: C
     """Follows it, brings its outputs back, and returns the exit code. The `kept` jobs' output is not shown again."""
     console.say(f"pipeline {pipeline.id} {'goes on' if kept else 'is submitted'}")
     pipeline = follow_pipeline(client, pipeline, console, kept)
-    jobs = [job for job in client.jobs_of(pipeline) if job.outputs and job.started_at]
+    steps = client.jobs_of(pipeline)
+    jobs = [job for job in steps if job.outputs and job.started_at]
     arrived = [bring_back(client, job, console.say, jobs) for job in jobs]
     if not pipeline.succeeded:
-        console.say(
-            f"pipeline {pipeline.id} {pipeline.outcome}. `resman rerun {pipeline.id} --failed` goes on from there."
-        )
+        advice = f"`resman rerun {pipeline.id} --failed` goes on from there"
+        edits = ", and with `--workdir FOLDER` it runs your edits" if any(job.workdir for job in steps) else ""
+        console.say(f"pipeline {pipeline.id} {pipeline.outcome}. {advice}{edits}.")
     elif console.misses_output:
         console.say(f"pipeline {pipeline.id} succeeded, but not all of its output could be shown")
     return exit_code_of(client, pipeline) or (RESMAN_FAILED if console.misses_output or not all(arrived) else 0)

@@ -33,6 +33,7 @@ from resman.client.submissions import FlowFields, JobFields, JobKeywords, as_lis
 from resman.client.transport import NODE_PATH, Transport
 from resman.client.waiting import JobLike, WaitCalls
 from resman.client.webhooks import WebhookCalls
+from resman.client.workdir import StoredWorkdir
 from resman.client.workdir.calls import WorkdirCalls
 from resman.log_lines import LogPiece
 
@@ -236,11 +237,19 @@ class Client(
         return self._create("/jobs/batch", [dict(each) for each in jobs], idempotency_key)
 
     def rerun(
-        self, job: JobLike, *, failed_only: bool = False, idempotency_key: str | None = None, **changes: Unpack[Changes]
+        self,
+        job: JobLike,
+        *,
+        failed_only: bool = False,
+        workdir: LocalPath | StoredWorkdir | None = None,
+        idempotency_key: str | None = None,
+        **changes: Unpack[Changes],
     ) -> Job:
-        """Submits an ended job again, as a new one that differs by the changes."""
+        """Submits an ended job again, as a new one that differs by the changes. `workdir` replaces its folder."""
         check_keywords(self.rerun, Changes, changes)
         body = {"failed_only": failed_only, "hold": False, **changes_body(changes, lambda name: self.queue(name).id)}
+        if workdir is not None:
+            body |= self._new_workdir(job := self.job(job), workdir)
         return self.job(self._create(f"/jobs/{self._id(job)}/rerun", body, idempotency_key))
 
     def update(self, job: JobLike, *, idempotency_key: str | None = None, **changes: Unpack[Changes]) -> Job:

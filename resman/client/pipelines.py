@@ -4,6 +4,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Unpack
@@ -11,6 +12,7 @@ from typing import Any, Unpack
 from resman.client.changes import Changes, changes_body
 from resman.client.errors import ConflictError, NotFoundError
 from resman.client.filters import equals
+from resman.client.paths import LocalPath
 from resman.client.records import Job, Queue, Record, outcome_of
 from resman.client.submissions import as_list, check_keywords
 from resman.client.workdir import StoredWorkdir
@@ -148,8 +150,8 @@ class PipelineCalls(ABC):
         """Returns it once every step has ended. `WaitTimeoutError` has the job of a step that has not."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         latest = self.pipeline(pipeline)
-        while live := [step for step in latest.steps if not step.finished_at]:
-            self.wait(live[-1].job_id, deadline - time.monotonic())
+        while live := [step.job_id for step in latest.steps if not step.finished_at]:  # a rerun may add more
+            self.wait(live, deadline - time.monotonic())
             latest = self.pipeline(latest)
         return latest
 
@@ -158,13 +160,24 @@ class PipelineCalls(ABC):
         pipeline: PipelineLike,
         *,
         failed_only: bool = False,
+        workdir: LocalPath | StoredWorkdir | None = None,
         idempotency_key: str | None = None,
         **changes: Unpack[Changes],
     ) -> Pipeline:
-        """Submits it again as a new one. With `failed_only` the same one goes on, from the steps that failed."""
+        """Submits it again as a new one. With `failed_only` your own goes on, from the steps that failed."""
         check_keywords(self.rerun_pipeline, Changes, changes)
         body = {"failed_only": failed_only, **changes_body(changes, lambda name: self.queue(name).id)}
-        return self.pipeline(self._create(f"/pipelines/{self.pipeline(pipeline).id}/rerun", body, idempotency_key))
+        found = self.pipeline(pipeline)
+        if workdir is not None:
+            body |= self._new_workdir(found, workdir)
+        return self.pipeline(self._create(f"/pipelines/{found.id}/rerun", body, idempotency_key))
+
+    def jobs_with(self, named: Job | Pipeline) -> list[Job]:
+        """As `jobs_of`, but a step stands for its pipeline."""
+        if pipeline_id := named.id if isinstance(named, Pipeline) else named.pipeline_id:
+            with suppress(NotFoundError):  # not all of its jobs are open to this user
+                return self.jobs_of(self.pipeline(pipeline_id))
+        return self.jobs_of(named)
 
     def jobs_of(self, named: Job | Pipeline) -> list[Job]:
         """The current jobs of a pipeline's steps, in their order, or else the job itself."""
@@ -178,6 +191,12 @@ class PipelineCalls(ABC):
 
     def clean_pipeline(self, pipeline: PipelineLike) -> None:
         self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/clean", repeatable=True)
+
+    def _new_workdir(self, original: Job | Pipeline, workdir: LocalPath | StoredWorkdir) -> dict[str, Any]:
+        """The field of a rerun. As at first, the folder is sent without any step's outputs."""
+        if not isinstance(workdir, StoredWorkdir):
+            workdir = self.store_workdir(workdir, output_paths(self.jobs_with(original)))
+        return {"workdir": {"id": workdir.input_id, "git_commit": workdir.git_commit, "git_clean": workdir.git_clean}}
 
     def _pipeline_id(self, pipeline: PipelineLike) -> int:
         if isinstance(pipeline, str):
@@ -201,6 +220,10 @@ class PipelineCalls(ABC):
                 needed = {name for step in found.steps for name in step.needs}
                 ids += [step.job_id for step in found.steps if step.name not in needed]
         return ids
+
+
+def output_paths(jobs: Sequence[Job]) -> list[str]:
+    return list(dict.fromkeys(path for job in jobs for path in job.outputs))
 
 
 def with_stored_workdirs(

@@ -57,7 +57,7 @@ class JobActions(ReadOnlyAdmin):
         effect = (
             "The replicas that did not succeed are submitted again, under their indexes, as a new job of yours. "
             "It shares the original's workspace. For a step, every step of its pipeline that failed or was stopped "
-            "is submitted again."
+            "is submitted again. So are your jobs that were to run after it."
         )
         return self._ask_first(request, jobs, "rerun", effect, partial(self._rerun, True))
 
@@ -108,12 +108,13 @@ class JobActions(ReadOnlyAdmin):
             self.message_user(request, f"Nothing was rerun: select at most {MAX_RERUNS} jobs.", messages.ERROR)
             return None
         made: list[Job] = []
-        refusals = []
+        refusals, gone_on = [], set[int]()
         for job in Job.objects.filter(pk__in=ids).order_by("pk"):
-            if job.pipeline_id and job.pipeline_id in {each.pipeline_id for each in made}:
-                continue  # it went on with an earlier step
+            if failed_only and (job.pipeline_id in gone_on or (made and _is_rerun_since(job, made[0]))):
+                continue  # it went on with an earlier job
             try:
                 made.append(pipelines.rerun_job(request.user, job, failed_only=failed_only))
+                gone_on |= {job.pipeline_id} if job.pipeline_id else set()
             except DomainError as error:
                 refusals.append(f"Job {job.pk} was not rerun. {error}")
         if made:
@@ -121,6 +122,10 @@ class JobActions(ReadOnlyAdmin):
         for refusal in refusals:
             self.message_user(request, refusal, messages.ERROR)
         return made[0] if made else None
+
+
+def _is_rerun_since(job: Job, first: Job) -> bool:
+    return Job.objects.filter(rerun_of=job.pk, owner=first.owner_id, pk__gt=first.pk).exists()
 
 
 def _count(jobs: int) -> str:

@@ -17,9 +17,10 @@ def card_of(user: access.Caller, pipeline: Pipeline) -> dict[str, Any]:
     progress = pipelines.progress_of([pipeline])[pipeline.pk]
     live = [step.job for step in progress.steps if step.job.is_live]
     failed = next((step.job for step in progress.steps if step.job.status == JobStatus.FAILED), None)
+    may_control = bool(live or failed) and access.can_control_pipeline(user, pipeline)
     return {
         "pipeline": pipeline,
         "progress": progress,
-        "to_cancel": live if live and access.can_control_pipeline(user, pipeline) else [],
-        "to_rerun": failed if failed and access.can_continue_pipeline(user, pipeline) else None,
+        "to_cancel": live if may_control else [],
+        "to_rerun": failed if may_control else None,
     }

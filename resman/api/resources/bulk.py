@@ -12,7 +12,7 @@ from rest_framework.response import Response
 
 from jobs import access, control, pipelines, submission
 from jobs.access import Ability
-from jobs.changes import Changes
+from jobs.changes import RerunChanges
 from jobs.models import Job
 from jobs.util import limits
 from jobs.util.errors import Problem
@@ -37,13 +37,14 @@ class JobBatch(RootModel[Annotated[list[JobCreate], Field(max_length=limits.MAX_
     pass
 
 
-class JobRerun(Changes):
+class JobRerun(RerunChanges):
     """What is left out is as the original has it."""
 
     failed_only: bool = Field(
         False,
         description="Run only the replicas that did not succeed, under their indexes and in its workspace. For a step "
-        "of a pipeline, also run the other steps that failed or were stopped.",
+        "of a pipeline, also run the other steps that failed or were stopped. Your jobs that its failure stopped, "
+        "since they were to run `after` it, are submitted again too.",
     )
     hold: bool = Field(False, description="Keep it waiting until it is released, as for uploading its inputs.")
 

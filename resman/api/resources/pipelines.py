@@ -11,7 +11,7 @@ from rest_framework.response import Response
 
 from jobs import access, notifications, pipelines
 from jobs.access import Ability
-from jobs.changes import Changes
+from jobs.changes import RerunChanges
 from jobs.models import JobStatus, Pipeline
 from jobs.scheduling.pending_reasons import Prospect, prospect
 from resman.api.idempotency import idempotently, takes_idempotency_key
@@ -42,12 +42,10 @@ class PipelineCreate(pipelines.PipelineRequest):
     )
 
 
-class PipelineRerun(Changes):
+class PipelineRerun(RerunChanges):
     """The changes are for every step, or with `failed_only` for those that failed by themselves."""
 
-    failed_only: bool = Field(
-        False, description="Go on in the same pipeline, with the steps that failed or were stopped."
-    )
+    failed_only: bool = Field(False, description="Go on with the steps that failed or were stopped.")
     hold: bool = Field(False, description="Keep each new job waiting until it is released.")
 
 
@@ -152,7 +150,7 @@ class Pipelines(ApiViewSet):
         refusals=(403, 404, 409),
     )
     def rerun(self, request: Request, pipeline_id: str) -> Response:
-        """Answers with the id of a new pipeline, or with `failed_only` that of the same."""
+        """Answers with the id of a new pipeline, or with `failed_only` that of the same, if it is your own."""
         found = self._find(pipeline_id)
         body = self.body(PipelineRerun) if request.body else PipelineRerun.model_validate({})
         again = partial(pipelines.rerun, self.user, found, failed_only=body.failed_only, hold=body.hold, changes=body)

@@ -108,6 +108,25 @@ def test_the_commands_take_a_pipeline_from_a_failure_to_its_results(local_queue,
     assert run_resman("run", *chained, "--after", "nightly", "--", "cat total", **env).stdout == "1\n1\n"
 
 
+def test_a_rerun_runs_the_edited_folder_and_keeps_what_had_succeeded(local_queue, worker_service, env, tmp_path):
+    step, project = shell_on(local_queue), tmp_path / "project"
+    (project / "code").write_text("[ $RESMAN_REPLICA_INDEX = 0 ]; echo old > out/by")
+    (project / "removed").touch()
+    steps = [
+        step("sweep", "mkdir -p out; . ./code", outputs=["out"], replica_count=2, parallelism=2),
+        step("report", "cat out/*/by; ls", "sweep"),
+    ]
+    client = Client()
+    client.wait_pipeline(client.submit_pipeline("nightly", steps), timeout=120)
+    (project / "code").write_text("echo new > out/by")
+    (project / "removed").unlink()
+
+    stale = run_resman("rerun", "nightly", "--failed", **env)
+    assert (stale.returncode, "as they were sent" in stale.stderr) == (1, True), stale.stderr
+    edited = run_resman("rerun", "nightly", "--failed", "--workdir", ".", **env)
+    assert (edited.returncode, edited.stdout.split()[1::2]) == (0, ["old", "new", "code", "out"]), edited.stderr
+
+
 def test_an_idle_copy_gives_up_the_outputs_and_a_rerun_gets_them_back(local_queue, worker_service, env, monkeypatch):
     monkeypatch.setattr(working_copies, "IDLE_BYTES", 0)
     step, client = shell_on(local_queue), Client()
@@ -144,7 +163,7 @@ def test_a_signal_cancels_every_step(local_queue, worker_service, env):
     command = [*RESMAN, "rerun", "slow"]
     with subprocess.Popen(command, env=plain_environment(**env), stderr=subprocess.PIPE, text=True) as following:
         try:
-            again = int(following.stderr.readline().split()[2])
+            again = int(next(line for line in following.stderr if "is submitted" in line).split()[2])
             resman("release", again)
             wait_for(Job.objects.filter(pipeline=again, status="running").exists, "the first step to run")
         finally:

@@ -1,6 +1,8 @@
 """Going on after a failed step, and rerunning a whole pipeline. The jobs run in simulation."""
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from jobs import control, pipelines
 from jobs.hosts.liveness import seconds_ago
@@ -87,10 +89,18 @@ def test_a_refusal_names_the_step_and_reruns_none(api, broken):
     assert broken.jobs.count() == 4
 
 
-def test_only_the_owner_goes_on_and_others_rerun_it_as_their_own(broken):
+def test_another_user_goes_on_in_a_pipeline_of_their_own(broken):
+    administrator, before = Api(make_user(is_superuser=True)), current(broken)
+    again = Pipeline.objects.get(pk=ok(administrator.post(f"/pipelines/{broken.pk}/rerun", FAILED)))
+
+    jobs = current(again)
+    assert (again.owner, list(jobs), current(broken)) == (administrator.user, ["left", "join"], before)
+    assert given_to(jobs["left"]) == {"data": b"1"}
+    assert jobs["join"].after == [jobs["left"].pk, before["right"].pk]
+
+
+def test_another_user_reruns_all_of_it_as_their_own(broken):
     administrator = Api(make_user(is_superuser=True))
-    assert refused(administrator.post(f"/pipelines/{broken.pk}/rerun", FAILED)) == 403
-    assert refused(administrator.post(f"/jobs/{current(broken)['left'].pk}/rerun", FAILED)) == 403
     assert refused(administrator.post(f"/pipelines/{broken.pk}/rerun")) == 409
     run(broken, "right", {"right": b"3"})
 
@@ -171,3 +181,15 @@ def test_of_two_reruns_at_once_only_one_goes_on(api, broken):
     second, waited = overlap(go_on, go_on)
     assert (waited, type(second.exception())) == (True, ConflictError)
     assert broken.jobs.count() == 6
+
+
+def test_the_statements_of_a_rerun_and_a_cleaning_grow_no_faster_than_the_steps(api, queue):
+    def statements(length):
+        chain = {f"s{n}": {"needs": [f"s{n - 1}"] if n else [], "outputs": [f"o{n}"]} for n in range(length)}
+        run(pipeline := make_pipeline(api, queue, **chain), "s0", {}, code=1)
+        with CaptureQueriesContext(connection) as captured:
+            ok(api.post(f"/pipelines/{pipeline.pk}/rerun", FAILED))
+            ok(api.post(f"/pipelines/{pipeline.pk}/clean"))
+        return len(captured)
+
+    assert statements(16) <= 4 * statements(4)
