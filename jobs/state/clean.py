@@ -1,5 +1,7 @@
 """A job is cleaned when no container of it, or of a descendant, is left, nor a workspace that is its alone."""
 
+from collections import defaultdict
+
 from django.contrib.postgres.expressions import ArraySubquery
 from django.db import transaction
 from django.db.models import Exists, Min, OuterRef, Q
@@ -28,15 +30,17 @@ def settle_cleaning(unit: UnitOfWork) -> None:
     rows = LEFT.tuples(ids=[job.pk for job in cleaning], gone=unit.gone_attempts())
     left = {pk: (containers, set(children)) for pk, containers, children in rows}
     cleaned: set[int] = set()
+    by_workspace: defaultdict[int | None, set[int]] = defaultdict(set)  # so that no statement lists them all
     if shared := {job.workspace_id for job in cleaning if job.workspace_id and not left[job.pk][0]}:
         # Those who share one take turns, so that the last of them removes it.
         list(Workspace.objects.filter(pk__in=shared).order_by("pk").select_for_update(no_key=True).values_list("pk"))
     for job in sorted(cleaning, key=lambda job: -job.pk):  # children before their parents
         containers, children = left[job.pk]
-        if not containers and children <= cleaned and _give_up_workspace(job, cleaned):
+        if not containers and children <= cleaned and _give_up_workspace(job, by_workspace[job.workspace_id]):
             job.cleaned = True
             unit.record(job, "cleaned")
             cleaned.add(job.pk)
+            by_workspace[job.workspace_id].add(job.pk)
     # A parent has a lower id, so locking it now could deadlock. If this call is lost, the sweep makes it.
     if parents := {unit.jobs[pk].parent_job_id for pk in cleaned} - cleaned - {None}:
         transaction.on_commit(lambda: finish_cleaning(Q(pk__in=parents)), robust=True)
