@@ -160,6 +160,8 @@ def _end(unit: UnitOfWork, attempt: Attempt, report: Ended) -> None:
         logs.break_off(attempt.pk)
     if report.result:
         report.result.save(force_insert=True)
+        if report.result.problem:
+            unit.record(attempt, "result_unreadable", report.result.problem)
     attempt.removed, job = report.removed, unit.jobs[attempt.job_id]
     if job.outputs and _may_have_run(attempt, report):
         if not report.can_store:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from jobs import access
+from jobs.db.prepared import Prepared, among
 from jobs.models import AttemptState, Job, JobStatus, Result
 from jobs.sweeps import params
 from jobs.util.env_values import hide_values
@@ -14,6 +15,9 @@ from jobs.util.errors import ConflictError, ForbiddenError, InvalidError
 
 ROWS_AT_ONCE = 100
 NAMES_SUGGESTED = 20
+RESULTS = Prepared(
+    Result.objects.filter(among("pk", "attempts")).order_by("pk").values_list("pk", "content", "problem")
+)
 STATUSES: dict[str, JobStatus] = {
     AttemptState.ASSIGNED: JobStatus.SCHEDULED,
     AttemptState.STARTING: JobStatus.SCHEDULED,
@@ -26,6 +30,7 @@ STATUSES: dict[str, JobStatus] = {
 class Replica(NamedTuple):
     number: int
     status: JobStatus
+    job_id: int | None = None  # in which it ran, or waits
     attempt_id: int | None = None  # its last, unless it waits for another
     problem: str | None = None
 
@@ -53,23 +58,24 @@ class Results:
             self._sort(sort.removeprefix("-"), descending=sort.startswith("-"))
 
     def batches(self, replicas: Sequence[Replica]) -> Iterator[list[Row]]:
-        for start in range(0, len(replicas), ROWS_AT_ONCE):
-            yield self.rows(replicas[start : start + ROWS_AT_ONCE])
+        return map(self.rows, _in_batches(replicas))
 
     def rows(self, replicas: Sequence[Replica]) -> list[Row]:
-        values = params.of_replicas(self._job.pk, self._job.param_axes, (each.number for each in replicas))
-        stored = Result.objects.in_bulk([each.attempt_id for each in replicas if each.attempt_id])
+        values, stored = self._params(replicas), _stored(replicas)
         return [
             Row(
-                replica=number,
-                params=values[number] if self._sees_params else hide_values(values[number]),
-                status=status,
-                result=json.loads(result.content) if result and result.content else None,
-                problem=(result.problem or None) if result else problem,
+                replica=each.number,
+                params=values[each.number] if self._sees_params else hide_values(values[each.number]),
+                status=each.status,
+                result=result,
+                problem=problem,
             )
-            for number, status, attempt_id, problem in replicas
-            for result in [stored.get(attempt_id)]
+            for each in replicas
+            for result, problem in [stored.get(each.number, (None, each.problem))]
         ]
+
+    def _params(self, replicas: Sequence[Replica]) -> dict[int, dict[str, str]]:
+        return params.of_replicas(self._job.pk, self._job.param_axes, (each.number for each in replicas))
 
     def _sort(self, column: str, *, descending: bool) -> None:
         """Numbers come first, then text, and missing values last, in either direction. Ties go by replica."""
@@ -87,24 +93,41 @@ class Results:
     def _keys(self, column: str) -> dict[int, Any]:
         if column in ("replica", "status"):
             return {number: float(number) if column == "replica" else status for number, status, *_ in self.replicas}
-        param, keys, known = column.removeprefix("params."), {}, dict.fromkeys(self._job.param_names)
-        key, has_results = column.removeprefix("result."), False
-        for batch in self.batches([each for each in self.replicas if each.attempt_id]):
-            for row in batch:
-                has_results |= row.result is not None
-                values = dict(_flattened(row.result or {}))
-                if len(known) < NAMES_SUGGESTED:
-                    known |= dict.fromkeys(values)
-                if column in values or key in values:
-                    keys[row.replica] = _sort_key(values.get(key, values.get(column)))
-        if not keys and param in self._job.param_names:
+        keys, result_names = self._result_keys(column)
+        if keys:
+            return keys
+        if (param := column.removeprefix("params.")) in self._job.param_names:
             if not self._sees_params:
                 raise ForbiddenError(f"You may not read the values of the params of job {self._job.pk}.")
-            return {row.replica: _sort_key(row.params[param]) for batch in self.batches(self.replicas) for row in batch}
-        if not keys and has_results:
-            names = ", ".join(list(known)[:NAMES_SUGGESTED]) or "none"
+            batches = map(self._params, _in_batches(self.replicas))
+            return {number: _sort_key(own[param]) for batch in batches for number, own in batch.items()}
+        if result_names:
+            names = ", ".join(list(dict.fromkeys([*self._job.param_names, *result_names]))[:NAMES_SUGGESTED])
             raise InvalidError.at("sort", message=f"No result or param is named {column}. The names include: {names}")
-        return keys
+        return {}  # no result has come yet
+
+    def _result_keys(self, column: str) -> tuple[dict[int, Any], list[str]]:
+        """For the replicas whose results have this column, and some of the names that the results have."""
+        key, keys, names = column.removeprefix("result."), {}, dict[str, object]()
+        for batch in _in_batches([each for each in self.replicas if each.attempt_id]):
+            for number, (result, _) in _stored(batch).items():
+                values = dict(_flattened(result or {}))
+                if len(names) < NAMES_SUGGESTED:
+                    names |= dict.fromkeys(values)
+                if column in values or key in values:
+                    keys[number] = _sort_key(values.get(key, values.get(column)))
+        return keys, list(names)
+
+
+def _in_batches(replicas: Sequence[Replica]) -> Iterator[Sequence[Replica]]:
+    return (replicas[start : start + ROWS_AT_ONCE] for start in range(0, len(replicas), ROWS_AT_ONCE))
+
+
+def _stored(replicas: Sequence[Replica]) -> dict[int, tuple[dict[str, Any] | None, str | None]]:
+    """The result and the problem of each replica that wrote a file."""
+    numbers = {each.attempt_id: each.number for each in replicas if each.attempt_id}
+    found = RESULTS.tuples(attempts=list(numbers)) if numbers else ()
+    return {numbers[pk]: (json.loads(content) if content else None, problem or None) for pk, content, problem in found}
 
 
 def _all_replicas(reader: access.Caller, job: Job) -> list[Replica]:
@@ -124,11 +147,12 @@ def _replicas(job: Job) -> list[Replica]:
     not_run = JobStatus.PENDING if job.is_live and not job.stop_requested else JobStatus.FAILED
     last = job.attempts.order_by("replica", "-id").distinct("replica")
     begun = {
-        number: Replica(number, STATUSES[state], pk)
+        number: Replica(number, STATUSES[state], job.pk, pk)
         for number, state, pk, awaits_retry in last.values_list("replica", "state", "pk", "awaits_retry")
         if not awaits_retry
     }
-    return [begun.get(number) or Replica(number, not_run) for number in job.only_replicas or range(job.replica_count)]
+    numbers = job.only_replicas or range(job.replica_count)
+    return [begun.get(number) or Replica(number, not_run, job.pk) for number in numbers]
 
 
 def _flattened(result: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:

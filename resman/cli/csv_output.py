@@ -13,9 +13,8 @@ csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 
 def print_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """In UTF-8, whatever the locale."""
-    is_terminal = sys.stdout.isatty()
-    for line in csv_lines(header, rows):
-        if is_terminal:
-            click.echo(printable(line.removesuffix("\r\n")))
-        else:
-            click.echo(line.encode(), nl=False)
+    lines = csv_lines(header, rows)
+    if sys.stdout.isatty():
+        click.echo("\n".join(printable(line.removesuffix("\r\n")) for line in lines))
+    else:
+        click.echo("".join(lines).encode(), nl=False)

@@ -34,9 +34,11 @@ def print_json(value: Any) -> None:
 def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, err: bool = False) -> None:
     lines = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        padded = (cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
-        click.echo("  ".join(padded).rstrip(), err=err)
+    padded = (
+        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True))
+        for line in lines
+    )
+    click.echo("".join(f"{line.rstrip()}\n" for line in padded), nl=False, err=err)
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
@@ -99,4 +101,6 @@ def _cell(value: object) -> str:
 
 
 def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)

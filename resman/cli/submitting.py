@@ -61,6 +61,8 @@ def submit_and_follow(
         console.say(f"job {job.id} {job.outcome}: {job.failed_reason}")
     elif console.misses_output:
         console.say(f"job {job.id} succeeded, but not all of its output could be shown")
+    if job.param_names:
+        console.say(f"`resman results {job.id}` shows each replica's params and result")
     if canceller.signal:
         return SIGNALLED + canceller.signal
     return exit_code_of(client, job) or (RESMAN_FAILED if console.misses_output or not has_outputs else 0)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ DELIMITER = re.compile(r"[,;\t|]")
 DELIMITER_LINE = re.compile(r'\s*"?sep=([,;\t|])"?[,;\t|]*$', re.MULTILINE)  # as Excel reads it
 BLANK_LINES = re.compile(r'[\s,;|"]*\n')
 DECIMAL_COMMA = re.compile(r"[-+]?[0-9]+,[0-9]+([eE][-+]?[0-9]+)?")
+# `sum` and `mean` are usual values of params, so only a spreadsheet's spelling counts.
+SUMMARY_LABEL = re.compile(r"(?:(?i:(?:grand |sub)?totals?)|Sum|SUM|Summe|Gesamt|Gesamtergebnis|Ergebnis):?")
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SPACE = re.compile(r"\s*")
 
@@ -72,19 +75,45 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Row]]:
     header = [cell.strip() for cell in first[1]]
     names = [name for name in header if name]
     _check_names(first_line, names)
+    above: list[Row] = []
     for line, cells in records:
         if [cell.strip() for cell in cells] == header:
             raise FileError(line, "This repeats the line of names")
         if len(cells) <= header.index(names[-1]):
             raise FileError(line, f"This row has {len(cells)} of the {len(names)} values that line {first_line} names")
         row = dict(zip(header, cells, strict=False))
+        if not header[0] and cells[0].strip().isdecimal():
+            advice = "Name it, or leave it out, as pandas does with index=False"
+            raise FileError(first_line, f"The first column has no name, and may hold the rows' numbers. {advice}")
         if any(cell.strip() for index, cell in enumerate(cells) if index >= len(header) or not header[index]):
             advice = f"Put the names first, and quote a value that has {delimiter!r} in it"
             raise FileError(line, f"This row has a value for which line {first_line} has no name. {advice}")
         if delimiter != "," and (odd := next(filter(DECIMAL_COMMA.fullmatch, cells), None)):
             advice = f"Write {odd.replace(',', '.')}, or keep the comma by using JSON lines or commas between values"
             raise FileError(line, f"{odd} may be a number with a decimal comma. {advice}")
-        yield line, {name: row[name] for name in names}
+        row = {name: row[name] for name in names}
+        if _is_totals(row, above):
+            raise FileError(line, "This looks like a row of totals. Delete it, or use JSON lines if it is to run")
+        above.append(row)
+        yield line, row
+
+
+def _is_totals(row: Row, above: Sequence[Row]) -> bool:
+    """A label, and beside it a column's sum, or gaps where the other rows have values."""
+    label = next((name for name, value in row.items() if value.strip()), None)
+    if not (label and above and SUMMARY_LABEL.fullmatch(row[label].strip())):
+        return False
+    if any(SUMMARY_LABEL.fullmatch(each[label].strip()) for each in reversed(above)):  # then it is a value
+        return False
+    columns = {name: [each[name].strip() for each in above] for name in row if name != label}
+    return any(_is_sum(row[name], column) if row[name].strip() else all(column) for name, column in columns.items())
+
+
+def _is_sum(total: str, parts: Sequence[str]) -> bool:
+    try:
+        return len(parts) > 1 and math.isclose(float(total), sum(float(part or 0) for part in parts), rel_tol=0.01)
+    except ValueError:
+        return False
 
 
 def _records(text: str, first_line: int, delimiter: str, *, is_padded: bool) -> Iterator[tuple[int, list[str]]]:

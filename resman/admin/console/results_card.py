@@ -37,8 +37,13 @@ def results_card(user: access.Caller, job: Job, query: QueryDict) -> dict[str, A
         ],
         "more_columns": max(0, len(table.header) - COLUMNS_SHOWN),
         "rows": [
-            {"replica": row.replica, "problem": row.problem, "cells": list(map(for_display, cells[1:COLUMNS_SHOWN]))}
-            for row, cells in zip(rows, table, strict=True)
+            {
+                "replica": row.replica,
+                "job_id": replica.job_id,
+                "problem": row.problem,
+                "cells": list(map(for_display, cells[1:COLUMNS_SHOWN])),
+            }
+            for replica, row, cells in zip(page, rows, table, strict=True)
         ],
     }
 

@@ -67,6 +67,8 @@ def test_every_replica_has_a_row(sweep):
     assert rows[0] == {"replica": 0, "params": {"lr": "10"}, "status": "succeeded", "result": result}
     assert (rows[4]["result"], rows[4]["problem"]) == (None, "The result file is not UTF-8.")
     assert [row["status"] for row in rows[3:]] == ["failed", "succeeded", "running", "scheduled", "pending"]
+    told = sweep.events.get(kind="result_unreadable")
+    assert (told.replica, told.message) == (4, "The result file is not UTF-8.")
     control.cancel([sweep.pk], by="a test")
     assert ok(api.get(f"/jobs/{sweep.pk}/results"))[7]["status"] == "failed"
 
@@ -101,7 +103,7 @@ def test_a_replica_that_is_tried_again_does_not_show_its_earlier_result(db):
     assert ok(api.get(path)) == [{"replica": 0, "params": {}, "status": "succeeded", "result": {}}]
 
 
-def test_a_rerun_of_failed_replicas_has_the_results_of_the_others_too(db):
+def test_a_rerun_of_failed_replicas_has_the_results_of_the_others_too(db, admin_client):
     first = job = make_job(queue=simulated_queue(), params={"n": ["a", "b", "c"]})
     for run in range(3):
         if run:
@@ -114,6 +116,10 @@ def test_a_rerun_of_failed_replicas_has_the_results_of_the_others_too(db):
         return ok(Api(job.owner).get(f"/jobs/{job.pk}/results"))
 
     assert [(row["params"]["n"], row["result"]["run"]) for row in rows()] == [("a", 0), ("b", 1), ("c", 2)]
+    assert order(job, "-run") == [2, 1, 0]
+    assert (
+        f'href="{url(Job, "change", first.pk)}?replica=0#output"' in admin_client.get(url(Job, "change", job.pk)).text
+    )
     Job.objects.filter(pk=first.pk).update(owner=make_user(), private=True)
     hidden, *others = rows()
     assert (hidden["result"], [row["result"] for row in others]) == (None, [{"run": 1}, {"run": 2}])

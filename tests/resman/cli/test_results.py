@@ -8,6 +8,7 @@ import sys
 
 from jobs.models import Job
 from jobs.state.admission import admit_waiting_jobs
+from resman.client import Client
 from tests.support.results import finish_with
 from tests.support.simulated import simulated_queue
 
@@ -40,3 +41,13 @@ def test_a_sweep_from_flags_and_a_file_to_a_table_json_and_csv(by_admin, tmp_pat
     ]
     assert "NAME=VALUE" in by_admin(*run, "--param", "bs", code=2).stderr
     assert "--param: resman sets RESMAN_X" in run_alone(by_admin, *run, "--param", "RESMAN_X=1").stderr
+
+
+def test_a_pipeline_stands_for_its_one_sweep(by_admin):
+    queue = simulated_queue(attributes={"allowed_images": ["*"]})
+    plain = {"queue": queue.name, "image": "busybox", "arguments": ["true"]}
+    with Client(by_admin.env["RESMAN_URL"], by_admin.env["RESMAN_TOKEN"]) as client:
+        client.submit_pipeline("one", [plain | {"name": "a"}, plain | {"name": "b", "params": {"n": [7]}}])
+        none = client.submit_pipeline("none", [plain | {"name": "a"}, plain | {"name": "b"}])
+    assert [row["params"] for row in by_admin.json("results", "one")] == [{"n": "7"}]
+    assert f"{none.job_ids['b']} (b)" in by_admin("results", "none", code=1).stderr

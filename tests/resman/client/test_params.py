@@ -53,6 +53,9 @@ def test_one_column_keeps_its_spaces_and_its_empty_value(read):
         ("lr\n0,1\n", "line 2: This row has a value for which line 1 has no name"),
         ("lr;bs\n0,01;8\n", "line 2: 0,01 may be a number with a decimal comma. Write 0.01"),
         ("lr,bs\n1,2\nlr,bs\n", "line 3: This repeats the line of names"),
+        ("model,lr,n\na,0.1,8\nb,0.2,16\nTotal,0.3,24\n", "line 4: This looks like a row of totals"),
+        ("lr;model;n\n0.1;a;8\n0.2;b;16\n;;\n;Grand total:;2\n", "line 5: This looks like a row of totals"),
+        (",lr,bs\n0,0.1,8\n", "line 1: The first column has no name.*index=False"),
         ('lr,bs\n1,"2\n3,4\n', "line 2: This is not valid CSV"),
         (b"lr\n1\n\xe9\n", "line 3: The file is neither UTF-8 nor UTF-16"),
         (b"PK\x03\x04", "This is a workbook"),
@@ -66,6 +69,14 @@ def test_one_column_keeps_its_spaces_and_its_empty_value(read):
 def test_a_bad_file_is_refused_with_its_line_and_the_cause(read, content, message):
     with pytest.raises(ParamsError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["loss,n\nmean,1\nmax,2\nsum,3\n", "loss,n\npart,8\nmean,8\ntotal,8\n", "loss\na\nb\nTotal\n"],
+)
+def test_a_value_that_only_reads_like_a_total_is_kept(read, content):
+    assert len(read(content)) == 3
 
 
 def test_a_programs_values_become_text():
