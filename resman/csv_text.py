@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 FORMULA_SIGNS = ("=", "+", "-", "@")
+# Where a spreadsheet expects semicolons or tabs, as in much of Europe, a cell begins there too, whatever is quoted.
+INNER_FORMULA = re.compile(r'[;\t\r\n](?=[ "]*[=+@-])')
 NEGATIVE_NUMBER = re.compile(r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
@@ -22,4 +24,5 @@ def _cell(value: object) -> object:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
     if not isinstance(value, str) or NEGATIVE_NUMBER.fullmatch(value):
         return value
+    value = INNER_FORMULA.sub(r"\g<0>'", value)
     return f"'{value}" if value.lstrip().startswith(FORMULA_SIGNS) or value.startswith(("\t", "\r", "\n")) else value
