@@ -13,8 +13,8 @@ from resman.cli.exit_codes import RESMAN_FAILED
 from resman.cli.output import note
 from resman.cli.submitting import refusal, with_advice
 from resman.client import Client, InvalidError, Job, JobFileError, NotFoundError, Pipeline, Problem, StoredWorkdir
-from resman.client.pipelines import with_stored_workdirs
 from resman.client.submissions import default_name
+from resman.client.submitting import with_stored_workdirs
 
 if TYPE_CHECKING:
     from resman.client.job_files.reading import JobFile

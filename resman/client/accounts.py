@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from resman.client.calls import Calls, without_none
+from resman.client.calls import without_none
+from resman.client.catalogue import CatalogueCalls
 from resman.client.errors import NotFoundError
 from resman.client.records import Record
 from resman.client.submissions import as_list
@@ -85,12 +86,12 @@ class GrantLimits(TypedDict, total=False):
     monthly_budget_per_owner: dict[str, Any] | None
 
 
-class AccountCalls(Calls):
-    """A part of `Client`. Users and groups go by name."""
+class AccountCalls(CatalogueCalls):
+    """Users and groups go by name."""
 
     def me(self) -> Me:
         """The token's user, and what the token may do."""
-        return Me.model_validate(self._transport.json("GET", "/me"))
+        return Me.model_validate(self.request("GET", "/me"))
 
     def users(self, where: str | None = None) -> Iterator[User]:
         return map(User.model_validate, self.iterate("/users", where))
@@ -100,11 +101,11 @@ class AccountCalls(Calls):
 
     def create_user(self, username: str, **fields: Unpack[UserFields]) -> User:
         """They have no password until one is set in the admin."""
-        return User.model_validate(self._transport.json("POST", "/users", json={"username": username, **fields}))
+        return User.model_validate(self.request("POST", "/users", json={"username": username, **fields}))
 
     def update_user(self, username: str, **fields: Unpack[UserFields]) -> ChangedUser:
         """`active=False` ends their jobs and credentials for good."""
-        return ChangedUser.model_validate(self._transport.json("PUT", f"/users/{self.user(username).id}", json=fields))
+        return ChangedUser.model_validate(self.request("PUT", f"/users/{self.user(username).id}", json=fields))
 
     def groups(self, where: str | None = None) -> Iterator[Group]:
         return map(Group.model_validate, self.iterate("/groups", where))
@@ -114,17 +115,17 @@ class AccountCalls(Calls):
 
     def create_group(self, name: str, members: Sequence[str] = ()) -> Group:
         body = {"name": name, "members": as_list("members", members)}
-        return Group.model_validate(self._transport.json("POST", "/groups", json=body))
+        return Group.model_validate(self.request("POST", "/groups", json=body))
 
     def update_group(
         self, name: str, *, add: Sequence[str] = (), remove: Sequence[str] = (), new_name: str | None = None
     ) -> Group:
         """Its other members stay, whoever changes them meanwhile."""
         body = without_none(name=new_name, add=as_list("add", add), remove=as_list("remove", remove))
-        return Group.model_validate(self._transport.json("PATCH", f"/groups/{self.group(name).id}", json=body))
+        return Group.model_validate(self.request("PATCH", f"/groups/{self.group(name).id}", json=body))
 
     def delete_group(self, name: str) -> None:
-        self._transport.json("DELETE", f"/groups/{self.group(name).id}")
+        self.request("DELETE", f"/groups/{self.group(name).id}")
 
     def grants(self, queue: int | str) -> Iterator[Grant]:
         return map(Grant.model_validate, self.iterate(self._grants_route(queue)))
@@ -140,13 +141,13 @@ class AccountCalls(Calls):
     ) -> Grant:
         """It replaces the role that the user or group had there. A queue's first grant restricts the queue."""
         body = {"role": role, "user": user, "group": group, **limits}
-        return Grant.model_validate(self._transport.json("POST", self._grants_route(queue), json=body, repeatable=True))
+        return Grant.model_validate(self.request("POST", self._grants_route(queue), json=body, repeatable=True))
 
     def revoke(self, queue: int | str, *, user: str | None = None, group: str | None = None) -> None:
         found = next((each for each in self.grants(queue) if (each.user, each.group) == (user, group)), None)
         if found is None:
             raise NotFoundError(f"Queue {queue} has no grant for {user or f'group {group}'}.")
-        self._transport.json("DELETE", f"{self._grants_route(found.queue_id)}/{found.id}")
+        self.request("DELETE", f"{self._grants_route(found.queue_id)}/{found.id}")
 
     def audit_trail(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[AuditEntry]:
         return map(AuditEntry.model_validate, self.iterate("/audit", where, newest_first=newest_first))

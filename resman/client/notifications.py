@@ -23,11 +23,9 @@ class NotificationChannel(Record):
 
 
 class NotificationCalls(Calls):
-    """A part of `Client`."""
-
     def add_channel(self, target: str) -> NotificationChannel:
         """`target` is the URL of a Slack-style incoming webhook, or a mail address."""
-        added = self._transport.json("POST", ROUTE, json={"target": target}, repeatable=True)
+        added = self.request("POST", ROUTE, json={"target": target}, repeatable=True)
         return NotificationChannel.model_validate(added)
 
     def channels(self, where: str | None = None) -> Iterator[NotificationChannel]:
@@ -35,11 +33,11 @@ class NotificationCalls(Calls):
         return map(NotificationChannel.model_validate, self.iterate(ROUTE, where))
 
     def remove_channel(self, channel_id: int) -> None:
-        self._transport.json("DELETE", f"{ROUTE}/{channel_id}")
+        self.request("DELETE", f"{ROUTE}/{channel_id}")
 
     def test_channel(self, channel_id: int, *, timeout: float = 45) -> Delivery:
         """Sends a message, and waits for the outcome. Its status is still `pending` if no worker tried it in time."""
-        delivery = Delivery.model_validate(self._transport.json("POST", f"{ROUTE}/{channel_id}/test"))
+        delivery = Delivery.model_validate(self.request("POST", f"{ROUTE}/{channel_id}/test"))
         deadline = time.monotonic() + timeout
         while delivery.status == "pending" and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)

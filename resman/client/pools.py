@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from resman.client.calls import Calls
+from resman.client.catalogue import CatalogueCalls
 from resman.client.errors import NotFoundError
 from resman.client.records import Record
 from resman.client.stores import store_route
@@ -41,11 +41,11 @@ class PoolFields(TypedDict, total=False):
     idle_seconds: int
 
 
-class PoolCalls(Calls):
-    """A part of `Client`. A pool goes by the name of its store."""
+class PoolCalls(CatalogueCalls):
+    """A pool goes by the name of its store."""
 
     def pool(self, store: str) -> Pool:
-        return Pool.model_validate(self._transport.json("GET", _route(store)))
+        return Pool.model_validate(self.request("GET", _route(store)))
 
     def set_pool(
         self,
@@ -64,11 +64,11 @@ class PoolCalls(Calls):
             body["queue_id"] = self._queue_id(queue)
         if application is not None:
             body["application_id"] = self.application(application).id
-        return Pool.model_validate(self._transport.json("PUT", _route(store), json=body))
+        return Pool.model_validate(self.request("PUT", _route(store), json=body))
 
     def delete_pool(self, store: str) -> None:
         """Its runners finish the rollouts that they hold."""
-        self._transport.json("DELETE", _route(store))
+        self.request("DELETE", _route(store))
 
 
 def _route(store: str) -> str:

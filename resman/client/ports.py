@@ -1,22 +1,18 @@
 """The client's call that reaches a job's ports."""
 
-from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, cast
 
-from resman.client.records import Job
+from resman.client.jobs import JobCalls, JobLike
 
 if TYPE_CHECKING:
     from resman.client.client import Client
     from resman.client.forwarding import PortForward
 
 
-class PortCalls(ABC):
-    @abstractmethod
-    def _id(self, job: Job | int | str, *, unique: bool = False) -> int: ...
-
+class PortCalls(JobCalls):
     def port_forward(
         self,
-        job: Job | int | str,
+        job: JobLike,
         port: int,
         *,
         local_port: int = 0,

@@ -1,7 +1,6 @@
 """The client's calls of the fleet API's reservations."""
 
 import uuid
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 from pydantic import ConfigDict
 from pydantic.alias_generators import to_camel
 
+from resman.client.catalogue import CatalogueCalls
 from resman.client.errors import ConflictError
-from resman.client.records import Queue, Record
-from resman.client.transport import FLEET_PATH, Patience, Transport
+from resman.client.records import Record
+from resman.client.transport import FLEET_PATH, Patience
 
 ROUTE = f"{FLEET_PATH}/reservations"
 
@@ -42,19 +42,7 @@ class Reservation(Record):
         return [node.node_address for node in self.nodes]
 
 
-class ReservationCalls(ABC):
-    """A part of `Client`."""
-
-    _transport: Transport
-
-    @abstractmethod
-    def iterate(
-        self, path: str, where: str | None = None, *, newest_first: bool = False
-    ) -> Iterator[dict[str, Any]]: ...
-
-    @abstractmethod
-    def default_queue(self) -> Queue: ...
-
+class ReservationCalls(CatalogueCalls):
     def reserve(
         self,
         queue: int | str | None = None,
@@ -71,7 +59,7 @@ class ReservationCalls(ABC):
         patience = Patience(self._transport.retry_seconds)
         while True:
             try:
-                made = self._transport.json("POST", ROUTE, json=body, repeatable=True)
+                made = self.request("POST", ROUTE, json=body, repeatable=True)
             except ConflictError as error:  # an earlier try is still in progress
                 patience.pause_or_raise(error)
             else:
@@ -82,11 +70,11 @@ class ReservationCalls(ABC):
     ) -> list[Node]:
         """Those that `reserve` could hold now, in the order in which it would."""
         body = {"market": queue, "requirements": dict(requirements or {})}
-        found = self._transport.json("POST", f"{ROUTE}/available", json=body, repeatable=True)
+        found = self.request("POST", f"{ROUTE}/available", json=body, repeatable=True)
         return [Node.model_validate(node) for node in found["nodes"]]
 
     def reservation(self, reservation_id: int) -> Reservation:
-        return Reservation.model_validate(self._transport.json("GET", f"{ROUTE}/{reservation_id}"))
+        return Reservation.model_validate(self.request("GET", f"{ROUTE}/{reservation_id}"))
 
     def reservations(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Reservation]:
         return map(Reservation.model_validate, self.iterate(ROUTE, where, newest_first=newest_first))
@@ -94,7 +82,7 @@ class ReservationCalls(ABC):
     def extend_reservation(self, reservation_id: int, seconds: int) -> Reservation:
         """Keeps it for at least that long from now."""
         route, body = f"{ROUTE}/{reservation_id}/extend", {"durationSeconds": seconds}
-        return Reservation.model_validate(self._transport.json("POST", route, json=body, repeatable=True))
+        return Reservation.model_validate(self.request("POST", route, json=body, repeatable=True))
 
     def release_reservation(self, reservation_id: int) -> Reservation:
-        return Reservation.model_validate(self._transport.json("DELETE", f"{ROUTE}/{reservation_id}", repeatable=True))
+        return Reservation.model_validate(self.request("DELETE", f"{ROUTE}/{reservation_id}", repeatable=True))

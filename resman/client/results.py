@@ -1,10 +1,9 @@
 """The params and the result of each of a job's replicas."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
-from resman.client.records import Job, Record
-from resman.client.transport import Transport
+from resman.client.jobs import JobCalls, JobLike
+from resman.client.records import Record
 
 
 class ResultRow(Record):
@@ -15,16 +14,9 @@ class ResultRow(Record):
     problem: str | None = None  # why the file that it wrote could not be read
 
 
-class ResultCalls(ABC):
-    """A part of `Client`."""
-
-    _transport: Transport
-
-    @abstractmethod
-    def _id(self, job: Job | int | str, *, unique: bool = False) -> int: ...
-
-    def results(self, job: Job | int | str, *, sort: str | None = None, limit: int | None = None) -> list[ResultRow]:
+class ResultCalls(JobCalls):
+    def results(self, job: JobLike, *, sort: str | None = None, limit: int | None = None) -> list[ResultRow]:
         """A row for each replica. `sort="loss"` puts the lowest first, and `"-accuracy"` the highest."""
         query = {name: value for name, value in (("sort", sort), ("limit", limit)) if value is not None}
-        rows = self._transport.json("GET", f"/jobs/{self._id(job)}/results", params=query)
+        rows = self.request("GET", f"/jobs/{self._id(job)}/results", params=query)
         return [ResultRow.model_validate(row) for row in rows]

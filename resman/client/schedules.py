@@ -1,10 +1,11 @@
 """The client's calls of schedules."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from resman.client.calls import Calls, without_none
+from resman.client.accounts import AccountCalls
+from resman.client.calls import without_none
 from resman.client.errors import NotFoundError
 from resman.client.filters import all_of, equals, quoted
 from resman.client.records import Record
@@ -48,10 +49,8 @@ def of_schedule(name: str) -> str:
     return equals(f"labels[{quoted(LABEL)}]", name)
 
 
-class ScheduleCalls(Calls):
-    """A part of `Client`. A name is that of one of the caller's own schedules."""
-
-    _create: Callable[[str, object, str | None], Any]
+class ScheduleCalls(AccountCalls):
+    """A name is that of one of the caller's own schedules."""
 
     def create_schedule(
         self,
@@ -86,7 +85,7 @@ class ScheduleCalls(Calls):
         """What is not given stays. From then on it needs this client's token."""
         fields = without_none(cron=cron, timezone=timezone, allow_overlap=allow_overlap, catch_up=catch_up)
         fields |= {} if body is None else _as_field(body)
-        changed = self._transport.json("PATCH", self._schedule_route(schedule), json=fields, repeatable=True)
+        changed = self.request("PATCH", self._schedule_route(schedule), json=fields, repeatable=True)
         return Schedule.model_validate(changed)
 
     def schedules(self, where: str | None = None) -> Iterator[Schedule]:
@@ -95,8 +94,8 @@ class ScheduleCalls(Calls):
 
     def schedule(self, schedule: ScheduleLike) -> Schedule:
         if not isinstance(schedule, str):
-            return Schedule.model_validate(self._transport.json("GET", self._schedule_route(schedule)))
-        own = equals("owner", self._transport.json("GET", "/me")["username"])
+            return Schedule.model_validate(self.request("GET", self._schedule_route(schedule)))
+        own = equals("owner", self.me().username)
         if found := next(self.schedules(all_of(own, equals("name", schedule))), None):
             return found
         raise NotFoundError(f"You have no schedule named {schedule}.")
@@ -119,11 +118,11 @@ class ScheduleCalls(Calls):
 
     def delete_schedule(self, schedule: ScheduleLike) -> None:
         """Its jobs go on."""
-        self._transport.json("DELETE", self._schedule_route(schedule))
+        self.request("DELETE", self._schedule_route(schedule))
 
     def _switch_schedule(self, schedule: ScheduleLike, verb: str) -> Schedule:
         route = f"{self._schedule_route(schedule)}/{verb}"
-        return Schedule.model_validate(self._transport.json("POST", route, repeatable=True))
+        return Schedule.model_validate(self.request("POST", route, repeatable=True))
 
     def _schedule_route(self, schedule: ScheduleLike) -> str:
         if isinstance(schedule, str):

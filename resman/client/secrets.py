@@ -28,7 +28,7 @@ class RegistryLogin(TypedDict):
 
 
 class SecretCalls(AccountCalls):
-    """A part of `Client`. A name alone means your own secret, even if you see others of that name."""
+    """A name alone means your own secret, even if you see others of that name."""
 
     def secrets(self, where: str | None = None) -> Iterator[Secret]:
         return map(Secret.model_validate, self.iterate("/secrets", where))
@@ -46,8 +46,8 @@ class SecretCalls(AccountCalls):
         queue_id = None if queue is None else self._queue_id(queue)
         body = without_none(name=name, value=value, registry=registry, queue_id=queue_id, shared=shared)
         if stored := self._find_secret(name, queue_id):
-            return Secret.model_validate(self._transport.json("PUT", f"/secrets/{stored.id}", json=body))
-        return Secret.model_validate(self._transport.json("POST", "/secrets", json=body))
+            return Secret.model_validate(self.request("PUT", f"/secrets/{stored.id}", json=body))
+        return Secret.model_validate(self.request("POST", "/secrets", json=body))
 
     def secret(self, name: str, *, queue: int | str | None = None, owner: str | None = None) -> Secret:
         """Only an administrator sees another `owner`'s."""
@@ -58,7 +58,7 @@ class SecretCalls(AccountCalls):
 
     def delete_secret(self, name: str, *, queue: int | str | None = None, owner: str | None = None) -> None:
         """Even if jobs name it."""
-        self._transport.json("DELETE", f"/secrets/{self.secret(name, queue=queue, owner=owner).id}")
+        self.request("DELETE", f"/secrets/{self.secret(name, queue=queue, owner=owner).id}")
 
     def _find_secret(self, name: str, queue_id: int | None, owner: str | None = None) -> Secret | None:
         whose = equals("owner", owner or self.me().username) if queue_id is None else f"queue_id eq {queue_id}"

@@ -1,14 +1,12 @@
 """The client's calls that manage rollout stores. Agent Lightning's own client reads and writes what they hold."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 from urllib.parse import quote
 
+from resman.client.calls import Calls
 from resman.client.errors import NotFoundError
 from resman.client.records import Record
-from resman.client.transport import Transport
 
 
 class Store(Record):
@@ -26,33 +24,24 @@ class StoreGrant(Record):
     role: str
 
 
-class StoreCalls(ABC):
-    """A part of `Client`."""
-
-    _transport: Transport
-
-    @abstractmethod
-    def iterate(
-        self, path: str, where: str | None = None, *, newest_first: bool = False
-    ) -> Iterator[dict[str, Any]]: ...
-
+class StoreCalls(Calls):
     def stores(self, where: str | None = None) -> Iterator[Store]:
         return map(Store.model_validate, self.iterate("/stores", where))
 
     def store(self, name: str) -> Store:
-        return Store.model_validate(self._transport.json("GET", store_route(name)))
+        return Store.model_validate(self.request("GET", store_route(name)))
 
     def create_store(self, name: str) -> Store:
-        return Store.model_validate(self._transport.json("POST", "/stores", json={"name": name}))
+        return Store.model_validate(self.request("POST", "/stores", json={"name": name}))
 
     def delete_store(self, name: str) -> None:
         """With all that it holds."""
-        self._transport.json("DELETE", store_route(name))
+        self.request("DELETE", store_route(name))
 
     def store_url(self, name: str = "default") -> str:
         """For `LightningStoreClient`, which can send a token only as part of its URL. Keep it secret."""
-        scheme, _, address = self._transport.url.rstrip("/").partition("://")
-        token = quote(self._transport.authorization.partition(" ")[2], safe="")
+        scheme, _, address = self.url.rstrip("/").partition("://")
+        token = quote(self.authorization.partition(" ")[2], safe="")
         return f"{scheme}://token:{token}@{address}{self.store(name).path}"
 
     def store_grants(self, name: str) -> Iterator[StoreGrant]:
@@ -61,13 +50,13 @@ class StoreCalls(ABC):
     def grant_store(self, name: str, role: str, *, user: str | None = None, group: str | None = None) -> StoreGrant:
         """The role is `viewer` or `writer`. It replaces the one that the user or group had."""
         route, body = f"{store_route(name)}/grants", {"role": role, "user": user, "group": group}
-        return StoreGrant.model_validate(self._transport.json("POST", route, json=body, repeatable=True))
+        return StoreGrant.model_validate(self.request("POST", route, json=body, repeatable=True))
 
     def revoke_store(self, name: str, *, user: str | None = None, group: str | None = None) -> None:
         found = next((each for each in self.store_grants(name) if (each.user, each.group) == (user, group)), None)
         if found is None:
             raise NotFoundError(f"Store {name} has no grant for {user or f'group {group}'}.")
-        self._transport.json("DELETE", f"{store_route(name)}/grants/{found.id}")
+        self.request("DELETE", f"{store_route(name)}/grants/{found.id}")
 
 
 def store_route(name: str) -> str:

@@ -1,18 +1,16 @@
 """The client's methods that wait for jobs."""
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar, overload
 
 from resman.client.errors import NotFoundError, WaitTimeoutError
+from resman.client.jobs import JobCalls, JobLike
 from resman.client.records import Job, Record, ReplicaCounts
-from resman.client.transport import Transport
 
 LONG_POLL_SECONDS = 30
 IDS_AT_ONCE = 500
 
-JobLike = Job | int | str
 Found = TypeVar("Found")
 
 
@@ -26,17 +24,7 @@ class JobProgress(Record):
         return self.status in ("succeeded", "failed")
 
 
-class WaitCalls(ABC):
-    """A part of `Client`."""
-
-    _transport: Transport
-
-    @abstractmethod
-    def jobs(self, where: str | None = None) -> Iterator[Job]: ...
-
-    @abstractmethod
-    def _id(self, job: JobLike, *, unique: bool = False) -> int: ...
-
+class WaitCalls(JobCalls):
     @overload
     def wait(self, job: JobLike, timeout: float | None = None) -> Job: ...  # type: ignore[overload-overlap]
 
@@ -68,7 +56,7 @@ class WaitCalls(ABC):
     def _wait_for_one(self, job_id: int, deadline: float) -> Job:
         while True:
             query = {"timeout": _seconds_until(deadline)}
-            latest = Job.model_validate(self._transport.json("GET", f"/jobs/{job_id}/wait", params=query))
+            latest = Job.model_validate(self.request("GET", f"/jobs/{job_id}/wait", params=query))
             if latest.ended:
                 return latest
             if time.monotonic() >= deadline:
@@ -76,7 +64,7 @@ class WaitCalls(ABC):
 
     def _poll(self, job_ids: Sequence[int], seconds: float, until: str) -> dict[int, JobProgress]:
         query = {"ids": _listed(job_ids), "timeout": seconds, "until": until}
-        found = self._transport.json("GET", "/jobs/wait", params=query)
+        found = self.request("GET", "/jobs/wait", params=query)
         return {each["id"]: JobProgress.model_validate(each) for each in found}
 
     def _read(self, job_ids: Iterable[int]) -> dict[int, Job]:

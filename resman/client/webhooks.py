@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from resman.client.calls import Calls
+from resman.client.catalogue import CatalogueCalls
 from resman.client.errors import ConflictError
 from resman.client.records import Record
 from resman.client.submissions import as_list
@@ -38,17 +38,17 @@ class WebhookFields(TypedDict, total=False):
     secret: str | None  # without it, one is made or the stored one is kept
 
 
-class WebhookCalls(Calls):
-    """A part of `Client`. A webhook works for as long as the token that last saved it."""
+class WebhookCalls(CatalogueCalls):
+    """A webhook works for as long as the token that last saved it."""
 
     def webhooks(self, where: str | None = None) -> Iterator[Webhook]:
         return map(Webhook.model_validate, self.iterate("/webhooks", where))
 
     def webhook(self, webhook_id: int) -> Webhook:
-        return Webhook.model_validate(self._transport.json("GET", f"/webhooks/{webhook_id:d}"))
+        return Webhook.model_validate(self.request("GET", f"/webhooks/{webhook_id:d}"))
 
     def create_webhook(self, url: str, **fields: Unpack[WebhookFields]) -> Webhook:
-        return Webhook.model_validate(self._transport.json("POST", "/webhooks", json=self._webhook_body(url, fields)))
+        return Webhook.model_validate(self.request("POST", "/webhooks", json=self._webhook_body(url, fields)))
 
     def update_webhook(self, webhook_id: int, url: str | None = None, **fields: Unpack[WebhookFields]) -> Webhook:
         """What is left out stays."""
@@ -56,10 +56,10 @@ class WebhookCalls(Calls):
         if (url := stored.url if url is None else url) is None:
             raise ConflictError(f"The URL of webhook {webhook_id} cannot be decrypted. Give it and the secret again.")
         body = self._webhook_body(url, {"queue": stored.queue_id, "statuses": stored.statuses, **fields})
-        return Webhook.model_validate(self._transport.json("PUT", f"/webhooks/{webhook_id:d}", json=body))
+        return Webhook.model_validate(self.request("PUT", f"/webhooks/{webhook_id:d}", json=body))
 
     def delete_webhook(self, webhook_id: int) -> None:
-        self._transport.json("DELETE", f"/webhooks/{webhook_id:d}")
+        self.request("DELETE", f"/webhooks/{webhook_id:d}")
 
     def deliveries(
         self, webhook_id: int, where: str | None = None, *, newest_first: bool = False

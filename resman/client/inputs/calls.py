@@ -7,14 +7,12 @@ from datetime import datetime
 from itertools import count
 from urllib.parse import quote
 
+from resman.client.calls import PAGE, Calls
 from resman.client.inputs.listing import LocalInput
 from resman.client.inputs.sending import store
 from resman.client.paths import LocalPath
 from resman.client.progress import Progress
 from resman.client.records import Record
-from resman.client.transport import Transport
-
-PAGE = 100
 
 InputLike = LocalPath | tuple[LocalPath, str] | Mapping[str, str]
 
@@ -36,9 +34,7 @@ class InputUsage(Record):
     limit_bytes: int
 
 
-class InputCalls:
-    _transport: Transport
-
+class InputCalls(Calls):
     def store_input(
         self, source: LocalPath | LocalInput, path: str | None = None, *, progress: Progress | None = None
     ) -> dict[str, str]:
@@ -54,20 +50,20 @@ class InputCalls:
 
     def inputs(self) -> Iterator[Input]:
         for offset in count(0, PAGE):
-            page = self._transport.json("GET", "/inputs", params={"limit": PAGE, "offset": offset})
+            page = self.request("GET", "/inputs", params={"limit": PAGE, "offset": offset})
             yield from map(Input.model_validate, page)
             if len(page) < PAGE:
                 return
 
     def input_usage(self) -> InputUsage:
-        return InputUsage.model_validate(self._transport.json("GET", "/inputs/usage"))
+        return InputUsage.model_validate(self.request("GET", "/inputs/usage"))
 
     def delete_input(self, input_id: str) -> None:
-        self._transport.send("DELETE", f"/inputs/{quote(input_id, safe='').replace('.', '%2E')}")
+        self.send("DELETE", f"/inputs/{quote(input_id, safe='').replace('.', '%2E')}")
 
     def prune_inputs(self) -> tuple[int, int]:
         """Deletes all that no job has. Returns how many those were, and the bytes that this has freed."""
-        reply = self._transport.json("POST", "/inputs/prune", repeatable=True)
+        reply = self.request("POST", "/inputs/prune", repeatable=True)
         return reply["deleted"], reply["freed_bytes"]
 
     def _stored_inputs(self, inputs: Sequence[InputLike]) -> list[Mapping[str, str]]:

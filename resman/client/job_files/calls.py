@@ -1,25 +1,20 @@
 """The client's calls that take a job file."""
 
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Unpack
 
 from resman.client.paths import LocalPath
 from resman.client.pipelines import Pipeline
 from resman.client.records import Job
 from resman.client.submissions import JobKeywords
+from resman.client.submitting import SubmitCalls
 
 if TYPE_CHECKING:
     from resman.client.job_files.reading import JobFile
 
 
-class JobFileCalls:
-    """A part of `Client`. The keywords are those of `submit`, and they override the file."""
-
-    job_body: Callable[..., dict[str, Any]]
-    pipeline_body: Callable[..., dict[str, Any]]
-    submit: Callable[..., Job]
-    submit_pipeline: Callable[..., Pipeline]
+class JobFileCalls(SubmitCalls):
+    """The keywords are those of `submit`, and they override the file."""
 
     def submit_file(
         self,

@@ -4,16 +4,14 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from resman.client.calls import Calls
 from resman.client.inputs.sending import store
 from resman.client.paths import LocalPath
 from resman.client.progress import Progress
-from resman.client.transport import Transport
 from resman.client.workdir.folder import LocalWorkdir, StoredWorkdir
 
 
-class WorkdirCalls:
-    _transport: Transport
-
+class WorkdirCalls(Calls):
     def store_workdir(
         self, folder: LocalPath | LocalWorkdir, outputs: Sequence[str] = (), *, progress: Progress | None = None
     ) -> StoredWorkdir:
