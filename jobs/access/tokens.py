@@ -53,5 +53,13 @@ def check_lasts_as_long(caller: Caller, job: Job) -> None:
         )
 
 
+def expiry_warnings(caller: Caller, made: str) -> list[str]:
+    """For one who saves something that is meant to last."""
+    scope = scope_of(caller)
+    if scope.token_id and scope.expires_at:
+        return [f"Your token expires on {scope.expires_at:%Y-%m-%d}, and the {made} stops with it"]
+    return []
+
+
 def vouched_since() -> datetime:
     return timezone.now() - vouching_period()

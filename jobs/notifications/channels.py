@@ -41,6 +41,7 @@ def working(owner_id: int) -> QuerySet[NotificationChannel]:
 def with_problem(channels: QuerySet[NotificationChannel]) -> QuerySet[NotificationChannel]:
     """Adds `problem`: why a channel sends nothing, or why its latest try failed."""
     tried = Delivery.objects.filter(channel=OuterRef("pk"), last_attempt_at__isnull=False).order_by("-last_attempt_at")
+    tried = tried.exclude(error=NO_TOKEN)  # which adding it again has mended
     latest_error = When(backed("owner"), then=Subquery(tried.values("error")[:1]))
     return channels.annotate(problem=Case(latest_error, default=Value(NO_TOKEN), output_field=TextField()))
 

@@ -42,14 +42,17 @@ def send(address: str, subject: str, text: str, message_id: UUID) -> tuple[int |
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
     # The id is the same in every attempt, so that a mailbox can drop a repeat.
     headers = {"Message-ID": f"<{message_id}@{domain}>", "Auto-Submitted": "auto-generated"}
+    title = f"[resman] {subject}".replace("=?", "= ?")  # or a reader would decode it, as an encoded word
     try:
-        EmailMessage(f"[resman] {subject}", f"{subject}\n\n{text}\n", to=[address], headers=headers).send()
+        EmailMessage(title, f"{subject}\n\n{text}\n", to=[address], headers=headers).send()
     except smtplib.SMTPRecipientsRefused as error:
         return _refusal(*error.recipients[address])
     except smtplib.SMTPAuthenticationError as error:  # its words may quote the credentials
         return error.smtp_code, "the mail server refused RESMAN_MAIL_USER and RESMAN_MAIL_PASSWORD"
     except smtplib.SMTPResponseException as error:
         return _refusal(error.smtp_code, error.smtp_error)
+    except UnicodeEncodeError:  # smtplib's
+        return None, "RESMAN_MAIL_USER and RESMAN_MAIL_PASSWORD must be ASCII"
     except OSError as error:
         return None, f"the connection to the mail server failed: {error}"
     return None, None

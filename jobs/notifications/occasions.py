@@ -40,8 +40,12 @@ def leads(notify: Iterable[str]) -> set[float]:
 
 
 def tells_of_end(job: Job) -> bool:
+    return END in job.notify or tells_of_failure(job)
+
+
+def tells_of_failure(job: Job) -> bool:
     """As in Slurm, a cancellation is an end but no failure."""
-    return END in job.notify or (FAIL in job.notify and job.reason_code not in (None, Reason.CANCELLED))
+    return FAIL in job.notify and job.reason_code not in (None, Reason.CANCELLED)
 
 
 def warnings(jobs: Sequence[Job]) -> list[str]:

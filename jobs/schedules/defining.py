@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from jobs import access, notifications
 from jobs.access import audit
+from jobs.access.tokens import expiry_warnings
 from jobs.catalogue import schemas
 from jobs.db.clock import read_clock
 from jobs.models import Schedule, ScheduleInput
@@ -86,8 +87,8 @@ def pause(schedule: Schedule) -> None:
 
 
 @transaction.atomic
-def resume(caller: User, schedule: Schedule) -> None:
-    """The times of the pause are not made up for. Its owner's token takes the place of one that has ended."""
+def resume(caller: User, schedule: Schedule) -> list[str]:
+    """The times of the pause are not made up for. Its owner's token replaces one that has ended. Returns warnings."""
     schedule, changes = locked(schedule), dict[str, object]()
     if not submitting.has_token(schedule):
         if caller.pk != schedule.owner_id:
@@ -99,6 +100,7 @@ def resume(caller: User, schedule: Schedule) -> None:
         Schedule.objects.filter(pk=schedule.pk).update(**changes)
         shown = {name: {"old": getattr(schedule, name), "new": new} for name, new in changes.items()}
         audit.record("resume", [schedule], shown)
+    return expiry_warnings(caller, "schedule") if "token_id" in changes else []
 
 
 @transaction.atomic
@@ -118,6 +120,10 @@ def _fill(schedule: Schedule, data: Mapping[str, Any]) -> None:
     request = schemas.parse(_REQUEST, dict(data))
     if (request.job is None) == (request.pipeline is None):
         raise InvalidError([Problem(("job",), "Give either a job or a pipeline", "missing")])
+    jobs = request.pipeline.steps if request.pipeline else [request.job]
+    if any(job and job.interactive for job in jobs):
+        field = "pipeline" if request.pipeline else "job"
+        raise InvalidError.at(field, message="An interactive job needs a client, which a schedule does not have")
     for name, value in request:
         setattr(
             schedule, name, value.model_dump(mode="json", exclude_unset=True) if name in BODIES and value else value
@@ -133,9 +139,7 @@ def _save(caller: User, schedule: Schedule) -> list[str]:
     schedule.save()
     schedule.inputs.all().delete()
     ScheduleInput.objects.bulk_create(ScheduleInput(schedule=schedule, fileset=each) for each in inputs if each)
-    if scope.token_id and scope.expires_at:
-        warnings.append(f"Your token expires on {scope.expires_at:%Y-%m-%d}, and the schedule stops with it")
-    return warnings
+    return warnings + expiry_warnings(caller, "schedule")
 
 
 def _next_time(schedule: Schedule) -> datetime:

@@ -2,10 +2,12 @@
 
 import logging
 import shlex
+import time
 from datetime import datetime, timedelta
 
 from django.db import InterfaceError, OperationalError, transaction
 from django.db.models.functions import Now
+from django.utils import timezone
 
 from jobs.access import audit
 from jobs.db.clock import read_clock
@@ -21,6 +23,12 @@ _error_log = ThrottledErrorLog(logger, "schedules")
 
 ON_TIME = timedelta(minutes=5)  # a run that is later was missed in an outage
 RUNS_KEPT = 500  # of each schedule
+PROMPT = timedelta(seconds=10)  # a worker that comes later may not know yet which jobs ended while none ran
+OBSERVING_SECONDS = 30  # for it to find that out
+STUCK_HOURS = 12
+_STUCK = f"has been live for over {STUCK_HOURS} hours."
+
+_observing: dict[int, tuple[datetime, float]] = {}  # by schedule: the time that is due, and when this process met it
 
 DUE = Schedule.objects.filter(next_run_at__lte=Now(), owner__is_active=True)
 
@@ -40,9 +48,12 @@ def fire(schedule_id: int) -> None:
             return
         now, due_at = read_clock(), schedule.next_run_at
         assert due_at
+        if due_at < now - PROMPT and _awaits_news_of_jobs(schedule, due_at):
+            return
+        _observing.pop(schedule_id, None)
         if not schedule.runs.filter(due_at=due_at).exists():  # it does only if the clock was set back
             run = _attempt(schedule, due_at, now)
-            _tell_of_new_refusal(run)
+            _tell_of_new_obstacle(run)
             _store(run)
         next_run_at = times.next_after(schedule.cron, schedule.timezone, now)
         Schedule.objects.filter(pk=schedule_id).update(next_run_at=next_run_at)
@@ -63,6 +74,13 @@ def run_now(schedule: Schedule, *, by: str, force: bool = False) -> ScheduleRun:
     _store(run)
     audit.record("run_now", [schedule])
     return run
+
+
+def _awaits_news_of_jobs(schedule: Schedule, due_at: datetime) -> bool:
+    """Or the run that makes up for an outage would be skipped for a job that ended during that outage."""
+    if _observing.get(schedule.pk, (None,))[0] != due_at:
+        _observing[schedule.pk] = due_at, time.monotonic()
+    return time.monotonic() - _observing[schedule.pk][1] < OBSERVING_SECONDS and bool(_overlap(schedule))
 
 
 def _attempt(schedule: Schedule, due_at: datetime, now: datetime) -> ScheduleRun:
@@ -88,9 +106,10 @@ def _attempt(schedule: Schedule, due_at: datetime, now: datetime) -> ScheduleRun
 
 
 def _overlap(schedule: Schedule) -> str | None:
-    if not schedule.allow_overlap and (live := submitting.live_jobs(schedule).values_list("pk", flat=True)[:1]):
-        return f"Job {live[0]} of an earlier run is still live."
-    return None
+    if schedule.allow_overlap or not (job := submitting.live_jobs(schedule).only("created_at").order_by("pk").first()):
+        return None
+    is_stuck = job.created_at < timezone.now() - timedelta(hours=STUCK_HOURS)
+    return f"Job {job.pk} of an earlier run {_STUCK if is_stuck else 'is still live.'}"
 
 
 def _submit(schedule: Schedule, due_at: datetime | None, message: str) -> ScheduleRun:
@@ -99,15 +118,15 @@ def _submit(schedule: Schedule, due_at: datetime | None, message: str) -> Schedu
     return run
 
 
-def _tell_of_new_refusal(run: ScheduleRun) -> None:
+def _tell_of_new_obstacle(run: ScheduleRun) -> None:
     """The same one once a day, or a schedule of every minute would use up its owner's messages."""
-    if run.outcome != RunOutcome.REFUSED:
+    if run.outcome != RunOutcome.REFUSED and not run.message.endswith(_STUCK):
         return
     schedule = run.schedule
     if not schedule.runs.filter(message=run.message, created_at__date=run.created_at.date()).exists():
         text = f"{run.message}\nIt tries again at its next time. For more: resman schedule describe "
         subject = f"Schedule {schedule} could not submit"
-        tell(schedule.owner_id, Message("schedule.refused", subject, text + shlex.quote(schedule.name)))
+        tell(schedule.owner_id, Message(f"schedule.{run.outcome}", subject, text + shlex.quote(schedule.name)))
 
 
 def _store(run: ScheduleRun) -> None:

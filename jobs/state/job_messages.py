@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from jobs.db.locks import lock_name
 from jobs.models import Job, Reason
 from jobs.notifications import Message, occasions, tell
 from jobs.replicas import ReplicaCounts, count_replicas
@@ -17,13 +18,22 @@ _VERBS: dict[str | None, str] = {
     Reason.TIMEOUT: "timed out",
     Reason.DEPENDENCY: "was not run",
 }
+_AFTER_FAILURES: dict[str | None, int] = {Reason.CANCELLED: 1, Reason.DEPENDENCY: 2, None: 3}
+_OF_STEPS = ("owner", "pipeline", "name", "notify", "reason_code", "failed_reason", "started_at", "finished_at")
 
 
 def tell_of_endings(ended: Iterable[Job]) -> None:
     """In the transaction that has ended them. It runs no query unless one of them asked."""
+    asking = sorted(filter(occasions.tells_of_end, ended), key=_failures_first)
+    pipelines = _told_as_one(asking)
     by_owner = defaultdict(list)
-    for job in sorted(filter(occasions.tells_of_end, ended), key=_failures_first):
-        by_owner[job.owner_id].append(job)
+    for job in asking:
+        steps = pipelines.get(job.pipeline_id)
+        if not steps or (occasions.tells_of_failure(job) and any(step.is_live for step in steps)):
+            by_owner[job.owner_id].append(job)
+    for steps in pipelines.values():
+        if not any(step.is_live for step in steps):
+            tell(steps[0].owner_id, _pipeline_ending(sorted(steps, key=_failures_first)))
     for owner_id, jobs in by_owner.items():
         groups = defaultdict(list)  # a failed step shares its message with the steps that it stops
         for job in jobs:
@@ -42,18 +52,46 @@ def timeout_warning(job: Job, deadline: datetime, now: datetime) -> Message:
     return Message("job.timeout", subject, f"{text}\nTo extend it: resman update {job.pk} --timeout +1h", job.pk)
 
 
+def _told_as_one(ended: Iterable[Job]) -> dict[int | None, list[Job]]:
+    """The current steps of each of their pipelines in which every step asks for `end`."""
+    found = dict[int | None, list[Job]]()
+    for pipeline_id in sorted({job.pipeline_id for job in ended if job.pipeline_id and occasions.END in job.notify}):
+        # Or two steps that end at once would each leave the message to the other. Its row is locked before its jobs.
+        lock_name("pipeline_ending", pipeline_id)
+        jobs = Job.objects.filter(pipeline=pipeline_id).select_related("pipeline").only(*_OF_STEPS)
+        steps = list(jobs.order_by("name", "-pk").distinct("name"))
+        if all(occasions.END in step.notify for step in steps):
+            found[pipeline_id] = steps
+    return found
+
+
+def _pipeline_ending(steps: Sequence[Job]) -> Message:
+    """The step that explains its outcome comes first."""
+    first, failed = steps[0], [step for step in steps if step.reason_code]
+    pipeline = first.pipeline
+    assert pipeline
+    verb = _VERBS[first.reason_code] if first.reason_code in (None, Reason.CANCELLED) else "failed"
+    lines = [f"Step {first.name}: {first.failed_reason}"] if first.failed_reason else []
+    lines.append(f"{len(steps) - len(failed):,} of {len(steps):,} steps succeeded.")
+    if starts := [step.started_at for step in steps if step.started_at]:
+        lines.append(_ran_for(min(starts), max(step.finished_at for step in steps if step.finished_at)))
+    lines += [*_outcomes(failed), f"For more: resman describe {pipeline.pk}"]
+    subject = f"Pipeline {pipeline.pk} ({pipeline.name}) {verb}"
+    return Message("pipeline.failed" if failed else "pipeline.succeeded", subject, "\n".join(lines), first.pk)
+
+
 def _ending(job: Job, replicas: ReplicaCounts, others: Sequence[Job]) -> Message:
     lines = [job.failed_reason] if job.failed_reason else []
     if job.replica_count > 1:
         lines.append(f"{replicas.succeeded:,} of {replicas.succeeded + replicas.failed:,} replicas succeeded.")
     if job.started_at and job.finished_at:
-        lines.append(f"It ran for {_duration((job.finished_at - job.started_at).total_seconds())}.")
+        lines.append(_ran_for(job.started_at, job.finished_at))
     lines += [*_outcomes(others), f"For more: resman describe {job.pk}"]
     return Message(f"job.{job.status}", _outcome(job), "\n".join(lines), job.pk)
 
 
-def _failures_first(job: Job) -> tuple[bool, bool, int]:
-    return job.reason_code == Reason.DEPENDENCY, job.reason_code in (None, Reason.CANCELLED), job.pk
+def _failures_first(job: Job) -> tuple[int, int]:
+    return _AFTER_FAILURES.get(job.reason_code, 0), job.pk
 
 
 def _outcomes(jobs: Sequence[Job]) -> list[str]:
@@ -67,6 +105,10 @@ def _outcome(job: Job) -> str:
 
 def _title(job: Job) -> str:
     return f"Job {job.pk} ({job.name}{f' of {job.pipeline.name}' if job.pipeline else ''})"
+
+
+def _ran_for(start: datetime, end: datetime) -> str:
+    return f"It ran for {_duration((end - start).total_seconds())}."
 
 
 def _duration(seconds: float) -> str:

@@ -85,7 +85,7 @@ TO_CLAIM = Prepared(
         has_token=Exists(Webhook.objects.filter(_BACKED, pk=OuterRef("webhook_id")))
         | Exists(NotificationChannel.objects.filter(_BACKED, pk=OuterRef("channel_id")))
     )
-    .select_related("webhook", "channel")
+    .select_related("webhook", "channel__owner")
 )
 
 
@@ -110,13 +110,16 @@ def claim(delivery_id: int) -> Claim | None:
     """Begin an attempt, if one is still due."""
     if not (row := TO_CLAIM.first(id=delivery_id, now=timezone.now(), since=vouched_since())):
         return None
+    if row.channel and messages.HELD in row.payload:
+        messages.summarise_held(row.channel)
+        return None
     due = Delivery.objects.filter(IS_DUE, pk=delivery_id)
     attempt, lapses_at = row.attempts + 1, Now() + timedelta(seconds=CLAIM_SECONDS)
     if not due.filter(attempts=row.attempts).update(attempts=attempt, last_attempt_at=Now(), next_attempt_at=lapses_at):
         return None
     receiver = row.webhook or row.channel
     assert receiver
-    if not vars(row)["has_token"]:
+    if not vars(row)["has_token"] and row.payload.get("type") != messages.TOKEN_ENDED:
         _fail_for_lack_of_token(receiver)
         return None
     return Claim(row.pk, row.message_id, attempt, row.payload, receiver)
@@ -125,9 +128,12 @@ def claim(delivery_id: int) -> Claim | None:
 def _fail_for_lack_of_token(receiver: Webhook | NotificationChannel) -> None:
     """All its deliveries fail here, so that its owner sees why."""
     error = NO_TOKEN if isinstance(receiver, Webhook) else channels.NO_TOKEN
-    pending = receiver.deliveries.filter(status=DeliveryStatus.PENDING)
+    notices = Q(payload__contains={"type": messages.TOKEN_ENDED})
+    pending = receiver.deliveries.filter(~notices, status=DeliveryStatus.PENDING)
     free = pending.select_for_update(skip_locked=True).values("pk")
     with transaction.atomic():
+        if isinstance(receiver, NotificationChannel):
+            messages.tell_of_ended_token(receiver)
         Delivery.objects.filter(pk__in=free).update(status=DeliveryStatus.FAILED, next_attempt_at=None, error=error)
 
 

@@ -42,7 +42,8 @@ def _send_event(claim: outbox.Claim, webhook: Webhook) -> Outcome:
 def _send_message(claim: outbox.Claim, channel: NotificationChannel) -> Outcome:
     target, subject, text = crypto.decrypt(channel.encrypted_target), claim.payload["subject"], claim.payload["text"]
     if channel.kind == ChannelKind.MAIL:
-        return mail.send(target, subject, text, claim.message_id)
+        origin = f"The resman user {channel.owner} added this address. To stop: resman notify remove {channel.pk}"
+        return mail.send(target, subject, f"{text}\n\n-- \n{origin}", claim.message_id)
     return _post(target, slack.body(subject, text), {})
 
 

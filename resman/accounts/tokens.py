@@ -14,12 +14,14 @@ from jobs import access
 from jobs.access import audit
 from jobs.access.tokens import vouched_since
 from jobs.db.prepared import Prepared, parameter
+from jobs.models import NotificationChannel, Schedule
 from jobs.util.errors import ConflictError, ForbiddenError
 from resman.accounts.models import Identity, Token
 
 SECRET_PREFIX = "resman_"  # lets people and secret scanners recognise one
 SHOWN_LENGTH = len(SECRET_PREFIX) + 6
 LAST_USED_PRECISION = timedelta(minutes=1)
+MOST_NAMED = 20
 USABLE = Prepared(
     Token.objects.usable(parameter("now"), parameter("vouched_since"))
     .filter(digest=parameter("digest"))
@@ -102,6 +104,19 @@ def with_descendants(token_ids: Iterable[int], *, lock: bool = False) -> list[To
         found |= {each.pk: each for each in generation}
         generation = [each for each in unrevoked.filter(parent__in=generation) if each.pk not in found]
     return list(found.values())
+
+
+def revocation_warnings(token_ids: Iterable[int]) -> list[str]:
+    """Name what would stop unnoticed, since no one calls it. Ask before the tokens are revoked."""
+    ending, warnings = with_descendants(token_ids), []
+    for model, words in (
+        (Schedule, "These schedules stop until their owners resume them"),
+        (NotificationChannel, "These channels stop until their owners add them again"),
+    ):
+        found = model.objects.filter(token__in=ending).select_related("owner").order_by("pk")
+        if names := [f"{each} (of {each.owner})" for each in found]:
+            warnings.append(f"{words} ({len(names):,}): {', '.join(names[:MOST_NAMED])}")
+    return warnings
 
 
 def authenticate(secret: str) -> Token | None:

@@ -178,6 +178,8 @@ class TokenAdmin(ReadOnlyAdmin):
             return TemplateResponse(request, "admin/resman/confirm_revocation.html", context)
         for token in chosen.filter(revoked_at=None):
             self.log_change(request, token, "Revoked.")
+        for warning in tokens.revocation_warnings(chosen_ids):
+            self.message_user(request, warning, messages.WARNING)
         count = tokens.revoke(chosen)
         self.message_user(request, f"Revoked {count} token{pluralize(count)}.", messages.SUCCESS)
         return None

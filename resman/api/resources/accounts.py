@@ -203,6 +203,7 @@ class Tokens(ApiViewSet):
         token = self._token(token_id)
         if others := [f"{each.name} (of {each.user})" for each in tokens.with_descendants([token.pk])[1:]]:
             self.warnings.append(f"The tokens that came from it ({len(others):,}) ended too: {', '.join(others)}")
+        self.warnings += tokens.revocation_warnings([token.pk])
         tokens.revoke(Token.objects.filter(pk=token.pk))
         return Response(status=204)
 

@@ -10,6 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from jobs import access
+from jobs.access.tokens import expiry_warnings
 from jobs.models import ChannelKind, NotificationChannel
 from jobs.notifications import channels, messages
 from jobs.util.choices import one_of
@@ -65,6 +66,7 @@ class Channels(ApiViewSet):
         """Adding a target again makes no second channel: it ties the first to this token."""
         access.check_use_channels(self.user)
         added = channels.add(access.user_behind(self.user), self.body(ChannelCreate).target)
+        self.warnings = expiry_warnings(self.user, "channel")
         return Response(ChannelRead.of(self._visible().get(pk=added.pk)))
 
     @addressing("notifications-get_channel", "Read a notification channel", reply=ChannelRead)

@@ -120,7 +120,7 @@ class Schedules(ApiViewSet):
     @addressing("schedules-resume_schedule", "Resume a schedule from its next time", refusals=(404, 409))
     def resume(self, request: Request, schedule_id: str) -> Response:
         """If its token has ended, this one takes its place, provided that it is the owner's."""
-        schedules.resume(self._caller, self._find(schedule_id))
+        self.warnings = schedules.resume(self._caller, self._find(schedule_id))
         return self.retrieve(request, schedule_id)
 
     @takes_idempotency_key

@@ -1,5 +1,6 @@
 import json
 import logging
+from datetime import timedelta
 from ipaddress import ip_address
 
 import pytest
@@ -8,7 +9,7 @@ from django.utils import timezone
 
 from jobs import control, inactive_users
 from jobs.models import AuditEntry, Delivery, NotificationChannel
-from jobs.notifications import Message, channels, slack, tell
+from jobs.notifications import Message, channels, messages, slack, tell
 from jobs.secrets.rotation import rotate_keys
 from jobs.util import outbound
 from jobs.webhooks import outbox
@@ -97,7 +98,8 @@ def test_mail_goes_to_one_address_whatever_its_subject_holds(api, mail_server):
     deliver_all()
     [(recipients, mail)] = mail_server.mails
     assert (recipients, mail["Bcc"], mail["Subject"]) == (["ada@example.org"], None, "[resman] ü  Bcc: b@example.org")
-    assert mail.get_content().split()[-3:] == ["one", ".", "two"]
+    *_, one, dot, two, _, _, origin = mail.get_content().splitlines()
+    assert (one, dot, two, origin.startswith("The resman user ada added this address.")) == ("one", ".", "two", True)
     assert mail["Message-ID"] == f"<{Delivery.objects.get(status='delivered').message_id}@example.org>"
 
 
@@ -119,7 +121,8 @@ def test_the_hourly_limit_is_told_once_and_outlasts_the_channel(api, endpoint, s
     channel = add(api, endpoint.url)
     for _ in range(4):
         tell(api.user.pk, HELLO, HELLO)
-    assert told("type") == ["hello"] * 3 + ["limit"]
+    assert told("type") == ["hello"] * 3 + ["limit"] + ["hello"] * 5
+    assert Delivery.objects.filter(outbox.IS_DUE).count() == 4
     assert api.delete(f"{ROUTE}/{channel['id']}").status_code == 204
     assert refused(api.post(f"{ROUTE}/{add(api, endpoint.url)['id']}/test")) == 409
     assert outbox.due_ids(workers=1) == []
@@ -129,6 +132,34 @@ def test_the_hourly_limit_is_told_once_and_outlasts_the_channel(api, endpoint, s
     monkeypatch.setattr(outbox, "KEPT", -outbox.KEPT)
     outbox.prune_deliveries()
     assert told("type") == ["hello"]
+
+
+def test_what_is_over_the_limit_comes_as_one_summary_with_the_failures_first(api, endpoint, settings, monkeypatch):
+    settings.RESMAN_NOTIFICATIONS_PER_HOUR = 2
+    monkeypatch.setattr(messages, "_this_hour", lambda: api.user.date_joined)
+    monkeypatch.setattr(messages, "MOST_IN_SUMMARY", 2)
+    add(api, f"{endpoint.url}/200"), add(api, f"{endpoint.url}/204")
+    for name, status in zip("abcde", ["succeeded"] * 4 + ["failed"], strict=True):
+        tell(api.user.pk, Message(f"job.{status}", f"{name} {status}", "text"))
+    deliver_all()
+    assert len(endpoint.requests) == 4
+    Delivery.objects.filter(status="pending").update(next_attempt_at=api.user.date_joined - timedelta(hours=1))
+    deliver_all()
+    summary = "Notifications that were held back: 4\ne failed\nb succeeded\nAnd 2 more."
+    heard = sorted((request.path, json.loads(request.body)["text"]) for request in endpoint.requests[4:])
+    assert heard == [("/200", summary), ("/204", summary)]
+
+
+def test_a_channel_whose_token_has_expired_gets_one_notice_and_no_message(api, endpoint):
+    api.user.tokens.update(expires_at=timezone.now() + timedelta(days=1))
+    assert "Your token expires" in api.post(ROUTE, {"target": f"{endpoint.url}/200"}).headers["Warning"]
+    api.user.tokens.update(expires_at=timezone.now())
+    for _ in range(2):
+        tell(api.user.pk, HELLO, HELLO)
+        deliver_all()
+    [text] = [json.loads(request.body)["text"] for request in endpoint.requests]
+    assert (text.startswith("Your notifications have stopped"), "Hello" in text, "ada" in text) == (True, False, False)
+    assert add(Api(api.user), f"{endpoint.url}/200")["problem"] is None
 
 
 def test_a_channel_ends_with_its_token_until_it_is_added_again(api, endpoint):

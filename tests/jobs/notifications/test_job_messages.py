@@ -1,5 +1,6 @@
 import json
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from django.db import connection, transaction
@@ -13,6 +14,7 @@ from jobs.state.timeout_warnings import warn_of_timeouts
 from tests.support.api import Api, exits, faults, is_interrupted, ok, start
 from tests.support.engine import await_job, run_script, running_worker
 from tests.support.notifications import told
+from tests.support.racing import overlap
 from tests.support.records import make_job, make_user
 from tests.support.waiting import wait_for
 
@@ -99,6 +101,40 @@ def test_a_failed_step_shares_its_message_with_those_that_it_stops(owner, of_fir
     exits(start(pipeline.jobs.get(name="a"))[0], 1)
     assert [each.endswith(subject) for each in told()] == [True]
     assert "(c of p) was not run" in told("text")[0]
+
+
+def submit_steps(owner, notify, **needs):
+    like = make_job(owner)
+    steps = [body_like(like, name=name, needs=list(needed), notify=notify) for name, needed in needs.items()]
+    return pipelines.submit(owner, pipelines.parse_pipeline({"name": "p", "steps": steps}))
+
+
+def run_step(pipeline, name, exit_code):
+    exits(start(pipeline.jobs.filter(name=name).latest("pk"))[0], exit_code)
+
+
+@pytest.mark.parametrize(("notify", "at_once"), [(["end"], []), (["end", "fail"], ["job.failed"])])
+def test_a_pipeline_sends_one_message_for_its_end_and_one_more_when_it_has_gone_on(owner, notify, at_once):
+    pipeline = submit_steps(owner, notify, a="", b="a", c="b", d="a")
+    run_step(pipeline, "a", 0)
+    run_step(pipeline, "b", 3)
+    assert told("type") == at_once
+    run_step(pipeline, "d", 0)
+    assert told()[len(at_once) :] == [f"Pipeline {pipeline.pk} (p) failed"]
+    reason, count, _, failed, stopped, _ = told("text")[-1].splitlines()
+    assert (reason.startswith("Step b: "), count) == (True, "2 of 4 steps succeeded.")
+    assert (failed.endswith("(b of p) failed"), stopped.endswith("(c of p) was not run")) == (True, True)
+    pipelines.rerun(owner, pipeline, failed_only=True)
+    run_step(pipeline, "b", 0)
+    run_step(pipeline, "c", 0)
+    assert told()[len(at_once) + 1 :] == [f"Pipeline {pipeline.pk} (p) succeeded"]
+
+
+def test_two_last_steps_that_end_at_once_send_one_message(transactional_db, owner):
+    pipeline = submit_steps(owner, ["end"], a="", b="")
+    second, _ = overlap(*(partial(control.cancel, [job.pk], by="test") for job in pipeline.jobs.all()))
+    second.result()
+    assert told() == [f"Pipeline {pipeline.pk} (p) was cancelled"]
 
 
 def test_each_warning_comes_once_and_again_before_a_new_deadline(owner):

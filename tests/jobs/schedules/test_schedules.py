@@ -140,6 +140,40 @@ def test_an_outage_gets_one_run(api, body, fields, outcome, message):
     assert Schedule.objects.get().next_run_at > began
 
 
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_after_an_outage_it_waits_to_learn_whether_the_last_run_has_ended(api, body, monkeypatch, has_ended):
+    create(api, body)
+    fire()
+    fire(hours=3)
+    assert outcomes() == ["submitted"]
+    if has_ended:
+        end_jobs()
+    else:
+        monkeypatch.setattr(firing, "OBSERVING_SECONDS", 0)
+    schedules.fire_due()
+    assert (outcomes(), schedules.DUE.exists()) == (["submitted", "submitted" if has_ended else "skipped"], False)
+
+
+def test_its_owner_is_told_once_of_a_job_that_has_long_held_it_up(api, body, endpoint):
+    channels.add(api.user, endpoint.url)
+    create(api, body)
+    fire(), fire()
+    assert told() == []
+    Job.objects.update(created_at=timezone.now() - timedelta(hours=23))
+    fire(), fire()
+    [text] = told("text")
+    assert text.startswith(f"Job {Job.objects.get().pk} of an earlier run has been live for over 12 hours.")
+
+
+def test_a_revocation_names_the_schedules_and_channels_that_it_stops(api, body, endpoint):
+    channel = ok(api.post("/notification-channels", {"target": endpoint.url}))
+    create(api, body)
+    create(Api(make_user()), body, "another")
+    warning = api.delete(f"/tokens/{channel['token_id']}").headers["Warning"]
+    assert "(1): nightly (of ada)" in warning
+    assert f"(1): slack channel {channel['id']} (of ada)" in warning
+
+
 def test_a_pause_is_not_an_outage(api, body):
     route = create(api, body)
     fall_due(days=3)
@@ -303,6 +337,7 @@ def test_what_is_wrong_is_refused_at_creation(api, body, monkeypatch):
         ({"job": None}, ["job"]),
         ({"pipeline": steps}, ["job"]),
         ({"job": body | {"priorty": 1}}, ["job", "priorty"]),
+        ({"job": body | {"interactive": "terminal"}}, ["job"]),
         ({"job": body | {"labels": None}}, ["job", "labels"]),
         ({"job": body | {"queue_id": 10**9}}, ["job", "queue_id"]),
         ({"job": body | {"inputs": [{"id": make_input(make_user(), a=b"1").key}]}}, ["job", "inputs", 0, "id"]),

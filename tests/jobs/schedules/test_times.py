@@ -33,6 +33,19 @@ def test_the_changes_of_daylight_saving(cron, start, expected):
     assert times(cron, start, len(expected)) == expected
 
 
+@pytest.mark.parametrize(
+    ("cron", "days"),
+    [
+        ("0 0 * * Sat-SUN", [2, 3, 9]),
+        ("0 0 * * 7", [3, 10, 17]),
+        ("0 0 * * sun-mon", [3, 4, 10]),
+        ("@Daily", [2, 3, 4]),
+    ],
+)
+def test_forms_that_users_type(cron, days):
+    assert times(checked_cron(cron), "2027-01-01T12:00Z", 3) == [f"{day:02} 00:00+01" for day in days]
+
+
 @pytest.mark.parametrize("zone", [BERLIN, "America/New_York", "America/Santiago", "Australia/Lord_Howe"])
 @pytest.mark.parametrize("cron", ["0 0 * * *", "30 1 * * *", "15 2 * * *", "30 23 * * *"])
 def test_a_daily_time_comes_once_on_each_day_of_a_year_however_late_it_fires(zone, cron):
@@ -49,7 +62,10 @@ def test_a_daily_time_comes_once_on_each_day_of_a_year_however_late_it_fires(zon
         *((each, "has a minute") for each in ("", "0 2 * *", "0 0 2 * * *", "@reboot")),
         ("0 24 * * *", "Bad hour"),
         ("*/0 * * * *", "Bad minute"),
-        ("0 0 31 2 *", "Bad day-of-month"),
+        ("0 0 30 2 *", "must exist in the months"),
+        ("0 22-2 * * *", "22-23,0-2"),
+        ("*/90 * * * *", "would fire every hour"),
+        ("0 */48 * * *", "would fire every day"),
         ("0 0 */31 2 MON#5", "No date"),
     ],
 )

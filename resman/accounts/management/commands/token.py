@@ -66,6 +66,8 @@ class Command(BaseCommand):
         if not chosen.exists():
             raise CommandError(f"There is no token {token_id}.")
         others = [str(each.pk) for each in tokens.with_descendants([token_id])[1:]]
+        for warning in tokens.revocation_warnings([token_id]):
+            self.stderr.write(warning)
         tokens.revoke(chosen)
         self.stdout.write(f"Token {token_id} is revoked.")
         if others:
