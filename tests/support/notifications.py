@@ -1,5 +1,6 @@
 """A mail server on loopback, and a user's messages."""
 
+from contextlib import contextmanager
 from email import message_from_bytes, policy
 
 import pytest
@@ -29,14 +30,22 @@ class Mailbox:
 
 @pytest.fixture
 def mail_server(settings):
+    with serving_mail(settings) as mailbox:
+        yield mailbox
+
+
+@contextmanager
+def serving_mail(settings, **options):
     mailbox = Mailbox()
-    server = Controller(mailbox, hostname=LOOPBACK, port=free_port(), server_hostname="localhost")
+    server = Controller(mailbox, hostname=LOOPBACK, port=free_port(), server_hostname="localhost", **options)
     server.start()
     settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
     settings.EMAIL_HOST, settings.EMAIL_PORT, settings.EMAIL_USE_TLS = LOOPBACK, server.port, False
     settings.DEFAULT_FROM_EMAIL = "resman <resman@example.org>"
-    yield mailbox
-    server.stop()
+    try:
+        yield mailbox
+    finally:
+        server.stop()
 
 
 def deliver_all():

@@ -1,9 +1,11 @@
 import json
 import logging
+import ssl
 from datetime import timedelta
 from ipaddress import ip_address
 
 import pytest
+from aiosmtpd.smtp import AuthResult
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
 
@@ -14,9 +16,10 @@ from jobs.secrets.rotation import rotate_keys
 from jobs.util import outbound
 from jobs.webhooks import outbox
 from resman import environment
-from resman.local.ports import free_port
+from resman.local.certificates import self_signed
+from resman.local.ports import LOOPBACK, free_port
 from tests.support.api import Api, faults, ok, refused
-from tests.support.notifications import deliver_all, told
+from tests.support.notifications import deliver_all, serving_mail, told
 from tests.support.records import make_job, make_user
 
 ROUTE = "/notification-channels"
@@ -113,6 +116,30 @@ def test_a_test_tells_what_the_mail_server_did_and_any_other_message_is_retried(
     tell(api.user.pk, HELLO)
     deliver_all()
     assert Delivery.objects.filter(status="pending", attempts=1, next_attempt_at__gt=timezone.now()).count() == 2
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
+@pytest.mark.parametrize("starttls", [True, False])
+def test_mail_checks_the_certificate_and_logs_in(api, settings, tmp_path, monkeypatch, starttls):
+    def authenticator(server, session, envelope, mechanism, given):
+        return AuthResult(success=(given.login, given.password) == (b"resman", b"right"), handled=False)
+
+    certificate, context = self_signed(tmp_path, [LOOPBACK], []), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate.path, tmp_path / "certificate.key")
+    security = {"tls_context": context} if starttls else {"ssl_context": context, "auth_require_tls": False}
+    with serving_mail(settings, authenticator=authenticator, **security) as mailbox:
+        settings.EMAIL_USE_TLS, settings.EMAIL_USE_SSL, settings.EMAIL_HOST_USER = starttls, not starttls, "resman"
+        channel = add(api, "ada@example.org")
+
+        def error_with(password):
+            settings.EMAIL_HOST_PASSWORD = password
+            return try_out(api, channel)["error"]
+
+        assert "certificate verify failed" in error_with("right")
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate.path))
+        assert error_with("wrong") == "the mail server refused RESMAN_MAIL_USER and RESMAN_MAIL_PASSWORD"
+        assert error_with("ü").endswith("must be ASCII")
+        assert (error_with("right"), len(mailbox.mails)) == (None, 1)
 
 
 def test_the_hourly_limit_is_told_once_and_outlasts_the_channel(api, endpoint, settings, monkeypatch):
