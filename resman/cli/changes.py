@@ -19,7 +19,6 @@ from resman.cli.submitting import refusal, submit_and_follow
 from resman.cli.workdir import send
 from resman.client import Client, InvalidError, Job, Pipeline, ResmanError
 from resman.client.changes import parse_timeout
-from resman.client.pipelines import output_paths
 from resman.printable import printable
 
 UPDATES = "kind eq 'updated'"
@@ -114,7 +113,7 @@ def rerun(job: int | str, failed_only: bool, timeout_seconds: dict[str, int], de
         jobs = client.jobs_with(found)
         kept = [each.id for each in jobs if each.ended] if failed_only else []
         if "workdir" in options:
-            options["workdir"] = send(client, options["workdir"], output_paths(jobs))
+            options["workdir"] = send(client, options["workdir"], client.outputs_around(jobs))
         submit = partial(_again, client, found, jobs, options)
         code = submit_and_follow(client, submit, detach=detach, kept=kept, stay=stay)
     raise click.exceptions.Exit(code)

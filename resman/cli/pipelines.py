@@ -31,8 +31,8 @@ from resman.client.filters import all_of, equals
 def pipelines(owner: str | None, name: str | None, limit: int, as_json: bool) -> None:
     """List pipelines, newest first.
 
-    The commands that take a JOB also take a pipeline's id or name: describe, logs, wait, outputs, cancel, release,
-    clean and rerun.
+    The commands that take a JOB also take a pipeline's id or name: describe, logs, wait, outputs, results, cancel,
+    release, clean and rerun.
     """
     where = all_of(owner and equals("owner", owner), name and equals("name", name))
     matches = connect().pipelines(where, newest_first=True)

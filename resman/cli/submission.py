@@ -14,7 +14,6 @@ from resman.cli.output import note
 from resman.cli.submitting import refusal, with_advice
 from resman.client import Client, InvalidError, Job, JobFileError, NotFoundError, Pipeline, Problem, StoredWorkdir
 from resman.client.submissions import default_name
-from resman.client.submitting import with_stored_workdirs
 
 if TYPE_CHECKING:
     from resman.client.job_files.reading import JobFile
@@ -36,12 +35,12 @@ class Submission:
     def prepare(self, client: Client) -> None:
         """Looks up names, so that a wrong one is refused first, and then sends local files, showing the progress."""
         self._look_up(client)
-        self._store_files(partial(workdir.send, client), partial(inputs.send, client))
+        self._store_files(client, partial(workdir.send, client), partial(inputs.send, client))
 
     def prepare_without_files(self, client: Client) -> None:
         """As `prepare`, but local files are only read."""
         self._look_up(client)
-        self._store_files(_unsent_workdir, _unsent_inputs)
+        self._store_files(client, _unsent_workdir, _unsent_inputs)
 
     def body(self, client: Client) -> dict[str, Any]:
         if self._file and self.is_pipeline:
@@ -91,10 +90,11 @@ class Submission:
 
     def _store_files(
         self,
+        client: Client,
         store_workdir: Callable[[str, list[str]], StoredWorkdir],
         store_inputs: Callable[[Sources], list[dict[str, str]]],
     ) -> None:
-        self._jobs = with_stored_workdirs(self._jobs, store_workdir)
+        self._jobs = client.with_stored_workdirs(self._jobs, store_workdir)
         store_once = cache(store_inputs)  # steps often have the same
         for index, job in enumerate(self._jobs):
             if "inputs" in job:

@@ -1,7 +1,7 @@
 """The client's calls that find pipelines, wait for them and stop them."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -134,11 +134,15 @@ class PipelineCalls(WaitCalls):
     def clean_pipeline(self, pipeline: PipelineLike) -> None:
         self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/clean", repeatable=True)
 
+    def outputs_around(self, jobs: Sequence[Job]) -> list[str]:
+        """The paths that these jobs store, or get from others. A new workdir for them is sent without those."""
+        earlier = {pk for job in jobs for pk in job.after} - {job.id for job in jobs}
+        return list(dict.fromkeys([*(path for job in jobs for path in job.outputs), *self._outputs_of(earlier)]))
+
+    def _outputs_of(self, job_ids: Iterable[int]) -> list[str]:
+        return [path for job in self._read(job_ids).values() for path in job.outputs]
+
     def _pipeline_id(self, pipeline: PipelineLike) -> int:
         if isinstance(pipeline, str):
             pipeline = self.pipeline(pipeline, unique=True)
         return pipeline if isinstance(pipeline, int) else pipeline.id
-
-
-def output_paths(jobs: Sequence[Job]) -> list[str]:
-    return list(dict.fromkeys(path for job in jobs for path in job.outputs))

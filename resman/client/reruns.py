@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from resman.client.changes import Changes, changes_body
 from resman.client.jobs import JobLike
 from resman.client.paths import LocalPath
-from resman.client.pipelines import Pipeline, PipelineCalls, PipelineLike, output_paths
+from resman.client.pipelines import Pipeline, PipelineCalls, PipelineLike
 from resman.client.records import Job
 from resman.client.submissions import check_keywords
 from resman.client.workdir import StoredWorkdir
@@ -49,5 +49,5 @@ class RerunCalls(PipelineCalls, WorkdirCalls):
     def _new_workdir(self, original: Job | Pipeline, workdir: LocalPath | StoredWorkdir) -> dict[str, Any]:
         """The field of a rerun. As at first, the folder is sent without any step's outputs."""
         if not isinstance(workdir, StoredWorkdir):
-            workdir = self.store_workdir(workdir, output_paths(self.jobs_with(original)))
+            workdir = self.store_workdir(workdir, self.outputs_around(self.jobs_with(original)))
         return {"workdir": {"id": workdir.input_id, "git_commit": workdir.git_commit, "git_clean": workdir.git_clean}}

@@ -47,6 +47,7 @@ class SubmitCalls(PipelineCalls, InputCalls, WorkdirCalls):
         application_id = self.application(application).id if isinstance(application, str) else application
         if "after" in fields:
             body["after"] = self._earlier_ids(fields["after"])
+            [body] = self.with_stored_workdirs([body])
         if "inputs" in fields:
             body["inputs"] = self._stored_inputs(fields["inputs"])
         if (workdir := body.pop("workdir", None)) is not None:
@@ -92,12 +93,31 @@ class SubmitCalls(PipelineCalls, InputCalls, WorkdirCalls):
             raise TypeError("steps is a list of mappings, each with a name.")
         return {
             "name": name,
-            "steps": [self._step_body(**step) for step in with_stored_workdirs(steps, self.store_workdir)],
+            "steps": [self._step_body(**step) for step in self.with_stored_workdirs(steps)],
         }
 
     def check_pipeline(self, body: Mapping[str, Any]) -> dict[str, Any]:
         """Refuses what `pipeline_body` returned as a submission would, or says what would become of its `steps`."""
         return self.request("POST", "/pipelines/dry-run", json=body, repeatable=True)
+
+    def with_stored_workdirs(
+        self, steps: Sequence[Mapping[str, Any]], store: Callable[[str, list[str]], StoredWorkdir] | None = None
+    ) -> list[dict[str, Any]]:
+        """Has each local folder stored once, without the outputs of any step or of a job in its `after`.
+
+        So no step finds those of an earlier run.
+        """
+        copies = [dict(step) for step in steps]
+        if not (local := [step for step in copies if isinstance(step.get("workdir"), str | os.PathLike)]):
+            return copies
+        outputs = [path for step in steps for path in as_list("outputs", step.get("outputs", ()))]
+        outputs += self._outputs_of(pk for step in steps for pk in self._earlier_ids(step.get("after") or ()))
+        stored: dict[Path, StoredWorkdir] = {}
+        for step in local:
+            if (key := Path(step["workdir"]).resolve()) not in stored:
+                stored[key] = (store or self.store_workdir)(os.fspath(step["workdir"]), list(dict.fromkeys(outputs)))
+            step["workdir"] = stored[key]
+        return copies
 
     def _step_body(self, name: str, needs: Sequence[str] = (), **keywords: Any) -> dict[str, Any]:
         try:
@@ -116,21 +136,6 @@ class SubmitCalls(PipelineCalls, InputCalls, WorkdirCalls):
                 needed = {name for step in found.steps for name in step.needs}
                 ids += [step.job_id for step in found.steps if step.name not in needed]
         return ids
-
-
-def with_stored_workdirs(
-    steps: Sequence[Mapping[str, Any]], store: Callable[[str, list[str]], StoredWorkdir]
-) -> list[dict[str, Any]]:
-    """Has each local folder stored once, without any step's outputs, so that no step finds those of an earlier run."""
-    outputs = [path for step in steps for path in as_list("outputs", step.get("outputs", ()))]
-    stored: dict[Path, StoredWorkdir] = {}
-    copies = [dict(step) for step in steps]
-    for step in copies:
-        if isinstance(folder := step.get("workdir"), str | os.PathLike):
-            if (key := Path(folder).resolve()) not in stored:
-                stored[key] = store(os.fspath(folder), list(dict.fromkeys(outputs)))
-            step["workdir"] = stored[key]
-    return copies
 
 
 def _id_or_name(earlier: Earlier) -> int | str:

@@ -127,6 +127,19 @@ def test_a_rerun_runs_the_edited_folder_and_keeps_what_had_succeeded(local_queue
     assert (edited.returncode, edited.stdout.split()[1::2]) == (0, ["old", "new", "code", "out"]), edited.stderr
 
 
+def test_a_chained_job_finds_no_output_of_an_earlier_run(local_queue, worker_service, env, tmp_path):
+    step, client = shell_on(local_queue), Client()
+    (tmp_path / "project/out").mkdir()
+    (tmp_path / "project/out/stale").touch()
+    first, second = step("first", "touch out/new", outputs=["out"]), step("second", "ls out", after="first")
+    del first["needs"], second["needs"]
+    client.submit(**first)
+    chained = client.wait(client.submit(**second), timeout=120)
+    again = client.wait(client.rerun(chained, workdir="."), timeout=120)
+
+    assert [b"".join(client.logs(job)) for job in (chained, again)] == [b"new\n"] * 2
+
+
 def test_an_idle_copy_gives_up_the_outputs_and_a_rerun_gets_them_back(local_queue, worker_service, env, monkeypatch):
     monkeypatch.setattr(working_copies, "IDLE_BYTES", 0)
     step, client = shell_on(local_queue), Client()
