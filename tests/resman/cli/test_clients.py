@@ -26,7 +26,7 @@ from resman.client import (
     WaitTimeoutError,
     waiting,
 )
-from resman.client import client as client_module
+from resman.client.calls import PAGE
 from tests.support.commands import RESMAN, Up, plain_environment
 from tests.support.relay import Relay
 from tests.support.waiting import wait_for
@@ -88,7 +88,7 @@ def resman(*arguments, code=0, **options):
 
 def test_pages_are_not_shifted_by_inserts(client):
     body = {"name": "paged", "queue_id": 1, "application_id": 1, "hold": True}
-    ids = client.submit_batch([body] * (client_module.PAGE + 5))
+    ids = client.submit_batch([body] * (PAGE + 5))
     jobs = client.jobs("name eq 'paged' or id eq 0", newest_first=True)
     first = next(jobs)
     late = submit(client, "paged", hold=True)
