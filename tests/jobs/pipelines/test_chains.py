@@ -99,3 +99,15 @@ def test_a_job_that_cannot_go_on_is_named_and_nothing_is_rerun(api, queue):
     response = api.post(f"/jobs/{train.pk}/rerun", FAILED)
 
     assert (refused(response), f"#{score.pk} score" in response.text, live()) == (409, True, {})
+
+
+def test_the_admin_reruns_a_selected_chain_once(queue, client):
+    api = Api(make_user(is_staff=True))
+    train = submit(api, queue, "train")
+    score = submit(api, queue, "score", train)
+    leave(train, {}, code=1)
+    client.force_login(api.user)
+    form = {"_selected_action": [train.pk, score.pk], "action": "rerun_failed", "confirmed": "1"}
+    client.post("/admin/jobs/job/", form)
+
+    assert [job.rerun_of for job in Job.objects.live().order_by("pk")] == [train.pk, score.pk]
