@@ -111,6 +111,9 @@ TABLE = {
     "GET jobs/{job_id}/usage": Rule(GRANTEES_NOT_JOBS),
     **each(Rule(CONTROLS), *(f"POST jobs/{{job_id}}/{verb}" for verb in ("cancel", "clean", "release"))),
     "PATCH jobs/{job_id}": Rule(CONTROLS_NOT_JOBS),
+    # Only an administrator may get inside this job, whose queue does not allow its image.
+    "POST jobs/{job_id}/heartbeat": Rule((404, 403, 403, 403, 403, OK, 403, 404, 403)),
+    "GET ssh-host-key": Rule(USERS_READ),
     "POST jobs/{job_id}/rerun": Rule(CONTROLS, 409),
     **each(Rule(CONTROLS, NO_WORKSPACE), "PUT jobs/{job_id}/files/{path}", "PUT jobs/{job_id}/archive"),
     "GET jobs/{job_id}/archive": Rule(GRANTEES, NO_WORKSPACE),
