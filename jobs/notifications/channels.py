@@ -8,7 +8,7 @@ from django.db.models import Case, OuterRef, QuerySet, Subquery, TextField, Valu
 
 from jobs import access
 from jobs.access.tokens import backed
-from jobs.models import ChannelKind, Delivery, NotificationChannel
+from jobs.models import ChannelKind, Delivery, DeliveryStatus, NotificationChannel
 from jobs.notifications import mail
 from jobs.util import crypto, outbound
 from jobs.util.errors import ConflictError, InvalidError
@@ -42,6 +42,7 @@ def with_problem(channels: QuerySet[NotificationChannel]) -> QuerySet[Notificati
     """Adds `problem`: why a channel sends nothing, or why its latest try failed."""
     tried = Delivery.objects.filter(channel=OuterRef("pk"), last_attempt_at__isnull=False).order_by("-last_attempt_at")
     tried = tried.exclude(error=NO_TOKEN)  # which adding it again has mended
+    tried = tried.exclude(status=DeliveryStatus.PENDING, error=None)  # its first try is under way
     latest_error = When(backed("owner"), then=Subquery(tried.values("error")[:1]))
     return channels.annotate(problem=Case(latest_error, default=Value(NO_TOKEN), output_field=TextField()))
 

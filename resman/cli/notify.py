@@ -62,9 +62,11 @@ def test(ids: tuple[int, ...]) -> None:
     all_arrived = True
     for channel_id in chosen:
         delivery = client.test_channel(channel_id)
+        if delivery.status == "pending":  # the other channels would wait as long
+            raise click.ClickException(f"The message to channel {channel_id} is not sent yet. Is a worker running?")
         all_arrived &= delivery.status == "delivered"
-        words = {"failed": f"failed: {delivery.error}", "pending": "not sent yet. Is a worker running?"}
-        click.echo(printable(f"Channel {channel_id}: {words.get(delivery.status, delivery.status)}"))
+        outcome = f"failed: {delivery.error}" if delivery.status == "failed" else delivery.status
+        click.echo(printable(f"Channel {channel_id}: {outcome}"))
     if not all_arrived:
         raise SystemExit(1)
 

@@ -59,6 +59,14 @@ def test_a_url_is_never_shown_stored_or_logged_whole(api, endpoint, caplog, sett
     assert [each.action for each in audited] == ["create", "test"]
 
 
+def test_a_try_that_is_under_way_does_not_hide_the_last_problem(api, endpoint):
+    channel = add(api, f"{endpoint.url}/500")
+    try_out(api, channel)
+    tell(api.user.pk, HELLO)
+    assert outbox.claim(*outbox.due_ids(workers=1))
+    assert ok(api.get(f"{ROUTE}/{channel['id']}"))["problem"] == "the endpoint answered 500"
+
+
 def test_users_text_mentions_no_one_and_links_nowhere():
     name = "<!channel> <https://example.org|x> @everyone [a](b) www.example.org & ü"
     body = json.loads(slack.body(name, name))
@@ -93,6 +101,13 @@ def test_a_mail_server_needs_a_sender(monkeypatch, value):
     monkeypatch.setenv("RESMAN_MAIL_FROM", value)
     with pytest.raises(ImproperlyConfigured, match="RESMAN_MAIL_FROM"):
         environment.sender("RESMAN_MAIL_FROM", required=True)
+
+
+def test_a_subject_is_not_read_as_an_encoded_word(api, mail_server):
+    add(api, "ada@example.org")
+    tell(api.user.pk, Message("hello", "=?utf-8?q?a=0Ab?=", ""))
+    deliver_all()
+    assert mail_server.mails[0][1]["Subject"] == "[resman] = ?utf-8?q?a=0Ab?="
 
 
 def test_mail_goes_to_one_address_whatever_its_subject_holds(api, mail_server):
