@@ -43,7 +43,9 @@ class ArchiveApi:
 
     def fill(self, members: Iterable[Member]) -> None:
         """Write in place into a volume that holds nothing else, and open its top."""
-        self._put_at_root(chain([_open_folder(TOP)], map(_below_top, _with_parents(members))))
+        # The top goes ahead alone: the engine starts its unpacking program on the first bytes, while the rest is read.
+        top = archives.header(_open_folder(TOP)[0], gnu=True)
+        put(self._client, self._helper, "/", chain([top], _at_root(_with_parents(members))))
         self.open_to_all()
 
     def open_to_all(self) -> None:
@@ -61,7 +63,7 @@ class ArchiveApi:
         self.put([*folders, (open_file(path, size), blocks)])
 
     def put(self, members: Iterable[Member]) -> None:
-        self._put_at_root(map(_below_top, members))
+        put(self._client, self._helper, "/", _at_root(members))
 
     def for_every_user(self, members: Iterable[Member]) -> Iterator[Member]:
         """Make the members fit to be `put` in place through another container, as the engine locks each for a copy."""
@@ -123,10 +125,6 @@ class ArchiveApi:
             if error.status_code == HTTPStatus.INTERNAL_SERVER_ERROR and self._is_broken_link(path):
                 return IS_LINK
             raise
-
-    def _put_at_root(self, members: Iterable[Member]) -> None:
-        """The engine refuses a link that leads above the place where it unpacks."""
-        put(self._client, self._helper, "/", archives.write(members, gnu=True))
 
     def _is_broken_link(self, path: str) -> bool:
         """The engine fails on a link that it cannot resolve, and only the answer to a GET says why."""
@@ -198,6 +196,11 @@ def _with_parents(members: Iterable[Member]) -> Iterator[Member]:
             check_is_no_draft(entry.path)
             yield from map(_open_folder, checker.new_parents)
             yield replace(entry, mode=entry.mode | OWNER_MAY_LIST) if entry.kind is Kind.FOLDER else entry, content
+
+
+def _at_root(members: Iterable[Member]) -> Iterator[bytes]:
+    """To be unpacked at the root, since the engine refuses a link that leads above the place where it unpacks."""
+    return archives.write(map(_below_top, members), gnu=True)
 
 
 def _below_top(member: Member) -> Member:
