@@ -183,7 +183,8 @@ class Engine(ABC):
     def forward(self, container_id: str, port: int) -> Channel:
         """Open a TCP connection to any port of a running container, even one on its loopback, and never to another's.
 
-        Where nothing listens, this or the first `receive` raises `RefusedError`.
+        Where nothing listens, this or the first `receive` raises `RefusedError`. `receive` returns None only if the
+        server has closed the connection, and raises `UnreachableError` if it was cut, so no part passes for the whole.
         """
         raise RefusedError("this runtime cannot forward a job's ports")
 

@@ -19,6 +19,7 @@ from jobs.access.conditions import controlled_by, may_submit, owned_by, seen_by,
 from jobs.db.trees import with_descendants
 from jobs.models import DailyUsage, Job, Queue, Reservation, Role, Runner, UsageEntry
 from jobs.util.errors import ForbiddenError
+from plugins.values import Interaction
 
 
 def visible_jobs(caller: Caller) -> QuerySet[Job]:
@@ -109,6 +110,18 @@ def check_enter(caller: Caller, job: Job) -> None:
     check_start(caller, job, "get inside")
     if scope_of(caller) != WHOLE and (job.is_controller or Runner.objects.filter(job=job).exists()):
         raise ForbiddenError(f"Job {job.pk} holds a token of its own, so one that is scoped may not get inside it.")
+
+
+def can_read_log(caller: Caller, job: Job) -> bool:
+    """For a caller who sees the job. The log of a terminal holds what was typed in it, which may be a password."""
+    if job.interactive != Interaction.TERMINAL or is_administrator(caller):
+        return True
+    return not isinstance(caller, Controller) and caller.pk == job.owner_id
+
+
+def check_read_log(caller: Caller, job: Job) -> None:
+    if not can_read_log(caller, job):
+        raise ForbiddenError(f"Job {job.pk} has a terminal, so only its owner or an administrator may read its log.")
 
 
 def check_define(caller: Caller, job: Job) -> None:

@@ -55,6 +55,8 @@ def _problems(steps: Sequence[StepRequest]) -> Iterator[Problem]:
     for index, step in enumerate(steps):
         at = ("steps", index)
         yield from (Problem((*at, *each.path), each.message, each.kind) for each in problems_across_fields(step))
+        if step.interactive:
+            yield Problem((*at, "interactive"), "A step has no client, so it cannot be interactive")
         if step.name in seen:
             yield Problem((*at, "name"), f"An earlier step is named {step.name!r} too. Give each step its own name")
         seen.add(step.name)

@@ -75,6 +75,11 @@ def check_permitted(caller: access.Caller, job: Job) -> None:
         )
 
 
+def check_live(job: Job) -> None:
+    if not job.is_live:
+        raise ConflictError(f"Job {job.pk} has ended.")
+
+
 def is_permitted(caller: access.Caller, job: Job) -> bool:
     try:
         check_permitted(caller, job)
@@ -95,8 +100,7 @@ def _facts(attempt: Attempt, **more: object) -> audit.Changes:
 
 def _running(job: Job, op: str | None, replica: int | None) -> Attempt:
     """Unless they are named: the one op that runs, and its first replica that does."""
-    if not job.is_live:
-        raise ConflictError(f"Job {job.pk} has ended.")
+    check_live(job)
     named, subject = Q(), f"job {job.pk}"
     if op is not None:
         if not job.steps.filter(name=op).exists():

@@ -67,6 +67,8 @@ class RetryPolicy:
         reason = attempt.reason_code
         if reason in (Reason.FORBIDDEN, Reason.OUTPUTS_NOT_STORED) or (self.only_own_exits and attempt.stop_reason):
             return None
+        if attempt.attended_at:  # its client's input cannot be given again
+            return None
         if reason in (Reason.PREEMPTED, Reason.RESTARTED):
             return Retry(retries, interruptions)
         if reason == Reason.START_UNCONFIRMED or (reason == Reason.LOST and self.loss_is_interruption):

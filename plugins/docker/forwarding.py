@@ -25,7 +25,8 @@ ln -sn /bin /dev/shm/cgi-bin
 if [ -z "$(shut || echo failed)" ]; then shut; else sleep 15; kill -9 "-$0"; fi
 """
 # As in `tunnels`, it has the socket as its stdin and stdout, and ours as 7 and 8. First it names its process group.
-RELAY = f'echo "$0" >&8; ({COPY} <&7; {HALF_CLOSE}) 8>&- & {COPY} >&8; exit 0'
+# It exits with 0 only if the server has closed the connection.
+RELAY = f'echo "$0" >&8; ({COPY} <&7; {HALF_CLOSE}) 8>&- & {COPY} >&8 || kill -9 "-$0"'
 DIAL = f"""
 relay=$1; shift
 for address; do nc "$address" "$0" -e sh -c "$relay" $$ 7<&0 8>&1 2>/dev/null && exit; done
@@ -56,8 +57,12 @@ class Forward(Channel):
         if early := self._early:
             self._early = b""
             return Output(early)
-        output = self._relay.receive()
-        self._is_over |= output is None
+        while (output := self._relay.receive()) and output.is_error:
+            pass
+        if output is None and not self._is_over:
+            if self._relay.exit_code() != 0:
+                raise UnreachableError("the connection to the job broke")
+            self._is_over = True
         return output
 
     def send(self, data: bytes) -> None:

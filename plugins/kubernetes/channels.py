@@ -14,7 +14,7 @@ from plugins.kubernetes.sockets import V4, V5, Duplex, open_socket
 STDIN, STDOUT, STDERR, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
 DATA = 0
 PORT_BYTES = 2
-LINGER_SECONDS = 15
+LINGER_SECONDS, AWAITED_LINGER_SECONDS, ANSWERED_LINGER_SECONDS = 15, 60, 5
 CANNOT_EXECUTE = 126  # as a shell, and Docker, say it
 
 
@@ -77,7 +77,7 @@ class ForwardedPort(Channel):
         self._duplex = Duplex(open_socket(connection, pod_id.path(), "portforward", {"ports": port}, [V4]))
         self._begun: set[int] = set()
         self._failure = b""  # in the runtime's words
-        self._has_input_ended = False
+        self._has_input_ended = self._has_given_up = False
 
     def receive(self) -> Output | None:
         while self._await_message() and (message := self._duplex.receive()):
@@ -106,19 +106,41 @@ class ForwardedPort(Channel):
         silent_seconds = 0
         while not self._duplex.has_message(1):
             silent_seconds += self._has_input_ended
-            if silent_seconds >= LINGER_SECONDS:
+            if silent_seconds >= self._linger_seconds():
+                self._has_given_up = True
                 return False
         return True
 
+    def _linger_seconds(self) -> int:
+        return LINGER_SECONDS
+
 
 class UsersPort(ForwardedPort):
-    """It says why a connection failed."""
+    """It tells a connection that failed or was cut from one that the server closed."""
 
     def __init__(self, connection: Connection, pod_id: PodId, port: int) -> None:
         super().__init__(connection, pod_id, port)
         self._port = port
+        self._is_awaited = False  # the client has asked and not been answered, or is being answered since its end
 
     def receive(self) -> Output | None:
-        if (output := super().receive()) is None and b"connection refused" in self._failure:
+        if output := super().receive():
+            self._is_awaited = self._has_input_ended
+        elif b"connection refused" in self._failure:
             raise RefusedError(f"nothing in the job listens on port {self._port}")
+        elif self._has_given_up:
+            raise UnreachableError(
+                f"the server was silent for {self._linger_seconds()} s after the end of its input, "
+                "of which Kubernetes cannot tell it"
+            )
+        elif self._failure or self._duplex.has_broken:
+            raise UnreachableError("the connection to the job broke")
         return output
+
+    def send(self, data: bytes) -> None:
+        self._is_awaited = True
+        super().send(data)
+
+    def _linger_seconds(self) -> int:
+        """A client that had its answer has most likely left, and its connection counts against the job's limit."""
+        return AWAITED_LINGER_SECONDS if self._is_awaited else ANSWERED_LINGER_SECONDS

@@ -19,6 +19,7 @@ from plugins.kubernetes.sockets import V4, V5, Duplex, open_socket
 # The API server answers before the node has joined the streams, input first, and nothing says when it has.
 JOINING_SECONDS = 0.3
 SETTLE_SECONDS = 0.3  # within which what the log has shown has also come over the attachment
+PROMPT_HINT = b"resman: if you see no prompt, press Enter\r\n"
 MOST_READ_AHEAD_BYTES = 16 * 1024**2
 
 
@@ -44,6 +45,8 @@ class MainCommand(PodStreams):
         self._read_unheard = None if heard else read_more
         if self._is_gated:
             self.send(input_gate.opener(has_terminal=self._has_terminal))
+        elif self._has_terminal and not heard:  # a log has only whole lines, and so no prompt
+            self._early.append(Output(PROMPT_HINT))
 
     def receive(self) -> Output | None:
         if self._early:

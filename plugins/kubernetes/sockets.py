@@ -51,6 +51,7 @@ class Duplex:
 
     def __init__(self, websocket: WebSocket) -> None:
         assert websocket.sock
+        self.has_broken = False  # it ended without the other side's saying so
         self.protocol = websocket.getsubprotocol()
         self.descriptor = websocket.sock.fileno()
         self._websocket, self._sending = websocket, Lock()
@@ -59,9 +60,11 @@ class Duplex:
 
     def receive(self) -> tuple[int, bytes] | None:
         """The channel and its data, or None at the end."""
-        with suppress(WebSocketException, OSError):
+        try:
             if isinstance(message := self._websocket.recv(), bytes) and message:
                 return message[0], message[1:]
+        except (WebSocketException, OSError):
+            self.has_broken = True
         self.close()
         return None
 

@@ -48,10 +48,11 @@ class Forward(Channel):
         self._socket = connected
 
     def receive(self) -> Output | None:
-        with suppress(OSError):
-            if data := self._socket.recv(READ_BYTES):
-                return Output(data)
-        return None
+        try:
+            data = self._socket.recv(READ_BYTES)
+        except OSError as error:
+            raise UnreachableError(f"the connection to the job broke: {error}") from None
+        return Output(data) if data else None
 
     def send(self, data: bytes) -> None:
         try:

@@ -55,6 +55,10 @@ class AttemptAdmin(JobPartAdmin):
         ("Container", {"fields": ("container_name", "container_id", "image_digest", "enforcement", "removed")}),
     )
 
+    def get_fieldsets(self, request: HttpRequest, obj: Attempt | None = None) -> Any:
+        shows_log = obj is None or access.can_read_log(request.user, obj.job)
+        return [each for each in self.fieldsets if shows_log or each[0] != "Log"]
+
     @admin.display(description=f"Last {LOG_LINES} lines")
     def log(self, attempt: Attempt) -> str:
         return display.log_tail(attempt)

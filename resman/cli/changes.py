@@ -11,7 +11,7 @@ from resman.cli import parameters
 from resman.cli.connection import connect
 from resman.cli.errors import in_one_line
 from resman.cli.exit_codes import RESMAN_FAILED
-from resman.cli.inside_options import working_inside
+from resman.cli.inside_options import check_can_attend, working_inside
 from resman.cli.job_options import detach_option, given, resource_options, together
 from resman.cli.output import json_option, note, print_json
 from resman.cli.parameters import id_or_name, job_argument
@@ -108,8 +108,8 @@ def rerun(job: int | str, failed_only: bool, timeout_seconds: dict[str, int], de
     with in_one_line(RESMAN_FAILED), working_inside({}, (), detach=detach) as stay:
         client = connect()
         found, options = client.job_or_pipeline(job), {"failed_only": failed_only, **given(flags), **timeout_seconds}
-        if detach and isinstance(found, Job) and found.interactive:
-            raise click.UsageError(f"Job {found.id} is interactive, so it cannot run with --detach.")
+        if isinstance(found, Job):
+            check_can_attend(found, detach=detach)
         jobs = client.jobs_with(found)
         kept = [each.id for each in jobs if each.ended] if failed_only else []
         if "workdir" in options:

@@ -102,6 +102,14 @@ def working_inside(keywords: dict[str, Any], ports: Sequence[PortPair], *, detac
         yield stay
 
 
+def check_can_attend(job: Job, *, detach: bool) -> None:
+    """Before it is run again."""
+    if job.interactive and detach:
+        raise click.UsageError(f"Job {job.id} is interactive, so it cannot run with --detach.")
+    if job.interactive == "terminal" and not os.isatty(0):  # it would never learn that its input has ended
+        raise click.UsageError(f"Job {job.id} needs a terminal, and your input is not one.")
+
+
 def stay_with(client: Client, job: Job, console: Console) -> Job:
     """Returns the ended job."""
     if not job.interactive:

@@ -14,7 +14,7 @@ from resman.client import Client, ConflictError, Job, ResmanError, UnreachableEr
 from resman.client.channels import may_pass, open_once_started
 
 HEARTBEAT_SECONDS = 10
-RETRY_SECONDS = 60
+RETRY_SECONDS, RETRY_PAUSE_SECONDS = 60, 1
 ENDING_SECONDS = 30  # within which a container that has ended is known to have
 
 
@@ -31,7 +31,7 @@ def attend(client: Client, job: Job, console: Console) -> Job:
                     raise
                 if not conversation.has_begun:
                     return follow(client, job, console)
-            return _await_end(client, job, console)
+            return client.wait(job)
     except (ResmanError, OSError) as error:
         if not isinstance(error, UnreachableError):  # then it goes for want of heartbeats
             with suppress(ResmanError):
@@ -43,19 +43,21 @@ class _Conversation:
     def __init__(self, client: Client, job: Job, console: Console) -> None:
         self._client, self._job, self._console = client, job, console
         self.has_begun = False
+        self._give_up_at: float | None = None
 
     async def hold(self) -> None:
         """Returns when the command has exited. A terminal outlives its connection, and a pipe does not."""
         has_terminal = self._job.interactive == "terminal"
-        streams, give_up_at = Streams(has_terminal=has_terminal), None
+        streams = Streams(has_terminal=has_terminal)
         while True:
             try:
                 channel = await open_once_started(
-                    self._client, "/attach", self._job.id, terminal_size(), self._console.say, even_if_held=True
+                    self._client, "/attach", self._job.id, terminal_size(), self._console.say, on_wait=self._note_answer
                 )
                 if self.has_begun:
                     self._console.say("connected again")
-                self.has_begun, give_up_at = True, None
+                self.has_begun = True
+                self._note_answer()
                 if await streams.converse(channel) is not None:
                     return
                 if not has_terminal:
@@ -63,12 +65,16 @@ class _Conversation:
             except ResmanError as error:
                 if not may_pass(error) or (self.has_begun and not has_terminal):
                     raise
-                if give_up_at is None:
-                    give_up_at = time.monotonic() + RETRY_SECONDS
+                if self._give_up_at is None:
+                    self._give_up_at = time.monotonic() + RETRY_SECONDS
                     self._console.say(f"{error} Trying again for {RETRY_SECONDS} s.")
-                elif time.monotonic() > give_up_at:
+                elif time.monotonic() > self._give_up_at:
                     raise
-                await asyncio.sleep(1)
+                await asyncio.sleep(RETRY_PAUSE_SECONDS)
+
+    def _note_answer(self, _job: Job | None = None) -> None:
+        """The outage is over. A job may wait for hours, and meet another."""
+        self._give_up_at = None
 
 
 @contextmanager
@@ -94,12 +100,3 @@ def _has_exited(client: Client, job: Job) -> bool:
         if latest_within(client, job, 1).ended or any(each.exit_code is not None for each in client.attempts(job)):
             return True
     return False
-
-
-def _await_end(client: Client, job: Job, console: Console) -> Job:
-    while not (job := latest_within(client, job, 1)).ended:
-        if job.replicas.waiting or len(list(client.attempts(job))) > 1:
-            console.say(f"job {job.id} was interrupted, and is cancelled rather than started again")
-            client.cancel(job)
-            return client.wait(job)
-    return job

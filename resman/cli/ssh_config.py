@@ -44,9 +44,10 @@ def ssh_config(install: bool) -> None:
 def _configuration(known_hosts: Path) -> str:
     # -P keeps a folder named resman, where ssh is run, from being imported.
     proxy = shlex.join([sys.executable, "-P", "-m", "resman", "ssh-proxy"]).replace("%", "%%")
+    # ssh puts the host into the command as it is, and a host may come from a stranger, as in a git submodule's URL.
     return f"""\
-Host *{SUFFIX}
-    ProxyCommand {proxy} '%n'
+Host *{SUFFIX} "!*'*"
+    ProxyCommand {proxy} -- '%n'
     HostKeyAlias {KEY_ALIAS}
     UserKnownHostsFile {_quoted(known_hosts).replace("%", "%%")}
     StrictHostKeyChecking yes

@@ -11,6 +11,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from resman.client.errors import ApiError, ConflictError, ResmanError, UnreachableError, refusal_with
+from resman.client.records import Job
 
 if TYPE_CHECKING:
     from resman.client.client import Client
@@ -95,6 +96,11 @@ async def open_channel(client: "Client", path: str, job_id: int, body: Mapping[s
     return channel
 
 
+def _refuse_held(job: Job) -> None:
+    if job.hold:
+        raise ConflictError(f"Job {job.id} is on hold. `resman release {job.id}` lets it start.")
+
+
 async def open_once_started(
     client: "Client",
     path: str,
@@ -102,7 +108,7 @@ async def open_once_started(
     body: Mapping[str, Any],
     say: Callable[[str], object],
     *,
-    even_if_held: bool = False,
+    on_wait: Callable[[Job], None] = _refuse_held,
 ) -> Channel:
     """Waits for a container that is yet to start, and says why it waits."""
     pause, told = FIRST_PAUSE_SECONDS, None
@@ -111,8 +117,7 @@ async def open_once_started(
             return await open_channel(client, path, job_id, body)
         except NotStartedError:
             job = await asyncio.to_thread(client.job, job_id)
-        if job.hold and not even_if_held:
-            raise ConflictError(f"Job {job.id} is on hold. `resman release {job.id}` lets it start.")
+        on_wait(job)
         # A start that takes a moment is no news.
         reason = job.pending_reason or ("it is starting" if pause == LONGEST_PAUSE_SECONDS and not told else told)
         if reason != told:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from threading import Thread
 from typing import TYPE_CHECKING, Self
 
-from resman.client.channels import open_channel, open_once_started
+from resman.client.channels import may_pass, open_channel, open_once_started
 from resman.client.errors import ResmanError
 
 if TYPE_CHECKING:
@@ -92,10 +92,15 @@ class PortForward:
             writer.transport.abort()
 
     async def _carry(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        awaits_answer = may_have_left = False
+
         async def pass_input() -> None:
+            nonlocal awaits_answer, may_have_left
             try:
                 while data := await reader.read(READ_BYTES):
+                    awaits_answer = True
                     await channel.send(data)
+                may_have_left = not awaits_answer
                 await channel.end_input()
             except OSError:
                 if carrying:
@@ -107,8 +112,13 @@ class PortForward:
             sending = asyncio.create_task(pass_input())
             try:
                 async for data in channel.output():
+                    awaits_answer = may_have_left = False
                     writer.write(data)
                     await writer.drain()
+            except ResmanError as error:
+                if may_have_left and may_pass(error):  # as a browser does all the time, so it is reset without a word
+                    raise ConnectionAbortedError from None
+                raise
             finally:
                 sending.cancel()
 

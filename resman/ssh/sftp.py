@@ -17,7 +17,8 @@ MAX_OPEN = 64  # files, and listings
 FACTS = "%f %s %u %g %X %Y %h"
 ENTRY = re.compile(rb"([0-9a-f -]+) \./([^/]+)/\n")  # only a slash is in no name
 
-LIST = f"""stat -L "$1" >/dev/null && cd -P "$1" && true <. &&
+# A file may go while it is listed, but without `find` every folder would seem empty.
+LIST = f"""stat -L "$1" >/dev/null && cd -P "$1" && true <. && find . -maxdepth 0 >/dev/null &&
 {{ find . -mindepth 1 -maxdepth 1 -exec stat -c '{FACTS} %n/' {{}} + || true; }}"""
 OPEN = 'stat -L "$1" >/dev/null && if [ -d "$1" ]; then echo Is a directory >&2; false; else true <"$1"; fi'
 # The owner can write until the file is closed, since each block opens it again.

@@ -31,7 +31,10 @@ class TokenLogin:
     replica: int | None
 
     def check(self) -> None:
-        entering.check_permitted(*self.identify())
+        """A connection that outlived its job would hold its local ports, and `ssh` might reuse it for the name."""
+        caller, job = self.identify()
+        entering.check_permitted(caller, job)
+        entering.check_live(job)
 
     def enter(self, command: Sequence[str]) -> Attempt:
         return entering.enter(*self.identify(), way="ssh", op=self.op, replica=self.replica, command=command)

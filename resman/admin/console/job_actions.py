@@ -112,6 +112,9 @@ class JobActions(ReadOnlyAdmin):
         for job in Job.objects.filter(pk__in=ids).order_by("pk"):
             if failed_only and (job.pipeline_id in gone_on or (made and _is_rerun_since(job, made[0]))):
                 continue  # it went on with an earlier job
+            if job.interactive:
+                refusals.append(f"Job {job.pk} is interactive, so run it again with `resman rerun {job.pk}`.")
+                continue
             try:
                 made.append(pipelines.rerun_job(request.user, job, failed_only=failed_only))
                 gone_on |= {job.pipeline_id} if job.pipeline_id else set()

@@ -83,7 +83,7 @@ def job_page(user: access.Caller, job: Job, query: QueryDict) -> dict[str, Any]:
         "card": job.pipeline_id and pipeline_card(user, job.pipeline_id),
         "inputs": _inputs(user, job),
         **_attempts(job, attempts, query),
-        **_log_and_use(job, chosen),
+        **_log_and_use(user, job, chosen),
         **(flow_page.flow_parts(user, job, operation) if job.is_flow else {}),
         **_relatives(user, job),
     }
@@ -139,10 +139,12 @@ def _choose(job: Job, attempts: QuerySet[Attempt], query: QueryDict) -> Attempt 
     return attempts.first()
 
 
-def _log_and_use(job: Job, attempt: Attempt | None) -> dict[str, Any]:
+def _log_and_use(user: access.Caller, job: Job, attempt: Attempt | None) -> dict[str, Any]:
     if attempt is None:
         return {}
-    context: dict[str, Any] = {"attempt": attempt, "log": log_text.read(attempt)}
+    context: dict[str, Any] = {"attempt": attempt}
+    if access.can_read_log(user, job):
+        context["log"] = log_text.read(attempt)
     if series := samples.series(attempt, CHART_POINTS):
         cpu = [(sample.measured_at, sample.cpu_millis) for sample in series]
         memory = [(sample.measured_at, sample.memory_bytes) for sample in series]

@@ -156,6 +156,9 @@ def _find_job(request: HttpRequest, job_id: int) -> Job:
 
 
 def _find_attempt(request: HttpRequest, job_id: int) -> Attempt:
+    """One whose log the user may read."""
     if (attempt_id := natural(request.GET.get("attempt", ""))) is None:
         raise Http404
-    return get_object_or_404(Attempt, pk=attempt_id, job__in=access.visible_jobs(request.user).filter(pk=job_id))
+    if not access.can_read_log(request.user, job := _find_job(request, job_id)):
+        raise Http404
+    return get_object_or_404(job.attempts, pk=attempt_id)

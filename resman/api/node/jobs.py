@@ -41,6 +41,7 @@ class Jobs(JobViewSet):
         return text("The definition is received.")
 
     def results(self, request: Request, reference: str) -> Response:
+        access.check_read_log(self.user, self.job)  # the state has its last lines
         awaited = logistics.awaits_collection(self.job)
         if self.job.is_live and not awaited:
             raise ConflictError(f"Job {self.job.pk} has not ended.")

@@ -1,10 +1,13 @@
 """The routes that wait, and so are async handlers."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
-from jobs.access import Ability
+from jobs.access import Ability, Caller, check_read_log
+from jobs.models import Job
 from resman.api.log_filters import LineFilter
 from resman.api.node import BASE
 from resman.api.node.feeds import EventFeed, InfoFeed, StatsFeed
@@ -29,9 +32,9 @@ def node_routes(
     events, frames = partial(EventStreams, threads, follower), partial(SocketStreams, threads, follower)
     log_frames = partial(SocketStreams, threads, Follower(log_threads, wakeups))
     handlers: dict[str, Handler] = {
-        "/log": log_frames("log", lambda job, body: PlainLogFeed(job, parse(LineFilter, body, "body"))).serve,
-        "/flog": log_frames("flog", lambda job, body: LogFeed(job, parse(LogFilter, body, "body"))).serve,
-        "/status": frames("state", lambda job, _: EventFeed(job)).serve,
+        "/log": log_frames("log", _plain_log).serve,
+        "/flog": log_frames("flog", _flow_log).serve,
+        "/status": frames("state", lambda _caller, job, _body: EventFeed(job)).serve,
         "/terminal": Terminal(threads, "api", by_token_or_grant),
         "/attach": Attachment(threads),
         "/port": Port(threads),
@@ -46,3 +49,13 @@ def node_routes(
         WebSocketRoute(f"/{BASE}", sockets.serve),
         WebSocketRoute(f"/{BASE}".rstrip("/"), sockets.serve),
     ]
+
+
+def _plain_log(caller: Caller, job: Job, body: Mapping[str, Any]) -> LogFeed:
+    check_read_log(caller, job)
+    return PlainLogFeed(job, parse(LineFilter, body, "body"))
+
+
+def _flow_log(caller: Caller, job: Job, body: Mapping[str, Any]) -> LogFeed:
+    check_read_log(caller, job)
+    return LogFeed(job, parse(LogFilter, body, "body"))

@@ -69,7 +69,7 @@ class SocketStreams:
         threads: DatabaseThreads,
         follower: Follower,
         reply_path: str,
-        open_feed: Callable[[Job, Mapping[str, Any]], Feed],
+        open_feed: Callable[[Caller, Job, Mapping[str, Any]], Feed],
     ) -> None:
         self._threads = threads
         self._follower = follower
@@ -81,8 +81,7 @@ class SocketStreams:
         await send_until(self._send(socket, feed, handshake.request), _until_client_leaves(socket))
 
     def _open(self, handshake: Handshake) -> Feed:
-        _, job = authorize(handshake.request, handshake.reference, Ability.READ_JOBS)
-        return self._open_feed(job, handshake.body)
+        return self._open_feed(*authorize(handshake.request, handshake.reference, Ability.READ_JOBS), handshake.body)
 
     async def _send(self, socket: WebSocket, feed: Feed, request: HttpRequest) -> None:
         async with aclosing(self._follower.follow(feed, request)) as reads:

@@ -12,7 +12,7 @@ from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 from starlette import requests, responses
 
-from jobs import logs
+from jobs import access, logs
 from jobs.access import Ability
 from jobs.storage import StorageAwayError
 from jobs.util.errors import ConflictError
@@ -49,7 +49,7 @@ class Logs(ApiViewSet):
         query=LogQuery,
         reply=OpenApiResponse({"type": "string"}, "Standard output and error, or one of them byte for byte."),
         media_type="text/plain",
-        refusals=(404, 409),
+        refusals=(403, 404, 409),
     )
     def retrieve(self, request: Request, job_id: str) -> NoReturn:
         raise AsyncOnlyError
@@ -153,7 +153,9 @@ def _headers(reader: LogReader) -> dict[str, str]:
 
 def _open(request: HttpRequest, job_id: str) -> tuple[LogReader, bytes]:
     """The first piece is read before the reply begins, so that a fault gets its status."""
-    reader = LogReader(find_job(Logs.admit(request, "retrieve"), job_id), parse_query(LogQuery, request))
+    caller = Logs.admit(request, "retrieve")
+    access.check_read_log(caller, job := find_job(caller, job_id))
+    reader = LogReader(job, parse_query(LogQuery, request))
     try:
         return reader, reader.read(logs.SMALL_PAGE_BYTES)
     except StorageAwayError:

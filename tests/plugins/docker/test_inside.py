@@ -9,7 +9,7 @@ from plugins.channels import TerminalSize
 from plugins.conformance import IDLE, eventually
 from plugins.conformance.harness import drain
 from plugins.docker.logs import PIECE_BYTES, parse_terminal_records
-from plugins.errors import RefusedError
+from plugins.errors import RefusedError, UnreachableError
 from plugins.values import Interaction
 
 TIME = b"2030-01-31T12:00:00.000000001Z"
@@ -43,6 +43,10 @@ def test_a_closed_connection_leaves_no_relay_and_the_helper_goes_with_its_job(ha
     with closing(harness.engine.forward(container_id, 9000)):
         assert has_relay()
     eventually(lambda: not has_relay(), "the relay to end")
+    with closing(harness.engine.forward(container_id, 9000)) as cut:
+        api.exec_start(api.exec_create(helpers()[0], ["sh", "-c", "kill $(pidof dd)"]))
+        with pytest.raises(UnreachableError, match="broke"):  # it must not pass for the server's close
+            drain(cut)
     harness.engine.remove(container_id)
     assert helpers() == []
 

@@ -2,12 +2,16 @@
 
 import os
 import random
+import shutil
+import subprocess
 
 import pytest
 from django.utils import timezone
 
+from jobs import control
 from jobs.models import AuditEntry
 from resman.accounts.models import Token
+from resman.ssh import sftp
 from tests.support.inside import Laptop, await_line
 from tests.support.records import make_user
 from tests.support.sessions import PATIENCE
@@ -31,6 +35,14 @@ def test_ssh_runs_a_command_as_the_tokens_user_until_the_token_goes(job, laptop,
     with laptop.started(*ssh, f"{job.pk}.resman", "echo ready >&2; cat") as client:
         await_line(client, "ready")
         Token.objects.update(revoked_at=timezone.now())
+        assert client.wait(PATIENCE) == 255
+
+
+def test_a_connection_ends_with_its_job(job, laptop):
+    with laptop.started(*laptop.openssh("ssh"), "-vN", f"{job.pk}.resman") as client:
+        await_line(client, "Entering interactive session")
+        control.cancel([job.pk], "the test")
+        await_line(client, f"Job {job.pk} has ended")
         assert client.wait(PATIENCE) == 255
 
 
@@ -64,6 +76,12 @@ def test_sftp_changes_files_and_reports_what_fails(job, laptop):
     assert (b"-rw-------" in done.stdout, b"Avail" in done.stdout) == (True, False)  # `df` would be the server's
     for words in (b'missing" not found', b"rmdir", b"close remote: Failure"):
         assert words in done.stderr
+
+
+def test_a_folder_does_not_seem_empty_in_an_image_without_find(tmp_path):
+    (tmp_path / "stat").symlink_to(shutil.which("stat"))
+    listing = subprocess.run(["/bin/sh", "-c", sftp.LIST, "sh", tmp_path], env={"PATH": tmp_path}, capture_output=True)
+    assert (listing.returncode, b"find" in listing.stderr) == (127, True)
 
 
 def test_installing_keeps_the_users_configuration_and_is_repeatable(laptop):

@@ -25,7 +25,7 @@ def laptop(runtime_queue, worker_service, server, tmp_path):
         yield laptop
 
 
-def test_a_shell_survives_a_broken_connection_and_is_reached_from_outside(laptop, runtime_queue):
+def test_a_shell_survives_a_broken_connection_and_is_reached_from_outside(laptop, runtime_queue, monkeypatch):
     with laptop.screen("run", "--image", "busybox:lab", "--name", "box", "-it", "-p", "0:8000", "--", "sh") as screen:
         screen.expect("# ")
         screen.type("echo size $(stty size); printf 'a%.0s' $(seq 20000); echo\n")
@@ -52,10 +52,16 @@ def test_a_shell_survives_a_broken_connection_and_is_reached_from_outside(laptop
                 assert all(pool.map(lambda url: httpx.get(url, trust_env=False, timeout=60).content == DATA, urls))
         with laptop.client.port_forward("box", 8001) as unused, pytest.raises(ConnectionResetError):
             exchange(unused.local_port, b"")
-        if runtime_queue.plugin.class_name == "DockerPlugin":  # Kubernetes cannot close half of a connection
-            with laptop.client.port_forward("box", 9000) as counter:
+        assert exchange(local, b"GET /data HTTP/1.0\r\n\r\n").endswith(DATA)  # to a close that is no reset
+        with laptop.client.port_forward("box", 9000) as counter:
+            if runtime_queue.plugin.class_name == "DockerPlugin":
                 is_whole = exchange(counter.local_port, DATA) == b"%d\n%b" % (len(DATA), DATA)
                 assert is_whole
+            else:  # Kubernetes cannot close half of a connection, and silence must not pass for an empty answer
+                monkeypatch.setattr("plugins.kubernetes.channels.AWAITED_LINGER_SECONDS", 1)
+                monkeypatch.setattr("plugins.kubernetes.channels.ANSWERED_LINGER_SECONDS", 1)
+                with pytest.raises(ConnectionResetError):
+                    exchange(counter.local_port, b"request")
 
         screen.type("exit 7\n")
         assert screen.process.wait(PATIENCE) == 7
@@ -76,6 +82,3 @@ def test_piped_bytes_pass_unchanged_and_early_output_comes_once(laptop):
     ]
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda case: run(*case[:2]), cases)) == [case[2] for case in cases]
-    copier = str(Job.objects.get(arguments=["cat"]).pk)
-    again = laptop.resman("rerun", copier, stdin=b"again")
-    assert (again.returncode, again.stdout, laptop.resman("rerun", copier, "--detach").returncode) == (0, b"again", 2)

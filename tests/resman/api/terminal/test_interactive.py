@@ -39,6 +39,8 @@ def test_a_terminal_has_our_size_passes_ctrl_c_on_and_is_restored(job, laptop):
         assert termios.tcgetattr(screen.device) == before
     assert (mine().interactive, mine().attempts.get().exit_code) == ("terminal", 9)
     assert AuditEntry.objects.get(action="attach").actor == job.owner.username
+    piped = laptop.resman("rerun", mine().pk)
+    assert (piped.returncode, b"needs a terminal" in piped.stderr) == (2, True)
 
 
 def test_piped_input_gets_no_terminal_and_its_end_is_passed_on(job, laptop):
@@ -46,7 +48,9 @@ def test_piped_input_gets_no_terminal_and_its_end_is_passed_on(job, laptop):
     assert (done.returncode, done.stdout) == (0, bytes(range(256)))
     assert done.stderr.endswith(b"late\n")
     assert mine().status == "succeeded"
-    assert laptop.resman("rerun", mine().pk, stdin=b"again").stdout == b"again"
+    again = laptop.resman("rerun", mine().pk, stdin=b"again")
+    assert (again.returncode, again.stdout) == (0, b"again")
+    assert laptop.resman("rerun", mine().pk, "--detach").returncode == 2
 
 
 def test_a_killed_client_does_not_pass_for_the_end_of_the_input(job, laptop):
