@@ -92,6 +92,15 @@ class Workspaces(ABC):
                     folders.add(folder)
                     yield Entry(folder, Kind.FOLDER, mode=0o755, modified=int(file.modified))
 
+    def tree(self, workload: Workload, path: str) -> Generator[Entry, None, None]:
+        """As `entries` of a folder below the top, with all that is further down. No link is followed."""
+        folders = [path]
+        while folders:
+            for entry in list(self.entries(workload, folders.pop())):
+                yield entry
+                if entry.kind is Kind.FOLDER:
+                    folders.append(entry.path)
+
     @contextmanager
     def pack(self, workload: Workload, path: str) -> Iterator[Iterator[bytes]]:
         """Open a tar of the path and all below it. Members are named from the top, and follow their folder's.

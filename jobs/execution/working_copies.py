@@ -4,7 +4,7 @@ Trimming deletes only the files that are still as they were sent. So a long swee
 its inputs, nothing that a replica wrote is lost, and a rerun's replica gets its copy back as it left it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
@@ -17,14 +17,29 @@ from jobs.execution.starting_files import StartingFiles
 from jobs.execution.transfer_worker import TransferWorker
 from jobs.models import Workspace
 from jobs.workspaces.working_copies import folder_of, idle, is_whole
-from plugins.archives import Kind
+from plugins.archives import Entry, Kind
 from plugins.errors import CannotRunError, RefusedError
-from plugins.workspaces import NoSuchFileError, Workspaces
+from plugins.workspaces import NoSuchFileError, Workspaces, steps
 
 AT_ONCE, OF_ONE_OWNER = 8, 4  # of one engine
 IDLE_BYTES = 256 * 1024**2  # of one workspace's idle copies: trimming less is not worth its time
 
 Key = tuple[int, int | None]  # a workspace, and the replica whose copy is made, or None for its trimming
+
+
+class _Subtrees(Container[str]):
+    """These paths and all below them, since a replica may have put a link or a file in a folder's place."""
+
+    def __init__(self, tops: set[str]) -> None:
+        self._tops = tops
+
+    def __contains__(self, path: object) -> bool:
+        return bool(self._tops) and not self._tops.isdisjoint(steps(str(path)))
+
+
+def _identity(entry: Entry) -> tuple[object, ...]:
+    details = {Kind.FILE: (entry.size, entry.modified), Kind.LINK: entry.target}
+    return entry.path, entry.kind, details.get(entry.kind)
 
 
 class WorkingCopies:
@@ -58,10 +73,9 @@ class WorkingCopies:
             if copy and copy.is_whole:
                 return
             try:
-                written = (
-                    {path for path, is_sent in self._files(workspace, folder, sent) if not is_sent} if copy else ()
-                )
-                self._worker.fill(workspace, folder, sent, written)
+                found = self._entries(workspace, folder, sent) if copy else ()
+                written = {entry.path for entry, is_sent in found if not is_sent and entry.kind is not Kind.FOLDER}
+                self._worker.fill(workspace, folder, sent, _Subtrees(written))
             except RefusedError as error:
                 raise CannotRunError(f"its working copy could not be made: {error}") from None
             with borrowed_connection():
@@ -85,17 +99,15 @@ class WorkingCopies:
                 if not idle(workspace).filter(replica=replica).exists():
                     copy.update(is_whole=True)
                     return
-            files = [path for path, is_sent in self._files(workspace, folder, sent) if is_sent]
-            folders = {entry.path for entry in sent.entries(folder) if entry.kind is Kind.FOLDER}
-            self._workspaces.delete(workspace.workload, [*files, *sorted(folders, reverse=True)])
+            found = self._entries(workspace, folder, sent)
+            paths = [entry.path for entry, is_sent in found if is_sent and entry.kind is not Kind.LINK]
+            self._workspaces.delete(workspace.workload, sorted(paths, reverse=True))  # a folder after what it holds
 
-    def _files(self, workspace: Workspace, folder: str, sent: StartingFiles) -> Iterator[tuple[str, bool]]:
-        """Each file of the copy, and whether it is still as it was sent."""
-        as_sent = {
-            (entry.path, entry.size, entry.modified) for entry in sent.entries(folder) if entry.kind is Kind.FILE
-        }
-        with suppress(NoSuchFileError), closing(self._workspaces.files(workspace.workload, folder)) as found:
-            yield from ((file.path, (file.path, file.size, file.modified) in as_sent) for file in found)
+    def _entries(self, workspace: Workspace, folder: str, sent: StartingFiles) -> Iterator[tuple[Entry, bool]]:
+        """All that is in the copy, and whether each is still as it was sent."""
+        as_sent = set(map(_identity, sent.entries(folder)))
+        with suppress(NoSuchFileError), closing(self._workspaces.tree(workspace.workload, folder)) as found:
+            yield from ((entry, _identity(entry) in as_sent) for entry in found)
 
     def _turn(self, workspace: Workspace, replica: int) -> Lock:
         with self._lock:

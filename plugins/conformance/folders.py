@@ -121,11 +121,14 @@ class FolderConformance:
     def test_it_is_made_with_an_archive_and_files_are_deleted(self, full_workspace: Workspace, target: str) -> None:
         workspace, workspaces = full_workspace, full_workspace.workspaces
         members = [file("key", b"k", 0o600), folder("in", 0o750), link("in/link", target), folder("none")]
+        members += [folder("in/deep"), file("in/deep/er")]
         members += [file(f"in/{name}") for name in AWKWARD_NAMES]
         workspaces.create_with(workspace.workload, lambda: tar(members))
         assert workspace.pack() == {entry.path: (entry, content) for entry, content in members}
+        below = {entry.path: (entry.kind, entry.target) for entry, _ in members if entry.path.startswith("in/")}
+        assert {it.path: (it.kind, it.target) for it in workspaces.tree(workspace.workload, "in")} == below
         if type(workspaces).delete is not Workspaces.delete:
-            paths = [*(f"in/{name}" for name in AWKWARD_NAMES), "absent", "in", "none"]
+            paths = [*(f"in/{name}" for name in AWKWARD_NAMES), "absent", "in/deep/er", "in/deep", "in", "none"]
             workspaces.delete(workspace.workload, paths)
             assert workspace.pack().keys() == {"key", "in", "in/link"}
 

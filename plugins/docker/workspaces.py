@@ -142,6 +142,11 @@ class Volumes(Workspaces):
                 if dirname(entry.path) == path or (entry.path == path and entry.kind is not Kind.FOLDER):
                     yield entry
 
+    def tree(self, workload: Workload, path: str) -> Generator[Entry, None, None]:
+        if shell := self._shell(workload):
+            return shell.tree(path)
+        return (entry for entry in self._read_past(workload, path) if entry.path != path)
+
     def files(self, workload: Workload, path: str) -> Generator[FileInfo, None, None]:
         if shell := self._shell(workload):
             yield from shell.files(path)

@@ -112,6 +112,9 @@ class Claims(Workspaces):
         with closing(self._shell(workload).entries(path)) as found:
             yield from (entry for entry in found if path or entry.path != LOST_AND_FOUND)
 
+    def tree(self, workload: Workload, path: str) -> Generator[Entry, None, None]:
+        return self._shell(workload).tree(path)
+
     def files(self, workload: Workload, path: str) -> Generator[FileInfo, None, None]:
         return self._shell(workload).files(path)
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from posixpath import basename, dirname, join, normpath
+from posixpath import dirname, join, normpath
 
 from plugins import archives
 from plugins.archives import Entry, Kind, Member
@@ -20,6 +20,7 @@ from plugins.shell.scripts import DRAFT_PREFIX, SEEK_BYTES
 from plugins.workspaces import BLOCK_BYTES, FileInfo, exactly, open_file, span
 
 PIECE_BYTES = 4 * BLOCK_BYTES
+ANY_DEPTH = 4096
 LARGEST = 2**62  # that a shell can count to
 
 
@@ -78,9 +79,12 @@ class Shell:
                     yield FileInfo(found, int(size), int(modified))
             reply.finish()
 
-    def entries(self, path: str) -> Generator[Entry, None, None]:
+    def tree(self, path: str) -> Generator[Entry, None, None]:
+        return self.entries(path, ANY_DEPTH)
+
+    def entries(self, path: str, depth: int = 1) -> Generator[Entry, None, None]:
         ending = secrets.token_hex(8)
-        with self.running(scripts.LIST, path, ending) as reply:
+        with self.running(scripts.LIST, path, ending, depth) as reply:
             folder = path if reply.record(b"\n") == b"folder" else dirname(path)
             for record in reply.records(f"{ending}\n".encode()):
                 if not is_draft((entry := _entry(folder, to_text(record))).path):
@@ -161,7 +165,9 @@ def _pattern(name: str) -> str:
 def _entry(folder: str, record: str) -> Entry:
     mode, size, modified, names = record.split(" ", 3)
     name, _, described = names.partition("//")
-    entry = Entry(join(folder, basename(name)), kind_of(int(mode, 16)), 0, int(mode, 16) & 0o777, int(modified))
+    entry = Entry(
+        join(folder, name.removeprefix("./")), kind_of(int(mode, 16)), 0, int(mode, 16) & 0o777, int(modified)
+    )
     if entry.kind is Kind.FILE:
         entry.size = int(size)
     elif entry.kind is Kind.LINK:

@@ -89,12 +89,12 @@ LIST_FILES = f"""{FIND}
 find "$name" -type f -exec stat -c '%s %Y %n//' {{}} + 2> /dev/null || true
 """
 
-# $2 ends each record. Of the two kinds of stat, only GNU's can be told not to quote.
+# $2 ends each record, and $3 is the depth. Of the two kinds of stat, only GNU's can be told not to quote.
 LIST = f"""{FIND}
 export QUOTING_STYLE=literal; format="%f %s %Y %n//%N$2"
 if [ -d "$name" ]; then
     cd -P "$name"; [ -r . ] || ls; echo folder
-    find . -mindepth 1 -maxdepth 1 -exec stat -c "$format" {{}} + 2> /dev/null || true
+    find . -mindepth 1 -maxdepth "$3" -exec stat -c "$format" {{}} + 2> /dev/null || true
 else
     echo other; stat -c "$format" "$name"
 fi

@@ -53,6 +53,18 @@ def test_each_replica_works_in_a_copy_that_a_rerun_gets_back(workspace_queue, wo
     assert (again.status, files(again)["out/0/seen"]) == ("succeeded", b"code\nrows\ncheckpoint\n")
 
 
+def test_what_a_replica_put_in_place_of_what_was_sent_stays(workspace_queue, worker_service, monkeypatch):
+    monkeypatch.setattr(working_copies, "IDLE_BYTES", 0)
+    script = """
+        if [ $RESMAN_REPLICA_INDEX = 1 ]; then until [ ! -e ../0/code ]; do sleep 0.1; done; echo > out; exit; fi
+        if [ -e mine ]; then cat code data state > out; exit; fi
+        echo mine > mine; rm -r data state; echo own > data; ln -s mine state; exit 1
+    """
+    job = await_job(run(workspace_queue, script, replica_count=2, parallelism=1, outputs=["out"]))
+    again = await_job(rerun(job.owner, job, failed_only=True))
+    assert (again.failed_reason, files(again)) == (None, {"out/0/out": b"code\nown\nmine\n"})
+
+
 @pytest.mark.parametrize("workspace_queue", ["docker", "kubernetes"], indirect=True)
 def test_an_images_own_user_may_write_in_its_copy(workspace_queue, worker_service, docker_lab):
     script = "echo more >> state && touch data/new && id -u > out"
