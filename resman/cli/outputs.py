@@ -105,7 +105,8 @@ def bring_back(client: Client, job: Job, say: Callable[[str], object], others: S
         if job.succeeded or not isinstance(error, NotFoundError):  # one that never ran has none
             progress.skip(", ".join(job.outputs), str(error))
     if progress.files:
-        say(f"job {job.id} brought back {', '.join(job.outputs)}: {files_in_words(progress.files, progress.size)}")
+        paths = printable(", ".join(f"./{named}" for named in job.outputs))
+        say(f"job {job.id} brought back {paths}: {files_in_words(progress.files, progress.size)}")
     notes += [f"Left out {skipped}" for skipped in progress.skipped[:MOST_NAMED]]
     if (more := len(progress.skipped) - MOST_NAMED) > 0:
         notes.append(f"Left out {more:,} more.")

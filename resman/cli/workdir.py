@@ -25,10 +25,12 @@ def read(folder: LocalPath, outputs: Sequence[str]) -> LocalWorkdir:
         local = LocalWorkdir(folder, outputs, reading, on_warning=lambda words: note(f"Warning: {words}"))
     note(f"Workdir {local.source}: {files_in_words(reading.files, local.size)}{_commit(local)}")
     name_skipped(reading)
+    takes_inputs = any(each.name == "inputs" for each in click.get_current_context().command.params)
+    unless = ", unless you give them with --input" if takes_inputs else ""
     if earlier := local.earlier_outputs:
-        note(f"Earlier outputs are not sent, unless you give them with --input: {_some(earlier)}.")
+        note(f"Earlier outputs are not sent{unless}: {_some(earlier)}.")
     if links := local.outward_links:
-        note(f"Links out of the folder stay links, unless you give them with --input: {_some(links)}.")
+        note(f"Links out of the folder stay links{unless}: {_some(links)}.")
     return local
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from resman.client.archives import BrokenArchiveError, Kind, Member, extract, read_members
-from resman.client.archives.extraction import Place, overwrite
+from resman.client.archives.extraction import OVERWRITING, Placement
 from resman.client.errors import ApiError, ConflictError, UnreachableError
 from resman.client.paths import check_path, file_route
 from resman.client.progress import Progress
@@ -40,13 +40,13 @@ def download(
     progress: Progress,
     *,
     keep_name: bool = False,
-    place: Place = overwrite,
+    placement: Placement = OVERWRITING,
 ) -> None:
     """A folder's contents go into `target`. A file becomes `target`, or goes into it if that is a folder or ends in /.
 
     With `keep_name`, both go into `target` under their own names. What cannot be copied goes to `progress.skipped`.
     """
-    _Download(transport, routes, path and check_path(path), progress).run(os.fspath(target), keep_name, place)
+    _Download(transport, routes, path and check_path(path), progress).run(os.fspath(target), keep_name, placement)
 
 
 class _FileChangedError(UnreachableError):
@@ -60,14 +60,14 @@ class _Download:
         self._position = self._furthest = 0
         self._can_restart = True
 
-    def run(self, target: str, keep_name: bool, place: Place) -> None:
+    def run(self, target: str, keep_name: bool, placement: Placement) -> None:
         start, total = self._progress.mark(), self._progress.total
         is_new = not Path(target).exists()  # a try that breaks off makes it
         while True:
             self._position = 0
             try:
                 with self._members() as members:
-                    self._save(members, target, keep_name, place, is_new)
+                    self._save(members, target, keep_name, placement, is_new)
                 return
             except (*_BREAKS, _FileChangedError) as error:
                 if not self._can_restart:
@@ -88,7 +88,9 @@ class _Download:
             self._position += len(block)
             yield block
 
-    def _save(self, members: Iterator[Member], target: str, keep_name: bool, place: Place, is_new: bool) -> None:
+    def _save(
+        self, members: Iterator[Member], target: str, keep_name: bool, placement: Placement, is_new: bool
+    ) -> None:
         first = next(members, None)
         is_folder = first is None or first.path != self._path or first.kind is Kind.FOLDER
         if first and not is_folder and first.kind is Kind.LINK and not keep_name:
@@ -112,7 +114,7 @@ class _Download:
                 return
             local = local.resolve()  # a link that the user named stays a link
             local, name = local.parent, local.name
-        extract(members, local, self._progress, top=self._path, name=name, adopts_top=is_new, place=place)
+        extract(members, local, self._progress, top=self._path, name=name, adopts_top=is_new, placement=placement)
 
     def _pour(self, members: Iterator[Member], target: Path) -> None:
         """Into a pipe or a device, which must not be replaced, and cannot give back what it has got."""

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from pathlib import Path
 
-from resman.client.archives.extraction import Place, keep_what_differs, overwrite
+from resman.client.archives.extraction import OVERWRITING, KeepingWhatDiffers, Placement
 from resman.client.downloads import Routes, download
 from resman.client.errors import ApiError
-from resman.client.fetched import Arrival, Brought, OwnFiles
-from resman.client.paths import REPLICA, LocalPath, check_path, output_pattern
+from resman.client.fetched import Arrival, Brought, Ledger, OwnFiles
+from resman.client.paths import LocalPath, check_path, output_pattern
 from resman.client.progress import Progress, reporting
 from resman.client.records import Job, OutputFile, OutputTotals
 from resman.client.transport import Transport
@@ -65,7 +65,7 @@ class Outputs:
         Without `replace`, a local file that differs is kept. Once the rest has come, `IncompleteCopyError` names such
         files, and whatever was not stored.
         """
-        self._download(folder, path, overwrite if replace else keep_what_differs, progress)
+        self._download(folder, path, OVERWRITING if replace else KeepingWhatDiffers(), progress)
 
     def update(
         self,
@@ -83,31 +83,27 @@ class Outputs:
         It is also told of the files that other jobs have left among them, unless such a job `belongs` there.
         """
         job, folder = self._read_job(self._job_id), Path(folder)
-        arrival = Arrival(folder, job.id, own_files, self._is_stored)
-        arrival.ledger.folders |= {named for named in job.outputs if not os.path.lexists(folder / named)}
-        try:
-            if job.workdir and job.parallelism and own_files != "keep":
-                _make_way_for_folders(arrival, folder, job.outputs)
-            self._download(folder, path, arrival.place, progress)
-        finally:
-            is_whole = not (path or self._choice)
-            is_output = re.compile(f"{output_pattern(job.outputs if is_whole else ())}(?:/|$)").match
-            left_over = Counter(filterfalse(belongs, arrival.left_over(is_output)))
-            arrival.ledger.folders = {named for named in arrival.ledger.folders if (folder / named).is_dir()}
-            arrival.ledger.save()
-            for words in _changes_in_words(arrival, left_over, job):
-                say(words)
+        with Ledger.in_turn(folder) as ledger:
+            arrival = Arrival(ledger, folder, job, own_files, self._is_stored)
+            try:
+                self._download(folder, path, arrival, progress)
+            finally:
+                is_whole = not (path or self._choice)
+                is_output = re.compile(f"{output_pattern(job.outputs if is_whole else ())}(?:/|$)").match
+                left_over = Counter(filterfalse(belongs, arrival.left_over(is_output)))
+                for words in _changes_in_words(arrival, left_over, job):
+                    say(words)
 
     def delete(self) -> None:
         """Deletes those of earlier attempts too, unless an attempt was chosen."""
         job_id = self._find_job(unique=True)
         self._transport.json("DELETE", f"/jobs/{job_id}/outputs", params=self._choice, repeatable=True)
 
-    def _download(self, folder: LocalPath, path: str, place: Place, progress: Progress | None) -> None:
+    def _download(self, folder: LocalPath, path: str, placement: Placement, progress: Progress | None) -> None:
         routes = Routes(f"{self._job}/output-archive", f"{self._job}/outputs", self._query)
         target = Path(folder, check_path(path)).parent if path else Path(folder)
         with reporting(progress) as progress:
-            download(self._transport, routes, path, target, progress, keep_name=bool(path), place=place)
+            download(self._transport, routes, path, target, progress, keep_name=bool(path), placement=placement)
 
     def _is_stored(self, path: str, brought: Brought) -> bool:
         """Whether that job's outputs are all still there. One file shows that it is that job, on that server."""
@@ -120,15 +116,6 @@ class Outputs:
             file.modified_at and int(file.modified_at.timestamp()) == brought.modified_ns // 10**9
             for file in map(OutputFile.model_validate, page["files"])
         )
-
-
-def _make_way_for_folders(arrival: Arrival, folder: Path, outputs: list[str]) -> None:
-    """An array's `model.pt` is a folder, where a single job's was a file."""
-    for named in outputs:
-        if REPLICA not in named and (local := folder / named).is_file() and not local.is_symlink():
-            arrival.make_way(named)
-            local.unlink(missing_ok=True)
-            arrival.ledger.folders.add(named)
 
 
 def _changes_in_words(arrival: Arrival, left_over: Counter[int], job: Job) -> Iterator[str]:

@@ -1,14 +1,14 @@
 """Writing a stream's members into a local folder.
 
-Each entry is reached through its open folder, so no link is followed, whether the stream brought it or it was there.
-A file gets its name only once it is whole.
+Each entry is reached through its open folder, so no link is followed, whether the stream brought it or it was there,
+unless the `Placement` keeps it as a folder. A file gets its name only once it is whole.
 """
 
 import errno
 import os
 import stat
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,18 +25,27 @@ _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _HOPELESS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}  # every later file would fail too
 
-# Gives a whole file its name: takes the open folder, the file's temporary name, its name, and its path in the stream.
-Place = Callable[[int, str, str, str], None]
+
+class Placement:
+    """Decides about what is already there. This one replaces any file. A `path` is as the stream has it."""
+
+    def place(self, folder: int, new: str, name: str, path: str) -> None:
+        """Gives a whole file, which is called `new` in the open folder, its name."""
+        os.replace(new, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+    def keeps_folder(self, path: str) -> bool:
+        """Asked before a folder is made. True if the local one keeps its mode, and may be a link to a folder."""
+        return False
 
 
-def overwrite(folder: int, new: str, name: str, path: str) -> None:
-    os.replace(new, name, src_dir_fd=folder, dst_dir_fd=folder)
+class KeepingWhatDiffers(Placement):
+    def place(self, folder: int, new: str, name: str, path: str) -> None:
+        if differs(folder, name, new):
+            raise OSError(EXISTS)
+        super().place(folder, new, name, path)
 
 
-def keep_what_differs(folder: int, new: str, name: str, path: str) -> None:
-    if differs(folder, name, new):
-        raise OSError(EXISTS)
-    overwrite(folder, new, name, path)
+OVERWRITING = Placement()
 
 
 def extract(
@@ -47,7 +56,7 @@ def extract(
     top: str = "",
     name: str = "",
     adopts_top: bool = False,
-    place: Place = overwrite,
+    placement: Placement = OVERWRITING,
 ) -> None:
     """What the stream calls `top` becomes `name` in `folder`, or with no `name` the folder itself, which is made.
 
@@ -56,7 +65,7 @@ def extract(
     """
     folder.mkdir(parents=True, exist_ok=True)
     with _Folders(folder) as folders:
-        _Extraction(folders, progress, top, name, adopts_top=adopts_top, place=place).run(members)
+        _Extraction(folders, progress, top, name, adopts_top=adopts_top, placement=placement).run(members)
 
 
 @dataclass(slots=True)
@@ -83,6 +92,7 @@ class _Folders(ExitStack):
     def __init__(self, root: Path) -> None:
         super().__init__()
         self._open = [_Folder("", os.open(root, os.O_RDONLY | os.O_DIRECTORY))]
+        self.followed: set[str] = set()  # the names in the target that may be links
         self.callback(self._leave, 0)
 
     def enter(self, parts: list[str]) -> _Folder:
@@ -99,8 +109,9 @@ class _Folders(ExitStack):
         parent = self._open[-1].descriptor
         with suppress(FileExistsError):
             os.mkdir(name, dir_fd=parent)
+        flags = _OPEN_FOLDER & ~os.O_NOFOLLOW if len(self._open) == 1 and name in self.followed else _OPEN_FOLDER
         try:
-            folder = _Folder(name, os.open(name, _OPEN_FOLDER, dir_fd=parent))
+            folder = _Folder(name, os.open(name, flags, dir_fd=parent))
         except OSError as error:
             if error.errno in {errno.ELOOP, errno.ENOTDIR}:
                 raise OSError(f"Here, {name!r} is a file or a link, and links are not followed") from error
@@ -118,11 +129,11 @@ class _Folders(ExitStack):
 
 class _Extraction:
     def __init__(
-        self, folders: _Folders, progress: Progress, top: str, name: str, *, adopts_top: bool, place: Place
+        self, folders: _Folders, progress: Progress, top: str, name: str, *, adopts_top: bool, placement: Placement
     ) -> None:
         self._folders, self._progress = folders, progress
         self._top, self._base = top.split("/") if top else [], [name] if name else []
-        self._adopts_top, self._give_name = adopts_top, place
+        self._adopts_top, self._placement = adopts_top, placement
         self._temporary = f".resman-{uuid.uuid4().hex}"
         self._waiting: tuple[Member, int, str] | None = None  # is under the temporary name in that folder
         self._failed: set[str] = set()
@@ -147,8 +158,11 @@ class _Extraction:
             raise OSError(member.problem)
         parts, mode = self._place(member.path), member.mode & ~stat.S_IWOTH  # in a workspace, all may write
         if member.kind is Kind.FOLDER:
+            if (is_kept := self._placement.keeps_folder(member.path)) and len(parts) == 1:
+                self._folders.followed.add(parts[0])
             folder = self._folders.enter(parts)
             if parts or self._adopts_top:
+                mode = folder.metadata[0] if is_kept and folder.metadata else mode
                 folder.will_have((mode, member.modified))
             return
         if not parts:
@@ -212,7 +226,7 @@ class _Extraction:
         if self._waiting:
             member, folder, name = self._waiting
             with self._skipping_on_error(member):
-                self._give_name(folder, self._temporary, name, member.path)
+                self._placement.place(folder, self._temporary, name, member.path)
                 self._progress.files += 1
                 if member.kind is not Kind.HARD_LINK:  # renaming a file to another of its names leaves both
                     self._waiting = None

@@ -126,7 +126,7 @@ class LocalInput:
             if count == MOST_INPUT_ENTRIES:
                 raise InvalidError(f"{self.source} has more than {MOST_INPUT_ENTRIES:,} files and folders.")
             try:
-                if stat.S_ISDIR(local.status.st_mode):
+                if self._is_folder(local):
                     yield _entry(local.path, "folder", local.status), 0
                     continue
                 if stat.S_ISLNK(local.status.st_mode):
@@ -137,6 +137,9 @@ class LocalInput:
             except OSError as error:
                 faults.skip(local.local, error)
         faults.raise_if_incomplete()
+
+    def _is_folder(self, local: LocalEntry) -> bool:
+        return stat.S_ISDIR(local.status.st_mode)
 
     def _file(self, local: LocalEntry, progress: Progress) -> tuple[dict[str, Any], int]:
         """One that grows meanwhile, as a log does, is taken as long as it was. After any other change it is reread."""

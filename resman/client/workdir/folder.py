@@ -66,9 +66,14 @@ class LocalWorkdir(LocalInput):
         """The links that lead out of the folder, to what the job may not have."""
         return sorted(self._walk.outward_links)
 
+    def _is_folder(self, local: LocalEntry) -> bool:
+        """An output that is a link to a folder on this machine would lead nowhere in the copy."""
+        is_link = stat.S_ISLNK(local.status.st_mode)
+        return self._walk.is_output(self._walk.absolute(local.path)) if is_link else super()._is_folder(local)
+
     def _git_record(self, repository: Repository | None) -> tuple[str | None, bool | None]:
         if repository and (commit := repository.commit()):
-            return commit, repository.is_clean(self._walk.is_output)
+            return commit, repository.is_clean(self._walk.is_result)
         return None, None
 
 
@@ -81,7 +86,12 @@ class _Walk:
         self._name, self._top, self._on_warning = name, top, on_warning
         self._named = set(map(output_path, outputs))
         self._prefix = f"{str(top).rstrip('/')}/"
-        self._outputs = re.compile(f"{re.escape(self._prefix)}{output_pattern(outputs)}({BACKUP_SUFFIX})?(?:/|$)")
+        self._outputs = _outputs_in(top, outputs)
+        # Outputs come back to the current folder, which may be another.
+        here = Path.cwd()
+        self._arriving = _outputs_in(here, outputs)
+        fetched = () if here == top else self._named & Ledger(here).folders
+        self._fetched = {str(here / named) for named in fetched}
         self._sizes, self._counts = Counter[str](), Counter[str]()
         self._size = self._count = 0
         self._has_warned = False
@@ -90,13 +100,17 @@ class _Walk:
         return self._prefix + path
 
     def is_output(self, absolute: str) -> bool:
-        return bool(self._outputs.match(absolute))
+        return bool(self._outputs.match(absolute)) or absolute in self._fetched
+
+    def is_result(self, absolute: str) -> bool:
+        """Whether a change to it leaves the tree clean."""
+        return bool(self._outputs.match(absolute) or self._arriving.match(absolute))
 
     def takes_output(self, entry: LocalEntry) -> bool:
         """Only a folder that the user has made is sent, and empty, since their program may count on it."""
         if re.search(f"{BACKUP_SUFFIX}$", entry.path):
             return False
-        may_be_own = stat.S_ISDIR(entry.status.st_mode) and entry.path in self._named  # so it is no replica's
+        may_be_own = entry.path in self._named and (self._top / entry.path).is_dir()  # so it is no replica's
         is_own_folder = may_be_own and entry.path not in Ledger(self._top).folders
         if not is_own_folder:
             self.earlier_outputs.add(entry.path)
@@ -126,6 +140,10 @@ class _Walk:
             f"The folder {self._name} has over {amount} to send. So far its largest part is "
             f"{parts.most_common(1)[0][0]}. Name what the job does not need in .resmanignore."
         )
+
+
+def _outputs_in(folder: Path, outputs: Sequence[str]) -> re.Pattern[str]:
+    return re.compile(f"{re.escape(str(folder).rstrip('/'))}/{output_pattern(outputs)}({BACKUP_SUFFIX})?(?:/|$)")
 
 
 class _Chosen(Selection):

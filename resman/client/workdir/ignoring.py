@@ -60,7 +60,7 @@ class Rules:
             names = [name for name in self.tracked[folder] if os.path.lexists(f"{folder}/{name}")]
             return replace(self, only_tracked=True), names
         rules, names = replace(self, only_tracked=False) if self.only_tracked else self, os.listdir(descriptor)
-        if GIT in names:  # to git, a repository inside another has only its own rules
+        if GIT in names:  # the rules around it still hold for what it does not track, such as its `.env`
             rules = rules._in_repository(Repository(Path(folder)), Path(folder))
         return rules._with_files(folder) if GITIGNORE in names or RESMANIGNORE in names else rules, names
 
@@ -71,13 +71,13 @@ class Rules:
 
     def _in_repository(self, repository: Repository, folder: Path, sparing: Sequence[str] = ()) -> Self:
         tracked: dict[str, set[str]] = {}
-        for path in repository.tracked_though_ignored(folder):
+        for path in repository.tracked(folder, only_ignored=not self.gits):
             while len(path) > len(str(folder)):
                 path, _, name = path.rpartition("/")
                 tracked.setdefault(path, set()).add(name)
         rules = replace(self, ignore_case=repository.ignores_case, tracked=tracked)
         files = [it for each in repository.exclude_files() for it in rules._read(each, str(repository.top), sparing)]
-        return replace(rules, gits=tuple(files))
+        return replace(rules, gits=(*self.gits, *files))
 
     def _with_files(self, folder: str, sparing: Sequence[str] = ()) -> Self:
         gitignore = Path(folder, GITIGNORE)

@@ -8,6 +8,7 @@ import re
 import signal
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ from resman.client import (
     waiting,
 )
 from resman.client.calls import PAGE
+from resman.client.fetched import Brought, Ledger
 from tests.support.commands import RESMAN, Up, plain_environment
 from tests.support.relay import Relay
 from tests.support.waiting import wait_for
@@ -488,6 +490,42 @@ def test_a_folder_is_edited_and_run_again_and_no_local_file_is_lost(client, tmp_
     run("echo file > out")
     run("mkdir out && echo $RESMAN_REPLICA_INDEX > out/a", "--replicas", "2", "--parallelism", "2")
     assert results() == {"0/a": "0\n", "1/a": "1\n"}
+
+
+def test_outputs_respect_the_local_folders_that_they_meet(client, tmp_path, monkeypatch):
+    for folder in ("disk", "elsewhere", "project/private", "project/.git/hooks"):
+        (tmp_path / folder).mkdir(mode=0o700, parents=True)
+    monkeypatch.chdir(tmp_path / "project")
+    Path("out").symlink_to(tmp_path / "disk")
+    Path(".git/HEAD").touch()
+
+    def run(script, *outputs):
+        return finish(
+            start(*SH, "--name", "met", "--workdir", ".", *(f"--output={it}" for it in outputs), "--", script)
+        )
+
+    script = f"ln -s {tmp_path}/elsewhere out/latest; echo 1 | tee out/a > private/b"
+    assert run(script, "out", "private/b")[0] == 0
+    assert run("mkdir out/latest out/a out/.git; echo 2 | tee out/a/b out/.git/HEAD > out/latest/b", "out")[0] == 0
+    assert {(tmp_path / "disk" / path).read_text() for path in ("a/b", "latest/b", ".git/HEAD")} == {"2\n"}
+    assert [stat.S_IMODE(Path(each).stat().st_mode) for each in ("out", "private")] == [0o700, 0o700]
+    assert not any((tmp_path / "elsewhere").iterdir())
+
+    code, _, said = run("mkdir -p .git/hooks; echo 3 > .git/hooks/pre-commit", ".git/hooks")
+    assert (code, "a repository of yours" in said, list(Path(".git/hooks").iterdir())) == (125, True, [])
+    assert "stay links: out." in finish(start("rerun", "met", "--detach", "--workdir", "."))[2]
+
+
+def test_two_fetches_into_one_folder_take_turns(client, tmp_path):
+    job = client.wait(submit(client, "turns", "echo 1 > a", workdir=True, outputs=["a"]))
+    with ThreadPoolExecutor(1) as pool:
+        with Ledger.in_turn(tmp_path) as first:
+            second = pool.submit(client.outputs(job).update, tmp_path)
+            waiter = f"-> FLOCK  ADVISORY  WRITE {os.getpid()} "
+            wait_for(lambda: waiter in Path("/proc/locks").read_text(), "the second to wait")
+            first.files["other"] = Brought(0, 0, 0, 0)
+        second.result()
+    assert Ledger(tmp_path).files.keys() == {"a", "other"}
 
 
 def test_the_rerun_of_another_users_job_writes_nothing_here(client, tmp_path, monkeypatch):

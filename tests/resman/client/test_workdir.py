@@ -112,7 +112,7 @@ def test_resmanignore_goes_before_git(repo):
     assert sent(repo / "src") == {".resmanignore", "main"}
 
 
-def test_a_repository_inside_has_its_own_rules_and_a_second_working_tree_the_firsts(repo, tmp_path):
+def test_the_rules_of_a_repository_inside_another_and_of_a_second_working_tree(repo, tmp_path, monkeypatch):
     write(repo, {".gitignore": "*.txt", ".git/info/exclude": "private"})
     commit(repo)
     git(repo, "worktree", "add", tmp_path / "second")
@@ -120,7 +120,12 @@ def test_a_repository_inside_has_its_own_rules_and_a_second_working_tree_the_fir
     assert sent(tmp_path / "second") == {".gitignore", "public"}
     git(repo, "init", "inner")
     write(repo, {"inner/.gitignore": "*.o", "inner/a.txt": "", "inner/a.o": ""})
-    assert sent(repo) == {".gitignore", "inner/.gitignore", "inner/a.txt"}
+    commit(repo / "inner")
+    write(repo, ["inner/secret.txt", "inner/new", "stray/.git/empty", "stray/secret.txt"])
+    monkeypatch.setenv("GIT_DIR", str(repo / ".git"))  # as in a hook
+    assert sent(repo) == {".gitignore", "inner/.gitignore", "inner/a.txt", "inner/new"}
+    monkeypatch.setenv("PATH", "")
+    assert sent(tmp_path / "second") == {".gitignore", "public"}
 
 
 def test_a_folder_that_git_ignores_is_sent_if_it_is_named_but_not_its_secrets(repo):
@@ -160,6 +165,17 @@ def test_the_commit_is_recorded_and_results_do_not_make_the_tree_dirty(repo):
     head = commit(repo)
     write(repo, {"src/train.py": "edited"})
     assert record() == (head, False)
+
+
+def test_results_that_came_back_to_another_folder_are_neither_sent_nor_a_change(repo, monkeypatch):
+    write(repo, ["src/train.py", "jobs/train.yaml"])
+    commit(repo)
+    write(repo, ["jobs/out/model"])
+    (ledger := Ledger(repo / "jobs")).folders.add("out")
+    ledger.save()
+    monkeypatch.chdir(repo / "jobs")
+    assert sent("..", ["out"]) == {"src/train.py", "jobs/train.yaml"}
+    assert [LocalWorkdir(each, ["out"]).git_clean for each in ("..", "../src")] == [True, True]
 
 
 def test_a_large_folder_is_warned_of_once_before_its_files_are_read(tmp_path, monkeypatch):
