@@ -132,6 +132,19 @@ class FolderConformance:
             workspaces.delete(workspace.workload, paths)
             assert workspace.pack().keys() == {"key", "in", "in/link"}
 
+    def test_making_it_breaks_off_and_is_repeated(self, full_workspace: Workspace) -> None:
+        workspace, workspaces = full_workspace, full_workspace.workspaces
+        members = [folder("in"), link("in/link", "/tmp"), file("in/big", random.Random(2).randbytes(3 * 1024**2))]
+
+        def half() -> Iterator[bytes]:
+            yield b"".join(tar(members))[: 2 * 1024**2]
+            raise InterruptedError
+
+        with pytest.raises(InterruptedError):
+            workspaces.create_with(workspace.workload, half)
+        workspaces.create_with(workspace.workload, lambda: tar(members))
+        assert workspace.pack() == {entry.path: (entry, content) for entry, content in members}
+
     def test_files_travel_as_archives_and_are_read_in_ranges(self, workspace: Workspace) -> None:
         big = random.Random(1).randbytes(5 * 1024**2 + 1)
         assert workspace.pack() == {}
