@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -82,7 +82,7 @@ def outputs(
             rows = (_row(file) for file in files if file.type != "folder")
             print_table(("PATH", "SIZE", "MODIFIED", "REPLICA", "ATTEMPT", "NOTE"), rows)
         else:
-            _fetch(stored, jobs, folder or ".", path, force)
+            _fetch(client, stored, jobs, folder or ".", path, force)
         if not (found.ended or deletes):
             click.echo(f"{type(found).__name__} {found.id} has not ended, so more outputs may follow.", err=True)
 
@@ -100,7 +100,7 @@ def bring_back(client: Client, job: Job, say: Callable[[str], object], others: S
     progress, notes = Progress(), list[str]()
     try:
         with showing(progress, "Receiving", None), suppress(IncompleteCopyError):
-            _of(client, job).update(progress=progress, say=notes.append, belongs=_belonging(job, others))
+            _of(client, job).update(progress=progress, say=notes.append, belongs=_belonging(client, job, others))
     except (ResmanError, OSError) as error:
         if job.succeeded or not isinstance(error, NotFoundError):  # one that never ran has none
             progress.skip(", ".join(job.outputs), str(error))
@@ -164,22 +164,31 @@ def _has(stored: Outputs, path: str) -> bool:
         return False
 
 
-def _belonging(job: Job, together: Sequence[Job]) -> Callable[[int], bool]:
+def _belonging(client: Client, job: Job, together: Sequence[Job]) -> Callable[[int], bool]:
     """Which jobs' files may lie among this one's. Where later jobs write too, only the last can tell."""
     ids, tops = [each.id for each in together], {path.partition("/")[0] for path in job.outputs}
     later = together[ids.index(job.id) + 1 :] if ids else ()
     is_last = tops.isdisjoint(path.partition("/")[0] for each in later for path in each.outputs)
+    ids += _continued_by(client, job)
     return lambda job_id: job_id in ids or not is_last
 
 
-def _fetch(stored: Sequence[Outputs], jobs: Sequence[Job], folder: str, path: str, force: bool) -> None:
+def _continued_by(client: Client, job: Job) -> Iterator[int]:
+    """The jobs that have the other replicas' outputs, if this one ran only the failed replicas."""
+    with suppress(ApiError):
+        while job.rerun_of and client.outputs(job, continued=True).totals() != client.outputs(job).totals():
+            yield job.rerun_of
+            job = client.job(job.rerun_of)
+
+
+def _fetch(client: Client, stored: Sequence[Outputs], jobs: Sequence[Job], folder: str, path: str, force: bool) -> None:
     progress, notes = Progress(), list[str]()
     try:
         with copying("Receiving", "Received") as progress:
             progress.total = None if path else sum(each.totals().size for each in stored)
             own_files: OwnFiles = "replace" if force else "keep"
             for each, job in zip(stored, jobs, strict=True):
-                belongs = _belonging(job, jobs)
+                belongs = _belonging(client, job, jobs)
                 with suppress(IncompleteCopyError):
                     each.update(folder, path, own_files=own_files, progress=progress, say=notes.append, belongs=belongs)
             progress.raise_if_incomplete()

@@ -81,8 +81,9 @@ def with_advice(message: str) -> str:
 
 
 def _field(problem: Problem) -> tuple[str | int, ...]:
-    """A flag applies to every step of a pipeline."""
-    return problem.location[3:] if problem.location[1:2] == ("steps",) else problem.location[1:]
+    """A flag applies to every step of a pipeline, and --output gives each of the outputs."""
+    field = problem.location[3:] if problem.location[1:2] == ("steps",) else problem.location[1:]
+    return field[:1] if field[:1] == ("outputs",) else field
 
 
 class _Canceller:

@@ -491,6 +491,13 @@ def test_a_folder_is_edited_and_run_again_and_no_local_file_is_lost(client, tmp_
     run("mkdir out && echo $RESMAN_REPLICA_INDEX > out/a", "--replicas", "2", "--parallelism", "2")
     assert results() == {"0/a": "0\n", "1/a": "1\n"}
 
+    script = "mkdir out && echo new > out/a; [ $RESMAN_REPLICA_INDEX = 0 ] || [ -e tried ]"
+    run(script, "--replicas", "2", "--parallelism", "2", code=1)
+    Path("tried").touch()
+    code, _, said = finish(start("rerun", "loop", "--failed", "--workdir", "."))
+    assert (code, "Still in" in said) == (0, False)  # replica 0's results belong to it
+    assert "--output: Name a file or a folder" in run("true", "--output", ".", code=125)[0]
+
 
 def test_outputs_respect_the_local_folders_that_they_meet(client, tmp_path, monkeypatch):
     for folder in ("disk", "elsewhere", "project/private", "project/.git/hooks"):
