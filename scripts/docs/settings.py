@@ -101,6 +101,8 @@ def _default(name: str, call: ast.Call) -> str:
     if any(isinstance(node, ast.Name) for node in ast.walk(given[0])):
         raise ValueError(f"Write the default of {name} as a literal, and not as {written}.")
     value = eval(written, {"__builtins__": {}})  # a literal, or arithmetic such as 16 * 1024**2
+    if value == "":
+        return ""
     if "BYTES" in name and value:
         return next((f"{value // size} {unit}" for unit, size in BYTE_UNITS.items() if not value % size), f"`{value}`")
     return f"`{int(value) if isinstance(value, bool) else value}`"
