@@ -38,7 +38,7 @@ def print_jobs(client: Client, found: Iterable[Job], *, err: bool = False) -> No
 
 
 def _row(job: Job, queue: object) -> tuple[object, ...]:
-    done = f"{job.replicas.succeeded}/{job.replica_count}"
+    done = f"{job.replicas.succeeded}/{sum(count for _, count in job.replicas)}"  # a rerun may have only some
     place = _gpus(job), some_of(getattr(job, "hosts", []), HOSTS_IN_A_ROW)
     times = duration(job.created_at), duration(job.started_at, job.finished_at)
     reason = job.pending_reason or job.failed_reason

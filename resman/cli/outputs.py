@@ -21,8 +21,7 @@ from resman.client import (
     Progress,
     ResmanError,
 )
-from resman.client.archives.extraction import EXISTS
-from resman.client.fetched import OwnFiles
+from resman.client.fetched import EXISTS, OwnFiles
 from resman.client.outputs import MOST_NAMED, Outputs
 from resman.printable import printable
 

@@ -14,10 +14,11 @@ from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from resman.client.archives.extraction import EXISTS, Placement, differs
+from resman.client.archives.extraction import Placement, differs
 from resman.client.records import Job
 
 BACKUP_SUFFIX = r"\.~[0-9]+~"  # as `cp --backup=numbered` names them
+EXISTS = "Another file of that name is here"
 IN_REPOSITORY = "It would change the .git of a repository of yours"
 
 OwnFiles = Literal["rename", "keep", "replace"]
@@ -40,10 +41,12 @@ class Brought(NamedTuple):
 class Ledger:
     """What was fetched into one folder. If it is lost, damaged or cannot be written, all files count as the user's."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_blank: bool = False) -> None:
         self._folder, self._path = folder, _ledger_path(folder)
         self.files: dict[str, Brought] = {}
         self.folders: set[str] = set()  # the outputs that were not there before
+        if is_blank:
+            return
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             saved = json.loads(self._path.read_bytes())
             self.files = {path: Brought(*row) for path, row in saved["files"].items()}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from pathlib import Path
 
-from resman.client.archives.extraction import OVERWRITING, KeepingWhatDiffers, Placement
+from resman.client.archives.extraction import Placement
 from resman.client.downloads import Routes, download
 from resman.client.errors import ApiError
 from resman.client.fetched import Arrival, Brought, Ledger, OwnFiles
@@ -65,7 +65,10 @@ class Outputs:
         Without `replace`, a local file that differs is kept. Once the rest has come, `IncompleteCopyError` names such
         files, and whatever was not stored.
         """
-        self._download(folder, path, OVERWRITING if replace else KeepingWhatDiffers(), progress)
+        job, folder = self._read_job(self._job_id), Path(folder)
+        own_files: OwnFiles = "replace" if replace else "keep"
+        arrival = Arrival(Ledger(folder, is_blank=True), folder, job, own_files, self._is_stored)
+        self._download(folder, path, arrival, progress)
 
     def update(
         self,

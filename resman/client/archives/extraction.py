@@ -19,8 +19,6 @@ from resman.client.archives.packing import BLOCK_BYTES
 from resman.client.archives.reading import Kind, Member
 from resman.client.progress import Progress
 
-EXISTS = "Another file of that name is here"
-
 _OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _HOPELESS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}  # every later file would fail too
@@ -36,13 +34,6 @@ class Placement:
     def keeps_folder(self, path: str) -> bool:
         """Asked before a folder is made. True if the local one keeps its mode, and may be a link to a folder."""
         return False
-
-
-class KeepingWhatDiffers(Placement):
-    def place(self, folder: int, new: str, name: str, path: str) -> None:
-        if differs(folder, name, new):
-            raise OSError(EXISTS)
-        super().place(folder, new, name, path)
 
 
 OVERWRITING = Placement()

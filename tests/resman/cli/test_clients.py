@@ -20,6 +20,7 @@ from resman.client import (
     AuthenticationError,
     Client,
     ConflictError,
+    IncompleteCopyError,
     InvalidError,
     NotFoundError,
     ServerWarning,
@@ -520,6 +521,8 @@ def test_outputs_respect_the_local_folders_that_they_meet(client, tmp_path, monk
 
     code, _, said = run("mkdir -p .git/hooks; echo 3 > .git/hooks/pre-commit", ".git/hooks")
     assert (code, "a repository of yours" in said, list(Path(".git/hooks").iterdir())) == (125, True, [])
+    with pytest.raises(IncompleteCopyError, match="a repository of yours"):
+        client.outputs("met").download(replace=True)
     assert "stay links: out." in finish(start("rerun", "met", "--detach", "--workdir", "."))[2]
 
 

@@ -24,6 +24,12 @@ def stopped():
     return set(Job.objects.filter(stop_requested=True).values_list("name", flat=True))
 
 
+def test_a_rerun_of_failed_replicas_counts_only_those(by_admin):
+    job = make_job(queue=make_queue(make_plugin(**DOCKER)), replica_count=5, parallelism=5)
+    Job.objects.filter(pk=job.pk).update(only_replicas=[1, 3], waiting_replicas=2)
+    assert [row["DONE"] for row in by_admin.table("jobs")] == ["0/2"]
+
+
 def test_jobs_tells_how_each_ended_and_shows_gpus_and_hosts(by_admin):
     queue = make_queue(make_plugin(**DOCKER))
     jobs = {name: make_job(queue=queue, name=name) for name in ("broken", "dropped", "slow")}

@@ -11,10 +11,10 @@ import tracemalloc
 import pytest
 
 from plugins import archives
-from resman.client import Progress
+from resman.client import Job, Progress
 from resman.client.archives import Archive, BrokenArchiveError, FileChangedError, extract, read_members
-from resman.client.archives.extraction import KeepingWhatDiffers
 from resman.client.archives.packing import BLOCK_BYTES
+from resman.client.fetched import Arrival, Ledger
 from tests.support.trees import THEN, describe, make_tree
 
 
@@ -174,7 +174,8 @@ def test_when_nothing_may_be_replaced_only_what_differs_is_named(target):
     same = member("same", content=b"1"), link("link", "same")
     unpack(target, *same, member("edited", content=b"1"), link("moved", "a"))
     others = member("edited", content=b"2"), link("moved", "b"), member("new")
-    assert unpack(target, *same, *others, placement=KeepingWhatDiffers()) == ["edited", "moved"]
+    keeping = Arrival(Ledger(target, is_blank=True), target, Job.model_construct(id=1), "keep", lambda *_: True)
+    assert unpack(target, *same, *others, placement=keeping) == ["edited", "moved"]
     assert contents(target) == {"same": b"1", "link": b"1", "edited": b"1", "new": b""}
 
 
