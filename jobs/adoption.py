@@ -2,9 +2,9 @@
 
 import time
 
-from jobs import installation, wakeups
+from jobs import installation, schedules, wakeups
 from jobs.database_copies import status
-from jobs.models import Delivery, Download, Errand, Installation, Leftover, Workspace
+from jobs.models import Delivery, Download, Errand, Installation, Leftover, Schedule, Workspace
 from jobs.models.coordination import new_installation_key
 from jobs.models.webhook import DeliveryStatus
 from jobs.scheduling.lock import admission_lock
@@ -18,6 +18,7 @@ def take_over(*, force: bool = False) -> int:
     """Go on with the original's containers and workspaces. Return how many jobs are put on hold."""
     with admission_lock():
         _begin_generation(force)
+        schedules.skip_due("The database was adopted, and its original may have made this run.")
         return hold_adopted_jobs()
 
 
@@ -28,6 +29,7 @@ def separate(*, force: bool = False) -> int:
         Download.objects.all().delete()
         Leftover.objects.all().delete()
         Workspace.objects.filter(removed=False).update(remove_requested=True, removed=True)
+        Schedule.objects.update(next_run_at=None)  # the original goes on with them
         ended = disown_jobs()
         Errand.objects.all().delete()
         unsent = Delivery.objects.filter(status=DeliveryStatus.PENDING)

@@ -1,7 +1,7 @@
 """Schedules: a stored request for a job or a pipeline, which is submitted at the times of a cron expression."""
 
 from jobs.schedules.defining import ScheduleFields, ScheduleRequest, change, create, delete, pause, resume
-from jobs.schedules.firing import DUE, fire_due, run_now
+from jobs.schedules.firing import DUE, fire_due, run_now, skip_due
 from jobs.schedules.reading import last_runs, statuses, with_token_state
 from jobs.schedules.submitting import LABEL, NO_TOKEN
 
@@ -19,6 +19,7 @@ __all__ = [
     "pause",
     "resume",
     "run_now",
+    "skip_due",
     "statuses",
     "with_token_state",
 ]

@@ -55,8 +55,19 @@ def fire(schedule_id: int) -> None:
             run = _attempt(schedule, due_at, now)
             _tell_of_new_obstacle(run)
             _store(run)
-        next_run_at = times.next_after(schedule.cron, schedule.timezone, now)
-        Schedule.objects.filter(pk=schedule_id).update(next_run_at=next_run_at)
+        _advance(schedule, now)
+
+
+@transaction.atomic
+def skip_due(message: str) -> None:
+    """The times that have passed are not made up for."""
+    now = read_clock()
+    for schedule in DUE.select_for_update(of=["self"]).order_by("pk"):
+        if not schedule.runs.filter(due_at=schedule.next_run_at).exists():
+            _store(
+                ScheduleRun(schedule=schedule, due_at=schedule.next_run_at, outcome=RunOutcome.SKIPPED, message=message)
+            )
+        _advance(schedule, now)
 
 
 @transaction.atomic
@@ -74,6 +85,10 @@ def run_now(schedule: Schedule, *, by: str, force: bool = False) -> ScheduleRun:
     _store(run)
     audit.record("run_now", [schedule])
     return run
+
+
+def _advance(schedule: Schedule, now: datetime) -> None:
+    Schedule.objects.filter(pk=schedule.pk).update(next_run_at=times.next_after(schedule.cron, schedule.timezone, now))
 
 
 def _awaits_news_of_jobs(schedule: Schedule, due_at: datetime) -> bool:

@@ -66,7 +66,7 @@ def update(job: int | str, timeout_seconds: dict[str, Any], as_json: bool, **fla
     if not (changes := given(flags) | timeout_seconds):
         raise click.UsageError("Give at least one thing to change, such as --timeout +4h.")
     with connect() as client:
-        found = client.job(job, unique=True)
+        found = client.job(job, unique=True, live=True)
         earlier = len(list(client.events(found, UPDATES)))
         try:
             changed = client.update(found, **changes)
@@ -103,7 +103,7 @@ def rerun(job: int | str, failed_only: bool, timeout_seconds: dict[str, int], de
     """Run an ended job or a pipeline again, with changes.
 
     It has the original's files and options, but for those that you give. It is followed, and ends, as in `resman run`.
-    Of several jobs with one name, the newest is meant.
+    Of several jobs with one name, your newest is meant.
     """
     with in_one_line(RESMAN_FAILED), working_inside({}, (), detach=detach) as stay:
         client = connect()

@@ -51,7 +51,8 @@ def _job_ids(client: Client, named: tuple[int | str, ...]) -> Iterator[int]:
 def release(jobs: tuple[int | str, ...]) -> None:
     """Let jobs that are on hold start."""
     client = connect()
-    found = [client.job_or_pipeline(each, unique=True) for each in jobs]  # all first: a wrong name changes nothing
+    # All are found first, so that a wrong name changes nothing.
+    found = [client.job_or_pipeline(each, unique=True, live=True) for each in jobs]
     for named in found:
         for job in client.jobs_of(named):
             client.release(job)

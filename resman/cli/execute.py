@@ -44,6 +44,6 @@ def execute(
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(SIGNALLED + number))  # so that the mode is restored
     with in_one_line(RESMAN_FAILED), connect() as client:
-        if (code := asyncio.run(converse(client.job(job, unique=True).id))) is None:
+        if (code := asyncio.run(converse(client.job(job, unique=True, live=True).id))) is None:
             raise CommandError("The command's exit was not seen.", RESMAN_FAILED)
     raise click.exceptions.Exit(code)

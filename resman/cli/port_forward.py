@@ -31,7 +31,7 @@ def port_forward(job: int | str, ports: list[PortPair], op: str | None, replica:
     """
     console = Console()
     with in_one_line(RESMAN_FAILED), connect() as client, listening(ports) as forwards:
-        found = client.job(job, unique=True)
+        found = client.job(job, unique=True, live=True)
         for forward in forwards:
             forward.aim_at(client, found.id, op=op, replica=replica)
         forwards[0].await_job(console.say)

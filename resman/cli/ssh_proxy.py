@@ -34,10 +34,10 @@ def ssh_proxy(host: str) -> None:
 def _find(client: Client, name: str) -> tuple[Job, dict[str, object]]:
     """A job's own name may have a plus."""
     try:
-        return client.job(id_or_name(name), unique=True), {}
+        return client.job(id_or_name(name), unique=True, live=True), {}
     except NotFoundError:
         reference, plus, part = name.rpartition("+")
         if not plus:
             raise
-    job = client.job(id_or_name(reference), unique=True)
+    job = client.job(id_or_name(reference), unique=True, live=True)
     return job, {"replica": int(part)} if part.isdecimal() and not job.is_flow else {"op": part}

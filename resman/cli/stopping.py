@@ -98,7 +98,8 @@ def _act(
 
 
 def _act_on_named(client: Client, action: _Action, names: Sequence[int | str], dry_run: bool) -> None:
-    named = [client.job_or_pipeline(each, unique=True) for each in names]  # all first: a wrong name changes nothing
+    # All are found first, so that a wrong name changes nothing.
+    named = [client.job_or_pipeline(each, unique=True, live=action is _CANCEL) for each in names]
     if dry_run:
         print_jobs(client, [job for each in named for job in client.jobs_of(each)])
         return

@@ -48,7 +48,7 @@ class JobDataCalls(JobCalls):
         Raises `IncompleteCopyError` for what could not be copied, once the rest has arrived.
         """
         with reporting(progress) as progress:
-            files.upload(self._transport, self._id(job, unique=True), source, path, progress)
+            files.upload(self._transport, self._live_id(job), source, path, progress)
 
     def download(
         self, job: JobLike, path: str | Sequence[str], target: LocalPath, *, progress: Progress | None = None

@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import datetime
 
 from resman.client.errors import ConflictError, NotFoundError
-from resman.client.filters import equals
 from resman.client.records import Job, Record, outcome_of
 from resman.client.waiting import WaitCalls
 
@@ -72,25 +71,19 @@ class PipelineCalls(WaitCalls):
     def pipelines(self, where: str | None = None, *, newest_first: bool = False) -> Iterator[Pipeline]:
         return map(Pipeline.model_validate, self._pages("/pipelines", where, newest_first=newest_first))
 
-    def pipeline(self, pipeline: PipelineLike, *, unique: bool = False) -> Pipeline:
-        """Reads it afresh. Of several with one name this is the newest, or with `unique` an error."""
-        if not isinstance(pipeline, str):
-            return Pipeline.model_validate(self.request("GET", f"/pipelines/{self._pipeline_id(pipeline)}"))
-        found = self._pages("/pipelines", equals("name", pipeline), newest_first=True, size=2)
-        if not (newest := next(found, None)):
-            raise NotFoundError(f"There is no pipeline named {pipeline}.")
-        if unique and (other := next(found, None)):
-            ids = f"{newest['id']} and {other['id']}"
-            raise ConflictError(f"Several pipelines are named {pipeline}; the newest are {ids}. Give an id.")
-        return Pipeline.model_validate(newest)
+    def pipeline(self, pipeline: PipelineLike, *, unique: bool = False, live: bool = False) -> Pipeline:
+        """Reads it afresh. A name that several have is understood as in `job`."""
+        if isinstance(pipeline, str):
+            return Pipeline.model_validate(self._meant("pipeline", pipeline, unique=unique, live=live))
+        return Pipeline.model_validate(self.request("GET", f"/pipelines/{self._pipeline_id(pipeline)}"))
 
-    def job_or_pipeline(self, which: int | str, *, unique: bool = False) -> Job | Pipeline:
-        """No id is both. A name means the newest that has it, and a pipeline rather than its step of the same name."""
+    def job_or_pipeline(self, which: int | str, *, unique: bool = False, live: bool = False) -> Job | Pipeline:
+        """No id is both. A name means your newest that has it, and a pipeline rather than its step of the same name."""
         try:
             job = self.job(which)
         except NotFoundError as no_job:
             try:
-                return self.pipeline(which, unique=unique)
+                return self.pipeline(which, unique=unique, live=live)
             except NotFoundError:
                 raise no_job from None
         if isinstance(which, int):
@@ -98,11 +91,13 @@ class PipelineCalls(WaitCalls):
         try:
             pipeline = self.pipeline(which)
         except NotFoundError:
-            return self.job(which, unique=True) if unique else job
+            return self.job(which, unique=True, live=live) if unique else job
         if unique and job.pipeline_id != pipeline.id:
             raise ConflictError(f"Job {job.id} and pipeline {pipeline.id} are both named {which}. Give an id.")
         if unique:
-            return self.pipeline(which, unique=True)
+            return self.pipeline(which, unique=True, live=live)
+        if job.owner != pipeline.owner and self._username in {job.owner, pipeline.owner}:
+            return job if job.owner == self._username else pipeline
         return pipeline if pipeline.id >= (job.pipeline_id or job.id) else job
 
     def wait_pipeline(self, pipeline: PipelineLike, timeout: float | None = None) -> Pipeline:
@@ -129,7 +124,7 @@ class PipelineCalls(WaitCalls):
         return [jobs[step.job_id] for step in named.steps if step.job_id in jobs]
 
     def cancel_pipeline(self, pipeline: PipelineLike) -> None:
-        self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/cancel", repeatable=True)
+        self.request("POST", f"/pipelines/{self._pipeline_id(pipeline, live=True)}/cancel", repeatable=True)
 
     def clean_pipeline(self, pipeline: PipelineLike) -> None:
         self.request("POST", f"/pipelines/{self._pipeline_id(pipeline)}/clean", repeatable=True)
@@ -142,7 +137,7 @@ class PipelineCalls(WaitCalls):
     def _outputs_of(self, job_ids: Iterable[int]) -> list[str]:
         return [path for job in self._read(job_ids).values() for path in job.outputs]
 
-    def _pipeline_id(self, pipeline: PipelineLike) -> int:
+    def _pipeline_id(self, pipeline: PipelineLike, *, live: bool = False) -> int:
         if isinstance(pipeline, str):
-            pipeline = self.pipeline(pipeline, unique=True)
+            pipeline = self.pipeline(pipeline, unique=True, live=live)
         return pipeline if isinstance(pipeline, int) else pipeline.id

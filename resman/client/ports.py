@@ -25,7 +25,7 @@ class PortCalls(JobCalls):
         """
         from resman.client.forwarding import PortForward  # asyncio would slow the start of every command
 
-        job_id, forward = self._id(job, unique=True), PortForward(port, local_port)
+        job_id, forward = self._live_id(job), PortForward(port, local_port)
         try:
             forward.aim_at(cast("Client", self), job_id, op=op, replica=replica)
             forward.await_job()

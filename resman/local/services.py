@@ -14,6 +14,15 @@ from resman.local.ports import LOOPBACK
 RESMAN = (sys.executable, "-P", "-m", "resman")  # -P: a `jobs` or `plugins` in the current folder is not ours
 
 
+def is_ready(port: int) -> bool:
+    with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=10)) as connection:
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == http.HTTPStatus.OK
+        except (OSError, http.client.HTTPException):
+            return False
+
+
 class Web(Child):
     def __init__(self, folder: Path, listeners: Listeners) -> None:
         super().__init__("web", folder)
@@ -27,15 +36,8 @@ class Web(Child):
         self.spawn([*RESMAN, "web", *options], pass_fds=plain + secure)
 
     def answers(self) -> bool:
-        if self.ending():  # the socket is still open, so a request would wait for nothing
-            return False
-        port = self._listeners.plain_port
-        with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, timeout=10)) as connection:
-            try:
-                connection.request("GET", "/readyz")
-                return connection.getresponse().status == http.HTTPStatus.OK
-            except (OSError, http.client.HTTPException):
-                return False
+        # Once it has ended the socket is still open, so a request would wait for nothing.
+        return not self.ending() and is_ready(self._listeners.plain_port)
 
 
 class Worker(Child):

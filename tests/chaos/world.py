@@ -19,7 +19,7 @@ from resman.local.child import Child
 from resman.local.ports import LOOPBACK, free_port
 from resman.local.postgres import Postgres
 from resman.local.redis import Redis
-from resman.local.services import RESMAN, Web
+from resman.local.services import RESMAN, is_ready
 from tests.chaos.wires import Echo, Line
 from tests.chaos.witnesses import DockerEvents, Marks, PodEvents
 from tests.support.lab import ExtraDockerLab, LabError, run_lab
@@ -43,14 +43,15 @@ def pid_of(child):
 
 
 class Process(Child):
-    answers = Web.answers
-
     def __init__(self, name, folder, command, env, port=None):
         super().__init__(name, folder)
         self.port, self._command, self._env = port, command, env
 
     def launch(self):
         self.spawn(self._command, env=self._env, cwd=ROOT)
+
+    def answers(self):
+        return is_ready(self.port)
 
 
 class World:

@@ -188,6 +188,7 @@ def test_any_release_name_gives_valid_names(release):
         ({"ingress": {"enabled": True}}, "Set ingress.host"),
         ({"jobs": {"namespaces": ["team"]}}, "could mount resman's Secrets"),
         ({"jobs": {"namespaces": ["Not valid"]}}, "namespaces"),
+        ({"settings": {"RESMAN_MAIL_PASSWORD": "word"}}, "readable in every Pod's spec"),
         ({"settings": {"RESMAN_SECRET_KEY": "key"}}, "readable in every Pod's spec"),
         ({"workers": {"replicas": 3}}, "workers"),
         ({"web": {"replicas": -1}}, "replicas"),

@@ -31,6 +31,7 @@ def environment(job, replica):
     assert await_job(job).status == "succeeded"
     variables = dict(each.split("=", 1) for each in output_of(job, replica).decode().split("\0") if each)
     assert variables.pop("RESMAN_JOB_ID") == str(job.pk)
+    assert variables.pop("RESMAN_RESULT_FILE").startswith("/")  # each runtime has its own place
     del variables["HOSTNAME"], variables["RESMAN_PEERS"]
     # The kubelet gives every container the API server's address.
     return {name: value for name, value in variables.items() if not name.startswith("KUBERNETES_")}

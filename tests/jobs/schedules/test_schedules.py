@@ -6,7 +6,7 @@ from django.db import IntegrityError, OperationalError, transaction
 from django.test import Client as Browser
 from django.utils import timezone
 
-from jobs import access, control, schedules
+from jobs import access, adoption, control, schedules
 from jobs.catalogue import grants
 from jobs.filesets.collecting import collect_filesets
 from jobs.models import AuditEntry, ControllerScope, FileSet, Job, Queue, Schedule, ScheduleRun
@@ -361,3 +361,13 @@ def test_the_admin_pauses_runs_and_deletes(api, body):
     assert Schedule.objects.get().paused
     assert browser.post(url(Schedule, "delete", schedule.pk), {"post": "yes"}).status_code == 302
     assert (Schedule.objects.count(), Job.objects.live().count()) == (0, 1)
+
+
+def test_an_adopted_database_repeats_no_run_of_its_original(api, body):
+    path = create(api, body)
+    fall_due(hours=30)
+    adoption.take_over(force=True)
+    schedules.fire_due()
+    assert (outcomes(), Job.objects.count(), ok(api.get(path))["paused"]) == (["skipped"], 0, False)
+    adoption.separate(force=True)
+    assert ok(api.get(path))["paused"]

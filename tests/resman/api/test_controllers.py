@@ -147,7 +147,7 @@ def test_it_cannot_stop_a_descendant_that_is_anothers(controller):
 def test_every_route_holds_the_token_to_its_family(controller):
     stranger = make_job(controller.job.owner)
     catalogue = ("/health", "/plugins", "/queues", "/applications", "/app-runtime-config", "/metrics")
-    own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean", "/flows", "/pipelines"}
+    own = {"/jobs", "/jobs/batch", "/jobs/cancel", "/jobs/clean", "/jobs/wait", "/flows", "/pipelines"}
     storing_inputs = {"/inputs", "/inputs/pages", "/inputs/chunks"}
     for method, path in operations():
         route = path.removeprefix(BASE)

@@ -30,6 +30,23 @@ def test_a_rerun_of_failed_replicas_counts_only_those(by_admin):
     assert [row["DONE"] for row in by_admin.table("jobs")] == ["0/2"]
 
 
+def test_a_shared_name_means_your_own_job_and_for_a_change_your_live_one(by_admin):
+    queue = make_queue(make_plugin(**DOCKER))
+    first, second, theirs = (make_job(owner, queue, name="train") for owner in (by_admin.user, by_admin.user, None))
+    assert by_admin.json("describe", "train")["id"] == second.pk
+    assert f"the newest are {second.pk} and {first.pk}" in by_admin("cancel", "train", code=1).stderr
+
+    control.cancel([second.pk], "admin")
+    by_admin("update", "train", "--priority", "-1")
+    assert "Several jobs" in by_admin("clean", "train", code=1).stderr
+    assert by_admin("cancel", "train").stdout == f"{first.pk}\n"
+    assert "Several jobs" in by_admin("cancel", "train", code=1).stderr  # the one that is live is a colleague's
+    assert list(Job.objects.live().values_list("pk", "priority")) == [(theirs.pk, 0)]
+
+    Job.objects.update(owner=theirs.owner)
+    assert by_admin.json("describe", "train")["id"] == theirs.pk
+
+
 def test_jobs_tells_how_each_ended_and_shows_gpus_and_hosts(by_admin):
     queue = make_queue(make_plugin(**DOCKER))
     jobs = {name: make_job(queue=queue, name=name) for name in ("broken", "dropped", "slow")}

@@ -13,7 +13,7 @@ from jobs.sessions import public_keys, ssh_keys
 from resman.local import ports
 from resman.ssh import gateway, visitor
 from tests.support.commands import is_running
-from tests.support.records import make_job
+from tests.support.records import make_job, make_user
 from tests.support.sessions import PATIENCE, Screen, Ssh
 from tests.support.waiting import wait_for
 
@@ -72,10 +72,13 @@ def test_a_key_opens_only_its_own_job_and_only_its_ports(job, ssh):
     [
         pytest.param(lambda: SshKey.objects.all().delete(), id="revoked"),
         pytest.param(lambda: SshKey.objects.update(expires_at=timezone.now()), id="expired"),
-        pytest.param(lambda: User.objects.update(is_active=False), id="its granter has left"),
+        pytest.param(
+            lambda: User.objects.filter(username="granter").update(is_active=False), id="its granter has left"
+        ),
     ],
 )
 def test_an_open_session_ends_with_its_key(job, ssh, shut_out):
+    SshKey.objects.update(granted_by=make_user("granter", is_superuser=True))  # the owner's leaving would end the job
     with Screen(ssh.command(job.pk, "echo $$; exec sleep 300")) as screen:
         screen.expect("\n")
         pid = int(screen.output)

@@ -31,6 +31,9 @@
 {{- if has $name (list "RESMAN_DATABASE_URL" "RESMAN_REDIS_URL" "RESMAN_SECRET_KEY" "RESMAN_ENCRYPTION_KEYS") -}}
 {{- fail (printf "settings.%s would be readable in every Pod's spec. Put it in the Secret that existingSecret names." $name) -}}
 {{- end -}}
+{{- if eq $name "RESMAN_MAIL_PASSWORD" -}}
+{{- fail "settings.RESMAN_MAIL_PASSWORD would be readable in every Pod's spec. Take it from a Secret, under extraEnv." -}}
+{{- end -}}
 {{- /* toJson, because Helm would print 16777216 as 1.6777216e+07. */ -}}
 {{- $_ := set $settings $name (ternary $value (toJson $value) (kindIs "string" $value)) -}}
 {{- end -}}
