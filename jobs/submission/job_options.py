@@ -149,6 +149,12 @@ class JobRequest(CommonRequest):
         return bool(self.inputs) or self.workdir or self.private_workspace
 
     @property
+    def own_program(self) -> tuple[str, ...]:
+        """The path of the first field by which it chooses what runs. A command finds its scripts in a workdir."""
+        own = next((("attributes", key) for key in ("image", "command") if key in self.attributes), ())
+        return own or (("workdir",) if self.workdir else ())
+
+    @property
     def prerequisites(self) -> list[Prerequisite]:
         """All that it waits for, each once."""
         return list(dict.fromkeys([*self.depends_on, *(Prerequisite(job_id=pk) for pk in self.after)]))

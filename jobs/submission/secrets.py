@@ -95,11 +95,11 @@ def _refer(
         raise _not_given(wish, sources)  # first, or it would learn the names of its owner's secrets
     secret = _find(wish, lookups, sources)
     # What was configured for an application is not for whatever a submitter runs in its place.
-    replaces_program = variable and wish.origin == Origin.APPLICATION and {"image", "command"} & {*request.attributes}
+    replaces_program = variable and wish.origin == Origin.APPLICATION and request.own_program
     if replaces_program and not secret.shared:
         raise _UnusableError(
             f"Application {sources.application} gets the secret {wish.name}, which is not shared, "
-            "so its jobs may not name their own image or command"
+            "so its jobs may not name their own image, command or workdir"
         )
     reference = Reference(
         name=wish.name,

@@ -23,7 +23,7 @@ _EXEC_OVERHEAD_BYTES = 9  # each string's NUL and pointer
 
 def resolve_workload(request: JobRequest, sources: Sources, resources: Resources) -> Workload:
     workload = compose_workload(request, sources, resources)
-    _check_own_choices(request.attributes, workload.image, sources.queue)
+    _check_own_program(request.own_program, workload.image, sources.queue)
     if workload.interactive and not sources.plugin.takes_input:
         raise InvalidError.at("interactive", message=f"The runtime of queue {sources.queue} cannot give a job input")
     check_exec_size(workload)
@@ -61,15 +61,14 @@ def compose_workload(request: JobRequest, sources: Sources, resources: Resources
     return replace(workload, stop_grace_seconds=request.stop_grace_seconds)
 
 
-def _check_own_choices(own: Mapping[str, Any], image: str | None, queue: Queue) -> None:
-    choice = next((key for key in ("image", "command") if key in own), None)
+def _check_own_program(field: tuple[str, ...], image: str | None, queue: Queue) -> None:
     globs = queue.attributes.get("allowed_images", [])
-    if choice and not images.is_allowed(image, globs):
+    if field and not images.is_allowed(image, globs):
         message = (
-            f"A job may name its own {choice} only where its image ({image or 'none'}) matches "
+            f"A job may name its own {field[-1]} only where its image ({image or 'none'}) matches "
             f"the allowed_images of queue {queue} ({', '.join(globs) or 'none'})"
         )
-        raise InvalidError.at("attributes", choice, message=message)
+        raise InvalidError.at(*field, message=message)
 
 
 def with_pull_policy(workload: Workload, attributes: Mapping[str, Any]) -> Workload:

@@ -23,7 +23,15 @@ from tests.support.api import BASE, Api, faults, ok, refused
 from tests.support.flows import definition, finish_op, flow_queue, make_flow, run_op
 from tests.support.inputs import make_input
 from tests.support.racing import overlap
-from tests.support.records import DOCKER, make_job, make_queue, make_runtime_config, make_secret, make_user
+from tests.support.records import (
+    DOCKER,
+    allow_any_image,
+    make_job,
+    make_queue,
+    make_runtime_config,
+    make_secret,
+    make_user,
+)
 from tests.support.simulated import finish, fresh, latest_attempt, report, simulated_queue, start
 
 pytestmark = pytest.mark.django_db
@@ -246,12 +254,13 @@ def test_a_delivered_flow_is_resized_as_it_was_delivered():
 
 
 def test_a_sweep_of_a_folder_that_runs_after_another_job_moves_with_all_that_it_has():
-    earlier = make_job(queue=simulated_queue(), outputs=["model"])
+    earlier = make_job(queue=allow_any_image(simulated_queue()), outputs=["model"])
     inputs = [{"id": make_input(earlier.owner, code=b"").key}]
     own = {"params": {"lr": ["0.1", "0.2"]}, "arguments": ["{lr}"], "workdir": True, "inputs": inputs}
     job = make_job(earlier.owner, earlier.queue, earlier.application, after=[earlier.pk], **own)
     before, step = ok(Api(job.owner).get(f"/jobs/{job.pk}")), job.steps.get()
-    after = ok(patch(job, {"queue_id": other_queue(job).pk}))
+    assert faults(patch(job, {"queue_id": other_queue(job).pk})) == [["body", "workdir"]]
+    after = ok(patch(job, {"queue_id": allow_any_image(other_queue(job)).pk}))
     assert {name for name in before if before[name] != after[name]} == {"queue_id"}
     assert (job.steps.get().specification, fresh(job).workspace.inputs.count()) == (step.specification, 1)
     assert fresh(job).unmet_dependencies == 1

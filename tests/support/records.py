@@ -28,6 +28,13 @@ def make_queue(plugin=None, **overrides):
     return _saved(Queue(**{"name": f"queue-{next(_serial)}", "plugin": plugin or make_plugin(), **overrides}))
 
 
+def allow_any_image(queue):
+    """Its jobs may then have their own image, command and workdir."""
+    queue.attributes |= {"allowed_images": ["*"]}
+    queue.save(update_fields=["attributes"])
+    return queue
+
+
 def make_application(**overrides):
     return _saved(Application(**{"name": f"application-{next(_serial)}", "version": "1", **overrides}))
 

@@ -7,7 +7,7 @@ from tests.support.api import Api, faults, ok
 from tests.support.inputs import make_input
 from tests.support.outputs import leave
 from tests.support.pipelines import body_of, current, make_pipeline
-from tests.support.records import make_user
+from tests.support.records import allow_any_image, make_user
 from tests.support.simulated import simulated_queue
 
 pytestmark = pytest.mark.django_db
@@ -20,7 +20,7 @@ def api():
 
 @pytest.fixture
 def queue():
-    return simulated_queue()
+    return allow_any_image(simulated_queue())
 
 
 def folder(api, code):

@@ -14,7 +14,7 @@ from resman.cli import main
 from resman.client import Client, ConflictError, NotFoundError
 from tests.support.api import serving
 from tests.support.commands import RESMAN, plain_environment, run_resman
-from tests.support.records import make_plugin, make_queue, make_runtime_config, make_user
+from tests.support.records import allow_any_image, make_plugin, make_queue, make_runtime_config, make_user
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def env(transactional_db, tmp_path, monkeypatch):
 
 def shell_on(queue):
     """Makes steps that run a script in a copy of the current folder."""
-    config = make_runtime_config(queue)
+    config = make_runtime_config(allow_any_image(queue))
     config.attributes["command"] = ["sh", "-ec"]
     config.save()
 

@@ -16,7 +16,16 @@ from jobs.util.errors import InvalidError
 from plugins.errors import CannotRunError
 from tests.resman.admin.support import url
 from tests.support.api import Api, faults, ok, start
-from tests.support.records import DOCKER, make_application, make_job, make_plugin, make_queue, make_secret, make_user
+from tests.support.records import (
+    DOCKER,
+    allow_any_image,
+    make_application,
+    make_job,
+    make_plugin,
+    make_queue,
+    make_secret,
+    make_user,
+)
 
 pytestmark = pytest.mark.django_db
 
@@ -152,11 +161,19 @@ def test_what_is_configured_comes_from_the_queue_in_layers():
     assert secrets_of(job) == {"A": "the queue's", "C": "the queue's"}
 
 
-def test_an_applications_secret_is_not_for_a_submitters_own_command():
+@pytest.mark.parametrize("own", [{"attributes": {"command": ["env"]}}, {"workdir": True}])
+def test_an_applications_secret_is_not_for_a_submitters_own_program(own):
     queue = make_queue(attributes={"allowed_images": ["*"]})
     make_secret(queue, "key")
-    with pytest.raises(InvalidError, match="may not name their own image or command"):
-        make_job(None, queue, make_application(secret_env={"A": "key"}), attributes={"command": ["env"]})
+    with pytest.raises(InvalidError, match="may not name their own image, command or workdir"):
+        make_job(None, queue, make_application(secret_env={"A": "key"}), **own)
+
+
+def test_a_workdir_is_only_for_an_image_in_which_submitters_may_run_what_they_like():
+    queue = make_queue(make_plugin(**DOCKER), attributes={"allowed_images": ["python:*"]})
+    with pytest.raises(InvalidError, match=r"its own workdir only where its image \(busybox:lab\) matches"):
+        make_job(None, queue, workdir=True)
+    assert make_job(None, allow_any_image(queue), workdir=True).workdir
 
 
 def test_a_login_serves_only_as_a_login_to_its_registry():

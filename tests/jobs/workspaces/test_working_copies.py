@@ -12,7 +12,7 @@ from tests.support.engine import await_job, output_of, run_script
 from tests.support.images import image_with_user
 from tests.support.inputs import make_input
 from tests.support.outputs import stored
-from tests.support.records import make_plugin, make_queue, make_user
+from tests.support.records import allow_any_image, make_plugin, make_queue, make_user
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -20,14 +20,14 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def queue(transactional_db, quick_timers, tmp_path):
-    return make_queue(make_plugin(attributes={"state_dir": str(tmp_path / "state")}))
+    return allow_any_image(make_queue(make_plugin(attributes={"state_dir": str(tmp_path / "state")})))
 
 
 def run(queue, script, **request):
     user = make_user()
     folder, data = make_input(user, code=b"code\n", state=b"sent\n"), make_input(user, rows=b"rows\n")
     inputs = [{"id": folder.key}, {"id": data.key, "path": "data"}]
-    return run_script(queue, script, owner=user, workdir=True, inputs=inputs, **request)
+    return run_script(allow_any_image(queue), script, owner=user, workdir=True, inputs=inputs, **request)
 
 
 def files(job):

@@ -51,7 +51,8 @@ def client(tmp_path_factory):
             plugin = {"name": "local", "module_name": "plugins.process", "class_name": "ProcessPlugin"}
             client.request("POST", "/plugins", json=plugin | {"attributes": {"cpu": 4}})
             queue = {"name": "local", "description": "", "plugin": "local", "maximum_allowed_resources": {"cpu": 4}}
-            client.request("POST", "/queues", json=queue | {"default_resources": {"cpu": 1}})
+            queue |= {"default_resources": {"cpu": 1}, "attributes": {"allowed_images": ["*"]}}
+            client.request("POST", "/queues", json=queue)
             for name, command in {"shell": ["sh", "-c"], "absent": ["/no/such/program"]}.items():
                 app = client.request("POST", "/applications", json={"name": name, "version": "1"})
                 config = {"attributes": {"command": command}}
@@ -360,7 +361,8 @@ def test_other_endings_have_their_codes(client):
     for job, code in [(slow, 124), (unstartable, 126), (dependent, 125)]:
         assert json.loads(resman("wait", job.id, "--json", code=code))[0]["status"] == "failed"
     assert "local" in resman("usage")
-    code, output, errors = finish(start("run", "-q", "local", "--image", "busybox", "echo", "-n"))
+    client.request("POST", "/queues", json={"name": "closed", "description": "", "plugin": "local"})
+    code, output, errors = finish(start("run", "-q", "closed", "--image", "busybox", "echo", "-n"))
     assert (code, output, errors.count("\n")) == (125, b"", 1)
     assert "an administrator adds the image" in errors
 
