@@ -21,11 +21,7 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
         ),
-        migrations.AddField(
-            model_name="delivery",
-            name="user_id",
-            field=models.BigIntegerField(null=True),
-        ),
+        # The table of jobs is locked first, as workers lock it, or the two could deadlock.
         migrations.AddField(
             model_name="job",
             name="notify",
@@ -35,6 +31,11 @@ class Migration(migrations.Migration):
             model_name="job",
             name="warned",
             field=models.JSONField(db_default=[], default=list),
+        ),
+        migrations.AddField(
+            model_name="delivery",
+            name="user_id",
+            field=models.BigIntegerField(null=True),
         ),
         migrations.AlterField(
             model_name="delivery",

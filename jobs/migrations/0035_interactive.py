@@ -12,11 +12,7 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.AddField(
-            model_name="attempt",
-            name="attended_at",
-            field=models.DateTimeField(null=True),
-        ),
+        # The table of jobs is locked first, as workers lock it, or the two could deadlock.
         migrations.AddField(
             model_name="job",
             name="interactive",
@@ -31,5 +27,10 @@ class Migration(migrations.Migration):
                 fields=["id"],
                 name="job_interactive",
             ),
+        ),
+        migrations.AddField(
+            model_name="attempt",
+            name="attended_at",
+            field=models.DateTimeField(null=True),
         ),
     ]
