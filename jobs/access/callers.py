@@ -105,6 +105,16 @@ def pass_scope_on(caller: Caller, new_jobs: Iterable[Job]) -> None:
         ControllerScope.objects.bulk_create(scopes)
 
 
+def keep_rights_of(original: Job, controller: Job) -> None:
+    """The new controller's token ends with the token that submitted the original, and reaches no further."""
+    Job.objects.filter(pk=controller.pk).update(token=original.token_id)
+    scopes = ControllerScope.objects.filter(job__in=[original, controller]).values_list("queue_ids", flat=True)
+    if limits := [set(queue_ids) for queue_ids in scopes]:
+        ControllerScope.objects.update_or_create(
+            job=controller, defaults={"queue_ids": sorted(set.intersection(*limits))}
+        )
+
+
 def check_writing(caller: Caller) -> None:
     """The API asks this of every request that is not a read."""
     if scope_of(caller).read_only:

@@ -1,7 +1,9 @@
 """The stored outputs that a job gets from the jobs in its `after`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+
+from django.db.models import Exists, OuterRef, Q
 
 from jobs import access, filesets
 from jobs.db.transactions import borrowed_connection
@@ -28,6 +30,15 @@ class NeededOutput:
 def sources_of(job_ids: Sequence[int]) -> list[Job]:
     """Those of the jobs that name outputs."""
     return list(Job.objects.filter(pk__in=job_ids).exclude(outputs=[]).only(*runs.COLUMNS).order_by("pk"))
+
+
+def with_private_outputs(job_ids: Collection[int]) -> set[int]:
+    """Those whose outputs no grant opens. A workspace that gets them must be private too."""
+    if not job_ids:
+        return set()
+    private_sharers = Job.objects.filter(workspace=OuterRef("workspace"), private=True)
+    sources = Job.objects.filter(pk__in=job_ids).exclude(outputs=[])
+    return set(sources.filter(Q(workspace__private=True) | Exists(private_sharers)).values_list("pk", flat=True))
 
 
 def whole_outputs(reader: access.Submitter, source: Job) -> list[NeededOutput]:

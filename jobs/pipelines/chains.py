@@ -15,18 +15,22 @@ def rerun_stopped_jobs(caller: access.Submitter, new_ids: Mapping[int, int]) -> 
         try:
             reruns.check_may_rerun(caller, original, None)
             fields = {"hold": original.held, **reruns.prerequisites_again(caller, original, new_ids)}
-            new_ids[original.pk] = reruns.submit_again(caller, original, fields).pk
+            again = reruns.submit_again(caller, original, fields)
         except DomainError as error:
             raise ConflictError(
                 f"Job {original} was to run later, and cannot be submitted again: {str(error).rstrip('.')}. "
                 "Clean it to go on without it."
             ) from None
+        new_ids[original.pk] = again.pk
+        if again.is_controller:  # the caller did not name it, and a narrower token may have chosen what it runs
+            access.keep_rights_of(original, again)
 
 
 def _stopped_by(caller: access.Submitter, failed: set[int]) -> list[int]:
-    """Directly or in turn. Those that were cleaned or have been rerun are left out."""
+    """Directly or in turn. Left out are those that were cleaned, have been rerun, or would need a client."""
     later = access.controllable_jobs(caller).filter(owner=access.user_behind(caller), pk__gt=min(failed))
-    stopped = later.filter(status=JobStatus.FAILED, reason_code=Reason.DEPENDENCY, pipeline=None, clean_requested=False)
+    stopped = later.filter(status=JobStatus.FAILED, reason_code=Reason.DEPENDENCY, clean_requested=False)
+    stopped = stopped.filter(pipeline=None, interactive=None)
     if not (candidates := dict(stopped.exclude(after=[]).order_by("pk").values_list("pk", "after"))):
         return []
     have_reruns = set(later.filter(rerun_of__in=candidates).values_list("rerun_of", flat=True))

@@ -8,6 +8,7 @@ from django.db import DEFAULT_DB_ALIAS
 from jobs import installation, wakeups
 from jobs.db import sql
 from jobs.models import Dependency, Event, Job, ParamRow, Reason, Step, Workspace, WorkspaceInput
+from jobs.outputs.needed import with_private_outputs
 from jobs.state import pending_limit
 from jobs.state.dependencies import weigh_dependencies
 from jobs.state.reconcile import settle
@@ -87,10 +88,12 @@ def _store_params(jobs: Sequence[Job]) -> None:
 
 def _open_workspaces(jobs: Sequence[Job]) -> None:
     new = [(job, job.workspace) for job in jobs if job.workspace_id is None and job.workspace]
+    hidden = with_private_outputs({pk for job, workspace in new if workspace.awaits_outputs for pk in job.after})
     for job, workspace in new:
         workspace.made_by = job.pk
         workspace.owner_id, workspace.queue_id = job.owner_id, job.queue_id
-        workspace.private = job.private or job.private_workspace
+        gets_private = workspace.awaits_outputs and not hidden.isdisjoint(job.after)
+        workspace.private = job.private or job.private_workspace or gets_private
     Workspace.objects.bulk_create([workspace for _, workspace in new])
     for job, workspace in new:
         job.workspace = workspace

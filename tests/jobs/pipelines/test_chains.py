@@ -2,12 +2,16 @@
 
 import pytest
 
-from jobs import control
-from jobs.models import Job, Queue, QueueState
+from jobs import access, control
+from jobs.access import controller_tokens
+from jobs.catalogue import grants
+from jobs.models import Job, Queue, QueueState, Role
+from resman.accounts import tokens
+from resman.accounts.models import Token
 from tests.support.api import Api, ok, refused
 from tests.support.outputs import leave
 from tests.support.pipelines import body_of, current, given_to, make_pipeline
-from tests.support.records import make_user
+from tests.support.records import make_job, make_runtime_config, make_user
 from tests.support.simulated import simulated_queue
 
 pytestmark = pytest.mark.django_db
@@ -41,6 +45,7 @@ def test_ones_own_stopped_jobs_go_on_and_get_the_reruns_outputs(api, queue):
     submit(api, queue, "waits", depends_on=[{"job_id": train.pk}])
     submit(Api(make_user(is_superuser=True)), queue, "foreign", train)
     control.cancel([submit(api, queue, "cancelled", train).pk], by="test")
+    submit(api, queue, "interactive", train, interactive="terminal")
     cleaned = submit(api, queue, "cleaned", train)
     leave(train, {}, code=1)
     control.clean([cleaned.pk], by="test")
@@ -111,3 +116,43 @@ def test_the_admin_reruns_a_selected_chain_once(queue, client):
     client.post("/admin/jobs/job/", form)
 
     assert [job.rerun_of for job in Job.objects.live().order_by("pk")] == [train.pk, score.pk]
+
+
+def test_a_controller_that_goes_on_gains_nothing_from_the_token_that_reran_another_job(api, queue, settings):
+    settings.RESMAN_CONTAINER_API_URL = "http://127.0.0.1:1"
+    train = submit(api, queue, "train")
+    config = make_runtime_config(queue, attributes={"command": ["true"], "api_access": True})
+    narrow, _ = tokens.issue(api.user, "narrow", scope=access.Scope.of([queue.pk]))
+    make_job(access.limit_to(api.user, narrow.scope), queue, config.application, name="steer", after=[train.pk])
+    leave(train, {}, code=1)
+    ok(api.post(f"/jobs/{train.pk}/rerun", FAILED))
+
+    secret = controller_tokens.issue(live()["steer"].pk, live()["steer"].internal_id)
+    assert access.scope_of(controller_tokens.authenticate(secret)).queue_list == [queue.pk]
+    tokens.revoke(Token.objects.filter(pk=narrow.pk))
+    assert controller_tokens.authenticate(secret) is None
+
+
+def test_private_outputs_stay_private_in_the_jobs_that_get_them(api):
+    team, viewer = simulated_queue(access="restricted"), Api(make_user())
+    grants.give(team, Role.SUBMITTER, user=api.user)
+    grants.give(team, Role.VIEWER, user=viewer.user)
+    pipeline = make_pipeline(
+        api,
+        team,
+        hidden={"private_workspace": True, "outputs": ["data"]},
+        gets={"needs": ["hidden"], "outputs": ["model"]},
+        in_turn={"needs": ["gets"], "outputs": ["report"]},
+        waits={"needs": ["hidden"], "workspace": False},
+        shown={"needs": ["waits"], "outputs": ["public"]},
+        also_shown={"needs": ["shown"], "outputs": ["more"]},
+    )
+    private_job = submit(api, simulated_queue(), "on_open_queue", outputs=["data"])
+    jobs = current(pipeline) | {"chained": submit(api, team, "chained", private_job, outputs=["model"])}
+
+    assert [name for name, job in jobs.items() if access.can_read_files(viewer.user, job)] == [
+        "waits",
+        "shown",
+        "also_shown",
+    ]
+    assert all(access.can_read_files(api.user, job) for job in jobs.values())
