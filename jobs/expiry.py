@@ -34,6 +34,13 @@ NEEDED = """
     )
     SELECT id FROM family
 """
+SCHEDULED = """
+    WITH RECURSIVE named(id) AS (
+        SELECT unnest(prerequisite_ids) FROM jobs_schedule
+        UNION SELECT (SELECT rerun_of FROM jobs_job WHERE id = named.id AND only_replicas IS NOT NULL) FROM named
+    )
+    SELECT id FROM named WHERE id IS NOT NULL
+"""
 # The jobs that must be cleaned before a workspace goes, in groups that have the same period.
 TO_OUTLIVE = """
     WITH RECURSIVE family(workspace_id, id) AS (
@@ -80,6 +87,11 @@ def needed_jobs() -> list[int]:
     With each of these come its whole family, and the jobs that it continues, which have a part of its outputs.
     """
     return [pk for (pk,) in sql.run(NEEDED)]
+
+
+def scheduled_prerequisites() -> list[int]:
+    """The jobs that schedules name in `after` or `depends_on`, and those that these continue."""
+    return [pk for (pk,) in sql.run(SCHEDULED)]
 
 
 def files_expire_at(jobs: Sequence[Job]) -> dict[int, datetime]:

@@ -12,7 +12,7 @@ from jobs import state
 from jobs.database_copies.deletions import note_deletion
 from jobs.db import sql
 from jobs.db.transactions import bounded_transaction
-from jobs.expiry import DAY_SECONDS, LONGEST_SECONDS, Periods, needed_jobs, periods_by_queue
+from jobs.expiry import DAY_SECONDS, LONGEST_SECONDS, Periods, needed_jobs, periods_by_queue, scheduled_prerequisites
 from jobs.logs.losses import note_loss
 from jobs.models import (
     Attempt,
@@ -123,7 +123,7 @@ def delete_jobs() -> bool:
     # A workspace's row is all that leads to its volume, and to uploads that a rerun may share.
     old = old.filter(~Exists(Workspace.objects.filter(TO_REMOVE | Q(transfers__isnull=False), made_by=OuterRef("pk"))))
     old = old.filter(~_hides_workspace())
-    if not (job_ids := _first_ids(_unneeded(old.order_by("finished_at")))):
+    if not (job_ids := _first_ids(_whole_pipelines(_unscheduled(_unneeded(old.order_by("finished_at")))))):
         return False
     note_deletion(job_ids)
     if attempts := _first_ids(Attempt.objects.filter(job__in=job_ids), ROWS_AT_ONCE):
@@ -247,6 +247,17 @@ def _unneeded(rows: QuerySet, job_column: str = "id") -> QuerySet:
     if not _first_ids(rows, 1):
         return rows.none()
     return rows.filter(NotAmong(job_column, Value(sql.id_array(needed_jobs()))))
+
+
+def _unscheduled(jobs: QuerySet[Job]) -> QuerySet[Job]:
+    """Without those that the runs of a schedule will wait for, or get outputs from."""
+    return jobs.filter(NotAmong("id", Value(sql.id_array(scheduled_prerequisites())))) if _first_ids(jobs, 1) else jobs
+
+
+def _whole_pipelines(leaving: QuerySet[Job]) -> QuerySet[Job]:
+    """With a part of its jobs, a pipeline would show a wrong status, and its rerun would leave steps out."""
+    staying = Job.objects.filter(~Exists(leaving.filter(pk=OuterRef("pk"))), pipeline=OuterRef("pipeline"))
+    return leaving.filter(Q(pipeline=None) | ~Exists(staying))
 
 
 def _repeat(remove_batch: Callable[[], bool]) -> None:

@@ -5,7 +5,18 @@ from typing import Any
 from django.db.models import QuerySet
 
 from jobs.catalogue.fields import Record
-from jobs.models import Application, Attempt, Job, Plugin, Queue, Reservation, RunnerPool, RuntimeConfig, Workspace
+from jobs.models import (
+    Application,
+    Attempt,
+    Job,
+    Plugin,
+    Queue,
+    Reservation,
+    RunnerPool,
+    RuntimeConfig,
+    Schedule,
+    Workspace,
+)
 
 
 def users_of(record: Record) -> list[str]:
@@ -14,7 +25,8 @@ def users_of(record: Record) -> list[str]:
             return _count(Queue.objects.current().filter(plugin=record), "queue") + running_on(record)
         case Queue():
             reservations = Reservation.objects.active().filter(queue=record)
-            return _jobs_and_pools(queue=record) + _count(reservations, "active reservation")
+            schedules = _count(Schedule.objects.filter(queue_ids__contains=[record.pk]), "schedule")
+            return _jobs_and_pools(queue=record) + _count(reservations, "active reservation") + schedules
         case Application():
             children = Application.objects.current().filter(parent=record)
             return _jobs_and_pools(application=record) + _count(children, "child application")

@@ -24,6 +24,7 @@ class Schedule(models.Model):
     job = OrderedJSONField(null=True)
     pipeline = OrderedJSONField(null=True)
     queue_ids = ArrayField(models.BigIntegerField(), default=list)  # all that it submits to
+    prerequisite_ids = ArrayField(models.BigIntegerField(), default=list)  # jobs that retention must not delete
     next_run_at = models.DateTimeField(null=True, db_index=True)  # null while it is paused
     created_at = models.DateTimeField(default=now)
 

@@ -136,6 +136,7 @@ def _save(caller: User, schedule: Schedule) -> list[str]:
     inputs = [lookups.input(key, of_anyone=False) for key in sorted({it.id for job in requests for it in job.inputs})]
     warnings = notifications.warnings(submitting.check(caller, schedule))
     schedule.token_id, schedule.queue_ids = scope.token_id, sorted({job.queue_id for job in requests})
+    schedule.prerequisite_ids = sorted({each.job_id for job in requests for each in job.prerequisites})
     schedule.save()
     schedule.inputs.all().delete()
     ScheduleInput.objects.bulk_create(ScheduleInput(schedule=schedule, fileset=each) for each in inputs if each)

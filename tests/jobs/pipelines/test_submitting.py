@@ -164,7 +164,7 @@ def test_a_controllers_steps_are_its_children_with_workspaces_of_their_own(api):
     assert statuses(api, pipeline)[0] == "pending"
 
 
-def test_retention_spares_a_live_pipeline_and_deletes_an_ended_one_with_its_last_job(api, queue, settings):
+def test_retention_spares_a_live_pipeline_and_deletes_an_ended_one_as_a_whole(api, queue, settings):
     settings.RESMAN_JOB_RETENTION_DAYS = 1
     pipeline = make_pipeline(api, queue, a={}, b={"needs": ["a"]}, c={"needs": ["b"], "hold": True})
     for name in "ab":
@@ -172,7 +172,10 @@ def test_retention_spares_a_live_pipeline_and_deletes_an_ended_one_with_its_last
     assert set(needed_jobs()) == {job.pk for job in current(pipeline).values()}
 
     ok(api.post(f"/pipelines/{pipeline.pk}/cancel"))
-    Job.objects.update(finished_at=seconds_ago(2 * 24 * 3600), clean_requested=True, cleaned=True)
+    Job.objects.update(clean_requested=True, cleaned=True)
+    Job.objects.exclude(name="a").update(finished_at=seconds_ago(2 * 24 * 3600))
+    assert (retention.delete_jobs(), statuses(api, pipeline)[0]) == (False, "failed")
+    Job.objects.update(finished_at=seconds_ago(2 * 24 * 3600))
     while retention.delete_jobs():
         pass
     assert (Job.objects.count(), Pipeline.objects.count()) == (0, 0)

@@ -6,12 +6,13 @@ from django.db import IntegrityError, OperationalError, transaction
 from django.test import Client as Browser
 from django.utils import timezone
 
-from jobs import access, adoption, control, schedules
-from jobs.catalogue import grants
+from jobs import access, adoption, control, retention, schedules
+from jobs.catalogue import deleting, grants
 from jobs.filesets.collecting import collect_filesets
 from jobs.models import AuditEntry, ControllerScope, FileSet, Job, Queue, Schedule, ScheduleRun
 from jobs.notifications import channels
 from jobs.schedules import defining, firing, submitting
+from jobs.util.errors import ConflictError
 from resman.accounts import tokens
 from tests.resman.admin.support import act, messages, url
 from tests.support.api import BASE, Api, faults, ok, refused
@@ -371,3 +372,30 @@ def test_an_adopted_database_repeats_no_run_of_its_original(api, body):
     assert (outcomes(), Job.objects.count(), ok(api.get(path))["paused"]) == (["skipped"], 0, False)
     adoption.separate(force=True)
     assert ok(api.get(path))["paused"]
+
+
+def test_retention_keeps_the_jobs_that_its_runs_wait_for(api, body, settings):
+    settings.RESMAN_JOB_RETENTION_DAYS = 1
+    first, continuing, _ = (ok(api.post("/jobs", body)) for _ in range(3))
+    Job.objects.filter(pk=continuing).update(rerun_of=first, only_replicas=[0])
+    route = create(api, body | {"after": [continuing]})
+    end_jobs()
+    Job.objects.update(finished_at=timezone.now() - timedelta(days=2), clean_requested=True, cleaned=True)
+
+    def kept():
+        while retention.delete_jobs():
+            pass
+        return set(Job.objects.values_list("pk", flat=True))
+
+    assert kept() == {first, continuing}
+    ok(api.patch(route, {"job": body}))
+    assert kept() == set()
+
+
+def test_its_queue_cannot_be_deleted_under_it(api, body):
+    route, queue = create(api, body), Queue.objects.get(pk=body["queue_id"])
+    with pytest.raises(ConflictError, match="in use by 1 schedule"):
+        deleting.delete(queue)
+    api.delete(route)
+    deleting.delete(queue)
+    assert not Queue.objects.current().exists()
