@@ -8,7 +8,7 @@ import click
 from resman.cli.connection import connect
 from resman.cli.console import Console
 from resman.cli.exit_codes import RESMAN_FAILED, exit_code_of
-from resman.cli.output import duration, json_option, print_facts, print_json, print_table
+from resman.cli.output import duration, json_option, limit_option, print_facts, print_json, print_table
 from resman.cli.outputs import bring_back
 from resman.cli.pipeline_following import follow_pipeline
 from resman.client import Client, Pipeline
@@ -18,15 +18,7 @@ from resman.client.filters import all_of, equals
 @click.command()
 @click.option("--owner", metavar="USER", help="List only this user's pipelines.")
 @click.option("--name", help="List only pipelines with this name.")
-@click.option(
-    "-n",
-    "--limit",
-    type=click.IntRange(min=0),
-    metavar="N",
-    default=50,
-    show_default=True,
-    help="List at most N pipelines, or all if N is 0.",
-)
+@limit_option
 @json_option
 def pipelines(owner: str | None, name: str | None, limit: int, as_json: bool) -> None:
     """List pipelines, newest first.
