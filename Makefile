@@ -67,8 +67,8 @@ agentlightning: $(if $(RESMAN_AGL_PYTHON),,$(LIGHTNING)/.installed) ## Install A
 releases: $(RELEASES) ## Install each released commit apart, for the upgrade test
 
 lock: $(INSTALLED) ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade moves the pins
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --all-extras \
-		--output-file constraints.txt pyproject.toml $(ARGS)
+	$(BIN)/uv pip compile --quiet --universal --fork-strategy fewest --python-version 3.11 --no-header --no-annotate \
+		--all-extras --output-file constraints.txt pyproject.toml $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@"$(or $(PYTHON),python3)" scripts/make_venv.py
