@@ -1,6 +1,5 @@
 """Tells the local files that an earlier fetch of outputs brought from those that the user has made or edited."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -56,6 +55,8 @@ class Ledger:
     @contextmanager
     def in_turn(cls, folder: Path) -> Iterator[Self]:
         """Saved afterwards. Two fetches into one folder take turns, or they would mix their files and their notes."""
+        import fcntl  # Windows lacks it, and must still be able to import the client
+
         with ExitStack() as stack:
             with suppress(OSError):
                 (lock := _ledger_path(folder).with_suffix(".lock")).parent.mkdir(0o700, parents=True, exist_ok=True)

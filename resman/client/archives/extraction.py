@@ -19,7 +19,6 @@ from resman.client.archives.packing import BLOCK_BYTES
 from resman.client.archives.reading import Kind, Member
 from resman.client.progress import Progress
 
-_OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _HOPELESS = {errno.ENOSPC, errno.EDQUOT, errno.EROFS}  # every later file would fail too
 
@@ -100,7 +99,8 @@ class _Folders(ExitStack):
         parent = self._open[-1].descriptor
         with suppress(FileExistsError):
             os.mkdir(name, dir_fd=parent)
-        flags = _OPEN_FOLDER & ~os.O_NOFOLLOW if len(self._open) == 1 and name in self.followed else _OPEN_FOLDER
+        may_be_link = len(self._open) == 1 and name in self.followed
+        flags = os.O_RDONLY | os.O_DIRECTORY | (0 if may_be_link else os.O_NOFOLLOW)
         try:
             folder = _Folder(name, os.open(name, flags, dir_fd=parent))
         except OSError as error:

@@ -13,6 +13,18 @@ def test_the_command_line_loads_without_django():
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "[]\n"
 
 
+def test_the_client_and_run_load_without_what_windows_lacks():
+    """A stand-in for Windows: the modules and the flags of `open` that it lacks are taken away."""
+    check = """
+import os, subprocess, sys
+del os.O_DIRECTORY, os.O_NOFOLLOW, os.O_NONBLOCK
+sys.modules.update(fcntl=None, termios=None, tty=None)
+import resman.client, resman.cli.run, resman.cli.jobs, resman.cli.logs
+print("loaded")
+"""
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "loaded\n"
+
+
 @pytest.mark.parametrize("command", [["web"], ["worker"], ["manage", "migrate"]])
 def test_a_missing_setting_is_named_in_one_line(command):
     result = run_resman(*command)
