@@ -11,14 +11,13 @@ from jobs.apply.document import KINDS, Entry, Key, Kind, key_of, read_entries
 from jobs.apply.exporting import declared, values
 from jobs.apply.grants import DeclaredGrant, name_of_grant, read_grants, store_grant
 from jobs.apply.outcomes import Change, Outcome, changes_between, result_of
-from jobs.apply.sections import under
 from jobs.catalogue import credentials, rules
 from jobs.catalogue.fields import Record
 from jobs.catalogue.registry import plugin_class
 from jobs.db.locks import lock_name
 from jobs.models import Plugin, Queue, QueueAccess
 from jobs.util import limits
-from jobs.util.errors import ConflictError, InvalidError, Problem
+from jobs.util.errors import ConflictError, InvalidError, Problem, under
 from plugins.errors import RefusedError
 
 # Stores one section of a document, and adds its faults to the list.

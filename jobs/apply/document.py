@@ -8,12 +8,12 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from jobs.apply import grants
-from jobs.apply.sections import under, unknown_keys
+from jobs.apply.sections import unknown_keys
 from jobs.catalogue import schemas
 from jobs.catalogue.fields import Record, field_names, fields_shape
 from jobs.models import Application, Plugin, Queue, RuntimeConfig
 from jobs.util import limits
-from jobs.util.errors import InvalidError, Problem
+from jobs.util.errors import InvalidError, Problem, under
 from jobs.util.unknown_names import Outline, Path, outline_of
 
 Key = tuple[str, ...]  # a name; a name and a version; or those of an application, and a queue's name

@@ -1,11 +1,11 @@
 """Reads a section whose items have a fixed shape, as grants, users and groups do."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, TypeVar
 
 from jobs.util import limits
-from jobs.util.errors import InvalidError, Problem
+from jobs.util.errors import InvalidError, Problem, under
 from jobs.util.unknown_names import Outline, Path, unknown_names
 
 Declared = TypeVar("Declared")
@@ -40,10 +40,6 @@ def read_section(
                 problems.append(Problem(path, f"This {noun} is declared twice"))
             names.add(name)
     return declared
-
-
-def under(path: Path, problems: Iterable[Problem]) -> list[Problem]:
-    return [Problem((*path, *each.path), each.message, each.kind) for each in problems]
 
 
 def unknown_keys(outline: Outline, data: dict[str, Any], path: Path) -> list[Problem]:

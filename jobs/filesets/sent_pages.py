@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
 
 from jobs.filesets.listings import StoredEntry, order
-from jobs.util.errors import InvalidError, Problem, problems_of
+from jobs.util.errors import InvalidError, problems_of, under
 from jobs.util.limits import MAX_PROBLEMS
 from plugins import archives
 from plugins.archives import BadArchiveError, Kind
@@ -75,7 +75,7 @@ def _parse_page(index: int, line: bytes) -> SentPage:
         sent = _PAGE.validate_python(json.loads(line))
     except ValidationError as error:
         problems = problems_of(error)[:MAX_PROBLEMS]
-        raise InvalidError([Problem((index, *each.path), each.message, each.kind) for each in problems]) from None
+        raise InvalidError(under((index,), problems)) from None
     except (ValueError, RecursionError):
         raise InvalidError.at(index, message="Expected a page, as JSON on one line") from None
     entries = [StoredEntry(each.path, Kind(each.type), 0, each.mode, each.modified, each.target) for each in sent]

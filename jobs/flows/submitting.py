@@ -26,7 +26,7 @@ from jobs.submission.resources import check_fit
 from jobs.submission.secrets import resolve_secrets
 from jobs.submission.submitting import new_job
 from jobs.util import crypto
-from jobs.util.errors import InvalidError
+from jobs.util.errors import InvalidError, under
 from jobs.workspaces.choosing import give_workspace
 
 
@@ -110,7 +110,7 @@ def _parse(data: object) -> Definition:
     try:
         return parse(data)
     except InvalidError as error:
-        raise InvalidError([replace(each, path=("definition", *each.path)) for each in error.problems]) from None
+        raise InvalidError(under(("definition",), error.problems)) from None
 
 
 def _check_written_out(logistics: Logistics) -> None:

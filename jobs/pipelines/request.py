@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 from jobs.catalogue import schemas
 from jobs.submission.job_options import JobRequest, problems_across_fields
 from jobs.util import limits
-from jobs.util.errors import InvalidError, Problem
+from jobs.util.errors import InvalidError, Problem, under
 
 
 class StepRequest(JobRequest):
@@ -54,7 +54,7 @@ def _problems(steps: Sequence[StepRequest]) -> Iterator[Problem]:
     names, seen = {step.name for step in steps}, set()
     for index, step in enumerate(steps):
         at = ("steps", index)
-        yield from (Problem((*at, *each.path), each.message, each.kind) for each in problems_across_fields(step))
+        yield from under(at, problems_across_fields(step))
         if step.interactive:
             yield Problem((*at, "interactive"), "A step has no client, so it cannot be interactive")
         if step.name in seen:

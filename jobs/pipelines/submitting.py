@@ -13,7 +13,7 @@ from jobs.submission.batches import lock_named_jobs
 from jobs.submission.lookups import Lookups
 from jobs.submission.submitting import resolve
 from jobs.util import limits
-from jobs.util.errors import ConflictError, ForbiddenError, InvalidError, Problem
+from jobs.util.errors import ConflictError, ForbiddenError, InvalidError, under
 
 Resolved = tuple[Job, list[Step]]
 
@@ -66,7 +66,7 @@ def _resolve(caller: access.Submitter, request: PipelineRequest, pipeline: Pipel
                 needs_outputs = not with_outputs.isdisjoint(step.needs)
                 resolved.append(resolve(caller, step, lookups, pipeline=pipeline, needs_outputs=needs_outputs))
         except InvalidError as error:
-            problems += [Problem(("steps", index, *each.path), each.message, each.kind) for each in error.problems]
+            problems += under(("steps", index), error.problems)
             if len(problems) >= limits.MAX_PROBLEMS:
                 break
     if problems:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -13,7 +12,7 @@ from jobs import access, pipelines, submission
 from jobs.access.tokens import backed
 from jobs.models import Job, Schedule
 from jobs.submission import JobRequest
-from jobs.util.errors import ForbiddenError, InvalidError
+from jobs.util.errors import ForbiddenError, InvalidError, under
 
 LABEL = "resman.schedule"  # of each of its jobs, with the schedule's name
 NO_TOKEN = (
@@ -77,4 +76,4 @@ def _in_its_field(schedule: Schedule) -> Iterator[None]:
         yield
     except InvalidError as error:
         field = "job" if schedule.job else "pipeline"
-        raise InvalidError([replace(each, path=(field, *each.path)) for each in error.problems]) from None
+        raise InvalidError(under((field,), error.problems)) from None

@@ -1,7 +1,6 @@
 """Many jobs in one transaction."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from django.db import transaction
@@ -13,7 +12,7 @@ from jobs.submission.job_options import JobRequest, parse_request
 from jobs.submission.lookups import Lookups
 from jobs.submission.submitting import resolve
 from jobs.util import limits
-from jobs.util.errors import ConflictError, ForbiddenError, InvalidError, Problem
+from jobs.util.errors import ConflictError, ForbiddenError, InvalidError, Problem, under
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -58,7 +57,7 @@ def _each(items: Sequence[Item], convert: Callable[[Item], Result]) -> list[Resu
         try:
             results.append(convert(item))
         except InvalidError as error:
-            problems += [replace(problem, path=(index, *problem.path)) for problem in error.problems]
+            problems += under((index,), error.problems)
             if len(problems) >= limits.MAX_PROBLEMS:
                 break
         except (ConflictError, ForbiddenError) as error:

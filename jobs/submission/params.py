@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from jobs.catalogue import schemas
-from jobs.sweeps.params import NAME, PLACEHOLDER, Params, axes_of
+from jobs.sweeps.params import NAME, PLACEHOLDER, Params, axes_of, longest_values
 from jobs.util import limits
 from jobs.util.env_values import check_written_out
 from jobs.util.written_numbers import as_written
@@ -86,8 +86,7 @@ def names_of(params: Params | None) -> list[str]:
 
 def longest(params: Params) -> dict[str, int]:
     """The bytes of each name's longest value."""
-    columns = params if isinstance(params, dict) else {name: [row[name] for row in params] for name in params[0]}
-    return {name: max(len(value.encode()) for value in values) for name, values in columns.items()}
+    return {name: len(value.encode()) for name, value in longest_values(params).items()}
 
 
 def filled_sizes(words: Iterable[str], sizes: dict[str, int]) -> list[int]:

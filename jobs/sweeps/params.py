@@ -45,8 +45,7 @@ def as_submitted(job: Job) -> Params | None:
     return {axis["names"][0]: [text for (text,) in islice(rows, axis["count"])] for axis in axes}
 
 
-def longest_values(job: Job) -> dict[str, str]:
-    params = as_submitted(job) or {}
+def longest_values(params: Params) -> dict[str, str]:
     columns = params if isinstance(params, dict) else {name: [row[name] for row in params] for name in params[0]}
     return {name: max(values, key=lambda value: len(value.encode())) for name, values in columns.items()}
 

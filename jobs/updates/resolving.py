@@ -22,7 +22,9 @@ PLACE = ("queue", "plugin", "reservation_id", "timeout_seconds", "resolved_requi
 
 def one_replica_of(job: Job) -> dict[str, Any]:
     """Fields that stand in for a sweep's params, whose rules bear only on the longest values. They never change."""
-    return {"params": [params.longest_values(job)], "replica_count": 1, "parallelism": 1} if job.param_axes else {}
+    if not (submitted := params.as_submitted(job)):
+        return {}
+    return {"params": [params.longest_values(submitted)], "replica_count": 1, "parallelism": 1}
 
 
 def resolve_again(caller: access.Submitter, job: Job, fields: dict[str, Any]) -> tuple[dict[str, Any], state.Parts]:

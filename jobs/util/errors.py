@@ -1,7 +1,7 @@
 """How the domain refuses. The API and the admin each translate these."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
@@ -20,6 +20,11 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.path))}: {self.message}" if self.path else self.message
+
+
+def under(path: tuple[str | int, ...], problems: Iterable[Problem]) -> list[Problem]:
+    """The problems of a part, as those of the request that has it at `path`."""
+    return [replace(each, path=(*path, *each.path)) for each in problems]
 
 
 def problems_of(error: ValidationError) -> list[Problem]:

@@ -15,10 +15,10 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from jobs.apply.outcomes import Change, Outcome, result_of
-from jobs.apply.sections import read_section, under
+from jobs.apply.sections import read_section
 from jobs.catalogue import schemas
 from jobs.models import Grant, StoreGrant
-from jobs.util.errors import ConflictError, InvalidError, Problem
+from jobs.util.errors import ConflictError, InvalidError, Problem, under
 from jobs.util.unknown_names import outline_of
 from resman.accounts import directory
 from resman.accounts.models import Identity

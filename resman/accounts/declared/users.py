@@ -12,9 +12,9 @@ from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from jobs.apply.outcomes import Change, Outcome, changes_between, result_of
-from jobs.apply.sections import read_section, under
+from jobs.apply.sections import read_section
 from jobs.catalogue import schemas
-from jobs.util.errors import ConflictError, InvalidError, Problem
+from jobs.util.errors import ConflictError, InvalidError, Problem, under
 from jobs.util.unknown_names import Path, outline_of
 from resman.accounts import directory
 from resman.accounts.models import Identity, Token
