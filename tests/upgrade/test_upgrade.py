@@ -119,8 +119,9 @@ def test_the_password_opens_the_admin_which_shows_every_kind_of_record(upgrade):
         assert len(lists) > 20
         for page in ["/admin/", *records, *jobs]:
             status = browser.get(page).status_code
-            # The worker merges counters, so one may be gone from its list by now.
-            is_gone = status == 404 and page.startswith("/admin/jobs/tally/") and not links(records[page], page)
+            # The worker merges counters and deletes old transfers, so one may be gone from its list by now.
+            is_passing = page.startswith(("/admin/jobs/tally/", "/admin/jobs/transfer/", "/admin/jobs/transferpart/"))
+            is_gone = status == 404 and is_passing and not links(records[page], page)
             assert status == 200 or is_gone, f"{page} gave {status}"
 
 

@@ -17,7 +17,8 @@ def api(docker_lab):
 
 
 def left_of(api, link):
-    return [*api.networks(names=[link.network]), *api.containers(all=True, filters={"name": link.network})]
+    """The filter takes any part of a name. Without the dash it would find a container whose random end begins alike."""
+    return [*api.networks(names=[link.network]), *api.containers(all=True, filters={"name": f"{link.network}-"})]
 
 
 def test_the_network_and_its_helper_go_once_no_container_needs_them(harness, api):
